@@ -1,0 +1,29 @@
+#pragma once
+
+#include <utility>
+
+#include <kiln/program.h>
+#include <kiln/tensor.h>
+
+namespace kiln::detail {
+
+/// Kiln's own way into the private parts of its public classes.
+struct Access {
+  template <class T, class... Args>
+  static T make(Args&&... args) {
+    return T(std::forward<Args>(args)...);
+  }
+
+  static const auto& module(const Program& program) { return program.module_; }
+
+  template <class T>
+  static auto& memory(T& tensor) {
+    return tensor.memory_;
+  }
+  template <class T>
+  static auto& byte_offset(T& tensor) {
+    return tensor.byte_offset_;
+  }
+};
+
+}  // namespace kiln::detail

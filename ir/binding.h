@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include <kiln/arguments.h>
+
+#include "ir/module.h"
+
+namespace kiln::ir {
+
+/// Where the elements of a buffer or a view lie, counted in its own elements from the buffer's start.
+struct Geometry {
+  Shape dims;
+  Shape strides;
+  std::int64_t offset = 0;
+  std::uint64_t elements = 0;
+};
+
+/// Everything about one run that follows from the params.
+struct Sizes {
+  std::unordered_map<const Symbol*, Scalar> uniforms;  ///< Every param and outer `let`.
+  std::unordered_map<const Symbol*, Geometry> arrays;  ///< Every buffer and view.
+  std::vector<std::array<std::uint32_t, 3>> groups;    ///< By kernel.
+};
+
+struct Binding {
+  Sizes sizes;
+  /// By binding number: the caller's memory for each buffer that was given, as a contiguous tensor of the
+  /// buffer's type and size.
+  std::vector<std::optional<Tensor>> tensors;
+};
+
+/// Matches arguments to a module's declarations, infers params, and checks all that must hold before any
+/// kernel runs: types, shapes, each `require`, sizes that are negative or overflow, and that every view lies
+/// inside its buffer and reaches no further than element 2^32 - 2. It looks at no tensor's contents.
+Binding bind_arguments(const Module& module, const Arguments& arguments);
+
+}  // namespace kiln::ir

@@ -1,0 +1,79 @@
+#pragma once
+
+// What a back end implements to be a Device. Checking arguments, the plan, scratch memory and turning the
+// status word into an Error are done once, in device.cpp. Any of these may be called from any thread.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <kiln/device.h>
+
+#include "ir/plan.h"
+
+namespace kiln::detail {
+
+class Interface {
+ public:
+  Interface() = default;
+  Interface(const Interface&) = delete;
+  Interface& operator=(const Interface&) = delete;
+  virtual ~Interface() = default;
+};
+
+/// One allocation. Reads and writes are ordered after the work already queued on its device.
+class Memory : public Interface {
+ public:
+  virtual std::size_t size() const = 0;
+  /// Its address if it is ordinary host memory, which the CPU device works on; otherwise null.
+  virtual std::byte* host() const { return nullptr; }
+  /// The device that allocated it, which it keeps open; null for a plain host tensor.
+  virtual Driver* driver() const { return nullptr; }
+  virtual void read(std::size_t offset, std::span<std::byte> into) const = 0;
+  virtual void write(std::size_t offset, std::span<const std::byte> from) = 0;
+};
+
+/// Zeroed host memory, aligned to 64 bytes; `owner` may be null.
+std::shared_ptr<Memory> allocate_host(std::size_t bytes, std::shared_ptr<Driver> owner);
+
+/// A buffer's memory in one run. The offset is any multiple of the element's size.
+struct Region {
+  std::shared_ptr<Memory> memory;
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+};
+
+/// The recorded steps of one schedule. Destroying it waits for its runs.
+class Job : public Interface {
+ public:
+  virtual void start() = 0;
+  /// Waits for this job's runs, then returns its status word and clears it. A status that is not one of the
+  /// plan's, such as a driver's limit, is thrown instead.
+  virtual std::uint32_t wait() = 0;
+};
+
+class Code : public Interface {
+ public:
+  virtual const ir::Plan& plan() const = 0;
+  /// `buffers` is by binding number, scratch included. The job keeps them, but not this Code, alive.
+  virtual std::unique_ptr<Job> prepare(const ir::Schedule& schedule,
+                                       std::span<const Region> buffers) const = 0;
+};
+
+class Driver : public Interface, public std::enable_shared_from_this<Driver> {
+ public:
+  virtual std::string name() const = 0;
+  virtual std::string description() const = 0;
+  virtual Target target() const = 0;
+  virtual Numerics numerics() const { return {}; }
+  /// Zeroed. `bytes` may be 0.
+  virtual std::shared_ptr<Memory> allocate(std::size_t bytes) = 0;
+  /// Lowers and compiles. Throws `unsupported`, with the figure or the feature, if the device cannot run it.
+  virtual std::unique_ptr<Code> compile(const ir::Module& module, const CompileOptions& options) = 0;
+};
+
+Device make_device(std::shared_ptr<Driver> driver);
+
+}  // namespace kiln::detail

@@ -1,0 +1,21 @@
+#include <kiln/dtype.h>
+
+#include <array>
+
+namespace kiln {
+
+namespace {
+constexpr std::array<std::string_view, 13> names = {"bool", "i8",  "u8",  "i16",  "u16", "i32", "u32",
+                                                    "i64",  "u64", "f16", "bf16", "f32", "f64"};
+}
+
+std::string_view name_of(DType type) { return names.at(static_cast<std::size_t>(type)); }
+
+std::optional<DType> dtype_named(std::string_view name) {
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i] == name) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include <kiln/program.h>
+#include <kiln/scalar.h>
+
+namespace kiln {
+
+struct CompileOptions {
+  /// Params to compile in as constants. The others stay params: one compiled program serves all their values.
+  std::map<std::string, Scalar> fixed = {};
+  /// Leaves out bounds checks and asserts. A stray access is then undefined.
+  bool unchecked = false;
+  /// The processor to compile for: "sm_90" for PTX, an LLVM name such as "haswell" for the CPU.
+  /// Empty means sm_80, and the host.
+  std::string arch = {};
+  /// Called with the program as each pass leaves it.
+  std::function<void(std::string_view pass, const Program& program)> after_pass = {};
+};
+
+}  // namespace kiln

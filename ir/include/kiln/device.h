@@ -1,0 +1,91 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <kiln/arguments.h>
+#include <kiln/compile_options.h>
+#include <kiln/program.h>
+#include <kiln/target.h>
+#include <kiln/tensor.h>
+
+namespace kiln {
+
+namespace detail {
+struct Access;
+class Driver;
+struct ExecutableState;
+struct LaunchState;
+}  // namespace detail
+
+/// A compiled program with all its arguments, scratch memory and results in place, to be run many times.
+class Launch {
+ public:
+  /// Queues one run, behind the device's earlier ones. It allocates nothing, and need not wait.
+  void start() const;
+  /// Waits for the device, and throws the first fault recorded since the last wait.
+  void wait() const;
+  /// The `write` and `read_write` buffers, on the device.
+  const TensorMap& outputs() const;
+
+ private:
+  friend struct detail::Access;
+  explicit Launch(std::shared_ptr<detail::LaunchState> state) : state_(std::move(state)) {}
+  std::shared_ptr<detail::LaunchState> state_;
+};
+
+/// A program compiled for one device.
+class Executable {
+ public:
+  /// Runs once and returns the results as host tensors, as `evaluate` does. Tensors may be on the host or
+  /// on this device, and none is changed.
+  TensorMap run(const Arguments& arguments) const;
+  /// Prepares runs that work in place on tensors of this device. A `write` buffer that is not given is
+  /// allocated.
+  Launch bind(const Arguments& arguments) const;
+
+ private:
+  friend struct detail::Access;
+  explicit Executable(std::shared_ptr<const detail::ExecutableState> state) : state_(std::move(state)) {}
+  std::shared_ptr<const detail::ExecutableState> state_;
+};
+
+struct DeviceOptions {
+  int threads = 0;  ///< For the CPU. 0 means every core that the process may use.
+};
+
+/// How a device's floats depart from IEEE 754. With every field true it gives the reference's bits.
+struct Numerics {
+  bool fused_fma = true;
+  bool keeps_subnormals = true;
+  bool exact_division = true;  ///< Square roots too.
+};
+
+/// Something that runs programs. It stays open while a copy of it, or a tensor or program on it, lives.
+class Device {
+ public:
+  /// Opens "cpu", "vulkan" or "cuda". Throws `unavailable` if this machine has no such device.
+  static Device open(std::string_view backend, const DeviceOptions& options = {});
+
+  /// The back end's name, as given to `open`.
+  std::string name() const;
+  /// The hardware or driver, in words.
+  std::string description() const;
+  Target target() const;
+  Numerics numerics() const;
+
+  /// A dense tensor of zeros on this device.
+  Tensor zeros(DType type, Shape shape) const;
+  /// A dense copy of `tensor` on this device.
+  Tensor upload(const Tensor& tensor) const;
+
+  Executable compile(const Program& program, const CompileOptions& options = {}) const;
+
+ private:
+  friend struct detail::Access;
+  explicit Device(std::shared_ptr<detail::Driver> driver) : driver_(std::move(driver)) {}
+  std::shared_ptr<detail::Driver> driver_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <kiln/dtype.h>
+#include <kiln/scalar.h>
+
+namespace kiln {
+
+namespace detail {
+struct Access;
+class Memory;
+}  // namespace detail
+
+using Shape = std::vector<std::int64_t>;
+
+/// A typed, strided window on memory of the host or of a device. Copies and views share the memory.
+class Tensor {
+ public:
+  /// A dense host tensor of zeros.
+  Tensor(DType type, Shape shape);
+
+  /// A host tensor that holds a copy of `values`, in row-major order.
+  template <class T>
+  static Tensor of(const std::vector<T>& values, Shape shape) {
+    Tensor tensor(dtype_of<T>(), std::move(shape));
+    tensor.expect_size(values.size());
+    std::copy(values.begin(), values.end(), tensor.template data<T>().begin());
+    return tensor;
+  }
+  template <class T>
+  static Tensor of(const std::vector<T>& values) {
+    return of(values, {static_cast<std::int64_t>(values.size())});
+  }
+  template <class T>
+  static Tensor of(std::initializer_list<T> values) {
+    return of(std::vector<T>(values));
+  }
+
+  /// A dense host tensor on the caller's memory, which must outlive every use of it.
+  static Tensor borrow(void* data, DType type, Shape shape);
+
+  DType dtype() const { return type_; }
+  const Shape& shape() const { return shape_; }
+  /// In elements.
+  const Shape& strides() const { return strides_; }
+  std::size_t rank() const { return shape_.size(); }
+  /// The number of elements.
+  std::size_t size() const;
+  bool is_contiguous() const;
+  /// The name of the device that holds it. Host memory is "cpu".
+  std::string device() const;
+
+  // Views. A negative axis counts from the end.
+  Tensor reshape(Shape shape) const;
+  Tensor transpose(int axis_a, int axis_b) const;
+  Tensor slice(int axis, std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
+  /// Broadcasts to `shape`, with strides of 0.
+  Tensor expand(Shape shape) const;
+
+  /// A dense host copy. Waits for the tensor's device, and throws a fault that it has recorded.
+  Tensor to_host() const;
+  /// A dense host copy whose elements are cast as the language casts them.
+  Tensor cast(DType type) const;
+  /// Overwrites the elements with those of `source`, which has this type and shape and may be on any device.
+  void copy_from(const Tensor& source) const;
+
+  // These need a contiguous tensor in host memory.
+  std::span<std::byte> bytes() const;
+  template <class T>
+  std::span<T> data() const {
+    expect_type(dtype_of<T>());
+    return {reinterpret_cast<T*>(bytes().data()), size()};
+  }
+  /// The element at a flat position.
+  Scalar get(std::size_t index) const;
+  void set(std::size_t index, Scalar value) const;
+
+  /// The elements in row-major order, from any device.
+  template <class T>
+  std::vector<T> to_vector() const {
+    const Tensor host = to_host();
+    const std::span<T> values = host.template data<T>();
+    return {values.begin(), values.end()};
+  }
+
+ private:
+  friend struct detail::Access;
+  Tensor() = default;
+  void expect_type(DType type) const;
+  void expect_size(std::size_t count) const;
+
+  std::shared_ptr<detail::Memory> memory_;
+  std::size_t byte_offset_ = 0;
+  DType type_ = f32;
+  Shape shape_;
+  Shape strides_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/emitter.h"
+
+namespace kiln::ir {
+
+/// The generic rewrite. By default it copies each kernel; a pass overrides what it changes.
+///
+/// Each declaration that is copied gets a fresh symbol, so a block can be rewritten more than once, as
+/// unrolling does. Declarations outside the kernels keep their symbols.
+class Rewriter : public Emitter {
+ public:
+  Rewriter() = default;
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
+  virtual ~Rewriter() = default;
+
+  Module run(const Module& module);
+
+ protected:
+  /// Emits the body of the new kernel.
+  virtual void on_kernel(const Kernel& kernel) { inline_block(kernel.body); }
+  /// Emits what replaces `stmt`, which still speaks of the old symbols.
+  virtual void on_stmt(const Stmt& stmt) { copy(stmt); }
+  /// Returns what replaces one node, whose operands and symbol are the new ones already. It may emit.
+  /// Where the whole value of a `let` is replaced by an atom, the `let` is dropped and the atom used.
+  virtual Expr on_expr(const Expr& expr) { return expr; }
+
+  /// Emits `stmt` with its expressions and blocks rewritten.
+  void copy(const Stmt& stmt);
+  /// Rewrites the statements of `block` into the block being emitted.
+  void inline_block(const Block& block);
+  Block rewrite(const Block& block);
+  Expr rewrite(const Expr& expr);
+
+  /// The new symbol for an old variable or array.
+  const SymbolRef& renamed(const SymbolRef& old) const;
+  /// Makes and returns a fresh copy of `old`, which takes its place from here on.
+  SymbolRef redeclare(const SymbolRef& old);
+  void rename(const SymbolRef& old, SymbolRef replacement);
+  /// From here on the old `let`, counter or uniform is this atom.
+  void substitute(const SymbolRef& old, Expr atom);
+
+  /// The module and the kernel being rewritten.
+  const Module& module() const { return *module_; }
+  const Kernel& kernel() const { return *kernel_; }
+
+ private:
+  Expr translate(const Expr& expr);
+
+  const Module* module_ = nullptr;
+  const Kernel* kernel_ = nullptr;
+  std::unordered_map<const Symbol*, SymbolRef> symbols_;
+  std::unordered_map<const Symbol*, Expr> values_;
+};
+
+}  // namespace kiln::ir
