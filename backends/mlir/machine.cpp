@@ -1,0 +1,162 @@
+#include "backends/mlir/machine.h"
+
+#include <mutex>
+
+#include <llvm/IR/LLVMContext.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/SubtargetFeature.h>
+#include <mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h>
+#include <mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h>
+#include <mlir/Target/LLVMIR/Export.h>
+
+#include <kiln/error.h>
+
+#include "ir/messages.h"
+
+namespace kiln::codegen {
+
+namespace {
+
+const llvm::Target& find_target(const llvm::Triple& triple) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  });
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (target == nullptr) {
+    throw Error(ErrorCode::unavailable, "this LLVM cannot generate code for " + triple.str(),
+                "link kiln with an LLVM that was built with that target.");
+  }
+  return *target;
+}
+
+/// LLVM itself only warns about a processor that it does not know, and aborts on one without 64-bit mode.
+void check_processor(const llvm::Target& target, const llvm::Triple& triple, const std::string& processor) {
+  const auto describe = [&](const std::string& name) {
+    return std::unique_ptr<llvm::MCSubtargetInfo>(target.createMCSubtargetInfo(triple, name, ""));
+  };
+  const auto generic = describe("");
+  if (generic->isCPUStringValid(processor) &&
+      (!triple.isX86() || describe(processor)->checkFeatures("+64bit")))
+    return;
+  std::vector<std::string> known;
+  for (const llvm::SubtargetSubTypeKV& entry : generic->getAllProcessorDescriptions()) {
+    if (!triple.isX86() || describe(entry.Key)->checkFeatures("+64bit")) known.emplace_back(entry.Key);
+  }
+  throw Error(ErrorCode::usage,
+              "there is no " + triple.getArchName().str() + " processor `" + processor + "`",
+              ir::suggest(processor, known));
+}
+
+}  // namespace
+
+Machine::Machine(const std::string& triple_name, const std::string& processor, const std::string& features) {
+  const llvm::Triple triple(triple_name);
+  const llvm::Target& target = find_target(triple);
+  check_processor(target, triple, processor);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  machine_.reset(target.createTargetMachine(triple, processor, features, options, llvm::Reloc::PIC_));
+}
+
+Machine::Machine(Machine&&) noexcept = default;
+Machine& Machine::operator=(Machine&&) noexcept = default;
+Machine::~Machine() = default;
+
+Machine Machine::host(const std::string& processor) {
+  if (!processor.empty()) return {llvm::sys::getProcessTriple(), processor, ""};
+  llvm::SubtargetFeatures features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures())
+    features.AddFeature(feature.first(), feature.second);
+  return {llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), features.getString()};
+}
+
+bool Machine::has(const std::string& feature) const {
+  const llvm::MCSubtargetInfo& subtarget = *machine_->getMCSubtargetInfo();
+  return llvm::any_of(subtarget.getAllProcessorFeatures(), [&](const llvm::SubtargetFeatureKV& entry) {
+    return feature == entry.Key && subtarget.hasFeature(entry.Value);
+  });
+}
+
+std::string Machine::feature_missing_from(const Machine& other) const {
+  // Tuning flags are features too. Those that name instructions are the ones that a host can be asked about.
+  for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
+    std::string name = feature.first().str();
+    const bool generated = llvm::any_of(std::array{"sse", "ssse", "avx", "fma", "f16c", "bmi", "lzcnt",
+                                                   "popcnt", "movbe", "xop", "tbm", "gfni", "sve"},
+                                        [&](const char* family) { return name.starts_with(family); });
+    if (generated && has(name) && !other.has(name)) return name;
+  }
+  return "";
+}
+
+LlvmModule::LlvmModule(const Unit& unit, const Machine& machine)
+    : machine_(machine), context_(std::make_unique<llvm::LLVMContext>()) {
+  unit.verify();
+  mlir::registerBuiltinDialectTranslation(unit.context());
+  mlir::registerLLVMDialectTranslation(unit.context());
+  module_ = mlir::translateModuleToLLVMIR(unit.module(), *context_, "kiln");
+  if (!module_) ir::bug("MLIR did not translate to LLVM: " + unit.diagnostics() + unit.to_text());
+  module_->setTargetTriple(machine.llvm().getTargetTriple());
+  module_->setDataLayout(machine.llvm().createDataLayout());
+  if (machine.llvm().getTargetTriple().isX86()) {
+    // Without this, processors that prefer 256-bit vectors split the wider ones that a strip is made of.
+    for (llvm::Function& function : *module_) {
+      if (!function.isDeclaration()) function.addFnAttr("prefer-vector-width", "512");
+    }
+  }
+}
+
+LlvmModule::~LlvmModule() = default;
+
+void LlvmModule::optimize(const std::string& pipeline) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager calls;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine_.llvm());
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(calls);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, calls, modules);
+  llvm::ModulePassManager passes;
+  if (llvm::Error error = builder.parsePassPipeline(passes, pipeline))
+    ir::bug(llvm::toString(std::move(error)));
+  passes.run(*module_, modules);
+}
+
+std::string LlvmModule::to_text() const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  module_->print(stream, nullptr);
+  return text;
+}
+
+std::string LlvmModule::to_assembly() { return generate(false); }
+
+std::string LlvmModule::to_object() { return generate(true); }
+
+std::string LlvmModule::generate(bool object) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  llvm::legacy::PassManager passes;
+  const auto kind = object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
+  if (machine_.llvm().addPassesToEmitFile(passes, stream, nullptr, kind))
+    ir::bug("LLVM cannot emit such a file");
+  passes.run(*module_);
+  return std::string(bytes);
+}
+
+}  // namespace kiln::codegen
