@@ -1,0 +1,9 @@
+#pragma once
+
+// All of kiln.
+
+#include <kiln/builder.h>
+#include <kiln/device.h>
+#include <kiln/emit.h>
+#include <kiln/evaluate.h>
+#include <kiln/registry.h>
