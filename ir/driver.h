@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 
@@ -14,6 +15,8 @@
 #include "ir/plan.h"
 
 namespace kiln::detail {
+
+class FaultLog;
 
 class Interface {
  public:
@@ -33,6 +36,15 @@ class Memory : public Interface {
   virtual Driver* driver() const { return nullptr; }
   virtual void read(std::size_t offset, std::span<std::byte> into) const = 0;
   virtual void write(std::size_t offset, std::span<const std::byte> from) = 0;
+
+  /// Says that a device which did not allocate this host memory writes it.
+  void watch(std::shared_ptr<FaultLog> log);
+  /// Waits for its device's launches, and throws their first fault.
+  void throw_recorded_fault() const;
+
+ private:
+  mutable std::mutex watch_mutex_;
+  std::shared_ptr<FaultLog> watched_;
 };
 
 /// Zeroed host memory, aligned to 64 bytes; `owner` may be null.
@@ -44,6 +56,8 @@ struct Region {
   std::size_t offset = 0;
   std::size_t bytes = 0;
 };
+
+bool overlap(const Region& a, const Region& b);
 
 /// The recorded steps of one schedule. Destroying it waits for its runs.
 class Job : public Interface {
@@ -64,6 +78,8 @@ class Code : public Interface {
 
 class Driver : public Interface, public std::enable_shared_from_this<Driver> {
  public:
+  Driver();
+
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
   virtual Target target() const = 0;
@@ -72,6 +88,11 @@ class Driver : public Interface, public std::enable_shared_from_this<Driver> {
   virtual std::shared_ptr<Memory> allocate(std::size_t bytes) = 0;
   /// Lowers and compiles. Throws `unsupported`, with the figure or the feature, if the device cannot run it.
   virtual std::unique_ptr<Code> compile(const ir::Module& module, const CompileOptions& options) = 0;
+
+  const std::shared_ptr<FaultLog>& fault_log() const { return fault_log_; }
+
+ private:
+  std::shared_ptr<FaultLog> fault_log_;
 };
 
 Device make_device(std::shared_ptr<Driver> driver);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,7 +18,8 @@ namespace kiln {
 ///
 /// A number is converted to its param's type, and must fit it as a literal would. A strided tensor is given
 /// under the name of a view: its memory becomes the view's buffer, and each param that stands alone as a
-/// dimension, a stride or the offset of the view, or as the length of the buffer, is inferred.
+/// dimension, a stride or the offset of the view, or as the length of the buffer, is inferred. If that
+/// buffer is a result, it comes back under its own name, in the shape of the tensor that was given.
 struct Argument {
   std::string name;
   std::variant<Scalar, Tensor> value;
@@ -44,6 +47,7 @@ class TensorMap {
 
  private:
   std::vector<Entry> entries_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
 }  // namespace kiln

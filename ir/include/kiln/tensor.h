@@ -81,6 +81,7 @@ class Tensor {
   }
   /// The element at a flat position.
   Scalar get(std::size_t index) const;
+  /// Casts `value` to the tensor's type.
   void set(std::size_t index, Scalar value) const;
 
   /// The elements in row-major order, from any device.
@@ -93,7 +94,8 @@ class Tensor {
 
  private:
   friend struct detail::Access;
-  Tensor() = default;
+  Tensor(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape,
+         Shape strides);
   void expect_type(DType type) const;
   void expect_size(std::size_t count) const;
 

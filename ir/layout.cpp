@@ -1,0 +1,162 @@
+#include "ir/layout.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include <fmt/core.h>
+#include <kiln/error.h>
+
+#include "ir/access.h"
+#include "ir/messages.h"
+
+namespace kiln::ir {
+
+namespace {
+
+using detail::Access;
+
+constexpr std::uint64_t most_elements = std::uint64_t{1} << 59;
+
+template <std::size_t width>
+void copy_row(const std::byte* from, std::int64_t from_step, std::byte* to, std::int64_t to_step,
+              std::int64_t count) {
+  constexpr auto bytes = static_cast<std::int64_t>(width);
+  if (from_step == 1 && to_step == 1) {
+    std::memcpy(to, from, static_cast<std::size_t>(count) * width);
+    return;
+  }
+  for (std::int64_t i = 0; i < count; ++i) {
+    std::memcpy(to + i * to_step * bytes, from + i * from_step * bytes, width);
+  }
+}
+
+/// Both tensors have at least one axis and one element; the pointers are host images of their extents.
+void copy_strided(const Tensor& from, const std::byte* source, const Tensor& to, std::byte* target) {
+  const auto width = static_cast<std::int64_t>(size_of(from.dtype()));
+  const auto row = width == 1   ? copy_row<1>
+                   : width == 2 ? copy_row<2>
+                   : width == 4 ? copy_row<4>
+                                : copy_row<8>;
+  const Shape& shape = from.shape();
+  Shape index(shape.size() - 1, 0);
+  for (std::size_t rows = from.size() / static_cast<std::size_t>(shape.back()); rows > 0; --rows) {
+    row(source, from.strides().back(), target, to.strides().back(), shape.back());
+    for (std::size_t axis = index.size(); axis-- > 0;) {
+      const bool carries = index[axis] + 1 == shape[axis];
+      const std::int64_t move = carries ? -index[axis] : 1;
+      index[axis] += move;
+      source += move * from.strides()[axis] * width;
+      target += move * to.strides()[axis] * width;
+      if (!carries) break;
+    }
+  }
+}
+
+/// The bytes of a tensor's extent, in host memory: its own, or a copy of a device's.
+class HostImage {
+ public:
+  explicit HostImage(const Tensor& tensor) : region_(region_of(tensor)) {
+    if (region_.memory->host() != nullptr) return;
+    copy_ = detail::allocate_host(region_.bytes, nullptr);
+    region_.memory->read(region_.offset, {data(), region_.bytes});
+  }
+
+  std::byte* data() const { return copy_ ? copy_->host() : region_.memory->host() + region_.offset; }
+  void write_back() const {
+    if (copy_) region_.memory->write(region_.offset, {data(), region_.bytes});
+  }
+
+ private:
+  detail::Region region_;
+  std::shared_ptr<detail::Memory> copy_;
+};
+
+}  // namespace
+
+std::optional<std::uint64_t> count_elements(const Shape& shape) {
+  if (std::ranges::any_of(shape, [](std::int64_t dim) { return dim < 0; })) return std::nullopt;
+  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  std::uint64_t count = 1;
+  for (const std::int64_t dim : shape) {
+    if (__builtin_mul_overflow(count, dim, &count) || count > most_elements) return std::nullopt;
+  }
+  return count;
+}
+
+std::size_t dense_bytes(DType type, const Shape& shape) {
+  if (const auto count = count_elements(shape)) return *count * size_of(type);
+  throw Error(ErrorCode::invalid_size, fmt::format("no tensor can have the shape {}", format_shape(shape)),
+              "use dimensions that are not negative, and whose product does not overflow.");
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    strides[axis] = stride;
+    // Only an empty shape can overflow, and its strides are never used.
+    if (__builtin_mul_overflow(stride, shape[axis], &stride)) stride = 0;
+  }
+  return strides;
+}
+
+std::size_t extent_of(const Tensor& tensor) {
+  if (tensor.size() == 0) return 0;
+  std::int64_t last = 0;
+  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
+    last += (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+  }
+  return static_cast<std::size_t>(last) + 1;
+}
+
+detail::Region region_of(const Tensor& tensor) {
+  return {Access::memory(tensor), Access::byte_offset(tensor), extent_of(tensor) * size_of(tensor.dtype())};
+}
+
+bool repeats_elements(const Tensor& tensor) {
+  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] == 0) return tensor.size() > 0;
+  }
+  return false;
+}
+
+std::string format_type(DType type, const Shape& shape) {
+  return std::string(name_of(type)) + format_shape(shape);
+}
+
+Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape,
+                 Shape strides) {
+  return Access::make<Tensor>(std::move(memory), byte_offset, type, std::move(shape), std::move(strides));
+}
+
+Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape) {
+  Shape strides = dense_strides(shape);
+  return tensor_on(std::move(memory), byte_offset, type, std::move(shape), std::move(strides));
+}
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  if (from.size() == 0) return;
+  if (!from.is_contiguous() || !to.is_contiguous()) {
+    const HostImage source(from);
+    const HostImage target(to);
+    copy_strided(from, source.data(), to, target.data());
+    target.write_back();
+  } else if (is_dense_on_host(to)) {
+    Access::memory(from)->read(Access::byte_offset(from), to.bytes());
+  } else {
+    const HostImage source(from);
+    Access::memory(to)->write(Access::byte_offset(to), {source.data(), from.size() * size_of(from.dtype())});
+  }
+}
+
+bool is_dense_on_host(const Tensor& tensor) {
+  return Access::memory(tensor)->host() != nullptr && tensor.is_contiguous();
+}
+
+Tensor dense_on_host(const Tensor& tensor) {
+  if (!is_dense_on_host(tensor)) return tensor.to_host();
+  Access::memory(tensor)->throw_recorded_fault();
+  return tensor;
+}
+
+}  // namespace kiln::ir
