@@ -12,6 +12,9 @@ foreach(name mlir cpu spirv ptx)
   target_link_libraries(kiln_${name} PRIVATE kiln_ir kiln_passes MLIR LLVM)
 endforeach()
 
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(kiln_cpu PRIVATE OpenMP::OpenMP_CXX)
+
 foreach(name cpu spirv ptx)
   target_link_libraries(kiln_${name} PRIVATE kiln_mlir)
   target_link_libraries(kiln_backends PRIVATE kiln_${name})

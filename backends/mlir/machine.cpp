@@ -82,6 +82,8 @@ Machine Machine::host(const std::string& processor) {
   return {llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), features.getString()};
 }
 
+std::string Machine::processor() const { return machine_->getTargetCPU().str(); }
+
 bool Machine::has(const std::string& feature) const {
   const llvm::MCSubtargetInfo& subtarget = *machine_->getMCSubtargetInfo();
   return llvm::any_of(subtarget.getAllProcessorFeatures(), [&](const llvm::SubtargetFeatureKV& entry) {

@@ -25,6 +25,7 @@ class Machine {
   /// This process's architecture; with an empty `processor`, exactly the one that it runs on.
   static Machine host(const std::string& processor = {});
 
+  std::string processor() const;
   /// Whether it has a feature, such as "avx2". One that its architecture does not know is absent.
   bool has(const std::string& feature) const;
   /// A feature that code for this machine may use and `other` lacks, or "".

@@ -1,0 +1,265 @@
+#include "backends/cpu/access.h"
+
+#include <cstdlib>
+#include <numeric>
+
+namespace kiln::cpu {
+
+using ir::Op;
+
+namespace {
+
+unsigned alignment(const Array& array) { return static_cast<unsigned>(size_of(array.type)); }
+
+bool is_huge(const Array& array) { return array.elements.value_or(0) > most_addressed_elements; }
+
+/// Whether an index, even somewhat outside the array, fits an i32.
+bool is_small(const Array& array) { return array.elements && *array.elements <= std::uint64_t{1} << 30; }
+
+}  // namespace
+
+Pattern Accessor::pattern(const Array& array, const Lanes& index) const {
+  if (array.kind == Array::Kind::per_lane) {
+    return ops_.width() == 1 ? Pattern::uniform : index.is_uniform() ? Pattern::contiguous : Pattern::gather;
+  }
+  if (index.is_uniform()) return Pattern::uniform;
+  if (index.varying || is_huge(array) || std::abs(index.stride) * ops_.width() > address_margin / 2)
+    return Pattern::gather;
+  return std::abs(index.stride) == 1 ? Pattern::contiguous : Pattern::strided;
+}
+
+Lanes Accessor::in_memory(const Array& array, const Lanes& index) {
+  if (array.kind != Array::Kind::per_lane) return index;
+  return ops_.apply(Op::add, ops_.apply(Op::mul, index, ops_.constant(ops_.width())), ops_.lane_numbers());
+}
+
+Value Accessor::element(const Array& array, Value index) {
+  return b_.offset(array.base, b_.memory_type(array.type), b_.resize(index, b_.integer(64), is_small(array)));
+}
+
+Value Accessor::address(const Array& array, const Lanes& index) {
+  if (is_huge(array)) return element(array, ops_.scalar(index));
+  const std::int64_t displacement = std::abs(index.offset) <= address_margin / 2 ? index.offset : 0;
+  const std::int64_t margin = is_small(array) ? 0 : address_margin;
+  Lanes rest = index;
+  rest.offset += margin - displacement;
+  return b_.offset(element(array, ops_.scalar(rest)), b_.memory_type(array.type), displacement - margin);
+}
+
+Value Accessor::reversed(Value vector) {
+  std::vector<int> picks(ops_.width());
+  std::iota(picks.rbegin(), picks.rend(), 0);
+  return b_.shuffle(vector, vector, picks);
+}
+
+Value Accessor::is_consecutive(Value indices) {
+  Lanes run = ops_.lane_numbers();
+  run.root = b_.extract(indices, b_.constant(0U));
+  return ops_.all(b_.compare(Compare::eq, indices, ops_.vector(run)));
+}
+
+Lanes Accessor::load(const Array& array, const Lanes& index, const Active& active) {
+  if (pattern(array, index) != Pattern::uniform) {
+    return LaneOps::varying(array.type, b_.from_memory(load_vector(array, index, active), array.type));
+  }
+  const Value value = b_.load(b_.memory_type(array.type), address(array, index), alignment(array));
+  return LaneOps::uniform(array.type, b_.from_memory(value, array.type));
+}
+
+Value Accessor::load_vector(const Array& array, const Lanes& index, const Active& active) {
+  const Pattern how = pattern(array, index);
+  const Lanes at = in_memory(array, index);
+  // Other lanes' private elements are ours to read.
+  const Value mask = array.kind == Array::Kind::per_lane ? Value() : active.mask;
+  if (how == Pattern::strided && !mask && !active.cold) return load_strided(array, at);
+  if (how != Pattern::contiguous || (mask && !can_mask(array.type))) return gather(array, at, active);
+  const bool backwards = at.stride < 0;
+  const Value start = b_.offset(address(array, at), b_.memory_type(array.type),
+                                backwards ? 1 - std::int64_t{ops_.width()} : 0);
+  const Value loaded =
+      mask ? b_.masked_load(vector_type(array), start, backwards ? reversed(mask) : mask, alignment(array))
+           : b_.load(vector_type(array), start, alignment(array));
+  return backwards ? reversed(loaded) : loaded;
+}
+
+// Every lane is active, so all that lies between the first lane's element and the last's is in the array.
+Value Accessor::load_strided(const Array& array, const Lanes& index) {
+  constexpr std::int64_t longest_shuffled_stride = 4;
+  const Type type = b_.memory_type(array.type);
+  const Value first = address(array, index);
+  const auto width = static_cast<std::int64_t>(ops_.width());
+  Value result = b_.zero(vector_type(array));
+  if (index.stride < 0 || index.stride > longest_shuffled_stride) {
+    for (std::int64_t lane = 0; lane < width; ++lane) {
+      result = b_.insert(result, b_.load(type, b_.offset(first, type, lane * index.stride), alignment(array)),
+                         b_.constant(lane));
+    }
+    return result;
+  }
+  for (std::int64_t part = 0; part < index.stride; ++part) {
+    const std::int64_t start = std::min(part * width, (width - 1) * index.stride + 1 - width);
+    std::vector<int> picks;
+    for (std::int64_t lane = 0; lane < width; ++lane) {
+      const std::int64_t position = lane * index.stride - start;
+      picks.push_back(static_cast<int>(position >= 0 && position < width ? width + position : lane));
+    }
+    result = b_.shuffle(result, b_.load(vector_type(array), b_.offset(first, type, start), alignment(array)),
+                        picks);
+  }
+  return result;
+}
+
+Value Accessor::gather(const Array& array, const Lanes& index, const Active& active) {
+  const Type type = b_.memory_type(array.type);
+  if (active.cold || (active.mask && !index.varying)) {
+    const LaneReader index_at = reader(index, 0);
+    return collect(type, active.mask, [&](Value lane) {
+      return b_.load(type, element(array, index_at(lane)), alignment(array));
+    });
+  }
+  const Value indices = ops_.vector(index);
+  const auto fetch = [&](Value at) {
+    return b_.gather(vector_type(array), element(array, at), alignment(array));
+  };
+  // Some lane is active and in bounds, so there is an element 0 for the others to read.
+  if (active.mask) return fetch(b_.select(active.mask, indices, b_.zero(indices.getType())));
+  if (!index.varying || is_huge(array) || array.kind == Array::Kind::per_lane) return fetch(indices);
+  // Strides given at launch, clamps, and div and mod of a flat index mostly give consecutive elements.
+  const auto whole = [&] {
+    return b_.load(vector_type(array), element(array, b_.extract(indices, b_.constant(0U))),
+                   alignment(array));
+  };
+  return b_.choose(is_consecutive(indices), whole, [&] { return fetch(indices); });
+}
+
+void Accessor::store(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
+  const Pattern how = pattern(array, index);
+  if (how == Pattern::uniform && value.is_uniform()) {
+    return b_.store(b_.to_memory(ops_.scalar(value), array.type), address(array, index), alignment(array));
+  }
+  const Lanes at = in_memory(array, index);
+  const bool blends = array.kind == Array::Kind::per_lane;
+  if (how != Pattern::contiguous || (active.mask && !blends && !can_mask(array.type)))
+    return scatter(array, at, value, active);
+  const bool backwards = at.stride < 0;
+  const auto in_order = [&](Value vector) { return backwards ? reversed(vector) : vector; };
+  const Value start = b_.offset(address(array, at), b_.memory_type(array.type),
+                                backwards ? 1 - std::int64_t{ops_.width()} : 0);
+  const Value stored = in_order(b_.to_memory(ops_.vector(value), array.type));
+  if (!active.mask) {
+    b_.store(stored, start, alignment(array));
+  } else if (blends) {
+    b_.store(b_.select(active.mask, stored, b_.load(vector_type(array), start, alignment(array))), start,
+             alignment(array));
+  } else {
+    b_.masked_store(stored, start, in_order(active.mask), alignment(array));
+  }
+}
+
+void Accessor::scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
+  if (active.mask || active.cold || index.is_uniform()) {
+    const LaneReader index_at = reader(index, 0);
+    const LaneReader value_at = reader(value, 1);
+    return each_lane(active.mask, [&](Value lane) {
+      b_.store(value_at(lane), element(array, index_at(lane)), alignment(array));
+    });
+  }
+  const Value stored = b_.to_memory(ops_.vector(value), array.type);
+  if (pattern(array, index) == Pattern::strided) {
+    const Value first = address(array, index);
+    for (std::int64_t lane = 0; lane < ops_.width(); ++lane) {
+      b_.store(b_.extract(stored, b_.constant(lane)),
+               b_.offset(first, b_.memory_type(array.type), lane * index.stride), alignment(array));
+    }
+    return;
+  }
+  const Value indices = ops_.vector(index);
+  const auto apart = [&] { b_.scatter(stored, element(array, indices), alignment(array)); };
+  if (!index.varying || is_huge(array) || array.kind == Array::Kind::per_lane) return apart();
+  const auto whole = [&] {
+    b_.store(stored, element(array, b_.extract(indices, b_.constant(0U))), alignment(array));
+  };
+  b_.if_(is_consecutive(indices), whole, apart);
+}
+
+Lanes Accessor::atomic(Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
+                       const Active& active) {
+  const LaneReader index_at = reader(index, 0);
+  std::vector<LaneReader> readers;
+  readers.reserve(operands.size());
+  for (const Lanes& operand : operands) readers.push_back(reader(operand, readers.size() + 1));
+  const auto update = [&](Value lane) {
+    std::vector<Value> values;
+    values.reserve(readers.size());
+    for (const LaneReader& operand_at : readers) values.push_back(operand_at(lane));
+    const Value at = element(array, index_at(lane));
+    return array.kind == Array::Kind::shared ? shared_atomic(op, array.type, at, values)
+                                             : b_.atomic(op, array.type, at, values);
+  };
+  if (ops_.width() == 1) return LaneOps::uniform(array.type, update(b_.constant(0U)));
+  return LaneOps::varying(array.type, collect(b_.type(array.type), active.mask, update));
+}
+
+// One thread runs the whole workgroup, so this needs no lock.
+Value Accessor::shared_atomic(Op op, DType type, Value address, const std::vector<Value>& operands) {
+  const Value old = b_.load(b_.type(type), address);
+  const auto combined = [&](Op how) { return b_.compute(how, type, type, {old, operands[0]}); };
+  const auto updated = [&] {
+    switch (op) {
+      case Op::atomic_add: return combined(Op::add);
+      case Op::atomic_min: return combined(Op::min);
+      case Op::atomic_max: return combined(Op::max);
+      case Op::atomic_and: return combined(Op::bit_and);
+      case Op::atomic_or: return combined(Op::bit_or);
+      case Op::atomic_xor: return combined(Op::bit_xor);
+      case Op::atomic_exchange: return operands[0];
+      default: return b_.select(combined(Op::eq), operands[1], old);
+    }
+  };
+  b_.store(updated(), address);
+  return old;
+}
+
+void Accessor::each_lane(Value mask, const std::function<void(Value)>& body) {
+  if (!mask) return b_.times(ops_.width(), body);
+  const Type word = b_.integer(ops_.width() > 32 ? 64 : 32);
+  const Value pending = b_.stack(word);
+  b_.store(b_.resize(ops_.bits(mask), word), pending);
+  b_.repeat([&] {
+    const Value bits = b_.load(word, pending);
+    body(b_.resize(b_.intrinsic("llvm.cttz", word, {bits, b_.constant(true)}), b_.integer(32)));
+    const Value rest = b_.bit_and(bits, b_.add(bits, -1));
+    b_.store(rest, pending);
+    return b_.compare(Compare::ne, rest, b_.zero(word));
+  });
+}
+
+Accessor::LaneReader Accessor::reader(const Lanes& value, std::size_t staging) {
+  if (!value.varying) {
+    const Value first = b_.to_memory(ops_.scalar(value), value.type);
+    return [this, first, stride = value.stride](Value lane) {
+      return stride == 0 ? first : b_.add(first, b_.mul(b_.resize(lane, first.getType()), stride));
+    };
+  }
+  const Value area = staging_area(staging);
+  b_.store(b_.to_memory(value.root, value.type), area, 64);
+  return [this, area, type = b_.memory_type(value.type)](Value lane) {
+    return b_.load(type, b_.offset(area, type, lane));
+  };
+}
+
+Value Accessor::collect(Type element, Value mask, const LaneReader& produce) {
+  const Value area = staging_area(staging_.size() - 1);
+  const Type type = b_.vector(element, ops_.width());
+  if (mask) b_.store(b_.zero(type), area, 64);
+  each_lane(mask, [&](Value lane) { b_.store(produce(lane), b_.offset(area, element, lane)); });
+  return b_.load(type, area, 64);
+}
+
+Value Accessor::staging_area(std::size_t number) {
+  Value& area = staging_.at(number);
+  if (!area) area = b_.stack(b_.integer(64), ops_.width(), 64);
+  return area;
+}
+
+}  // namespace kiln::cpu

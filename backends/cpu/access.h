@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+
+#include "backends/cpu/facts.h"
+#include "backends/cpu/lanes.h"
+#include "backends/cpu/layout.h"
+
+namespace kiln::cpu {
+
+struct Array {
+  enum class Kind : std::uint8_t {
+    buffer,
+    shared,
+    per_lane,  ///< A private array: element i of every lane lie together.
+  };
+  Value base;
+  DType type = f32;
+  Kind kind = Kind::buffer;
+  std::optional<std::uint64_t> elements = {};  ///< If known when compiling.
+};
+
+/// The lanes that run a statement. There is always at least one.
+struct Active {
+  Value mask = {};    ///< Null for all.
+  bool cold = false;  ///< Code that rarely runs, and should be small.
+};
+
+/// Loads, stores and atomics for a strip. None touches the element of a lane that is not active.
+class Accessor {
+ public:
+  Accessor(LaneOps& ops, const VectorUnit& unit) : ops_(ops), b_(ops.builder()), unit_(unit) {}
+
+  Pattern pattern(const Array& array, const Lanes& index) const;
+
+  Lanes load(const Array& array, const Lanes& index, const Active& active);
+  void store(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
+  Lanes atomic(ir::Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
+               const Active& active);
+
+ private:
+  using LaneReader = std::function<Value(Value lane)>;
+
+  Value load_vector(const Array& array, const Lanes& index, const Active& active);
+  Value load_strided(const Array& array, const Lanes& index);
+  Value gather(const Array& array, const Lanes& index, const Active& active);
+  void scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
+  Value shared_atomic(ir::Op op, DType type, Value address, const std::vector<Value>& operands);
+
+  /// The address of lane 0's element, for an index that is not varying.
+  Value address(const Array& array, const Lanes& index);
+  /// The address for a scalar index, or the addresses for a vector, that are known to be in bounds.
+  Value element(const Array& array, Value index);
+  /// For a private array, the index into its memory.
+  Lanes in_memory(const Array& array, const Lanes& index);
+  /// Whether a vector of indices turns out to be consecutive.
+  Value is_consecutive(Value indices);
+  bool can_mask(DType type) const { return size_of(type) >= unit_.least_masked_bytes; }
+  Type vector_type(const Array& array) { return b_.vector(b_.memory_type(array.type), ops_.width()); }
+  Value reversed(Value vector);
+
+  /// A scalar loop over the active lanes.
+  void each_lane(Value mask, const std::function<void(Value lane)>& body);
+  /// Gives a lane's value as it lies in memory. Readers that are in use together need different `staging`s.
+  LaneReader reader(const Lanes& value, std::size_t staging);
+  /// Gathers one scalar from each active lane into a vector.
+  Value collect(Type element, Value mask, const LaneReader& produce);
+  Value staging_area(std::size_t number);
+
+  LaneOps& ops_;
+  LlvmBuilder& b_;
+  VectorUnit unit_;
+  std::array<Value, 4> staging_ = {};
+};
+
+}  // namespace kiln::cpu

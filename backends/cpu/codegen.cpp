@@ -1,0 +1,170 @@
+#include "backends/cpu/codegen.h"
+
+#include "backends/cpu/workgroup.h"
+#include "ir/arithmetic.h"
+#include "passes/pipeline.h"
+
+namespace kiln::cpu {
+
+namespace {
+
+using ir::Expr;
+using ir::Symbol;
+
+VectorUnit vector_unit(const codegen::Machine& machine) {
+  if (machine.has("avx512f")) return {16, 32, machine.has("avx512bw") ? 1U : 4U};
+  if (machine.has("avx")) return {8, 16, 4};
+  return {4, machine.has("sse2") ? 16U : 32U};
+}
+
+ir::Plan plan_for(const ir::Module& module, const codegen::Machine& machine, const CompileOptions& options) {
+  const VectorUnit unit = vector_unit(machine);
+  const Target target = Target::cpu(static_cast<int>(unit.lanes), static_cast<int>(unit.registers));
+  return make_plan(passes::lower(module, target, options));
+}
+
+/// The number of elements of each rank-1 buffer and view whose size depends on no param.
+std::unordered_map<const Symbol*, std::uint64_t> known_sizes(const ir::Module& module) {
+  std::unordered_map<const Symbol*, Expr> constants;
+  const auto fold = [&](const Expr& root) {
+    return rewrite_expr(root, [&](const Expr& expr) {
+      if (const auto found = constants.find(expr->symbol.get()); found != constants.end())
+        return found->second;
+      std::vector<Scalar> operands;
+      for (const Expr& arg : expr->args) {
+        if (const std::optional<Scalar> number = as_constant(arg)) operands.push_back(*number);
+      }
+      const bool known = !operands.empty() && operands.size() == expr->args.size();
+      return known ? ir::constant(compute(expr->op, expr->type, operands)) : expr;
+    });
+  };
+  std::unordered_map<const Symbol*, std::uint64_t> sizes;
+  for (const ir::Decl& decl : module.decls) {
+    const bool is_let = decl.kind == ir::DeclKind::let;
+    if (!is_let && !(decl.symbol && decl.symbol->dims.size() == 1)) continue;
+    const Expr value = fold(is_let ? decl.value : decl.symbol->dims[0]);
+    if (value->op != ir::Op::constant) continue;
+    if (is_let) {
+      constants[decl.symbol.get()] = value;
+    } else {
+      sizes[decl.symbol.get()] = value->bits;
+    }
+  }
+  return sizes;
+}
+
+/// Writes a kernel as two functions. The inner one has a `noalias` argument for each buffer, which is true
+/// because memory that is written is bound only once; the entry point unpacks them.
+class KernelWriter {
+ public:
+  KernelWriter(Frame& frame, const ir::KernelPlan& plan) : frame_(frame), b_(frame.b), plan_(plan) {}
+
+  void write() {
+    const LlvmBuilder::Parameter pointer{b_.pointer(), true};
+    const LlvmBuilder::Parameter count{b_.integer(64)};
+    const std::vector<LlvmBuilder::Parameter> common = {pointer, pointer, pointer, pointer, count, count};
+    std::vector<LlvmBuilder::Parameter> inner_parameters = common;
+    inner_parameters.resize(common.size() + plan_.buffers.size(), pointer);
+    mlir::Operation* const inner =
+        b_.function(plan_.entry + ".groups", inner_parameters, false, [&](const std::vector<Value>& args) {
+          frame_.status = args[2];
+          frame_.workspace = args[3];
+          read_uniforms(args[0]);
+          place_arrays(std::span(args).subspan(common.size()));
+          each_group(args[1], args[4], args[5]);
+        });
+
+    std::vector<LlvmBuilder::Parameter> entry_parameters = common;
+    entry_parameters.insert(entry_parameters.begin(), pointer);
+    b_.function(plan_.entry, entry_parameters, true, [&](const std::vector<Value>& args) {
+      std::vector<Value> forwarded(args.begin() + 1, args.end());
+      for (const std::uint32_t binding : plan_.buffers) {
+        forwarded.push_back(b_.load(b_.pointer(), b_.offset(args[0], b_.pointer(), binding)));
+      }
+      b_.call(inner, forwarded);
+    });
+  }
+
+ private:
+  void read_uniforms(Value block) {
+    for (const auto& [symbol, offset] : plan_.uniforms) {
+      const Value value = b_.load(b_.memory_type(symbol->type), b_.offset(block, b_.integer(8), offset));
+      frame_.common[symbol.get()] = LaneOps::uniform(symbol->type, b_.from_memory(value, symbol->type));
+    }
+  }
+
+  void place_arrays(std::span<const Value> buffers) {
+    const auto place = [&](const ir::SymbolRef& symbol) {
+      if (!symbol || !symbol->is_array() || frame_.arrays.contains(symbol.get())) return;
+      if (symbol->kind == ir::SymbolKind::shared_array) {
+        frame_.arrays[symbol.get()] = frame_.allocate(*symbol->constant_size() * size_of(symbol->type));
+      } else if (symbol->kind != ir::SymbolKind::private_array) {
+        const auto position =
+            std::ranges::find(plan_.buffers, frame_.plan.binding_of(*symbol)) - plan_.buffers.begin();
+        frame_.arrays[symbol.get()] = {buffers[static_cast<std::size_t>(position)]};
+        if (!frame_.known_sizes.contains(symbol.get())) frame_.facts.unsized_arrays.push_back(symbol);
+      }
+    };
+    walk(frame_.kernel.body, [&](const ir::Stmt& stmt) {
+      place(stmt.symbol);
+      walk_exprs(stmt, [&](const Expr& expr) { place(expr->symbol); });
+    });
+  }
+
+  // The ids count up like an odometer, so that no workgroup pays for a division.
+  void each_group(Value groups, Value first, Value last) {
+    const Type word = b_.integer(32);
+    std::array<Value, 3> ids;
+    Value rest = first;
+    for (unsigned axis = 0; axis < 3; ++axis) {
+      frame_.num_groups.at(axis) = b_.load(word, b_.offset(groups, word, axis));
+      const Value count = b_.resize(frame_.num_groups.at(axis), b_.integer(64));
+      ids.at(axis) = b_.stack(word);
+      b_.store(b_.resize(b_.urem(rest, count), word), ids.at(axis));
+      rest = b_.udiv(rest, count);
+    }
+    b_.for_(first, last, b_.constant(std::uint64_t{1}), false, [&](Value) {
+      for (unsigned axis = 0; axis < 3; ++axis) frame_.group_id.at(axis) = b_.load(word, ids.at(axis));
+      emit_workgroup(frame_);
+      Value carry = b_.constant(true);
+      for (unsigned axis = 0; axis < 3; ++axis) {
+        const Value next = b_.add(frame_.group_id.at(axis), b_.resize(carry, word));
+        carry = b_.compare(Compare::eq, next, frame_.num_groups.at(axis));
+        b_.store(b_.select(carry, b_.zero(word), next), ids.at(axis));
+      }
+      return Value();
+    });
+  }
+
+  Frame& frame_;
+  LlvmBuilder& b_;
+  const ir::KernelPlan& plan_;
+};
+
+}  // namespace
+
+Translation::Translation(const ir::Module& module, const CompileOptions& options)
+    : machine(codegen::Machine::host(options.arch)), plan(plan_for(module, machine, options)) {
+  LlvmBuilder builder(unit);
+  const VectorUnit vectors = vector_unit(machine);
+  const auto sizes = known_sizes(plan.module());
+  for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
+    Frame frame(builder, plan, plan.module().kernels[i], vectors);
+    frame.known_sizes = sizes;
+    KernelWriter(frame, plan.kernels[i]).write();
+    frame.facts.strip_width = frame.layout().width;
+    kernels.push_back(std::move(frame.facts));
+  }
+}
+
+std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const {
+  auto module = std::make_unique<codegen::LlvmModule>(unit, machine);
+  // The code is already vectorised and unrolled, so it needs little of the usual pipeline. `sink` moves the
+  // masks that only a partial strip needs off the path of a full one.
+  module->optimize(
+      "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),"
+      "early-cse<memssa>,adce,simplifycfg,sink)");
+  return module;
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <kiln/compile_options.h>
+
+#include "backends/cpu/facts.h"
+#include "backends/mlir/machine.h"
+#include "backends/mlir/unit.h"
+#include "ir/plan.h"
+
+namespace kiln::cpu {
+
+/// Each kernel's entry point. It runs workgroups `first` up to `last`, numbered with x fastest; there is at
+/// least one. `buffers` is by binding number. `workspace` is the calling thread's own, aligned to 64 bytes.
+using Entry = void (*)(std::byte* const* buffers, const std::byte* uniforms, const std::uint32_t* groups,
+                       std::uint32_t* status, std::byte* workspace, std::uint64_t first, std::uint64_t last);
+
+/// A program, lowered and written in MLIR for one processor.
+struct Translation {
+  Translation(const ir::Module& module, const CompileOptions& options);
+
+  /// As optimised LLVM IR, which lasts no longer than this.
+  std::unique_ptr<codegen::LlvmModule> to_llvm() const;
+
+  codegen::Machine machine;
+  ir::Plan plan;
+  codegen::Unit unit;
+  std::vector<KernelFacts> kernels;
+};
+
+}  // namespace kiln::cpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace kiln::cpu {
+
+/// A strip finds its memory from the index of lane 0, less any constant, which may lie a little outside the
+/// array and so have wrapped. Adding this margin before widening the index undoes that, in an array of at
+/// most `most_addressed_elements`. A larger array must be known to be so, and is then reached lane by lane.
+inline constexpr std::int64_t address_margin = std::int64_t{1} << 20;
+inline constexpr std::uint64_t most_addressed_elements = (std::uint64_t{1} << 32) - 2 * address_margin;
+
+/// How the lanes of a strip reach memory, from the cheapest to the dearest.
+enum class Pattern : std::uint8_t { uniform, contiguous, strided, gather };
+
+/// What writing a kernel's code found out, for those who run it and for `ir-dump --emit report`.
+struct KernelFacts {
+  struct Access {
+    ir::Span where;
+    std::string array;
+    bool stores = false;
+    Pattern pattern = Pattern::uniform;
+  };
+  struct Check {
+    ir::Span where;
+    bool cold = false;
+  };
+
+  unsigned strip_width = 1;
+  std::uint64_t workspace_bytes = 0;
+  std::vector<Access> accesses;  ///< Outside cold code.
+  std::vector<Check> checks;
+  /// The buffers and views that it takes to have at most `most_addressed_elements`.
+  std::vector<ir::SymbolRef> unsized_arrays;
+};
+
+}  // namespace kiln::cpu

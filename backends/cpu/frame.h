@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+
+#include "backends/cpu/access.h"
+#include "ir/plan.h"
+
+namespace kiln::cpu {
+
+/// Memory that lasts as long as a workgroup, with a part for each strip if it has a stride.
+struct Storage {
+  Value base;
+  std::uint64_t start = 0;
+  std::uint64_t stride = 0;
+};
+
+/// What all the strips of a kernel share while its function is written.
+struct Frame {
+  Frame(LlvmBuilder& builder, const ir::Plan& program_plan, const ir::Kernel& source, const VectorUnit& unit)
+      : b(builder),
+        plan(program_plan),
+        kernel(source),
+        analysis(source, unit),
+        ops(builder, analysis.layout.width),
+        memory(ops, unit) {}
+
+  const Layout& layout() const { return analysis.layout; }
+
+  /// `bytes` for each of `parts`: on the stack while that stays small, and then in the workspace.
+  Storage allocate(std::uint64_t bytes, unsigned parts = 1);
+  /// `part` is a u32, or null for the first.
+  Value address(const Storage& storage, Value part = {});
+
+  LlvmBuilder& b;
+  const ir::Plan& plan;
+  const ir::Kernel& kernel;
+  KernelAnalysis analysis;
+  LaneOps ops;
+  Accessor memory;
+  KernelFacts facts;
+
+  Value status;
+  Value workspace;
+  std::array<Value, 3> group_id;
+  std::array<Value, 3> num_groups;
+  /// Uniforms, and the counters of loops that the whole workgroup runs in step.
+  std::unordered_map<const ir::Symbol*, Lanes> common;
+  /// Buffers, views, and shared and private arrays.
+  std::unordered_map<const ir::Symbol*, Storage> arrays;
+  std::unordered_map<const ir::Symbol*, std::uint64_t> known_sizes;
+
+ private:
+  std::uint64_t stack_bytes_ = 0;
+};
+
+}  // namespace kiln::cpu

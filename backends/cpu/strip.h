@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <unordered_map>
+
+#include "backends/cpu/frame.h"
+
+namespace kiln::cpu {
+
+/// Writes the code that one strip runs between two barriers.
+///
+/// A branch that differs between lanes becomes a mask. While the strip is full its body is also written
+/// without one, for the usual case that every lane goes the same way.
+class Strip {
+ public:
+  struct Mode : Active {
+    int copies = 0;  ///< How many enclosing bodies are written twice.
+  };
+  using Body = std::function<void(const Mode&)>;
+
+  /// `number` is a u32: which of the workgroup's strips this is.
+  Strip(Frame& frame, Value number);
+
+  Value number() const { return number_; }
+  /// The `local_index` of lane 0.
+  Value first_index() { return ops_.scalar(id(ir::Op::local_index, 0)); }
+  /// Which lanes stand for an invocation. It is varying only where the layout has partial strips.
+  const Lanes& exists() const { return exists_; }
+
+  void emit(const ir::Stmt& stmt, const Mode& mode);
+  /// Writes `body` for the lanes in which `condition` holds, if there are any.
+  void when(const Lanes& condition, const Mode& mode, const Body& body);
+
+  /// The value of an atom.
+  Lanes value(const ir::Expr& atom);
+  /// The present value of a `let`, a counter or a variable.
+  Lanes value(const ir::Symbol& symbol);
+  /// Declares a `let`, a counter or a variable.
+  void define(const ir::Symbol& symbol, const Lanes& value, Value mask = {});
+
+ private:
+  struct Variable {
+    Value address;
+    Value declared_under;  ///< Lanes outside this mask never read it.
+  };
+
+  void emit(const ir::Block& block, const Mode& mode);
+  Lanes evaluate(const ir::Expr& expr, const Mode& mode);
+  std::vector<Lanes> values(std::span<const ir::Expr> atoms);
+  const Lanes& id(ir::Op op, std::uint64_t axis) const { return ids_.at({op, axis}); }
+  void define_ids();
+  void assign(const ir::Stmt& stmt, const Mode& mode);
+  void fill(const ir::Symbol& array, const Lanes& value);
+  Array access(const ir::Symbol& array, const Lanes& index, ir::Span where, bool stores, const Mode& mode);
+  void report(const ir::Stmt& assertion, const Mode& mode);
+
+  // In strip_control.cpp.
+  void branch(const ir::Stmt& stmt, const Mode& mode);
+  void loop(const ir::Stmt& stmt, const Mode& mode);
+  void uniform_loop(const ir::Stmt& stmt, const Mode& mode);
+  void divergent_while(const ir::Stmt& stmt, const Mode& mode);
+  void divergent_for(const ir::Stmt& stmt, const Mode& mode);
+  Value shortest_span(const Lanes& lo, const Lanes& hi, const Lanes& runs);
+  /// Runs `trip` under the mask at `running`, and replaces that with what it returns, while any lane is left.
+  void while_any(Value running, const Mode& mode, const std::function<Value(const Mode&)>& trip);
+  /// Writes one trip of a loop, and returns whether it breaks.
+  std::optional<Lanes> trip(const ir::Stmt& loop, const Mode& mode);
+
+  Frame& frame_;
+  LlvmBuilder& b_;
+  LaneOps& ops_;
+  Value number_;
+  Lanes exists_;
+  std::map<std::pair<ir::Op, std::uint64_t>, Lanes> ids_;
+  std::unordered_map<const ir::Symbol*, Lanes> values_;
+  std::unordered_map<const ir::Symbol*, Variable> variables_;
+};
+
+/// Whether another trip of a `for` follows the one with this counter.
+Lanes has_next_trip(LaneOps& ops, const Lanes& counter, const Lanes& hi, const Lanes& step);
+
+}  // namespace kiln::cpu

@@ -1,0 +1,76 @@
+#include "backends/cpu/threads.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#else
+#include <cfenv>
+#endif
+
+namespace kiln::cpu {
+
+namespace {
+
+/// An engine built with -ffast-math flushes subnormals on its threads, which would change our results.
+class DefaultFloatMode {
+ public:
+  DefaultFloatMode(const DefaultFloatMode&) = delete;
+  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+#if defined(__x86_64__)
+  DefaultFloatMode() {
+    if (differs()) _mm_setcsr(standard);
+  }
+  ~DefaultFloatMode() {
+    if (differs()) _mm_setcsr(saved_);
+  }
+
+ private:
+  static constexpr unsigned standard = 0x1f80;
+  static constexpr unsigned sticky_flags = 0x3f;
+  bool differs() const { return (saved_ & ~sticky_flags) != standard; }
+  unsigned saved_ = _mm_getcsr();
+#else
+  DefaultFloatMode() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatMode() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_ = {};
+#endif
+};
+
+}  // namespace
+
+int available_cores() { return omp_get_num_procs(); }
+
+void share_out(const Work& work, int threads) {
+  const int team = static_cast<int>(std::min(work.count, static_cast<std::uint64_t>(threads)));
+  if (team <= 1) {
+    const DefaultFloatMode mode;
+    return work.run(work.context, 0, 0, work.count);
+  }
+  // Pieces shrink as the work runs out: long streams for the prefetcher, and a close finish.
+  const std::uint64_t pieces = 2 * static_cast<std::uint64_t>(team);
+  const std::uint64_t least = std::max<std::uint64_t>(1, work.count / (32 * pieces));
+  std::atomic<std::uint64_t> next = 0;
+#pragma omp parallel num_threads(team)
+  {
+    const DefaultFloatMode mode;
+    const int thread = omp_get_thread_num();
+    for (std::uint64_t first = next.load(std::memory_order_relaxed); first < work.count;) {
+      const std::uint64_t left = work.count - first;
+      const std::uint64_t last = first + std::min(left, std::max(least, left / pieces));
+      if (!next.compare_exchange_weak(first, last, std::memory_order_relaxed)) continue;
+      work.run(work.context, thread, first, last);
+      first = next.load(std::memory_order_relaxed);
+    }
+  }
+}
+
+}  // namespace kiln::cpu
