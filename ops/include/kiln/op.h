@@ -13,6 +13,7 @@
 #include <kiln/arguments.h>
 #include <kiln/attributes.h>
 #include <kiln/builder.h>
+#include <kiln/compare.h>
 #include <kiln/target.h>
 #include <kiln/view.h>
 
@@ -34,13 +35,6 @@ struct AttributeInfo {
   std::vector<std::string> choices = {};  ///< The words that it may be.
 };
 
-/// An f32 or f64 result is right if |actual - expected| <= atol + rtol * |expected|. An f16 or bf16 result
-/// is also allowed one unit in its last place.
-struct Tolerance {
-  double rtol = 1e-5;
-  double atol = 1e-6;
-};
-
 /// A test case. Its expected outputs come from somewhere other than kiln.
 struct Fixture {
   TensorMap inputs = {};
@@ -56,7 +50,8 @@ struct OpDef {
   std::vector<InputInfo> inputs = {};
   std::vector<std::string> outputs = {};  ///< All that it can give; attributes may ask for fewer.
   std::vector<AttributeInfo> attributes = {};
-  Tolerance tolerance = {};
+  /// An f16 or bf16 result is also allowed one unit in its last place.
+  Tolerance tolerance = {.rtol = 1e-5, .atol = 1e-6};
   std::vector<Fixture> fixtures = {};
   std::string backward = {};  ///< The id of the op that gives its gradients, if there is one.
   /// Makes even the dimensions that are given as numbers params, so that one program serves every size.
