@@ -63,15 +63,6 @@ std::string describe(const Symbol& array) {
                      dims);
 }
 
-/// The name that `expr` is, but for casts to its own type; otherwise null.
-const Symbol* lone_name(const Expr& expr) {
-  const Node* node = expr.get();
-  while (node != nullptr && node->op == Op::cast && node->args[0]->type == node->type) {
-    node = node->args[0].get();
-  }
-  return node != nullptr && node->op == Op::ref ? node->symbol.get() : nullptr;
-}
-
 /// A tensor, and the buffer or view that it was given for.
 struct Given {
   const Decl* decl;

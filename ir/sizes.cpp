@@ -259,4 +259,12 @@ Sizes compute_sizes(const Module& module, const std::unordered_map<const Symbol*
   return SizeChecker(module).run(params);
 }
 
+const Symbol* lone_name(const Expr& expr) {
+  const Node* node = expr.get();
+  while (node != nullptr && node->op == Op::cast && node->args[0]->type == node->type) {
+    node = node->args[0].get();
+  }
+  return node != nullptr && node->op == Op::ref ? node->symbol.get() : nullptr;
+}
+
 }  // namespace kiln::ir

@@ -10,4 +10,7 @@ namespace kiln::ir {
 /// checks every buffer, view and group count.
 Sizes compute_sizes(const Module& module, const std::unordered_map<const Symbol*, Scalar>& params);
 
+/// The param or `let` that stands alone as a size, but for casts to its own type; otherwise null.
+const Symbol* lone_name(const Expr& expr);
+
 }  // namespace kiln::ir

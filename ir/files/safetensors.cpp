@@ -1,0 +1,245 @@
+// The safetensors format: the header's length in 8 bytes, the header as JSON, then every tensor's elements,
+// with no gap between them.
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include <fmt/core.h>
+#include <kiln/error.h>
+#include <kiln/files.h>
+#include <nlohmann/json.hpp>
+
+#include "ir/files/file.h"
+#include "ir/layout.h"
+#include "ir/messages.h"
+
+namespace kiln {
+
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::uint64_t length_bytes = 8;
+constexpr std::uint64_t longest_header = 100'000'000;  // The format's own limit.
+constexpr std::string_view metadata_key = "__metadata__";
+constexpr const char* save_again = "save the file again with the safetensors library, or copy all of it.";
+
+/// In the order of DType.
+constexpr std::array<std::string_view, 13> type_names = {"BOOL", "I8",  "U8",  "I16",  "U16", "I32", "U32",
+                                                         "I64",  "U64", "F16", "BF16", "F32", "F64"};
+
+std::optional<DType> type_named(std::string_view name) {
+  const auto found = std::ranges::find(type_names, name);
+  return found == type_names.end() ? std::nullopt
+                                   : std::optional(static_cast<DType>(found - type_names.begin()));
+}
+
+struct Entry {
+  std::string name;
+  std::string type;
+  Shape shape;
+  std::uint64_t begin = 0;  ///< Bytes after the header.
+  std::uint64_t end = 0;
+};
+
+/// Whether brackets nest deeper than in any real header. Parsing such text would take far more memory than
+/// its size.
+bool nests_deeply(std::string_view json) {
+  constexpr int deepest = 32;
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < json.size() && depth <= deepest; ++i) {
+    const char c = json[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string && c == '\\') ++i;
+    if (!in_string && (c == '[' || c == '{')) ++depth;
+    if (!in_string && (c == ']' || c == '}')) --depth;
+  }
+  return depth > deepest;
+}
+
+std::string read_header(const ir::InputFile& file) {
+  const std::string start = file.text(0, length_bytes + 1);
+  if (start.empty()) file.reject("the file is empty", save_again);
+  if (start.size() <= length_bytes) file.reject("the file is truncated: it has no header", save_again);
+  const std::uint64_t length = ir::from_little_endian(start.substr(0, length_bytes));
+  if (length > longest_header) {
+    if (start.starts_with("\x93NUMPY"))
+      file.reject("this is a .npy file, not safetensors", "name it `.npy`.");
+    if (start.starts_with("PK")) {
+      file.reject("this is a zip archive, such as an .npz file or a PyTorch checkpoint, not safetensors",
+                  "load it in Python, and save its tensors with the safetensors library.");
+    }
+    file.reject(fmt::format("this is not a safetensors file: its header would be {} bytes", length),
+                save_again);
+  }
+  if (length > file.size() - length_bytes) {
+    file.reject("the file is truncated: it ends inside its header", save_again);
+  }
+  return file.text(length_bytes, length);
+}
+
+/// The list of non-negative integers under `key`, if there is one.
+std::optional<Shape> sizes_at(const Json& object, const char* key) {
+  const auto list = object.find(key);
+  if (list == object.end() || !list->is_array()) return std::nullopt;
+  Shape sizes;
+  for (const Json& item : *list) {
+    if (!item.is_number_unsigned() || item.get<std::int64_t>() < 0) return std::nullopt;
+    sizes.push_back(item.get<std::int64_t>());
+  }
+  return sizes;
+}
+
+Entry parse_entry(const ir::InputFile& file, const std::string& name, const Json& json) {
+  const auto type = json.find("dtype");
+  const std::optional<Shape> shape = sizes_at(json, "shape");
+  const std::optional<Shape> offsets = sizes_at(json, "data_offsets");
+  if (type == json.end() || !type->is_string() || !shape || !offsets || offsets->size() != 2 ||
+      offsets->front() > offsets->back()) {
+    file.reject(fmt::format("tensor `{}` lacks a valid `dtype`, `shape` or `data_offsets`", name),
+                save_again);
+  }
+  Entry entry{name, type->get<std::string>(), *shape, static_cast<std::uint64_t>(offsets->front()),
+              static_cast<std::uint64_t>(offsets->back())};
+  const std::optional<std::uint64_t> count = ir::count_elements(entry.shape);
+  if (!count) file.reject(fmt::format("the size of tensor `{}` overflows", name), save_again);
+  const std::optional<DType> known = type_named(entry.type);
+  if (known && *count * size_of(*known) != entry.end - entry.begin) {
+    file.reject(
+        fmt::format("tensor `{}` is {}, which takes {} bytes, but its offsets span {}", name,
+                    ir::format_type(*known, entry.shape), *count * size_of(*known), entry.end - entry.begin),
+        save_again);
+  }
+  return entry;
+}
+
+/// In the order of their data.
+std::vector<Entry> parse_entries(const ir::InputFile& file, const std::string& header) {
+  const Json json = nests_deeply(header) ? Json() : Json::parse(header, nullptr, false);
+  if (!json.is_object()) file.reject("the safetensors header is not a JSON object of tensors", save_again);
+  std::vector<Entry> entries;
+  for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
+    if (name != metadata_key) entries.push_back(parse_entry(file, name, value));
+  }
+  std::ranges::sort(entries, {}, [](const Entry& e) { return std::tie(e.begin, e.end, e.name); });
+  return entries;
+}
+
+void check_offsets(const ir::InputFile& file, const std::vector<Entry>& entries, std::uint64_t data_bytes) {
+  const Entry* previous = nullptr;
+  std::uint64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.end > data_bytes) {
+      file.reject(fmt::format("the file is truncated: tensor `{}` ends {} bytes after it", entry.name,
+                              entry.end - data_bytes),
+                  save_again);
+    }
+    if (entry.begin == entry.end) continue;
+    if (previous != nullptr && entry.begin < end) {
+      file.reject(fmt::format("tensors `{}` and `{}` overlap", previous->name, entry.name), save_again);
+    }
+    if (entry.begin > end) {
+      file.reject(fmt::format("no tensor owns the {} bytes before `{}`", entry.begin - end, entry.name),
+                  save_again);
+    }
+    previous = &entry;
+    end = entry.end;
+  }
+  if (end < data_bytes) {
+    file.reject(fmt::format("the file is {} bytes longer than its header says", data_bytes - end),
+                save_again);
+  }
+}
+
+/// Padded so that the data starts on a multiple of 8.
+std::string header_of(const std::vector<TensorMap::Entry>& tensors) {
+  Json json = Json::object();
+  std::uint64_t offset = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (name == metadata_key) {
+      throw Error(ErrorCode::invalid_argument, "safetensors reserves the name `__metadata__`",
+                  "rename the tensor.");
+    }
+    const std::uint64_t end = offset + tensor.size() * size_of(tensor.dtype());
+    json[name]["dtype"] = type_names.at(static_cast<std::size_t>(tensor.dtype()));
+    json[name]["shape"] = tensor.shape();
+    json[name]["data_offsets"] = Json::array({offset, end});
+    offset = end;
+  }
+  try {
+    std::string header = json.dump();
+    return header.append((8 - header.size() % 8) % 8, ' ');
+  } catch (const Json::type_error&) {
+    throw Error(ErrorCode::invalid_argument, "a tensor's name is not UTF-8", "rename the tensor.");
+  }
+}
+
+}  // namespace
+
+struct SafetensorsFile::State {
+  explicit State(const std::string& path) : file(path) {
+    const std::string header = read_header(file);
+    data_start = length_bytes + header.size();
+    entries = parse_entries(file, header);
+    check_offsets(file, entries, file.size() - data_start);
+    for (const Entry& entry : entries) by_name.emplace(entry.name, &entry);
+  }
+
+  ir::InputFile file;
+  std::uint64_t data_start = 0;
+  std::vector<Entry> entries;
+  std::map<std::string_view, const Entry*> by_name;
+};
+
+SafetensorsFile::SafetensorsFile(const std::string& path) : state_(std::make_shared<const State>(path)) {}
+
+std::vector<std::string> SafetensorsFile::names() const {
+  std::vector<std::string> names;
+  names.reserve(state_->entries.size());
+  for (const Entry& entry : state_->entries) names.push_back(entry.name);
+  return names;
+}
+
+bool SafetensorsFile::contains(std::string_view name) const { return state_->by_name.contains(name); }
+
+Tensor SafetensorsFile::read(std::string_view name) const {
+  if (!contains(name)) {
+    throw Error(ErrorCode::unknown_name, fmt::format("there is no tensor `{}` in the file", name),
+                ir::suggest(name, names()), {state_->file.path()});
+  }
+  const Entry& entry = *state_->by_name.at(name);
+  const std::optional<DType> type = type_named(entry.type);
+  if (!type) {
+    state_->file.reject(fmt::format("tensor `{}` is {}, which kiln has no type for", name, entry.type),
+                        "convert it to a type such as F32, or save its raw bytes as U8.");
+  }
+  Tensor tensor(*type, entry.shape);
+  state_->file.read(state_->data_start + entry.begin, tensor.bytes());
+  return tensor;
+}
+
+TensorMap read_safetensors(const std::string& path) {
+  const SafetensorsFile file(path);
+  TensorMap tensors;
+  for (const std::string& name : file.names()) tensors.set(name, file.read(name));
+  return tensors;
+}
+
+void write_safetensors(const std::string& path, const TensorMap& tensors) {
+  // The widest types go first, so that every tensor is aligned for a reader that maps the file.
+  std::vector<TensorMap::Entry> ordered;
+  for (const std::size_t width : {8U, 4U, 2U, 1U}) {
+    for (const TensorMap::Entry& entry : tensors) {
+      if (size_of(entry.second.dtype()) == width) ordered.push_back(entry);
+    }
+  }
+  const std::string header = header_of(ordered);
+  ir::OutputFile file(path);
+  file.write(ir::to_little_endian(header.size(), length_bytes) + header);
+  for (const auto& [name, tensor] : ordered) file.write(ir::dense_on_host(tensor).bytes());
+  file.commit();
+}
+
+}  // namespace kiln

@@ -1,0 +1,42 @@
+#pragma once
+
+// Tensors in NumPy's `.npy` files and in safetensors files.
+// A write is whole or not at all: if it fails, what was at the path is left as it was.
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <kiln/arguments.h>
+#include <kiln/tensor.h>
+
+namespace kiln {
+
+/// Reads any format version, either byte order and Fortran order, into a dense host tensor.
+Tensor read_npy(const std::string& path);
+/// NumPy has no bf16, so that type is refused.
+void write_npy(const std::string& path, const Tensor& tensor);
+/// Writes each tensor to `folder`/NAME.npy, and makes the folder if it is missing.
+void write_npy_folder(const std::string& folder, const TensorMap& tensors);
+
+/// An open safetensors file. Opening reads and checks only its header.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const std::string& path);
+
+  /// In the order of their data. They include tensors of types that kiln lacks, which cannot be read.
+  std::vector<std::string> names() const;
+  bool contains(std::string_view name) const;
+  /// Reads this one tensor's bytes, and no others.
+  Tensor read(std::string_view name) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+TensorMap read_safetensors(const std::string& path);
+void write_safetensors(const std::string& path, const TensorMap& tensors);
+
+}  // namespace kiln
