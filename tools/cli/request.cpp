@@ -1,0 +1,201 @@
+#include "tools/cli/request.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include "ir/files/file.h"
+#include "ir/messages.h"
+#include "ir/module.h"
+#include "ir/text/parse.h"
+#include "tools/cli/fixing.h"
+
+namespace kiln::cli {
+
+namespace {
+
+/// Stops soon after the limit on text, and leaves the complaint to the parser.
+std::string read_source(const std::string& path) {
+  ir::Descriptor file;
+  file.reset(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) ir::io_error("read", path, errno);
+  std::string text;
+  std::array<char, std::size_t{1} << 16> block = {};
+  while (text.size() <= ir::limits::text_bytes) {
+    const ssize_t count = read(file.get(), block.data(), block.size());
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) ir::io_error("read", path, errno);
+    if (count > 0) text.append(block.data(), static_cast<std::size_t>(count));
+  }
+  return text;
+}
+
+/// An op wins over a file of the same name, which can be written `./name`.
+std::optional<OpDef> op_named(const std::string& word) {
+  if (word == "-" || word.find_first_of("./") != std::string::npos) return std::nullopt;
+  const Registry registry = Registry::builtin();
+  std::error_code ignored;
+  if (!registry.contains(word) && std::filesystem::is_regular_file(word, ignored)) return std::nullopt;
+  return registry.at(word);
+}
+
+OpInputs::mapped_type input_value(const Setting& setting, DType list_type) {
+  if (is_tensor_type(setting.value)) return TensorSpec::parse(setting.value);
+  return tensor_value(setting, list_type);
+}
+
+bool is_given_by_caller(const ir::Decl& decl) {
+  if (decl.kind == ir::DeclKind::param) return true;
+  if (!decl.symbol || !decl.symbol->is_array()) return false;
+  return decl.symbol->access == BufferAccess::read || decl.symbol->access == BufferAccess::read_write;
+}
+
+[[noreturn]] void unknown_setting(const Setting& setting, const std::string& what,
+                                  const std::vector<std::string>& names) {
+  throw Error(ErrorCode::unknown_name, fmt::format("{} `{}`", what, setting.name),
+              ir::suggest(setting.name, names));
+}
+
+}  // namespace
+
+std::vector<Option> request_options() {
+  return {{"--inputs", "FILE",
+           "Bind tensors by name from a safetensors file, ignoring the rest. NAME=VALUE wins."},
+          {"--fixture", "", "Start from the op's first test inputs and attributes."},
+          {"--target",
+           "TARGET",
+           "Which of an op's tilings to build. Default: the back end's own.",
+           {"cpu", "vulkan", "cuda"}}};
+}
+
+Request::Request(const CommandLine& line) {
+  if (line.words.empty()) {
+    usage_error("no program is given",
+                "name a .kir file, or an op from `ir-ops list`; `--help` has examples.");
+  }
+  const std::vector<Setting> settings = parse_settings({line.words.begin() + 1, line.words.end()});
+  if (line.has("--target")) target_ = Target::named(line.value("--target"));
+  for (const std::string& path : line.values("--inputs")) files_.emplace_back(path);
+  op_ = op_named(line.words[0]);
+  if (op_) {
+    read_op(*op_, settings, line.has("--fixture"));
+  } else if (line.has("--fixture")) {
+    usage_error("only an op has fixtures", "give the program's inputs as NAME=VALUE, or with `--inputs`.");
+  } else {
+    read_text(line.words[0], settings);
+  }
+}
+
+std::optional<Tensor> Request::stored(const std::string& name) const {
+  for (std::size_t i = files_.size(); i-- > 0;) {
+    if (files_[i].contains(name)) return files_[i].read(name);
+  }
+  return std::nullopt;
+}
+
+void Request::read_op(const OpDef& op, const std::vector<Setting>& settings, bool use_fixture) {
+  if (use_fixture) {
+    if (op.fixtures.empty())
+      usage_error("op `" + op.id + "` has no fixture", "give its inputs as NAME=VALUE.");
+    inputs_ = to_inputs(op.fixtures[0].inputs);
+    attributes_ = op.fixtures[0].attributes;
+  }
+  std::vector<std::string> names;
+  for (const InputInfo& input : op.inputs) names.push_back(input.name);
+  for (const AttributeInfo& attribute : op.attributes) names.push_back(attribute.name);
+  for (const Setting& setting : settings) {
+    if (std::ranges::count(names, setting.name) == 0) {
+      unknown_setting(setting, "op `" + op.id + "` has no input or attribute", names);
+    }
+    if (std::ranges::count(op.attributes, setting.name, &AttributeInfo::name) > 0) {
+      attributes_.set(setting.name, Attribute::parse(setting.value));
+    }
+  }
+  for (const InputInfo& input : op.inputs) {
+    if (const auto setting = std::ranges::find(settings, input.name, &Setting::name);
+        setting != settings.end()) {
+      inputs_.insert_or_assign(input.name, input_value(*setting, input.list_type));
+    } else if (const std::optional<Tensor> tensor = stored(input.name)) {
+      inputs_.insert_or_assign(input.name, *tensor);
+    }
+  }
+}
+
+void Request::read_text(const std::string& path, const std::vector<Setting>& settings) {
+  const std::string text = read_source(path);
+  std::vector<std::string> names =
+      settings.empty() ? std::vector<std::string>() : ir::overridable_names(text);
+  ParseOptions options{.file_name = path == "-" ? "<stdin>" : path};
+  for (const Setting& setting : settings) {
+    if (std::ranges::count(names, setting.name) > 0) options.overrides.emplace(setting.name, setting.value);
+  }
+  text_program_ = parse(text, options);
+  const ir::Module& module = ir::module_of(*text_program_);
+  for (const ir::Decl& decl : module.decls) {
+    if (is_given_by_caller(decl)) names.push_back(decl.symbol->name);
+  }
+  for (const Setting& setting : settings) {
+    if (options.overrides.contains(setting.name)) continue;
+    if (module.find(setting.name) == nullptr) {
+      unknown_setting(setting, "program `" + module.name + "` has no buffer, param, const or type", names);
+    }
+    read_setting(setting);
+  }
+  for (const ir::Decl& decl : module.decls) {
+    if (!is_given_by_caller(decl)) continue;
+    const std::string& name = decl.symbol->name;
+    if (decl.kind == ir::DeclKind::view || inputs_.contains(name) || params_.contains(name)) continue;
+    const std::optional<Tensor> tensor = stored(name);
+    if (tensor && decl.kind == ir::DeclKind::buffer) inputs_.emplace(name, *tensor);
+    if (tensor && decl.kind == ir::DeclKind::param && tensor->size() == 1)
+      params_.emplace(name, tensor->get(0));
+  }
+}
+
+void Request::read_setting(const Setting& setting) {
+  const ir::Module& module = ir::module_of(*text_program_);
+  const ir::Decl& decl = *module.find(setting.name);
+  const DType type = decl.symbol->type;
+  if (decl.kind == ir::DeclKind::let) {
+    throw Error(ErrorCode::invalid_argument, "`" + setting.name + "` is computed by the program",
+                "leave it out, or declare it a `param`.", module.locate(decl.where));
+  }
+  if (dtype_named(setting.value) == type) return;  // Its bare type says nothing new.
+  if (decl.kind == ir::DeclKind::param) {
+    params_.emplace(setting.name, scalar_value(setting, type));
+  } else {
+    inputs_.emplace(setting.name, input_value(setting, type));
+  }
+}
+
+Target Request::target_for(const Target& own) const {
+  // A `.kir` program is the same for every target.
+  return op_ ? target_.value_or(own) : Target::cpu();
+}
+
+Call Request::call(const Target& own) const {
+  if (op_) {
+    const OpProgram built(*op_, inputs_, attributes_, {.target = target_for(own)});
+    return {built.program(), built.arguments(inputs_)};
+  }
+  Arguments arguments;
+  for (const auto& [name, value] : params_) arguments.push_back({name, value});
+  for (const auto& [name, value] : inputs_) {
+    if (!std::holds_alternative<Tensor>(value)) needs_values(name);
+    arguments.push_back({name, std::get<Tensor>(value)});
+  }
+  return {*text_program_, std::move(arguments)};
+}
+
+Specialization Request::specialization(const Target& own) const {
+  if (op_) return {OpProgram(*op_, inputs_, attributes_, {.target = target_for(own)}).program(), {}};
+  return {*text_program_, params_fixed_by(ir::module_of(*text_program_), params_, inputs_)};
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,65 @@
+#pragma once
+
+// PROGRAM and its NAME=VALUE words, as `ir-eval` and `ir-dump` take them.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <kiln/files.h>
+#include <kiln/registry.h>
+
+#include "tools/cli/command_line.h"
+#include "tools/cli/values.h"
+
+namespace kiln::cli {
+
+/// `--inputs`, `--fixture` and `--target`.
+std::vector<Option> request_options();
+
+/// A program with what it is run on.
+struct Call {
+  Program program;
+  Arguments arguments;
+};
+
+/// A program with the params that are to be compiled in.
+struct Specialization {
+  Program program;
+  std::map<std::string, Scalar> fixed;
+};
+
+/// An op or a `.kir` file, with the values that the command line gives it.
+class Request {
+ public:
+  /// Reads every file that the program needs.
+  explicit Request(const CommandLine& line);
+
+  /// The tiling that is used on a back end whose own is `own`.
+  Target target_for(const Target& own) const;
+
+  /// Needs the data of every input.
+  Call call(const Target& own) const;
+  /// Needs only types: each value that is given, and each dimension that is a number, fixes its param.
+  Specialization specialization(const Target& own) const;
+
+ private:
+  void read_op(const OpDef& op, const std::vector<Setting>& settings, bool use_fixture);
+  void read_text(const std::string& path, const std::vector<Setting>& settings);
+  void read_setting(const Setting& setting);
+  /// Takes `name` from the last `--inputs` file that has it.
+  std::optional<Tensor> stored(const std::string& name) const;
+
+  std::optional<Target> target_;
+  std::vector<SafetensorsFile> files_;
+  OpInputs inputs_;
+  // One of these two holds.
+  std::optional<OpDef> op_;
+  std::optional<Program> text_program_;
+
+  Attributes attributes_;
+  std::map<std::string, Scalar> params_;
+};
+
+}  // namespace kiln::cli

@@ -1,0 +1,137 @@
+#include "tools/cli/running.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "ir/staging.h"
+#include "tools/cli/fixing.h"
+#include "tools/cli/text.h"
+
+namespace kiln::cli {
+
+namespace {
+
+/// Replaces the outcome's time by the median of warm runs. `timed_run` runs once, and returns its time.
+void benchmark(Outcome& outcome, const std::function<double()>& timed_run) {
+  constexpr double warm_up_ms = 100;
+  constexpr double measure_ms = 500;
+  constexpr std::size_t fewest_runs = 5;
+  constexpr std::size_t most_runs = 10'000;
+  // The run that gave the outputs counts toward the warm-up.
+  for (const Stopwatch clock; outcome.run_ms + clock.ms() < warm_up_ms;) timed_run();
+  std::vector<double> times;
+  const Stopwatch clock;
+  while (times.size() < fewest_runs || (times.size() < most_runs && clock.ms() < measure_ms)) {
+    times.push_back(timed_run());
+  }
+  std::ranges::sort(times);
+  outcome.run_ms = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  outcome.runs = times.size();
+}
+
+Outcome run_on_reference(const Call& call, const RunOptions& options) {
+  const Stopwatch first;
+  Outcome outcome{evaluate(call.program, call.arguments, options.reference)};
+  outcome.run_ms = first.ms();
+  if (!options.bench) return outcome;
+  EvaluateOptions quiet = options.reference;
+  quiet.print = [](std::string_view) {};
+  benchmark(outcome, [&] {
+    const Stopwatch clock;
+    evaluate(call.program, call.arguments, quiet);
+    return clock.ms();
+  });
+  return outcome;
+}
+
+/// Arguments in a device's memory, and the way to put back what a run changes.
+struct Resident {
+  Arguments arguments;
+  std::vector<std::pair<Tensor, Tensor>> written;  ///< On the device, and as given.
+};
+
+Resident upload(const Device& device, const Call& call) {
+  Resident resident{call.arguments, {}};
+  for (auto& [name, value] : resident.arguments) {
+    Tensor* tensor = std::get_if<Tensor>(&value);
+    if (tensor == nullptr) continue;
+    const Tensor given = *tensor;
+    const bool is_written = ir::module_of(call.program).find(name)->symbol->access != BufferAccess::read;
+    if (is_written || given.device() != device.name()) *tensor = device.upload(given);
+    if (is_written) resident.written.emplace_back(*tensor, given);
+  }
+  return resident;
+}
+
+Outcome run_on_device(const Device& device, const Call& call, const RunOptions& options) {
+  const ir::Module& module = ir::module_of(call.program);
+  ir::bind_copies(module, call.arguments);  // Refuses what the reference would, before a compile is spent.
+  const CompileOptions compile_options{.fixed = params_named(module, call.arguments, options.fix),
+                                       .unchecked = options.unchecked};
+  Outcome outcome;
+  const Stopwatch compiling;
+  const Executable executable = device.compile(call.program, compile_options);
+  outcome.compile_ms = compiling.ms();
+
+  const Resident resident = upload(device, call);
+  const Launch launch = executable.bind(resident.arguments);
+  const auto timed_run = [&] {
+    const Stopwatch clock;
+    launch.start();
+    launch.wait();
+    return clock.ms();
+  };
+  outcome.run_ms = timed_run();
+  for (const auto& [name, tensor] : launch.outputs()) outcome.outputs.set(name, tensor.to_host());
+  if (!options.bench) return outcome;
+  benchmark(outcome, [&] {
+    for (const auto& [on_device, given] : resident.written) on_device.copy_from(given);
+    return timed_run();
+  });
+  return outcome;
+}
+
+}  // namespace
+
+std::vector<std::string> device_names() { return {"cpu", "vulkan", "cuda"}; }
+
+std::vector<Option> backend_options(const std::string& backend_help) {
+  std::vector<std::string> choices = device_names();
+  choices.insert(choices.begin(), "reference");
+  choices.emplace_back("all");
+  return {{"--backend", "BACKEND", backend_help, choices},
+          {"--threads", "N", "Threads for the CPU and the reference. Default: every core."}};
+}
+
+int thread_count(const CommandLine& line) {
+  constexpr std::uint64_t most_threads = 1024;
+  return static_cast<int>(line.integer("--threads", 1, most_threads).value_or(0));
+}
+
+std::vector<Backend> open_backends(const std::string& choice, int threads) {
+  if (choice == "reference") return {{choice}};
+  if (choice != "all") return {{choice, Device::open(choice, {threads})}};
+  std::vector<Backend> backends = {{"reference"}};
+  for (const std::string& name : device_names()) {
+    try {
+      backends.push_back({name, Device::open(name, {threads})});
+    } catch (const Error& error) {
+      backends.push_back({name, std::nullopt, error});
+    }
+  }
+  return backends;
+}
+
+Outcome run(const Backend& backend, const Call& call, const RunOptions& options) {
+  if (backend.trouble) throw Error(*backend.trouble);
+  return backend.device ? run_on_device(*backend.device, call, options) : run_on_reference(call, options);
+}
+
+std::string format_timing(const Backend& backend, const Outcome& outcome) {
+  std::string text = backend.device ? fmt::format("compiled in {} ms, ", format_ms(outcome.compile_ms)) : "";
+  text += fmt::format("ran in {} ms", format_ms(outcome.run_ms));
+  return outcome.runs == 1 ? text : fmt::format("{} (median of {})", text, outcome.runs);
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,67 @@
+#pragma once
+
+// Running a program on one back end, and timing it.
+
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <kiln/device.h>
+#include <kiln/evaluate.h>
+
+#include "tools/cli/command_line.h"
+#include "tools/cli/request.h"
+
+namespace kiln::cli {
+
+/// The back ends that compile, as `Device::open` names them.
+std::vector<std::string> device_names();
+/// `--backend`, whose choices are those, "reference" and "all"; and `--threads`.
+std::vector<Option> backend_options(const std::string& backend_help);
+/// The value of `--threads`, or 0.
+int thread_count(const CommandLine& line);
+
+/// The reference, or a device that is present or not.
+struct Backend {
+  std::string name;
+  std::optional<Device> device = {};
+  std::optional<Error> trouble = {};  ///< Why it did not open.
+
+  bool is_absent() const { return trouble && trouble->code() == ErrorCode::unavailable; }
+  Target target() const { return device ? device->target() : Target::cpu(); }
+};
+
+/// The one back end that `choice` names, which must be present; or for "all", the reference and every device.
+std::vector<Backend> open_backends(const std::string& choice, int threads);
+
+class Stopwatch {
+ public:
+  double ms() const { return std::chrono::duration<double, std::milli>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+struct RunOptions {
+  EvaluateOptions reference = {};
+  bool unchecked = false;
+  std::vector<std::string> fix = {};  ///< Params to compile in.
+  bool bench = false;
+};
+
+struct Outcome {
+  TensorMap outputs;  ///< Of the first run, on the host.
+  double compile_ms = 0;
+  double run_ms = 0;  ///< The median, if there were several runs.
+  std::size_t runs = 1;
+};
+
+Outcome run(const Backend& backend, const Call& call, const RunOptions& options);
+
+/// "compiled in 21.4 ms, ran in 0.0120 ms (median of 1000)"
+std::string format_timing(const Backend& backend, const Outcome& outcome);
+
+}  // namespace kiln::cli

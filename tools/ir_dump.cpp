@@ -1,0 +1,168 @@
+// ir-dump: shows what a program compiles to.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/core.h>
+
+#include "backends/backends.h"
+#include "ir/files/file.h"
+#include "ir/print.h"
+#include "passes/pipeline.h"
+#include "tools/cli/command_line.h"
+#include "tools/cli/fixing.h"
+#include "tools/cli/request.h"
+
+namespace kiln::cli {
+
+namespace {
+
+constexpr const char* synopsis =
+    R"(Usage: ir-dump PROGRAM [NAME=VALUE ...] [--emit FORMAT] [-o FILE] [options]
+
+Shows what a program compiles to. One module holds all its kernels.
+
+PROGRAM and NAME=VALUE are as for ir-eval, but a VALUE may be just a type: input=f32[rows,1024].
+A dimension that is a name stays a param, as does a param without a value; numbers are compiled in.
+
+Formats:
+  ir         the program as .kir text
+  lowered    the same after every pass (for --target; default cpu)
+  mlir       what the back end of --target hands to MLIR (default cpu)
+  llvm       optimised LLVM IR (for --target cpu or cuda)
+  asm        the CPU's assembly
+  report     by source line, whether an access is uniform, contiguous or a gather, and still checked
+  spirv      a binary SPIR-V module for Vulkan
+  spirv-asm  the same as text
+  glsl       the same as GLSL
+  ptx        PTX for CUDA
+)";
+
+constexpr const char* footer = R"(Examples:
+  ir-dump my_kernel.kir n=1024 --emit report
+  ir-dump ln_scale input=f32[n] scale=f32[n] --emit ptx --arch sm_90
+  ir-dump conv2d --fixture --emit spirv -o conv2d.spv
+
+Exit status: 0 done; 2 bad usage, program or input; 3 the back end cannot compile this program;
+4 a bug in kiln.
+)";
+
+std::string to_ir(const Program& program, const CompileOptions& options) {
+  return ir::print(with_params_fixed(ir::module_of(program), options.fixed));
+}
+
+template <Target (*target)()>
+std::string to_lowered(const Program& program, const CompileOptions& options) {
+  return ir::print(passes::lower(ir::module_of(program), target(), options));
+}
+
+std::string to_spirv_bytes(const Program& program, const CompileOptions& options) {
+  const std::vector<std::uint32_t> words = to_spirv(program, options);
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])};
+}
+
+/// One way to write a format. Where a format has several, `--target` chooses, and the first is the default.
+struct Emitter {
+  std::string_view format;
+  std::string_view target;
+  std::string (*emit)(const Program&, const CompileOptions&);
+};
+
+constexpr auto emitters = std::to_array<Emitter>({
+    {"ir", "cpu", to_ir},
+    {"lowered", "cpu", to_lowered<Target::cpu>},
+    {"lowered", "vulkan", to_lowered<Target::vulkan>},
+    {"lowered", "cuda", to_lowered<Target::cuda>},
+    {"mlir", "cpu", cpu::to_mlir},
+    {"mlir", "vulkan", spirv::to_mlir},
+    {"mlir", "cuda", ptx::to_mlir},
+    {"llvm", "cpu", cpu::to_llvm},
+    {"llvm", "cuda", ptx::to_llvm},
+    {"asm", "cpu", cpu::to_asm},
+    {"report", "cpu", cpu::to_report},
+    {"spirv", "vulkan", to_spirv_bytes},
+    {"spirv-asm", "vulkan", spirv::to_asm},
+    {"glsl", "vulkan", spirv::to_glsl},
+    {"ptx", "cuda", to_ptx},
+});
+
+Usage usage() {
+  std::vector<std::string> formats;
+  for (const Emitter& emitter : emitters) {
+    if (formats.empty() || formats.back() != emitter.format) formats.emplace_back(emitter.format);
+  }
+  std::vector<std::string> stages = {"all"};
+  for (const std::string_view pass : passes::pass_names()) {
+    if (std::ranges::count(stages, pass) == 0) stages.emplace_back(pass);
+  }
+  return {"ir-dump", synopsis,
+          concat({{{"--emit", "FORMAT", "Default: ir.", formats},
+                   {"-o", "FILE", "Write there, whole or not at all, instead of to standard output."}},
+                  request_options(),
+                  {{"--arch", "NAME",
+                    "The processor: sm_90 for PTX, haswell for the CPU. Default: sm_80, the host."},
+                   {"--unchecked", "", "Compile without bounds checks and asserts."},
+                   {"--print-after", "PASS", "Shows the IR after it, on standard error. May be repeated.",
+                    stages},
+                   {"--json", "", "Print an error as a JSON object."}}}),
+          footer};
+}
+
+const Emitter& choose_emitter(const CommandLine& line) {
+  const std::string format = line.value("--emit", "ir");
+  const std::string target = line.value("--target");
+  for (const Emitter& emitter : emitters) {
+    if (emitter.format == format && emitter.target == target) return emitter;
+  }
+  if (target.empty() || std::ranges::count(emitters, format, &Emitter::format) == 1) {
+    return *std::ranges::find(emitters, format, &Emitter::format);
+  }
+  usage_error(fmt::format("the {} back end makes no `{}`", target, format),
+              "use `--emit mlir` or `--emit spirv-asm`, or another `--target`.");
+}
+
+CompileOptions compile_options(const CommandLine& line, const Specialization& specialization) {
+  CompileOptions options{specialization.fixed, line.has("--unchecked"), line.value("--arch")};
+  if (!line.has("--print-after")) return options;
+  options.after_pass = [wanted = line.values("--print-after")](std::string_view pass,
+                                                               const Program& program) {
+    if (std::ranges::count(wanted, "all") + std::ranges::count(wanted, pass) == 0) return;
+    print_aside(fmt::format("# after {}\n{}", pass, program.to_text()));
+  };
+  return options;
+}
+
+int dump(const CommandLine& line) {
+  const Emitter& emitter = choose_emitter(line);
+  const std::string path = line.value("-o", "-");
+  if (emitter.format == "spirv" && path == "-" && isatty(STDOUT_FILENO) != 0) {
+    usage_error("SPIR-V is binary, and standard output is a terminal",
+                "write it to a file with `-o FILE.spv`, or read it with `--emit spirv-asm`.");
+  }
+  const Target target = Target::named(line.value("--target", std::string(emitter.target)));
+  const Specialization specialization = Request(line).specialization(target);
+  const CompileOptions options = compile_options(line, specialization);
+  // This format runs no pass of its own.
+  if (emitter.format == "ir" && options.after_pass) {
+    passes::lower(ir::module_of(specialization.program), target, options);
+  }
+  const std::string text = emitter.emit(specialization.program, options);
+  if (path == "-") {
+    print(text);
+  } else {
+    ir::OutputFile file(path);
+    file.write(text);
+    file.commit();
+  }
+  return 0;
+}
+
+}  // namespace
+
+}  // namespace kiln::cli
+
+int main(int argc, char** argv) {
+  return kiln::cli::run_tool(kiln::cli::usage(), {argv, argv + argc}, kiln::cli::dump);
+}
