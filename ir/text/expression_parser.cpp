@@ -1,0 +1,318 @@
+#include "ir/text/expression_parser.h"
+
+#include <fmt/core.h>
+
+#include "ir/messages.h"
+#include "ir/names.h"
+#include "ir/reject.h"
+#include "ir/text/syntax.h"
+#include "ir/typing.h"
+
+namespace kiln::ir {
+
+/// One level of nesting, for as long as it lives.
+class ExpressionParser::Level {
+ public:
+  explicit Level(ExpressionParser& parser) : depth_(parser.depth_) {
+    if (++depth_ > limits::nesting) reject_nesting(parser.module_, "expressions", parser.lexer_.peek().where);
+  }
+  Level(const Level&) = delete;
+  Level& operator=(const Level&) = delete;
+  ~Level() { --depth_; }
+
+ private:
+  int& depth_;
+};
+
+Expr ExpressionParser::value(std::optional<DType> type) {
+  const Term term = outermost();
+  return type ? terms_.with_type(term, *type) : terms_.without_context(term);
+}
+
+Expr ExpressionParser::integer() { return terms_.without_context(outermost(), Width::as_needed); }
+
+std::vector<Expr> ExpressionParser::integers(std::string_view open) {
+  std::vector<Expr> result;
+  list(open, [&] { result.push_back(integer()); });
+  return result;
+}
+
+std::vector<Expr> ExpressionParser::range() {
+  std::vector<Term> parts = {outermost()};
+  if (!lexer_.accept("..")) lexer_.unexpected("`..`", "write the range as `lo..hi`.");
+  parts.push_back(conditional());
+  if (lexer_.accept("step")) parts.push_back(conditional());
+  const DType type = terms_.common_type(parts);
+  return {terms_.with_type(parts[0], type), terms_.with_type(parts[1], type),
+          parts.size() == 3 ? terms_.with_type(parts[2], type) : constant(type, 1)};
+}
+
+Expr ExpressionParser::typed_constant(DType type, std::string_view role) {
+  const Expr expr = value(type);
+  const Scalar result = evaluate_constant(module_, expr, role);
+  if (result.type() != type) {
+    reject(module_,
+           {ErrorCode::type_mismatch, expr->where,
+            fmt::format("{} must be {}, but this is {}", role, name_of(type), name_of(result.type())),
+            fmt::format("cast it, as in `{}(x)`.", name_of(type))});
+  }
+  return constant(result, expr->where);
+}
+
+Term ExpressionParser::constant_term() {
+  terms_.set_wide(true);
+  Term term = outermost();
+  terms_.set_wide(false);
+  return term;
+}
+
+Meaning ExpressionParser::untyped_constant() {
+  const Term term = constant_term();
+  if (const Literal* bare = terms_.bare_literal(term)) return *bare;
+  const Scalar result = evaluate_constant(module_, terms_.without_context(term, Width::wide), "a constant");
+  return std::holds_alternative<Draft>(term) ? Meaning(Literal(result)) : Meaning(result);
+}
+
+void ExpressionParser::skip_constant() { constant_term(); }
+
+std::vector<Expr> ExpressionParser::fixed_sizes(std::string_view open, std::string_view role) {
+  std::vector<Expr> sizes;
+  list(open, [&] {
+    const Expr expr = terms_.without_context(constant_term(), Width::wide);
+    const Scalar size = evaluate_constant(module_, expr, role);
+    check_integer(module_, expr, role);
+    if (size.to_double() < 0) {
+      reject(module_, {ErrorCode::invalid_program, expr->where,
+                       fmt::format("{} is negative: {}", role, size.to_string()), "make it at least 1."});
+    }
+    // Anything larger is far past a limit, which the validator names.
+    sizes.push_back(constant(Scalar::from_bits(u32, std::min(size.bits(), limits::elements)), expr->where));
+  });
+  return sizes;
+}
+
+DType ExpressionParser::type() {
+  const Token name = lexer_.expect(TokenKind::word, "a type");
+  if (const std::optional<DType> type = scope_.type_named(name.text)) return *type;
+  reject(module_, {ErrorCode::unknown_name, name.where, "unknown type " + in_quotes(name.text),
+                   suggest(name.text, scope_.type_names())});
+}
+
+Token ExpressionParser::new_name() {
+  const Token name = lexer_.expect(TokenKind::word, "a name");
+  check_name(module_, name.text, name.where);
+  return name;
+}
+
+void ExpressionParser::list(std::string_view open, const std::function<void()>& item) {
+  const Token bracket = lexer_.expect(open);
+  while (!lexer_.at(")") && !lexer_.at("]")) {
+    item();
+    if (!lexer_.accept(",")) break;
+  }
+  lexer_.close(bracket);
+}
+
+Term ExpressionParser::outermost() {
+  terms_.clear();
+  return conditional();
+}
+
+Term ExpressionParser::conditional() {
+  struct Branch {
+    Span start;
+    Expr condition;
+    Term value;
+  };
+  std::vector<Branch> branches;
+  Span start = lexer_.peek().where;
+  Term result = binary(1);
+  while (lexer_.accept("?")) {
+    Expr condition = terms_.with_type(result, boolean);
+    {
+      const Level level(*this);
+      branches.push_back({start, std::move(condition), conditional()});
+    }
+    lexer_.expect(":");
+    start = lexer_.peek().where;
+    result = binary(1);
+  }
+  for (; !branches.empty(); branches.pop_back()) {
+    const Branch& last = branches.back();
+    result = terms_.operation(Op::select, {last.condition, last.value, result}, lexer_.since(last.start));
+  }
+  return result;
+}
+
+Term ExpressionParser::binary(int weakest) {
+  const Span start = lexer_.peek().where;
+  Term left = unary();
+  bool compared = false;
+  while (lexer_.at(TokenKind::punctuation)) {
+    const std::optional<Op> op = find_op(Form::infix, lexer_.peek().text);
+    if (!op || info(*op).precedence < weakest) break;
+    if (compared && is_comparison(*op)) {
+      reject(module_, {ErrorCode::syntax, lexer_.peek().where, "comparisons do not chain",
+                       "join them with `&&`, as in `a < b && b < c`, or add parentheses."});
+    }
+    compared = is_comparison(*op);
+    lexer_.take();
+    const Term right = binary(info(*op).precedence + 1);
+    left = terms_.operation(*op, {left, right}, lexer_.since(start));
+  }
+  return left;
+}
+
+Term ExpressionParser::unary() {
+  const std::optional<Op> op =
+      lexer_.at(TokenKind::punctuation) ? find_op(Form::prefix, lexer_.peek().text) : std::nullopt;
+  if (!op) return primary();
+  const Span start = lexer_.take().where;
+  std::optional<Level> level;
+  if (!lexer_.at(TokenKind::number)) level.emplace(*this);  // A sign is part of its literal.
+  const Term operand = unary();
+  return terms_.operation(*op, {operand}, lexer_.since(start));
+}
+
+Term ExpressionParser::primary() {
+  if (lexer_.at("(")) {
+    const Level level(*this);
+    const Token open = lexer_.take();
+    Term inner = conditional();
+    lexer_.close(open);
+    return inner;
+  }
+  if (lexer_.at(TokenKind::number) || lexer_.at("inf") || lexer_.at("nan")) {
+    const Token token = lexer_.take();
+    if (const std::optional<Literal> number = Literal::read(token.text)) {
+      return terms_.literal(*number, token.where);
+    }
+    reject(module_, {ErrorCode::syntax, token.where, in_quotes(token.text) + " is not a number",
+                     "write it like 7, 1.5, 1e-5 or 0xff (up to 64 bits). There are no suffixes: to choose a "
+                     "type, cast, as in `u64(7)`."});
+  }
+  if (!lexer_.at(TokenKind::word)) lexer_.unexpected("an expression", "write a value here.");
+  return word(lexer_.take());
+}
+
+Term ExpressionParser::word(const Token& name) {
+  if (name.text == "true" || name.text == "false") return constant(Scalar(name.text == "true"), name.where);
+  if (const std::optional<DType> type = scope_.type_named(name.text))
+    return conversion(Op::cast, *type, name);
+  if (name.text == "bitcast" && at_bitcast_type()) {
+    lexer_.expect("<");
+    const DType target = type();
+    lexer_.expect(">");
+    return conversion(Op::bitcast, target, name);
+  }
+  if (scope_.find(name.text) == nullptr && is_reserved(name.text)) {
+    if (const std::optional<Op> op = find_op(Form::id, name.text)) return identifier(*op, name);
+    reject(module_,
+           {ErrorCode::syntax, name.where, "expected an expression, but found " + in_quotes(name.text),
+            "finish the expression before this; to choose between two values, write `c ? a : b`."});
+  }
+  if (lexer_.at("(")) return call(name);
+  if (lexer_.at("[")) {
+    const SymbolRef& array = scope_.symbol(name);
+    std::vector<Expr> at = indices();
+    return terms_.checked(load(array, std::move(at), lexer_.since(name.where)));
+  }
+  const Meaning& meaning = scope_.resolve(name);
+  if (const auto* untyped = std::get_if<Literal>(&meaning)) return terms_.literal(*untyped, name.where);
+  if (const auto* typed = std::get_if<Scalar>(&meaning)) return constant(*typed, name.where);
+  return terms_.checked(ref(std::get<SymbolRef>(meaning), name.where));
+}
+
+/// `bitcast` is an ordinary name too, and so may be compared.
+bool ExpressionParser::at_bitcast_type() const {
+  if (scope_.find("bitcast") == nullptr) return true;
+  Lexer ahead = lexer_;
+  return ahead.accept("<") && scope_.type_named(ahead.take().text) && ahead.at(">");
+}
+
+Term ExpressionParser::identifier(Op op, const Token& name) {
+  if (op == Op::local_index) return id(op, 0, name.where);
+  const bool has_axis = lexer_.accept(".") && lexer_.peek().text.size() == 1;
+  const std::size_t axis = has_axis ? axis_names.find(lexer_.peek().text) : std::string_view::npos;
+  if (axis == std::string_view::npos) {
+    lexer_.unexpected("an axis", fmt::format("write `{0}.x`, `{0}.y` or `{0}.z`.", name.text));
+  }
+  lexer_.take();
+  return id(op, static_cast<unsigned>(axis), lexer_.since(name.where));
+}
+
+Term ExpressionParser::conversion(Op op, DType type, const Token& name) {
+  if (!lexer_.at("(")) lexer_.unexpected("`(`", fmt::format("a cast is written `{}(x)`.", name_of(type)));
+  const Level level(*this);
+  const Token open = lexer_.take();
+  const Term operand = conditional();
+  lexer_.close(open);
+  return terms_.conversion(op, type, operand, lexer_.since(name.where));
+}
+
+std::vector<Expr> ExpressionParser::indices() {
+  const Level level(*this);
+  std::vector<Expr> result;
+  list("[", [&] { result.push_back(terms_.without_context(conditional(), Width::as_needed)); });
+  return result;
+}
+
+Term ExpressionParser::call(const Token& name) {
+  const std::optional<Op> op = find_call(name.text);
+  if (!op) {
+    std::vector<std::string> known = scope_.type_names();
+    for (const OpInfo& row : all_ops()) {
+      if (row.form >= Form::function) known.emplace_back(row.name);
+    }
+    const std::string best = nearest(name.text, known);
+    reject(module_, {ErrorCode::unknown_name, name.where, "unknown function " + in_quotes(name.text),
+                     scope_.find(name.text) != nullptr ? "to index an array, use square brackets."
+                     : best.empty() ? "use one of the functions that docs/language.md lists."
+                                    : "did you mean " + in_quotes(best) + "?"});
+  }
+  if (is_atomic(*op)) return atomic_call(*op, name);
+  const Level level(*this);
+  std::vector<Term> args;
+  list("(", [&] { args.push_back(conditional()); });
+  const auto arity = static_cast<std::size_t>(info(*op).arity);
+  std::uint32_t run = 0;
+  if (is_collective(*op) && args.size() == arity + 1) {
+    const Expr expr = terms_.without_context(args.back(), Width::wide);
+    const Scalar width = evaluate_constant(module_, expr, "the width of a run");
+    check_integer(module_, expr, "the width of a run");
+    if (width.bits() == 0 || width.bits() > limits::invocations)
+      reject_run(module_, width.to_string(), expr->where);
+    run = static_cast<std::uint32_t>(width.bits());
+    args.pop_back();
+  }
+  if (args.size() != arity) reject_arity(*op, name, args.size());
+  if (*op == Op::workgroup_shuffle) args[1] = terms_.with_type(args[1], u32);
+  return terms_.operation(*op, std::move(args), lexer_.since(name.where), run);
+}
+
+Term ExpressionParser::atomic_call(Op op, const Token& name) {
+  const Token open = lexer_.expect("(");
+  const std::string fix = fmt::format("name the element first, as in `{}(a[i], ...)`.", name.text);
+  if (!lexer_.at(TokenKind::word)) lexer_.unexpected("an array's element", fix);
+  const SymbolRef& array = scope_.symbol(lexer_.take());
+  if (!lexer_.at("[")) lexer_.unexpected("`[`", fix);
+  std::vector<Expr> at = indices();
+  const Level level(*this);
+  std::vector<Expr> values;
+  while (lexer_.accept(",") && !lexer_.at(")"))
+    values.push_back(terms_.with_type(conditional(), array->type));
+  lexer_.close(open);
+  if (std::ssize(values) != info(op).arity) reject_arity(op, name, values.size() + 1);
+  return terms_.checked(atomic(op, array, std::move(at), values, lexer_.since(name.where)));
+}
+
+void ExpressionParser::reject_arity(Op op, const Token& name, std::size_t given) const {
+  const std::size_t wanted = static_cast<std::size_t>(info(op).arity) + (is_atomic(op) ? 1 : 0);
+  reject(module_,
+         {ErrorCode::type_mismatch, lexer_.since(name.where),
+          fmt::format("`{}` takes {}, but is given {}", name.text, counted(wanted, "argument", "arguments"),
+                      given),
+          fmt::format("give it {}{}.", wanted, is_collective(op) ? ", and perhaps the width of a run" : "")});
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ir/text/lexer.h"
+#include "ir/text/scope.h"
+#include "ir/text/terms.h"
+
+namespace kiln::ir {
+
+/// Reads expressions, types and names. Recursion follows nesting, which is limited; chains are loops.
+class ExpressionParser {
+ public:
+  ExpressionParser(const Module& module, Lexer& lexer, const Scope& scope)
+      : module_(module), lexer_(lexer), scope_(scope), terms_(module) {}
+
+  /// An expression whose context asks for `type`, if for any.
+  Expr value(std::optional<DType> type = {});
+  /// An expression where any integer type will do.
+  Expr integer();
+  /// `[i, j]`, or `(i, j)` if `open` is "(".
+  std::vector<Expr> integers(std::string_view open = "[");
+  /// `lo..hi step s`: all three, of one type.
+  std::vector<Expr> range();
+
+  /// A constant of that type. `role` is what messages call it.
+  Expr typed_constant(DType type, std::string_view role);
+  /// The value of a `const` without a type: a Literal, unless the expression has a type of its own.
+  Meaning untyped_constant();
+  /// A list of constants from 0 to 2^32 - 1, as u32.
+  std::vector<Expr> fixed_sizes(std::string_view open, std::string_view role);
+  /// Moves past the value of a `const` that is overridden.
+  void skip_constant();
+
+  DType type();
+  /// A name that is being declared.
+  Token new_name();
+
+ private:
+  class Level;
+
+  /// An expression that is not part of another.
+  Term outermost();
+  Term conditional();
+  Term binary(int weakest);
+  Term unary();
+  Term primary();
+  Term word(const Token& name);
+  Term identifier(Op op, const Token& name);
+  Term conversion(Op op, DType type, const Token& name);
+  Term call(const Token& name);
+  Term atomic_call(Op op, const Token& name);
+  bool at_bitcast_type() const;
+  Term constant_term();
+  std::vector<Expr> indices();
+  /// Calls `item` for each element of a list in brackets.
+  void list(std::string_view open, const std::function<void()>& item);
+  [[noreturn]] void reject_arity(Op op, const Token& name, std::size_t given) const;
+
+  const Module& module_;
+  Lexer& lexer_;
+  const Scope& scope_;
+  Terms terms_;
+  int depth_ = 0;
+};
+
+}  // namespace kiln::ir

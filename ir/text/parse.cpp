@@ -1,0 +1,263 @@
+#include "ir/text/parse.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "ir/messages.h"
+#include "ir/reject.h"
+#include "ir/text/statement_parser.h"
+#include "ir/text/syntax.h"
+#include "ir/typing.h"
+#include "ir/validate.h"
+
+namespace kiln::ir {
+
+namespace {
+
+/// Reads the program and what stands outside its kernels' bodies.
+class ProgramParser {
+ public:
+  ProgramParser(Module& module, const ParseOptions& options)
+      : module_(module),
+        options_(options),
+        lexer_(module, 0),
+        scope_(module),
+        expressions_(module, lexer_, scope_) {}
+
+  void run() {
+    lexer_.skip_newlines();
+    if (!lexer_.accept("program"))
+      lexer_.unexpected("`program`", "write the text as `program name { ... }`.");
+    module_.name = expressions_.new_name().text;
+    parse_braces(lexer_, [&] { declaration(); });
+    while (lexer_.at(TokenKind::newline) || lexer_.at(";")) lexer_.take();
+    if (!lexer_.at(TokenKind::end)) {
+      lexer_.unexpected("the end of the text",
+                        "a file holds one program: remove this, or a `}` that closes it early.");
+    }
+  }
+
+ private:
+  using ReadMeaning = std::function<Meaning(ExpressionParser&)>;
+
+  void declaration() {
+    const Span start = lexer_.peek().where;
+    if (lexer_.accept("const")) return constant_declaration();
+    if (lexer_.accept("type")) return type_declaration();
+    if (lexer_.accept("kernel")) return kernel();
+    Decl decl = launch_declaration();
+    decl.where = lexer_.since(start);
+    check_declaration(module_, decl);
+    module_.decls.push_back(std::move(decl));
+  }
+
+  /// One of those that the Module keeps.
+  Decl launch_declaration() {
+    if (lexer_.accept("param")) return param();
+    if (lexer_.accept("let")) return let();
+    if (lexer_.accept("require")) return require();
+    if (lexer_.accept("buffer")) return buffer();
+    if (lexer_.accept("view")) return view();
+    lexer_.unexpected("a declaration", suggest(lexer_.peek().text, {"const", "type", "param", "let",
+                                                                    "require", "buffer", "view", "kernel"}));
+  }
+
+  void constant_declaration() {
+    const Token name = expressions_.new_name();
+    std::optional<DType> type;
+    if (lexer_.accept(":")) type = expressions_.type();
+    lexer_.expect("=");
+    const ReadMeaning read = [&](ExpressionParser& parser) {
+      return type ? Meaning(*as_constant(parser.typed_constant(*type, "a constant")))
+                  : parser.untyped_constant();
+    };
+    const std::optional<Meaning> given = override_for(name, read);
+    if (given) expressions_.skip_constant();
+    scope_.declare(name, given ? *given : read(expressions_));
+  }
+
+  void type_declaration() {
+    const Token name = expressions_.new_name();
+    lexer_.expect("=");
+    const DType written = expressions_.type();
+    scope_.declare(
+        name, override_for(name, [](ExpressionParser& parser) { return parser.type(); }).value_or(written));
+  }
+
+  /// Reads the caller's text for `name`, if there is any, as if it stood in the declaration.
+  std::optional<Meaning> override_for(const Token& name, const ReadMeaning& read) const {
+    const auto found = options_.overrides.find(std::string(name.text));
+    if (found == options_.overrides.end()) return std::nullopt;
+    try {
+      const Module holder{.name = {}, .sources = {make_source(found->first, found->second)}};
+      Lexer lexer(holder, 0);
+      ExpressionParser parser(holder, lexer, scope_);
+      Meaning meaning = read(parser);
+      if (!lexer.at(TokenKind::end)) lexer.unexpected("the end of the value", "give one value.");
+      return meaning;
+    } catch (const Error& error) {
+      reject(module_, {ErrorCode::invalid_argument, name.where,
+                       fmt::format("{} cannot be {}: {}", in_quotes(name.text), in_quotes(found->second),
+                                   error.diagnostic().message),
+                       error.diagnostic().fix});
+    }
+  }
+
+  Decl declare(DeclKind kind, const Token& name, Symbol symbol, Expr value = {}) {
+    symbol.name = name.text;
+    symbol.where = name.where;
+    Decl decl{.kind = kind, .symbol = make_symbol(std::move(symbol)), .value = std::move(value)};
+    scope_.declare(name, decl.symbol);
+    return decl;
+  }
+
+  Decl param() {
+    const Token name = expressions_.new_name();
+    if (!lexer_.accept(":")) lexer_.unexpected("`:`", "give the param a type, as in `param n: u32`.");
+    const DType type = expressions_.type();
+    const Expr fallback =
+        lexer_.accept("=") ? expressions_.typed_constant(type, "a param's default") : Expr();
+    return declare(DeclKind::param, name, {.kind = SymbolKind::uniform, .name = {}, .type = type}, fallback);
+  }
+
+  Decl let() {
+    const Token name = expressions_.new_name();
+    std::optional<DType> type;
+    if (lexer_.accept(":")) type = expressions_.type();
+    lexer_.expect("=");
+    const Expr value = expressions_.value(type);
+    return declare(DeclKind::let, name,
+                   {.kind = SymbolKind::uniform, .name = {}, .type = type.value_or(value->type)}, value);
+  }
+
+  Decl require() {
+    Decl decl{.kind = DeclKind::require, .value = expressions_.value(boolean)};
+    if (!lexer_.accept(",")) lexer_.unexpected("`,`", "add a message: `require c, \"what is needed\"`.");
+    decl.text = lexer_.expect_string("a message");
+    return decl;
+  }
+
+  void array_type(Symbol& symbol) {
+    symbol.type = expressions_.type();
+    if (!lexer_.at("["))
+      lexer_.unexpected("`[`", "give its dimensions, as in `f32[n]`; `f32[]` is a scalar.");
+    symbol.dims = expressions_.integers();
+  }
+
+  Decl buffer() {
+    const Token name = expressions_.new_name();
+    lexer_.expect(":");
+    const auto access = std::ranges::find(access_names, lexer_.peek().text);
+    if (access == access_names.end()) {
+      lexer_.unexpected("the buffer's access",
+                        suggest(lexer_.peek().text, {access_names.begin(), access_names.end()}));
+    }
+    lexer_.take();
+    Symbol symbol{.kind = SymbolKind::buffer,
+                  .name = {},
+                  .access = static_cast<BufferAccess>(access - access_names.begin())};
+    array_type(symbol);
+    const Expr fill =
+        lexer_.accept("=") ? expressions_.typed_constant(symbol.type, "a buffer's fill") : Expr();
+    return declare(DeclKind::buffer, name, std::move(symbol), fill);
+  }
+
+  Decl view() {
+    const Token name = expressions_.new_name();
+    lexer_.expect(":");
+    Symbol symbol{.kind = SymbolKind::view, .name = {}};
+    array_type(symbol);
+    lexer_.expect("of");
+    symbol.base = scope_.symbol(lexer_.expect(TokenKind::word, "a buffer's name"));
+    symbol.access = symbol.base->access;
+    if (lexer_.accept("strides")) symbol.strides = expressions_.integers("(");
+    if (lexer_.accept("offset")) {
+      const Token open = lexer_.expect("(");
+      symbol.offset = expressions_.integer();
+      lexer_.close(open);
+    }
+    if (symbol.strides.empty() && lexer_.accept("strides")) symbol.strides = expressions_.integers("(");
+    return declare(DeclKind::view, name, std::move(symbol));
+  }
+
+  /// `word(x, y, z)`, with 1 for the axes that are left out.
+  std::array<Expr, 3> axes(std::string_view word, const std::function<std::vector<Expr>()>& read) {
+    lexer_.skip_newlines();
+    const Span start = lexer_.peek().where;
+    if (!lexer_.accept(word)) {
+      lexer_.unexpected(in_quotes(word), "write it as `kernel name workgroup(64) groups(n) { ... }`.");
+    }
+    std::vector<Expr> sizes = read();
+    if (sizes.empty() || sizes.size() > 3) {
+      reject(module_, {ErrorCode::syntax, lexer_.since(start),
+                       fmt::format("`{}` takes 1 to 3 sizes, but is given {}", word, sizes.size()),
+                       "give x, and y and z if they are not 1."});
+    }
+    sizes.resize(3, constant(u32, 1));
+    return {sizes[0], sizes[1], sizes[2]};
+  }
+
+  void kernel() {
+    const Token name = expressions_.new_name();
+    Kernel kernel{.name = std::string(name.text), .where = name.where};
+    const auto sizes = axes("workgroup", [&] { return expressions_.fixed_sizes("(", "a workgroup's size"); });
+    for (std::size_t axis = 0; axis < 3; ++axis)
+      kernel.workgroup[axis] = static_cast<std::uint32_t>(sizes[axis]->bits);
+    kernel.groups = axes("groups", [&] { return expressions_.integers("("); });
+    kernel.body = parse_body(module_, lexer_, scope_);
+    module_.kernels.push_back(std::move(kernel));
+  }
+
+  Module& module_;
+  const ParseOptions& options_;
+  Lexer lexer_;
+  Scope scope_;
+  ExpressionParser expressions_;
+};
+
+void check_overrides(std::string_view text, const ParseOptions& options) {
+  if (options.overrides.empty()) return;
+  const std::vector<std::string> known = overridable_names(text);
+  for (const auto& [name, value] : options.overrides) {
+    if (std::ranges::find(known, name) != known.end()) continue;
+    throw Error(ErrorCode::unknown_name, "the program has no `const` or `type` named " + in_quotes(name),
+                suggest(name, known), {options.file_name});
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> overridable_names(std::string_view text) {
+  std::vector<std::string> names;
+  try {
+    const Module holder{.name = {}, .sources = {make_source("", text)}};
+    int depth = 0;
+    bool at_start = false;
+    for (Lexer lexer(holder, 0); !lexer.at(TokenKind::end);) {
+      const std::string_view token = lexer.take().text;
+      if (at_start && depth == 1 && (token == "const" || token == "type") && lexer.at(TokenKind::word)) {
+        names.emplace_back(lexer.peek().text);
+      }
+      depth += token == "{" ? 1 : token == "}" ? -1 : 0;
+      at_start = token == "{" || token == ";" || token == "\n";
+    }
+  } catch (const Error&) {
+    return names;
+  }
+  return names;
+}
+
+}  // namespace kiln::ir
+
+namespace kiln {
+
+Program parse(std::string_view text, const ParseOptions& options) {
+  ir::Module module{.name = {}, .sources = {ir::make_source(options.file_name, text)}};
+  ir::ProgramParser(module, options).run();
+  ir::check_overrides(text, options);
+  ir::validate(module);
+  return ir::to_program(std::move(module));
+}
+
+}  // namespace kiln

@@ -1,0 +1,63 @@
+#include "ir/text/scope.h"
+
+#include "ir/messages.h"
+#include "ir/reject.h"
+
+namespace kiln::ir {
+
+void Scope::declare(const Token& name, Meaning meaning) {
+  const auto [entry, is_new] = entries_.emplace(name.text, Entry{std::move(meaning), name.where});
+  if (!is_new) reject_duplicate(module_, name.text, name.where, entry->second.where);
+  order_.push_back(name.text);
+}
+
+const Meaning* Scope::find(std::string_view name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second.meaning;
+}
+
+const Meaning& Scope::resolve(const Token& name) const {
+  if (const Meaning* meaning = find(name.text)) return *meaning;
+  std::vector<std::string> known(order_.rbegin(), order_.rend());
+  for (const OpInfo& op : all_ops()) {
+    if (op.form == Form::id) known.emplace_back(op.name);
+  }
+  known.insert(known.end(), {"true", "false", "inf", "nan"});
+  const std::string best = nearest(name.text, known);
+  reject(module_, {ErrorCode::unknown_name, name.where, "unknown name " + in_quotes(name.text),
+                   best.empty() ? "declare it before this use, in this block or one around it."
+                                : "did you mean " + in_quotes(best) + "?"});
+}
+
+const SymbolRef& Scope::symbol(const Token& name) const {
+  const Meaning& meaning = resolve(name);
+  if (const auto* symbol = std::get_if<SymbolRef>(&meaning)) return *symbol;
+  const Symbol declared{.name = std::string(name.text), .where = entries_.at(name.text).where};
+  reject(module_,
+         {ErrorCode::invalid_program, name.where,
+          in_quotes(name.text) + (std::holds_alternative<DType>(meaning) ? " is a type" : " is a constant") +
+              ", not a variable or an array",
+          "name a variable or an array here.", &declared});
+}
+
+std::optional<DType> Scope::type_named(std::string_view name) const {
+  const auto* alias = std::get_if<DType>(find(name));
+  return alias != nullptr ? *alias : dtype_named(name);
+}
+
+std::vector<std::string> Scope::type_names() const {
+  std::vector<std::string> names;
+  for (const std::string_view name : order_) {
+    if (type_named(name)) names.emplace_back(name);
+  }
+  for (const DType type : {f32, u32, i32, f64, u64, i64, boolean, f16, bf16, u8, i8, u16, i16}) {
+    names.emplace_back(name_of(type));
+  }
+  return names;
+}
+
+void Scope::leave(std::size_t mark) {
+  for (; order_.size() > mark; order_.pop_back()) entries_.erase(order_.back());
+}
+
+}  // namespace kiln::ir

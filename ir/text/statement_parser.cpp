@@ -1,0 +1,259 @@
+#include "ir/text/statement_parser.h"
+
+#include <fmt/core.h>
+
+#include "ir/messages.h"
+#include "ir/names.h"
+#include "ir/reject.h"
+#include "ir/typing.h"
+
+namespace kiln::ir {
+
+namespace {
+
+/// The `+` of "+=".
+std::optional<Op> compound_operator(std::string_view text) {
+  if (!text.ends_with('=')) return std::nullopt;
+  const std::optional<Op> op = find_op(Form::infix, text.substr(0, text.size() - 1));
+  return op && !is_comparison(*op) ? op : std::nullopt;
+}
+
+class StatementParser {
+ public:
+  StatementParser(const Module& module, Lexer& lexer, Scope& scope)
+      : module_(module), lexer_(lexer), scope_(scope), expressions_(module, lexer, scope) {}
+
+  Block block() {
+    if (depth_++ > limits::nesting) reject_nesting(module_, "blocks", lexer_.peek().where);
+    const std::size_t mark = scope_.mark();
+    Block body;
+    parse_braces(lexer_, [&] {
+      body.push_back(statement());
+      check_statement(module_, body.back());
+    });
+    scope_.leave(mark);
+    --depth_;
+    return body;
+  }
+
+ private:
+  Stmt statement() {
+    if (!lexer_.at(TokenKind::word)) {
+      lexer_.unexpected("a statement",
+                        "to continue a line, break it after an operator, or inside parentheses.");
+    }
+    const Span start = lexer_.peek().where;
+    if (lexer_.accept("let")) return local(StmtKind::let, SymbolKind::value, start);
+    if (lexer_.accept("var")) return local(StmtKind::var, SymbolKind::variable, start);
+    if (lexer_.accept("shared")) return shared(start);
+    if (lexer_.accept("if")) return branches(start);
+    if (lexer_.at("for") || lexer_.at("unroll")) return for_loop(start);
+    if (lexer_.accept("while")) return while_loop(start);
+    if (lexer_.accept("break")) return {.kind = StmtKind::break_, .where = start};
+    if (lexer_.accept("continue")) return {.kind = StmtKind::continue_, .where = start};
+    if (lexer_.accept("return")) return {.kind = StmtKind::return_, .where = start};
+    if (lexer_.accept("barrier")) return {.kind = StmtKind::barrier, .where = start};
+    if (lexer_.accept("assert")) return assertion(start);
+    if (lexer_.accept("print")) return print(start);
+    if (lexer_.accept("region")) return region(start);
+    if (lexer_.at("else")) lexer_.unexpected("a statement", "put `else` right after the `}` of an `if`.");
+    return effect(start);
+  }
+
+  void declare(Stmt& stmt, const Token& name, Symbol symbol) {
+    symbol.name = name.text;
+    symbol.where = name.where;
+    stmt.symbol = make_symbol(std::move(symbol));
+    scope_.declare(name, stmt.symbol);
+  }
+
+  Stmt local(StmtKind kind, SymbolKind symbol_kind, Span start) {
+    const Token name = expressions_.new_name();
+    Symbol symbol{.kind = symbol_kind, .name = {}};
+    std::optional<DType> type;
+    if (lexer_.accept(":")) type = expressions_.type();
+    if (type && kind == StmtKind::var && lexer_.at("[")) {
+      symbol.kind = SymbolKind::private_array;
+      symbol.dims = expressions_.fixed_sizes("[", "the size of a private array");
+    }
+    if (!lexer_.accept("=")) {
+      lexer_.unexpected("`=`", lexer_.at("[") ? "declare a private array as `var a: f32[4] = 0`."
+                                              : "give it a first value, as in `= 0`.");
+    }
+    Stmt stmt{.kind = kind, .exprs = {expressions_.value(type)}};
+    stmt.where = lexer_.since(start);
+    symbol.type = type.value_or(stmt.value()->type);
+    declare(stmt, name, std::move(symbol));
+    return stmt;
+  }
+
+  Stmt shared(Span start) {
+    const Token name = expressions_.new_name();
+    lexer_.expect(":");
+    Symbol symbol{.kind = SymbolKind::shared_array, .name = {}, .type = expressions_.type()};
+    if (!lexer_.at("[")) lexer_.unexpected("`[`", "give its size, as in `f32[64]`; `f32[]` is one element.");
+    symbol.dims = expressions_.fixed_sizes("[", "the size of a shared array");
+    if (lexer_.at("=")) {
+      lexer_.unexpected("the end of the statement",
+                        "a shared array has no first value: store to it, then put a `barrier`.");
+    }
+    Stmt stmt{.kind = StmtKind::shared, .where = lexer_.since(start)};
+    declare(stmt, name, std::move(symbol));
+    return stmt;
+  }
+
+  Stmt branches(Span start) {
+    Stmt stmt{.kind = StmtKind::if_};
+    do {
+      stmt.exprs.push_back(expressions_.value(boolean));
+      if (stmt.blocks.empty()) stmt.where = lexer_.since(start);
+      stmt.blocks.push_back(block());
+      if (!accept_else()) return stmt;
+    } while (lexer_.accept("if"));
+    stmt.blocks.push_back(block());
+    return stmt;
+  }
+
+  bool accept_else() {
+    Lexer ahead = lexer_;
+    ahead.skip_newlines();
+    if (!ahead.accept("else")) return false;
+    ahead.skip_newlines();
+    lexer_ = ahead;
+    return true;
+  }
+
+  Stmt for_loop(Span start) {
+    Stmt stmt{.kind = StmtKind::for_, .hint = lexer_.accept("unroll") ? Hint::unroll : Hint::none};
+    lexer_.expect("for");
+    if (lexer_.at("(")) lexer_.unexpected("a name", "write a loop as `for i in 0..n { ... }`.");
+    const Token name = expressions_.new_name();
+    lexer_.expect("in");
+    stmt.exprs = expressions_.range();
+    stmt.where = lexer_.since(start);
+    const std::size_t mark = scope_.mark();
+    declare(stmt, name, {.kind = SymbolKind::counter, .name = {}, .type = stmt.exprs[0]->type});
+    stmt.blocks.emplace_back();
+    check_statement(module_, stmt);  // Before the body, where a counter of the wrong type would mislead.
+    stmt.blocks[0] = block();
+    scope_.leave(mark);
+    return stmt;
+  }
+
+  Stmt while_loop(Span start) {
+    Stmt stmt{.kind = StmtKind::while_, .exprs = {expressions_.value(boolean)}};
+    stmt.where = lexer_.since(start);
+    stmt.blocks.push_back(block());
+    return stmt;
+  }
+
+  Stmt assertion(Span start) {
+    Stmt stmt{.kind = StmtKind::assert_, .exprs = {expressions_.value(boolean)}};
+    if (!lexer_.accept(",")) lexer_.unexpected("`,`", "add a message: `assert c, \"what went wrong\"`.");
+    stmt.text = lexer_.expect_string("a message");
+    stmt.where = lexer_.since(start);
+    return stmt;
+  }
+
+  Stmt print(Span start) {
+    Stmt stmt{.kind = StmtKind::print, .text = lexer_.expect_string("a label")};
+    while (lexer_.accept(",")) stmt.exprs.push_back(expressions_.value());
+    stmt.where = lexer_.since(start);
+    return stmt;
+  }
+
+  Stmt region(Span start) {
+    Stmt stmt{.kind = StmtKind::region, .text = lexer_.expect_string("the region's name")};
+    stmt.where = lexer_.since(start);
+    stmt.blocks.push_back(block());
+    return stmt;
+  }
+
+  /// An assignment or a call.
+  Stmt effect(Span start) {
+    Lexer ahead = lexer_;
+    const Token name = ahead.take();
+    if (ahead.at("(") && find_call(name.text)) {
+      Stmt stmt{.kind = StmtKind::evaluate, .exprs = {expressions_.value()}};
+      stmt.where = lexer_.since(start);
+      return stmt;
+    }
+    if (scope_.find(name.text) != nullptr) return assignment();
+    if (is_reserved(name.text)) {
+      lexer_.unexpected("a statement",
+                        "declare a value with `let` or `var`; only a `var` or an element can be "
+                        "assigned.");
+    }
+    if (ahead.at("=") || ahead.at("[") || compound_operator(ahead.peek().text)) return assignment();
+    reject_statement(name);
+  }
+
+  [[noreturn]] void reject_statement(const Token& word) const {
+    for (const std::string_view outer : {"const", "type", "param", "require", "buffer", "view", "kernel"}) {
+      if (word.text != outer) continue;
+      reject(module_, {ErrorCode::syntax, word.where, in_quotes(outer) + " may not stand inside a kernel",
+                       "move it out of the kernel, or add the `}` that is missing before it."});
+    }
+    std::vector<std::string> known = {"let",    "var",     "shared", "if",    "else",
+                                      "for",    "unroll",  "while",  "break", "continue",
+                                      "return", "barrier", "assert", "print", "region"};
+    for (const OpInfo& row : all_ops()) {
+      if (row.form == Form::atomic) known.emplace_back(row.name);
+    }
+    lexer_.unexpected("a statement", suggest(word.text, known));
+  }
+
+  Stmt assignment() {
+    const Token name = lexer_.take();
+    Stmt stmt{.kind = StmtKind::assign, .symbol = scope_.symbol(name)};
+    if (lexer_.at("[")) {
+      stmt.exprs = expressions_.integers();
+      // With no indices the statement alone could not tell `x[] = 1` from `x = 1`.
+      if (stmt.exprs.empty()) check_node(module_, load(stmt.symbol, {}, lexer_.since(name.where)));
+    } else {
+      check_node(module_, ref(stmt.symbol, name.where));
+    }
+    stmt.where = lexer_.since(name.where);
+    stmt.compound = compound_operator(lexer_.peek().text);
+    if (!stmt.compound && !lexer_.at("=")) {
+      lexer_.unexpected("an assignment", "write `= value`, or an operator such as `+= 1`.");
+    }
+    lexer_.take();
+    stmt.exprs.push_back(expressions_.value(stmt.symbol->type));
+    return stmt;
+  }
+
+  const Module& module_;
+  Lexer& lexer_;
+  Scope& scope_;
+  ExpressionParser expressions_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Block parse_body(const Module& module, Lexer& lexer, Scope& scope) {
+  return StatementParser(module, lexer, scope).block();
+}
+
+void parse_braces(Lexer& lexer, const std::function<void()>& item) {
+  const auto at_separator = [&] { return lexer.at(TokenKind::newline) || lexer.at(";"); };
+  const auto at_end = [&] { return lexer.at("}") || lexer.at(TokenKind::end); };
+  lexer.skip_newlines();
+  if (lexer.at("=")) lexer.unexpected("`{`", "to compare, write `==`.");
+  const Token open = lexer.expect("{");
+  while (!at_end()) {
+    if (at_separator()) {
+      lexer.take();
+      continue;
+    }
+    item();
+    if (!at_separator() && !at_end()) {
+      lexer.unexpected("the end of the statement",
+                       "remove this, or start a new statement with a newline or `;`.");
+    }
+  }
+  lexer.close(open);
+}
+
+}  // namespace kiln::ir
