@@ -13,9 +13,10 @@ namespace {
 
 template <class T>
 T lane(const std::byte* values, std::size_t i) {
-  T value;
+  // A lane whose result nobody wants may hold any bits, which a C++ `bool` may not.
+  std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T> value;
   std::memcpy(&value, values + i * sizeof(T), sizeof(T));
-  return value;
+  return static_cast<T>(value);
 }
 
 template <class F, class A, class B = void, class C = void>

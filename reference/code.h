@@ -1,0 +1,114 @@
+#pragma once
+
+// A kernel as the evaluator runs it: a list of instructions, each for a whole workgroup.
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/binding.h"
+#include "ir/lanes.h"
+#include "ir/module.h"
+
+namespace kiln::reference {
+
+/// A value in a workgroup's registers. Invocation `i` finds its own at byte `at + i * stride`.
+struct Operand {
+  std::uint32_t at = 0;
+  DType type = u32;
+  std::uint8_t stride = 0;
+
+  /// Whether it is held once, being the same for all who may look at it.
+  bool uniform() const { return stride == 0; }
+};
+
+/// All but the last group act on the active invocations, of which there is always at least one.
+enum class Opcode : std::uint8_t {
+  uniform,       ///< out = function(in), once.
+  varying,       ///< out = function(in), none of them uniform. It may overwrite what inactive ones hold.
+  move,          ///< out = in[0]
+  check_finite,  ///< in[0] was computed from the site's operands.
+  load,          ///< out = the site's element
+  store,         ///< the site's element = in[0]
+  atomic,        ///< out = the site's element, which is then combined with `in` by `function`
+  fill,          ///< the site's private array = in[0]
+  collective,    ///< out = the site's operation over `in`, combining by `function`
+  barrier,
+  assert_,  ///< in[0]
+  print,
+
+  jump,
+  jump_unless,  ///< in[0], which is uniform
+  // Each of these is the Mask operation of its name. They jump if they leave nobody active, except for
+  // `repeat`, which jumps if they are not all done.
+  open,
+  choose,  ///< in[0]
+  otherwise,
+  close,
+  iterate,  ///< in[0]
+  repeat,
+  close_loop,
+  break_,
+  continue_,
+  return_,
+};
+
+struct Instruction {
+  Opcode opcode = Opcode::jump;
+  Operand out = {};
+  std::array<Operand, 3> in = {};
+  ir::LaneFunction function = nullptr;
+  std::uint32_t site = 0;
+  std::uint32_t target = 0;
+};
+
+/// The rest of an instruction that touches memory, or has something to report.
+struct Site {
+  ir::Span where = {};
+  ir::Op op = ir::Op::load;
+  std::vector<Operand> operands = {};  ///< An element's indices, or the values to print or to check.
+  std::uint32_t array = 0;
+  std::uint32_t run = 0;           ///< The invocations that a collective combines.
+  bool discarded = false;          ///< An atomic whose old value is not wanted.
+  const ir::Stmt* stmt = nullptr;  ///< An `assert`, `print` or loop.
+  std::uint32_t region = 0;
+};
+
+struct Array {
+  const ir::Symbol* symbol = nullptr;
+  ir::Geometry geometry;
+  std::size_t private_offset = 0;  ///< Bytes into one invocation's private memory.
+};
+
+/// Region 0 is the kernel itself.
+struct Region {
+  std::string name;
+  std::uint32_t parent = 0;
+};
+
+struct Code {
+  const ir::Module* module = nullptr;
+  const ir::Kernel* kernel = nullptr;
+  std::array<std::uint32_t, 3> groups = {};
+
+  std::vector<Instruction> instructions;
+  std::vector<Site> sites = {{}};
+  std::vector<Array> arrays;
+  std::vector<Region> regions = {{}};
+
+  // What the registers must hold before the first instruction. No instruction changes these.
+  std::vector<std::pair<Operand, Scalar>> constants;
+  std::array<Operand, 3> group_id, local_id, global_id;
+  Operand local_index;
+
+  std::size_t register_bytes = 0;
+  std::size_t private_bytes = 0;  ///< Of one invocation.
+  std::size_t depth = 0;          ///< How many `open`s can be waiting for their `close`.
+};
+
+/// `trap_nan` adds the `check_finite` instructions.
+Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& sizes, bool trap_nan);
+
+}  // namespace kiln::reference
