@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+set -euo pipefail
+# shellcheck source=tools/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+
+usage="usage: tools/test.sh [--full] [-DCMAKE_OPTION=VALUE ...]
+
+Installs what is missing, builds everything into build/ and runs the tests.
+--full tries far more inputs and random programs, and also builds and tests with Clang 22."
+
+full=false
+options=(-DKILN_BUILD_TESTS=ON)
+for argument in "$@"; do
+  case $argument in
+    --full) full=true ;;
+    -D?*) options+=("$argument") ;;
+    -h | --help) echo "$usage" && exit ;;
+    *) printf 'kiln: error: unknown argument %s\n%s\n' "$argument" "$usage" >&2 && exit 2 ;;
+  esac
+done
+
+# Debian's lavapipe and conda-forge's depart from IEEE 754 in different ways, so the tests run on both.
+need_second_vulkan_driver() {
+  need_conda "$kiln_cache/lavapipe" mesa-lavapipe
+  options+=("-DKILN_SECOND_VULKAN_ICD=$kiln_cache/lavapipe/share/vulkan/icd.d/lvp_icd.$(uname -m).json")
+}
+
+need_ptxas() {
+  local ptxas
+  if ! ptxas=$(command -v ptxas); then
+    need_conda "$kiln_cache/ptxas" cuda-nvcc-tools=13
+    ptxas=$kiln_cache/ptxas/bin/ptxas
+  fi
+  options+=("-DKILN_PTXAS=$ptxas")
+}
+
+# build_and_test FOLDER [CMAKE OPTION...]
+build_and_test() {
+  configure "$@" "${options[@]}"
+  build "$1" all
+  ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)"
+}
+
+need_build_packages
+need_debian vulkan-validationlayers
+need_second_vulkan_driver
+need_ptxas
+
+if $full; then
+  need_debian clang-22 libomp-22-dev
+  KILN_FULL_TESTS=1 KILN_RANDOM_PROGRAMS=${KILN_RANDOM_PROGRAMS:-1000} build_and_test "$kiln_build"
+  build_and_test "$kiln_build-clang" -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
+else
+  build_and_test "$kiln_build"
+fi
