@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# usage: tools/bench.sh [FILTER ...] [--rounds N] [-o FILE.md]
+#
+# Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
+# To choose the cores: taskset -c 0,1 tools/bench.sh
+set -euo pipefail
+# shellcheck source=tools/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+
+need_targets ir-eval kiln_yardsticks
+need_python
+
+# The peers allocate their results. Memory that is never given back costs them no page faults, and
+# only the main arena keeps all of its memory.
+export MALLOC_TRIM_THRESHOLD_=$((16 << 30)) MALLOC_MMAP_THRESHOLD_=$((16 << 30)) MALLOC_ARENA_MAX=1
+unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE OMP_NUM_THREADS MKL_NUM_THREADS
+export JAX_PLATFORMS=cpu TORCHINDUCTOR_CACHE_DIR=$kiln_cache/inductor
+PYTHONPATH=$kiln_root/tools with_python python -m bench --build "$kiln_build" "$@"

@@ -1,0 +1,6 @@
+# The benchmark's native baselines, which it loads from Python.
+add_library(kiln_yardsticks MODULE EXCLUDE_FROM_ALL yardsticks.cpp conv2d_loops.cpp)
+kiln_configure(kiln_yardsticks)
+target_compile_options(kiln_yardsticks PRIVATE -O2)
+set_source_files_properties(yardsticks.cpp PROPERTIES COMPILE_OPTIONS "-march=native;-ffp-contract=fast")
+set_target_properties(kiln_yardsticks PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

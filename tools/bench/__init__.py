@@ -1,0 +1,1 @@
+"""Times kiln's ops beside PyTorch and JAX. Run it with tools/bench.sh."""

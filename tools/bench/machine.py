@@ -1,0 +1,58 @@
+"""The processor's limits, measured with yardsticks.cpp."""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .timing import median_ms
+
+CORES = len(os.sched_getaffinity(0))
+FLOPS_PER_CORE = 1 << 31
+STREAMED_BYTES = 1 << 29  # Far more than any cache holds.
+TRIES = 3
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """What all the cores can do together."""
+
+    gflops: float
+    gigabytes_per_second: float
+
+    def least_ms(self, flops: int, moved_bytes: int) -> float:
+        """The time below which no program can do that work, unless its data stays in cache."""
+        return max(flops / self.gflops, moved_bytes / self.gigabytes_per_second) / 1e6
+
+
+def processor_name() -> str:
+    """The model, where Linux tells it."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return model[1] if model else platform.machine()
+
+
+def best_rate(total: int, on_core: Callable[[int], object]) -> float:
+    """Billions a second, where running `on_core` on every core at once does `total`."""
+    with ThreadPoolExecutor(CORES) as pool:
+        return (
+            total / 1e6 / min(median_ms(lambda: list(pool.map(on_core, range(CORES)))) for _ in range(TRIES))
+        )
+
+
+def measure_roofline(yardsticks: ctypes.CDLL) -> Roofline:
+    """The bandwidth is the better of reading memory and updating it in place."""
+    flops = ctypes.c_size_t(FLOPS_PER_CORE)
+    peak = best_rate(
+        CORES * FLOPS_PER_CORE, lambda _: yardsticks.kiln_multiply_add(flops, ctypes.c_float(0.5))
+    )
+    data = np.ones((CORES, STREAMED_BYTES // 4 // CORES), np.float32)
+    count = ctypes.c_size_t(data.shape[1])
+    read = best_rate(data.nbytes, lambda core: yardsticks.kiln_read(data[core].ctypes, count))
+    update = best_rate(2 * data.nbytes, lambda core: yardsticks.kiln_update(data[core].ctypes, count))
+    return Roofline(peak, max(read, update))

@@ -1,0 +1,76 @@
+// The loops that find the processor's limits. Built for the host's own instruction set; Python times them.
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+namespace {
+
+#if defined(__AVX512F__)
+constexpr std::size_t lanes = 16;
+#elif defined(__AVX__)
+constexpr std::size_t lanes = 8;
+#else
+constexpr std::size_t lanes = 4;
+#endif
+using Vector [[gnu::vector_size(lanes * sizeof(float))]] = float;
+
+// Enough independent chains to hide an FMA's latency, and few enough for 16 registers.
+constexpr std::size_t chains = 12;
+
+/// As a template argument, a bare Vector would lose its attribute.
+struct Sum {
+  Vector value;
+};
+using Sums = std::array<Sum, chains>;
+
+Vector load(const float* data) {
+  Vector vector;
+  std::memcpy(&vector, data, sizeof vector);
+  return vector;
+}
+
+float total(const Sums& sums) {
+  float result = 0;
+  for (const Sum& sum : sums) {
+    for (std::size_t lane = 0; lane < lanes; ++lane) result += sum.value[lane];
+  }
+  return result;
+}
+
+}  // namespace
+
+extern "C" {
+
+/// Does about `flops` operations in registers. `factor` lies between 0 and 1.
+float kiln_multiply_add(std::size_t flops, float factor) {
+  Sums sums{};
+  for (std::size_t i = 0; i < chains; ++i) sums[i].value += static_cast<float>(i);
+  for (std::size_t trip = 0; trip < flops / (2 * lanes * chains); ++trip) {
+#pragma GCC unroll 12
+    for (Sum& sum : sums) sum.value = sum.value * factor + 1.0F;
+  }
+  return total(sums);
+}
+
+/// Reads the array, as several streams at once.
+float kiln_read(const float* data, std::size_t count) {
+  constexpr std::size_t streams = 4;
+  const std::size_t length = count / streams;
+  Sums sums{};
+  for (std::size_t i = 0; i + lanes <= length; i += lanes) {
+#pragma GCC unroll 4
+    for (std::size_t stream = 0; stream < streams; ++stream)
+      sums[stream].value += load(data + stream * length + i);
+  }
+  return total(sums);
+}
+
+/// Reads and writes the array.
+void kiln_update(float* data, std::size_t count) {
+  for (std::size_t i = 0; i + lanes <= count; i += lanes) {
+    const Vector updated = load(data + i) + 1.0F;
+    std::memcpy(data + i, &updated, sizeof updated);
+  }
+}
+}
