@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "passes/passes.h"
+#include "passes/ranges/ranges.h"
 
 namespace kiln::passes {
 
@@ -30,6 +31,10 @@ std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) 
       {"promote_arrays", promote_arrays},
       {"insert_checks", insert_checks, checked},
       {"fold", fold},
+      {"remove_proven_checks", remove_proven_checks},
+      {"fold", fold},
+      // Its test is in 64 bits, which a Vulkan device may lack.
+      {"version_loops", version_loops, checked && target.kind() != Target::Kind::vulkan},
       // What these passes add needs no checks.
       {"expand_collectives", [&](const Module& module) { return expand_collectives(module, target); }},
       {"flatten", flatten},
