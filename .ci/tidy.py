@@ -69,10 +69,9 @@ def lint(unit: Unit, build: Path, passed: Path) -> bool:
     stamp = passed / fingerprint(unit)
     if stamp.exists():
         return True
-    # The build is GCC's: Clang does not know all of its flags, and has no omp.h of its own.
+    # The build is GCC's: Clang may have no omp.h of its own.
     own_headers = subprocess.check_output([unit.command[0], "-print-file-name=include"], text=True).strip()
-    extra = ["-Wno-unknown-warning-option", f"-idirafter{own_headers}"]
-    command = [TIDY, "-p", str(build), "--quiet", *(f"--extra-arg={flag}" for flag in extra)]
+    command = [TIDY, "-p", str(build), "--quiet", f"--extra-arg=-idirafter{own_headers}"]
     result = subprocess.run([*command, str(unit.source)], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)

@@ -3,7 +3,8 @@ find_package(doctest REQUIRED)
 # Tests are compiled without optimisation: building them takes far longer than running them.
 function(kiln_configure_test target)
   kiln_configure(${target})
-  target_compile_options(${target} PRIVATE -O0)
+  # doctest's macros use __COUNTER__, which Clang calls an extension.
+  target_compile_options(${target} PRIVATE -O0 $<$<CXX_COMPILER_ID:Clang>:-Wno-c2y-extensions>)
   target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
     KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(${target} PRIVATE doctest::doctest)

@@ -183,8 +183,8 @@ TEST_CASE_TEMPLATE("a power that the type can hold is exact", T, float, double) 
   std::vector<T> y;
   std::vector<T> expected;
   for (int base = 2; base < 2000; ++base) {
-    Wide product = base;
-    for (int power = 1; product < 2 / Limits<T>::epsilon(); ++power, product *= base) {
+    std::uint64_t product = base;
+    for (int power = 1; product >> Limits<T>::digits == 0; ++power, product *= base) {
       x.push_back(static_cast<T>(base));
       y.push_back(static_cast<T>(power));
       expected.push_back(static_cast<T>(product));
