@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "ir/operators.h"
@@ -86,7 +87,9 @@ class Unroller : public Rewriter {
   std::uint64_t estimate(const Block& block) {
     std::uint64_t total = 0;
     for (const Stmt& stmt : block) {
-      std::uint64_t size = 1;
+      // Each copy of a private array is filled, and takes room of its own.
+      std::uint64_t size =
+          stmt.kind == StmtKind::var ? std::max<std::uint64_t>(*stmt.symbol->constant_size(), 1) : 1;
       for (const Block& nested : stmt.blocks) size += estimate(nested);
       const auto trips = stmt.kind == StmtKind::for_ ? constant_trips(stmt.exprs) : std::nullopt;
       total += trips ? unrolled_size(stmt, *trips, size - 1).value_or(size) : size;

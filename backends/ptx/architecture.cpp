@@ -1,0 +1,41 @@
+#include "backends/ptx/architecture.h"
+
+#include <array>
+
+#include <fmt/core.h>
+
+#include <kiln/error.h>
+
+namespace kiln::ptx {
+
+namespace {
+
+constexpr std::uint64_t kib = 1024;
+
+constexpr auto architectures = std::to_array<Architecture>({
+    {"sm_75", 70, 64 * kib},
+    {"sm_80", 70, 163 * kib},
+    {"sm_86", 71, 99 * kib},
+    {"sm_87", 74, 163 * kib},
+    {"sm_89", 78, 99 * kib},
+    {"sm_90", 78, 227 * kib},
+    {"sm_100", 86, 227 * kib},
+    {"sm_103", 88, 227 * kib},
+    {"sm_110", 90, 227 * kib},
+    {"sm_120", 87, 99 * kib},
+    {"sm_121", 88, 99 * kib},
+});
+
+}  // namespace
+
+const Architecture& architecture_named(std::string_view name) {
+  std::string known;
+  for (const Architecture& architecture : architectures) {
+    if (architecture.name == (name.empty() ? "sm_80" : name)) return architecture;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.name);
+  }
+  throw Error(ErrorCode::usage, fmt::format("kiln writes no PTX for the architecture `{}`", name),
+              fmt::format("use one of {}; PTX for an older one also runs on the newer.", known));
+}
+
+}  // namespace kiln::ptx

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace kiln::ptx {
+
+/// One generation of NVIDIA's processors.
+struct Architecture {
+  std::string_view name;
+  int ptx_version;             ///< Ten times the oldest that serves it, so that old drivers load the code.
+  std::uint64_t shared_bytes;  ///< The most that one block may ask for.
+};
+
+/// An empty name means sm_80. Throws `usage` for one that is not known.
+const Architecture& architecture_named(std::string_view name);
+
+}  // namespace kiln::ptx

@@ -1,0 +1,51 @@
+#include "backends/ptx/launch.h"
+
+#include <fmt/core.h>
+
+namespace kiln::ptx {
+
+namespace {
+
+constexpr std::uint64_t most_argument_bytes = 4096;
+constexpr std::uint64_t most_private_bytes = 512 * std::uint64_t{1024};
+
+std::uint64_t bytes_of(const ir::Symbol& array) { return *array.constant_size() * size_of(array.type); }
+
+std::uint64_t argument_bytes(const ir::KernelPlan& kernel) {
+  return (kernel.buffers.size() + 1) * sizeof(std::uint64_t) + kernel.uniform_bytes +
+         6 * sizeof(std::uint32_t);
+}
+
+}  // namespace
+
+Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture) {
+  const ir::Kernel& kernel = plan.module().kernels[kernel_index];
+  Launch launch{kernel.invocations()};
+  std::uint64_t private_bytes = 0;
+  ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+    if (stmt.kind == ir::StmtKind::shared) {
+      const std::uint64_t offset =
+          (launch.shared_bytes + shared_alignment - 1) / shared_alignment * shared_alignment;
+      launch.shared_offsets.emplace(stmt.symbol.get(), offset);
+      launch.shared_bytes = offset + bytes_of(*stmt.symbol);
+    } else if (stmt.kind == ir::StmtKind::var && stmt.symbol->is_array()) {
+      private_bytes += bytes_of(*stmt.symbol);
+    }
+  });
+
+  const auto check = [&](std::uint64_t needed, std::uint64_t most, std::string_view what, const char* fix) {
+    if (needed <= most) return;
+    throw Error(ErrorCode::unsupported,
+                fmt::format("kernel `{}` needs {} bytes of {}, and {} allows {}", kernel.name, needed, what,
+                            architecture.name, most),
+                fix, plan.module().locate(kernel.where));
+  };
+  check(launch.shared_bytes, architecture.shared_bytes, "shared memory",
+        "make its shared arrays smaller, or compile for an architecture that has more.");
+  check(private_bytes, most_private_bytes, "private arrays", "make its private arrays smaller.");
+  check(argument_bytes(plan.kernels[kernel_index]), most_argument_bytes, "arguments",
+        "split it into kernels that each use fewer buffers and params.");
+  return launch;
+}
+
+}  // namespace kiln::ptx

@@ -1,0 +1,38 @@
+#pragma once
+
+// How an entry of the PTX module is launched. Its arguments are, in order:
+//
+// 1. The address of each of KernelPlan::buffers, aligned to the widest element that it is read as.
+// 2. The address of the status word.
+// 3. Each of KernelPlan::uniforms, as the 4 or 8 bytes of its slot.
+// 4. Three u32: the kernel's group counts, x, y and z.
+// 5. Three u32: the id of the group that block (0, 0, 0) runs. With these, a grid that is too large for CUDA
+// is
+//    launched in pieces.
+//
+// A block has one dimension, in which a thread's index is its `local_index`: CUDA allows only 64 along z.
+
+#include <cstdint>
+#include <unordered_map>
+
+#include "backends/ptx/architecture.h"
+#include "ir/plan.h"
+
+namespace kiln::ptx {
+
+struct Launch {
+  std::uint32_t threads = 0;  ///< In a block.
+  std::uint64_t shared_bytes = 0;
+  std::unordered_map<const ir::Symbol*, std::uint64_t> shared_offsets = {};
+
+  /// Whether the launch must ask for the shared memory, since an entry may declare only 48 KiB itself.
+  bool has_dynamic_shared() const { return shared_bytes > 48 * std::uint64_t{1024}; }
+};
+
+/// Lets neighbouring elements be read with one instruction.
+inline constexpr unsigned shared_alignment = 16;
+
+/// Throws `unsupported` if the kernel needs more of anything than the architecture has.
+Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture);
+
+}  // namespace kiln::ptx

@@ -1,0 +1,63 @@
+#include "backends/ptx/nvvm_builder.h"
+
+#include <mlir/Dialect/LLVMIR/NVVMDialect.h>
+#include <mlir/IR/Builders.h>
+#include <mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h>
+
+namespace kiln::ptx {
+
+namespace {
+
+namespace LLVM = mlir::LLVM;
+namespace NVVM = mlir::NVVM;
+
+template <class Operation, class... Args>
+Operation create(mlir::OpBuilder& builder, Args&&... args) {
+  return Operation::create(builder, builder.getUnknownLoc(), std::forward<Args>(args)...);
+}
+
+}  // namespace
+
+NvvmBuilder::NvvmBuilder(codegen::Unit& unit) : LlvmBuilder(unit), module_(unit.module()) {
+  mlir::registerNVVMDialectTranslation(unit.context());
+  unit.context().loadDialect<NVVM::NVVMDialect>();
+}
+
+void NvvmBuilder::entry(const std::string& name, std::uint32_t threads,
+                        const std::vector<Parameter>& parameters,
+                        const std::function<void(const std::vector<mlir::Value>&)>& body) {
+  mlir::Operation* const kernel = function(name, parameters, true, body);
+  kernel->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), raw().getUnitAttr());
+  kernel->setAttr(NVVM::NVVMDialect::getReqntidAttrName(),
+                  raw().getDenseI32ArrayAttr({static_cast<std::int32_t>(threads), 1, 1}));
+}
+
+mlir::Value NvvmBuilder::thread_index(std::uint32_t threads) {
+  return create<NVVM::ThreadIdXOp>(raw(), integer(32),
+                                   LLVM::ConstantRangeAttr::get(raw().getContext(), 32, 0, threads));
+}
+
+mlir::Value NvvmBuilder::block_index(unsigned axis) {
+  if (axis == 0) return create<NVVM::BlockIdXOp>(raw(), integer(32));
+  if (axis == 1) return create<NVVM::BlockIdYOp>(raw(), integer(32));
+  return create<NVVM::BlockIdZOp>(raw(), integer(32));
+}
+
+void NvvmBuilder::barrier() { create<NVVM::Barrier0Op>(raw()); }
+
+mlir::Value NvvmBuilder::static_shared(std::uint64_t bytes, unsigned alignment) {
+  return declare_shared(bytes, alignment, false);
+}
+
+mlir::Value NvvmBuilder::dynamic_shared(unsigned alignment) { return declare_shared(0, alignment, true); }
+
+mlir::Value NvvmBuilder::declare_shared(std::uint64_t bytes, unsigned alignment, bool dynamic) {
+  mlir::OpBuilder top = mlir::OpBuilder::atBlockBegin(&module_->getRegion(0).front());
+  const auto global = create<LLVM::GlobalOp>(top, LLVM::LLVMArrayType::get(integer(8), bytes), false,
+                                             dynamic ? LLVM::Linkage::External : LLVM::Linkage::Internal,
+                                             "shared_" + std::to_string(shared_count_++), mlir::Attribute(),
+                                             alignment, shared_space);
+  return create<LLVM::AddressOfOp>(raw(), global);
+}
+
+}  // namespace kiln::ptx

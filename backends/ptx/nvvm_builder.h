@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "backends/mlir/llvm_builder.h"
+
+namespace kiln::ptx {
+
+inline constexpr unsigned global_space = 1;
+inline constexpr unsigned shared_space = 3;
+
+/// Adds what is particular to NVIDIA's processors, from MLIR's `nvvm` dialect.
+class NvvmBuilder : public codegen::LlvmBuilder {
+ public:
+  explicit NvvmBuilder(codegen::Unit& unit);
+
+  /// Defines an entry that must be launched with blocks of `threads` by 1 by 1.
+  void entry(const std::string& name, std::uint32_t threads, const std::vector<Parameter>& parameters,
+             const std::function<void(const std::vector<mlir::Value>&)>& body);
+
+  /// The thread's index in its block, which has `threads`.
+  mlir::Value thread_index(std::uint32_t threads);
+  mlir::Value block_index(unsigned axis);
+  void barrier();
+
+  /// Declares shared memory, and returns its address.
+  mlir::Value static_shared(std::uint64_t bytes, unsigned alignment);
+  /// The address of the shared memory that the launch asks for.
+  mlir::Value dynamic_shared(unsigned alignment);
+
+ private:
+  mlir::Value declare_shared(std::uint64_t bytes, unsigned alignment, bool dynamic);
+
+  mlir::Operation* module_;
+  std::size_t shared_count_ = 0;
+};
+
+}  // namespace kiln::ptx
