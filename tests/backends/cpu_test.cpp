@@ -1,0 +1,246 @@
+// What is particular to the CPU back end: strips, masks, addresses and threads.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include <kiln/device.h>
+#include <kiln/evaluate.h>
+
+#include "backends/backends.h"
+#include "tests/support/checks.h"
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace kiln {
+namespace {
+
+Program program_with(const std::string& body, const std::string& workgroup = "64",
+                     const std::string& type = "u32") {
+  return parse(fmt::format(R"(program p {{
+    param n: u32
+    buffer a: read {2}[n]
+    buffer out: read_write {2}[n]
+    kernel main workgroup({1}) groups(3) {{
+      let i = group_id.x * group_size.x * group_size.y * group_size.z + local_index
+      {0}
+    }}
+  }})",
+                           body, workgroup, type));
+}
+
+/// Memory whose first or last element lies against a page that cannot be touched.
+class Fenced {
+ public:
+  Fenced(const Tensor& values, bool at_end)
+      : page_(static_cast<std::size_t>(sysconf(_SC_PAGESIZE))),
+        inner_((values.bytes().size() + page_ - 1) / page_ * page_),
+        start_(static_cast<std::byte*>(
+            mmap(nullptr, inner_ + 2 * page_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
+        tensor_(Tensor::borrow(start_ + page_ + (at_end ? inner_ - values.bytes().size() : 0), values.dtype(),
+                               values.shape())) {
+    REQUIRE_EQ(mprotect(start_ + page_, inner_, PROT_READ | PROT_WRITE), 0);
+    tensor_.copy_from(values);
+  }
+  Fenced(const Fenced&) = delete;
+  Fenced& operator=(const Fenced&) = delete;
+  ~Fenced() { munmap(start_, inner_ + 2 * page_); }
+
+  const Tensor& tensor() const { return tensor_; }
+
+ private:
+  std::size_t page_;
+  std::size_t inner_;
+  std::byte* start_;
+  Tensor tensor_;
+};
+
+/// Compiled code gives the reference's bits or its fault, and touches nothing beside its buffers.
+void check_against_reference(const Program& program, const std::string& arch = "") {
+  const Executable compiled = Device::open("cpu").compile(program, {.arch = arch});
+  const DType type = program.buffers()[0].type;
+  for (const std::int64_t n : {1, 37, 150, 400}) {
+    CAPTURE(n);
+    const Tensor a = test::random_tensor(type, {n}, 1);
+    const Tensor out = test::random_tensor(type, {n}, 2);
+    std::optional<TensorMap> expected;
+    try {
+      expected = evaluate(program, {{"a", a}, {"out", out}});
+    } catch (const Error& error) {
+      INFO(std::string(error.what()));
+      REQUIRE_EQ(error.code(), ErrorCode::out_of_bounds);
+    }
+    for (const bool at_end : {false, true}) {
+      const Fenced input(a, at_end);
+      const Fenced output(out, at_end);
+      const Launch launch = compiled.bind({{"a", input.tensor()}, {"out", output.tensor()}});
+      launch.start();
+      if (expected) {
+        launch.wait();
+        CHECK_EQ(test::difference(launch.outputs(), *expected), "");
+      } else {
+        CHECK_EQ(test::error_of([&] { launch.wait(); }).code, ErrorCode::out_of_bounds);
+      }
+    }
+  }
+}
+
+TEST_CASE("each way of reaching memory stays inside the array") {
+  for (const char* body : {
+           "if i < n { out[i] = a[i] }",
+           "out[i] = a[i]",
+           "if i - 5 < n { out[i - 5] = a[i - 5] }",
+           "if i < n { out[i] = a[i - 1] }",
+           "if i < n { out[n - 1 - i] = a[i] }",
+           "if i < n { out[i] = a[n - 1 - i] }",
+           "if i * 2 < n { out[i] = a[i * 2] }",
+           "if i * 3 + 1 < n { out[i * 3] = a[i * 3 + 1] }",
+           "if i * 5 < n { out[i] = a[n - 1 - i * 5] }",
+           "if i < n { out[i] = a[min(i + 3, n - 1)] }",
+           "if i < n && i % 3 != 0 { out[i] = a[i * i % n] }",
+           "if i == 70 { out[n - 1] = a[i / 2] }",
+           "if i64(i) - 2 >= 0 && i64(i) - 2 < i64(n) { out[i64(i) - 2] = a[u64(global_id.x) % u64(n)] }",
+           "for j in i..n step 192 { out[j] = a[j] }",
+           "for j in i..n + 1 step 192 { out[j] = a[j] }",
+       }) {
+    for (const char* type : {"f32", "u8"}) {
+      CAPTURE(std::string(body));
+      CAPTURE(std::string(type));
+      check_against_reference(program_with(body, "64", type));
+    }
+  }
+}
+
+TEST_CASE("control flow agrees with the reference in every layout of strips") {
+  const std::array bodies = {
+      // Counters at the very top of their type, and lanes whose start has wrapped.
+      R"(var s = 0
+         for j in 0xffffffb0 + min(local_index, 70)..0xffffffff step 7 { s += j }
+         for j in local_index - 3..70 step 4 { s += j }
+         for j in i32(i) - 20..i32(a[0] % 9) step i32(local_index % 3) + 1 { s = s * 3 + u32(j); if s % 11 == 0 { break } }
+         var t: u32[5] = i
+         while s > 40 { s /= 3; t[s % 5] += s; if s % 2 == 0 { continue }; t[2] ^= i }
+         if i < n { out[i] = s + t[2] + t[i % 5] + local_index / 32 + local_index % 32 + local_id.y * 7 + local_id.z })",
+      // Invocations part ways around a barrier that those who stay never reach.
+      R"(shared tile: u32[1024]
+         var s = i
+         for j in 0..2 + local_index % 3 {
+           if j < 2 { tile[local_index] = s; barrier; s += tile[0]; barrier }
+           if s % 2 == 0 { if n == 0 { barrier }; s += 5 }
+           s = s * 3 + j
+         }
+         while true { s += workgroup_sum(s); if workgroup_max(s % 64) % 4 != 0 || s != s { break }; if n > 0 { break } }
+         if i < n { out[i] = s })",
+  };
+  for (const char* body : bodies) {
+    for (const char* workgroup : {"1", "2", "64", "100", "3, 5, 2", "1, 16", "8, 4", "12, 3"}) {
+      CAPTURE(std::string(body));
+      CAPTURE(std::string(workgroup));
+      check_against_reference(program_with(body, workgroup));
+    }
+#if defined(__x86_64__)
+    check_against_reference(program_with(body, "100"), "x86-64");
+#endif
+  }
+}
+
+TEST_CASE("arrays too large for the stack are each thread's own") {
+  check_against_reference(program_with(R"(
+      shared tile: u32[100000]
+      var mine: u32[2000] = i
+      for j in local_index..100000 step 16 { tile[j] = j * i }
+      barrier
+      mine[i * 7] = tile[99999 - i]
+      barrier
+      if i < n { out[i] = mine[i * 7] + mine[1999] })",
+                                       "16"));
+}
+
+TEST_CASE("the report says how each access is made") {
+  const std::string report = cpu::to_report(program_with(R"(if i < n {
+      var s = a[0]
+      s += a[i * 2]
+      s += a[s]
+      for j in 0..n { s += a[j * n] }
+      out[i] = s })"),
+                                            {});
+  CAPTURE(report);
+  for (const char* line :
+       {":8:15: load a: uniform, no check", ":9:12: load a: strided, checked\n",
+        ":10:12: load a: gather, checked\n", ":11:28: load a: uniform, checked before the loop",
+        ":12:7: store out: contiguous, no check"}) {
+    CHECK_NE(report.find(line), std::string::npos);
+  }
+}
+
+TEST_CASE("indices reach the end of the largest buffer") {
+  const Program program = parse(R"(program last {
+    param n: u32
+    buffer bytes: read_write u8[n]
+    kernel main workgroup(64) groups(2) {
+      if global_id.x < 100 { bytes[n - 100 + global_id.x] = u8(global_id.x + 1) }
+    }
+  })");
+  const Device device = Device::open("cpu");
+  const auto last_byte = [&](std::int64_t n, const CompileOptions& options) {
+    const Tensor bytes(u8, {n});  // Pages that are never touched cost nothing.
+    const Launch launch = device.compile(program, options).bind({{"bytes", bytes}});
+    launch.start();
+    launch.wait();
+    return bytes.data<std::uint8_t>().back();
+  };
+  CHECK_EQ(last_byte(4'200'000'000, {}), 100);
+  CHECK_EQ(last_byte(0xffffffff, {.fixed = {{"n", 0xffffffffU}}}), 100);
+  CHECK_EQ(test::error_of([&] { last_byte(0xffffffff, {}); }).code, ErrorCode::unsupported);
+}
+
+TEST_CASE("two threads compile and launch at once") {
+  const Device device = Device::open("cpu", {.threads = 3});
+  const Program program = program_with("for j in i..n step 192 { out[j] = a[j] + 1 }");
+  std::array<std::vector<std::uint32_t>, 2> results;
+  const auto run = [&](std::uint32_t which) {
+    const Tensor a = Tensor::of(std::vector<std::uint32_t>(100'000, which));
+    results.at(which) = device.compile(program)
+                            .run({{"a", a}, {"out", Tensor(u32, {100'000})}})["out"]
+                            .to_vector<std::uint32_t>();
+  };
+  std::thread other(run, 1);
+  run(0);
+  other.join();
+  CHECK(results[0] == std::vector<std::uint32_t>(100'000, 1));
+  CHECK(results[1] == std::vector<std::uint32_t>(100'000, 2));
+}
+
+#if defined(__x86_64__)
+TEST_CASE("subnormals are kept on a thread that flushes them") {
+  const Executable halve =
+      Device::open("cpu").compile(program_with("if i < n { out[i] = a[i] * 0.5 }", "64", "f32"));
+  const Arguments arguments = {{"a", Tensor::of({0x1p-130F})}, {"out", Tensor(f32, {1})}};
+  const unsigned before = _mm_getcsr();
+  constexpr unsigned flush = 0x8040;
+  _mm_setcsr(before | flush);
+  const TensorMap result = halve.run(arguments);
+  const unsigned after = _mm_getcsr();
+  _mm_setcsr(before);
+  CHECK_EQ(after & flush, flush);
+  CHECK_EQ(result["out"].data<float>()[0], 0x1p-131F);
+}
+
+TEST_CASE("code is written for other vector widths, and an unknown processor is refused") {
+  const Program program = program_with("if i < n { out[i] = fma(a[i], a[i], out[i]) }", "64", "f32");
+  CHECK_NE(cpu::to_asm(program, {.arch = "znver5"}).find("%zmm"), std::string::npos);
+  CHECK_NE(cpu::to_asm(program, {.arch = "skylake-avx512"}).find("%zmm"), std::string::npos);
+  CHECK_NE(cpu::to_asm(program, {.arch = "haswell"}).find("%ymm"), std::string::npos);
+  CHECK_EQ(test::error_of([&] { cpu::to_asm(program, {.arch = "haswel"}); }).fix, "did you mean `haswell`?");
+  CHECK_EQ(test::error_of([&] { cpu::to_asm(program, {.arch = "i386"}); }).code, ErrorCode::usage);
+}
+#endif
+
+}  // namespace
+}  // namespace kiln
