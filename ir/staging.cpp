@@ -64,14 +64,16 @@ Arguments densify(const Module& module, Arguments arguments, const Driver* devic
   return arguments;
 }
 
-/// Puts a copy on `device` in the place of a given buffer.
-void replace_with_copy(Binding& binding, std::size_t index, Driver* device) {
-  Tensor& buffer = *binding.tensors[index];
-  Tensor& window = *binding.as_given[index];
-  const std::size_t offset = region_of(window).offset - region_of(buffer).offset;
-  buffer = copy_to(device, buffer);
-  window = tensor_on(region_of(buffer).memory, offset, window.dtype(), window.shape(), window.strides());
+/// What was given for a buffer, as a window on a copy of that buffer.
+Tensor as_given(const Binding& binding, std::size_t index, const Tensor& copy) {
+  if (!binding.as_given[index]) return copy;
+  const Tensor& window = *binding.as_given[index];
+  const std::size_t offset = region_of(window).offset - region_of(*binding.tensors[index]).offset;
+  const detail::Region region = region_of(copy);
+  return tensor_on(region.memory, region.offset + offset, window.dtype(), window.shape(), window.strides());
 }
+
+Tensor fetch(const Tensor& tensor) { return is_dense_on_host(tensor) ? tensor : copy_to(nullptr, tensor); }
 
 void allocate_results(const Module& module, Binding& binding, Driver* device) {
   const std::vector<SymbolRef> buffers = module.buffers();
@@ -83,12 +85,18 @@ void allocate_results(const Module& module, Binding& binding, Driver* device) {
 
 }  // namespace
 
+Binding bind_inputs(const Module& module, const Arguments& arguments, const Driver* device) {
+  return bind_arguments(module, densify(module, arguments, device));
+}
+
 Binding bind_copies(const Module& module, const Arguments& arguments, Driver* device) {
-  Binding binding = bind_arguments(module, densify(module, arguments, device));
+  Binding binding = bind_inputs(module, arguments, device);
   const std::vector<SymbolRef> buffers = module.buffers();
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (binding.tensors[i] && (is_result(*buffers[i]) || !is_on(*binding.tensors[i], device))) {
-      replace_with_copy(binding, i, device);
+      const Tensor copy = copy_to(device, *binding.tensors[i]);
+      binding.as_given[i] = as_given(binding, i, copy);
+      binding.tensors[i] = copy;
     }
   }
   allocate_results(module, binding, device);
@@ -118,9 +126,13 @@ TensorMap results_in_place(const Module& module, const Binding& binding) {
 TensorMap results_on_host(const Module& module, const Binding& binding) {
   TensorMap results;
   for (const auto& [name, tensor] : results_in_place(module, binding)) {
-    results.set(name, is_dense_on_host(tensor) ? tensor : copy_to(nullptr, tensor));
+    results.set(name, fetch(tensor));
   }
   return results;
+}
+
+Tensor result_on_host(const Binding& binding, std::size_t index, const Tensor& copy) {
+  return fetch(as_given(binding, index, copy));
 }
 
 }  // namespace kiln::ir

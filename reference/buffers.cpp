@@ -19,8 +19,7 @@ void fill(const Tensor& tensor, Scalar value) {
 
 Buffer make_buffer(const ir::Decl& decl, const ir::Geometry& geometry, const std::optional<Tensor>& given) {
   const ir::Symbol& symbol = *decl.symbol;
-  if (symbol.access == BufferAccess::read)
-    return {given->device() == "cpu" ? *given : given->to_host(), true};
+  if (symbol.access == BufferAccess::read) return {*given, true};
   const bool is_input = symbol.access == BufferAccess::read_write;
   Buffer buffer{is_input ? given->to_host() : Tensor(symbol.type, geometry.dims), is_input || decl.value};
   if (decl.value) fill(buffer.tensor, *ir::as_constant(decl.value));

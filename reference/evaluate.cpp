@@ -5,6 +5,7 @@
 
 #include "ir/binding.h"
 #include "ir/messages.h"
+#include "ir/staging.h"
 #include "reference/dispatch.h"
 
 namespace kiln {
@@ -96,13 +97,15 @@ void check_options(const ir::Module& module, const EvaluateOptions& options) {
   }
 }
 
-TensorMap results(const ir::Module& module, const Buffers& buffers, const std::vector<std::string>& keep) {
+TensorMap results(const ir::Module& module, const ir::Binding& binding, const Buffers& buffers,
+                  const std::vector<std::string>& keep) {
   TensorMap tensors;
-  for (const ir::SymbolRef& buffer : module.buffers()) {
-    const bool is_result =
-        buffer->access == BufferAccess::write || buffer->access == BufferAccess::read_write;
-    if (is_result || std::ranges::find(keep, buffer->name) != keep.end()) {
-      tensors.set(buffer->name, buffers.at(buffer.get()).tensor);
+  const std::vector<ir::SymbolRef> symbols = module.buffers();
+  for (std::size_t i = 0; i < symbols.size(); ++i) {
+    const ir::Symbol& buffer = *symbols[i];
+    const bool is_result = buffer.access == BufferAccess::write || buffer.access == BufferAccess::read_write;
+    if (is_result || std::ranges::find(keep, buffer.name) != keep.end()) {
+      tensors.set(buffer.name, ir::result_on_host(binding, i, buffers.at(&buffer).tensor));
     }
   }
   return tensors;
@@ -115,7 +118,7 @@ TensorMap run_program(const ir::Module& module, const ir::Binding& binding, cons
     try {
       run.run_until(module.kernels.size(), options.threads);
       check_outputs(module, run.buffers());
-      return results(module, run.buffers(), options.keep);
+      return results(module, binding, run.buffers(), options.keep);
     } catch (const Fault& fault) {
       sighting = {fault, run.kernel(), run.was_parallel()};
     }
@@ -131,7 +134,7 @@ TensorMap evaluate(const Program& program, const Arguments& arguments, const Eva
   const ir::Module& module = ir::module_of(program);
   reference::check_options(module, options);
   try {
-    return reference::run_program(module, ir::bind_arguments(module, arguments), options);
+    return reference::run_program(module, ir::bind_inputs(module, arguments), options);
   } catch (const std::bad_alloc&) {
     throw Error(ErrorCode::out_of_memory, "the reference ran out of memory",
                 "use a smaller input: each element that can be written takes 8 bytes more to check.");

@@ -1,6 +1,7 @@
 #include "ir/binding.h"
 
 #include <doctest/doctest.h>
+#include <kiln/evaluate.h>
 
 #include "ir/staging.h"
 #include "tests/support/checks.h"
@@ -171,6 +172,7 @@ TEST_CASE("a run on copies changes no argument, and returns what was given in it
                       {{"x", Tensor::of<int>({0, 3, 9, 4, 2, 5}, {3, 2})}}),
            "");
   CHECK_EQ(m.get(1).to_int(), 1);
+  CHECK_EQ(difference(evaluate(declare(strided), {{"v", m.slice(1, 1, 3)}}), {{"x", m.slice(1, 1, 3)}}), "");
   CHECK_EQ(error_of([&] { run(plain, {{"x", m}, {"y", Tensor(u8, {6, 2})}}); }).code,
            ErrorCode::invalid_argument);
 }

@@ -66,7 +66,7 @@ Resident upload(const Device& device, const Call& call) {
 
 Outcome run_on_device(const Device& device, const Call& call, const RunOptions& options) {
   const ir::Module& module = ir::module_of(call.program);
-  ir::bind_copies(module, call.arguments);  // Refuses what the reference would, before a compile is spent.
+  ir::bind_inputs(module, call.arguments);  // Refuses what the reference would, before a compile is spent.
   const CompileOptions compile_options{.fixed = params_named(module, call.arguments, options.fix),
                                        .unchecked = options.unchecked};
   Outcome outcome;
