@@ -15,6 +15,13 @@ endforeach()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(kiln_cpu PRIVATE OpenMP::OpenMP_CXX)
 
+# Only Vulkan's headers: its loader is opened at run time.
+find_path(KILN_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)
+find_package(SPIRV-Tools-opt REQUIRED CONFIG)
+find_package(spirv_cross_c_shared REQUIRED CONFIG)
+target_include_directories(kiln_spirv SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
+target_link_libraries(kiln_spirv PRIVATE SPIRV-Tools-opt spirv-cross-c-shared ${CMAKE_DL_LIBS})
+
 foreach(name cpu spirv ptx)
   target_link_libraries(kiln_${name} PRIVATE kiln_mlir)
   target_link_libraries(kiln_backends PRIVATE kiln_${name})

@@ -1,0 +1,384 @@
+#include "backends/spirv/builder.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include <llvm/ADT/StringExtras.h>
+#include <mlir/Dialect/SPIRV/IR/SPIRVDialect.h>
+#include <mlir/Dialect/SPIRV/IR/SPIRVOps.h>
+#include <mlir/Target/SPIRV/Serialization.h>
+
+#include "ir/messages.h"
+
+namespace kiln::spirv {
+
+namespace {
+
+namespace spv = mlir::spirv;
+using spv::Capability;
+using spv::Extension;
+using spv::StorageClass;
+
+spv::PointerType pointer_type(Value pointer) { return mlir::cast<spv::PointerType>(pointer.getType()); }
+
+bool is_shared(Value pointer) { return pointer_type(pointer).getStorageClass() == StorageClass::Workgroup; }
+
+spv::Scope scope_of(Value pointer) { return is_shared(pointer) ? spv::Scope::Workgroup : spv::Scope::Device; }
+
+/// The start of `text`, as part of an identifier that GLSL accepts.
+std::string plain(std::string_view text) {
+  std::string name;
+  for (const char c : text.substr(0, 48)) {
+    if (llvm::isAlnum(c)) {
+      name += c;
+    } else if (!name.empty() && name.back() != '_') {
+      name += '_';
+    }
+  }
+  return name;
+}
+
+}  // namespace
+
+struct Builder::State {
+  codegen::Unit& unit;
+  Profile profile;
+  mlir::OpBuilder b{&unit.context()};
+  mlir::Location loc = b.getUnknownLoc();
+  spv::ModuleOp module = {};
+  std::set<Feature> features = {};
+  std::set<Capability> capabilities = {Capability::Shader};
+  std::set<Extension> extensions = {};
+  std::unordered_map<std::string, int> name_uses = {};
+
+  struct EntryPoint {
+    spv::FuncOp function = {};
+    std::map<std::pair<DType, std::uint64_t>, Value> constants = {};
+    std::map<BuiltIn, Value> built_ins = {};
+    std::vector<mlir::Attribute> inputs = {};
+    std::set<DType> floats = {};
+    int depth = 0;
+    int deepest = 0;
+  } entry = {};
+
+  void need(Feature feature) {
+    features.insert(feature);
+    switch (feature) {
+      case Feature::int8: capabilities.insert(Capability::Int8); break;
+      case Feature::int16: capabilities.insert(Capability::Int16); break;
+      case Feature::int64: capabilities.insert(Capability::Int64); break;
+      case Feature::float64: capabilities.insert(Capability::Float64); break;
+      case Feature::storage16: capabilities.insert(Capability::StorageBuffer16BitAccess); break;
+      case Feature::storage8:
+        capabilities.insert(Capability::StorageBuffer8BitAccess);
+        extensions.insert(Extension::SPV_KHR_8bit_storage);
+        break;
+      case Feature::buffer_float_add:
+      case Feature::shared_float_add:
+        capabilities.insert(Capability::AtomicFloat32AddEXT);
+        extensions.insert(Extension::SPV_EXT_shader_atomic_float_add);
+        break;
+    }
+  }
+
+  mlir::Type value_type(DType type) {
+    if (type == boolean) return b.getI1Type();
+    if (size_of(type) == 8) need(type == f64 ? Feature::float64 : Feature::int64);
+    if (type != f32 && type != f64) return size_of(type) == 8 ? b.getI64Type() : b.getI32Type();
+    entry.floats.insert(type);
+    return type == f32 ? b.getF32Type() : b.getF64Type();
+  }
+
+  mlir::Type packed_type(DType type, Feature for_8_bits, Feature for_16_bits) {
+    if (size_of(type) >= 4) return value_type(type);
+    need(size_of(type) == 1 ? for_8_bits : for_16_bits);
+    return b.getIntegerType(8 * static_cast<unsigned>(size_of(type)));
+  }
+
+  Value hoist(const std::function<Value()>& make) {
+    const mlir::OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(entry.function.front().getTerminator());
+    return make();
+  }
+
+  /// Declares a global, and returns its address. The dot keeps its symbol apart from every entry point's.
+  Value global(const std::string& name, mlir::Type type, StorageClass storage,
+               const std::function<void(spv::GlobalVariableOp)>& decorate = {}) {
+    const int uses = name_uses[name]++;
+    const std::string symbol = uses == 0 ? name : name + "." + std::to_string(uses);
+    mlir::OpBuilder outside(entry.function);
+    auto variable = spv::GlobalVariableOp::create(outside, loc, spv::PointerType::get(type, storage), symbol,
+                                                  mlir::FlatSymbolRefAttr());
+    if (decorate) decorate(variable);
+    return hoist([&] { return spv::AddressOfOp::create(b, loc, variable).getResult(); });
+  }
+
+  Value local(mlir::Type type) {
+    const auto pointer = spv::PointerType::get(type, StorageClass::Function);
+    return hoist([&] {
+      return spv::VariableOp::create(b, loc, pointer, StorageClass::Function, Value()).getResult();
+    });
+  }
+
+  /// An interface block whose one member is `array`.
+  mlir::Type block_of(mlir::Type array, BufferUse use) {
+    std::vector<spv::StructType::MemberDecorationInfo> member;
+    if (use == BufferUse::read) member.emplace_back(0, spv::Decoration::NonWritable, b.getUnitAttr());
+    if (use == BufferUse::exchange) member.emplace_back(0, spv::Decoration::Coherent, b.getUnitAttr());
+    const spv::StructType::StructDecorationInfo block(spv::Decoration::Block, b.getUnitAttr());
+    return spv::StructType::get({array}, {0U}, member, {block});
+  }
+
+  /// Runs `body` at the end of `block`, one level deeper.
+  void nest(mlir::Block* block, const Body& body) {
+    b.setInsertionPointToEnd(block);
+    entry.deepest = std::max(entry.deepest, ++entry.depth);
+    body();
+    --entry.depth;
+  }
+
+  void set_float_modes(DType type) {
+    const auto set = [&](spv::ExecutionMode mode, Capability capability) {
+      capabilities.insert(capability);
+      extensions.insert(Extension::SPV_KHR_float_controls);
+      spv::ExecutionModeOp::create(b, loc, entry.function, mode, {type == f32 ? 32 : 64});
+    };
+    const FloatModes& modes = type == f32 ? profile.f32 : profile.f64;
+    if (modes.preserve_specials) {
+      set(spv::ExecutionMode::SignedZeroInfNanPreserve, Capability::SignedZeroInfNanPreserve);
+    }
+    if (modes.preserve_subnormals) set(spv::ExecutionMode::DenormPreserve, Capability::DenormPreserve);
+    if (modes.round_to_even) set(spv::ExecutionMode::RoundingModeRTE, Capability::RoundingModeRTE);
+  }
+};
+
+Builder::Builder(codegen::Unit& unit, const Profile& profile) : state_(new State{unit, profile}) {
+  State& s = *state_;
+  unit.context().loadDialect<spv::SPIRVDialect>();
+  s.b.setInsertionPointToEnd(&unit.module()->getRegion(0).front());
+  s.module = spv::ModuleOp::create(s.b, s.loc, spv::AddressingModel::Logical, spv::MemoryModel::GLSL450);
+}
+
+Builder::~Builder() = default;
+
+const Profile& Builder::profile() const { return state_->profile; }
+
+int Builder::entry_point(const std::string& name, const std::array<std::uint32_t, 3>& workgroup,
+                         const Body& body) {
+  State& s = *state_;
+  s.b.setInsertionPointToEnd(s.module.getBody());
+  s.entry = {.function = spv::FuncOp::create(s.b, s.loc, name, s.b.getFunctionType({}, {}))};
+  mlir::Block* prologue = s.entry.function.addEntryBlock();
+  mlir::Block* code = s.entry.function.addBlock();
+  s.b.setInsertionPointToEnd(prologue);
+  spv::BranchOp::create(s.b, s.loc, code);
+  s.b.setInsertionPointToEnd(code);
+  body();
+  spv::ReturnOp::create(s.b, s.loc);
+
+  s.b.setInsertionPointToEnd(s.module.getBody());
+  spv::EntryPointOp::create(s.b, s.loc, spv::ExecutionModel::GLCompute, s.entry.function, s.entry.inputs);
+  const std::vector<std::int32_t> size(workgroup.begin(), workgroup.end());
+  spv::ExecutionModeOp::create(s.b, s.loc, s.entry.function, spv::ExecutionMode::LocalSize, size);
+  for (const DType type : s.entry.floats) s.set_float_modes(type);
+  return s.entry.deepest;
+}
+
+std::set<Feature> Builder::finish() {
+  State& s = *state_;
+  const std::vector capabilities(s.capabilities.begin(), s.capabilities.end());
+  const std::vector extensions(s.extensions.begin(), s.extensions.end());
+  s.module.setVceTripleAttr(
+      spv::VerCapExtAttr::get(spv::Version::V_1_3, capabilities, extensions, s.b.getContext()));
+  s.unit.verify();
+  return s.features;
+}
+
+std::vector<std::uint32_t> Builder::serialize() const {
+  llvm::SmallVector<std::uint32_t, 0> words;
+  if (mlir::failed(spv::serialize(state_->module, words))) {
+    ir::bug("MLIR could not write SPIR-V: " + state_->unit.diagnostics());
+  }
+  return {words.begin(), words.end()};
+}
+
+Value Builder::hoist(const std::function<Value()>& make) { return state_->hoist(make); }
+
+Value Builder::constant(Scalar value) {
+  State& s = *state_;
+  Value& known = s.entry.constants[{value.type(), value.bits()}];
+  if (known) return known;
+  const mlir::Type type = s.value_type(value.type());
+  const llvm::APInt bits(type.getIntOrFloatBitWidth(), value.bits());
+  mlir::Attribute attribute;
+  if (auto real = mlir::dyn_cast<mlir::FloatType>(type)) {
+    attribute = s.b.getFloatAttr(type, llvm::APFloat(real.getFloatSemantics(), bits));
+  } else {
+    attribute = s.b.getIntegerAttr(type, bits);
+  }
+  return known = hoist([&] { return spv::ConstantOp::create(s.b, s.loc, type, attribute).getResult(); });
+}
+
+Value Builder::op(std::string_view name, DType result, const std::vector<Value>& operands) {
+  State& s = *state_;
+  mlir::OperationState state(s.loc, "spirv." + std::string(name));
+  state.addOperands(operands);
+  state.addTypes(s.value_type(result));
+  const bool only_moves = name == "Bitcast" || name == "Select";
+  if (!only_moves && (result == f32 || result == f64))
+    state.addAttribute("no_contraction", s.b.getUnitAttr());
+  return s.b.create(state)->getResult(0);
+}
+
+Value Builder::mul_hi(bool is_signed, Value a, Value b) {
+  State& s = *state_;
+  const Value halves = is_signed ? spv::SMulExtendedOp::create(s.b, s.loc, a, b).getResult()
+                                 : spv::UMulExtendedOp::create(s.b, s.loc, a, b).getResult();
+  return spv::CompositeExtractOp::create(s.b, s.loc, halves, llvm::ArrayRef<std::int32_t>{1});
+}
+
+Value Builder::join_words(DType type, Value low, Value high) {
+  State& s = *state_;
+  const auto pair = mlir::VectorType::get({2}, s.b.getI32Type());
+  return op("Bitcast", type, {spv::CompositeConstructOp::create(s.b, s.loc, pair, {low, high}).getResult()});
+}
+
+Value Builder::built_in(BuiltIn which, unsigned axis) {
+  State& s = *state_;
+  const bool scalar = which == BuiltIn::local_index;
+  Value& value = s.entry.built_ins[which];
+  if (!value) {
+    const std::string name = scalar                       ? "LocalInvocationIndex"
+                             : which == BuiltIn::local_id ? "LocalInvocationId"
+                                                          : "WorkgroupId";
+    const mlir::Type word = s.b.getI32Type();
+    const mlir::Type type = scalar ? word : mlir::VectorType::get({3}, word);
+    const Value pointer = s.global("in." + name, type, StorageClass::Input, [&](spv::GlobalVariableOp input) {
+      input->setAttr("built_in", s.b.getStringAttr(name));
+      s.entry.inputs.push_back(mlir::SymbolRefAttr::get(input));
+    });
+    value = hoist([&] { return spv::LoadOp::create(s.b, s.loc, pointer).getResult(); });
+  }
+  if (scalar) return value;
+  return spv::CompositeExtractOp::create(s.b, s.loc, value, llvm::ArrayRef{static_cast<std::int32_t>(axis)});
+}
+
+Value Builder::variable(DType type) { return state_->local(state_->value_type(type)); }
+
+Value Builder::private_array(DType type, std::uint32_t size) {
+  return state_->local(spv::ArrayType::get(state_->value_type(type), std::max(size, 1U)));
+}
+
+Value Builder::shared_array(std::string_view name, DType type, std::uint32_t size) {
+  const mlir::Type element = state_->packed_type(type, Feature::int8, Feature::int16);
+  return state_->global("shared." + plain(name), spv::ArrayType::get(element, std::max(size, 1U)),
+                        StorageClass::Workgroup);
+}
+
+Value Builder::buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use) {
+  State& s = *state_;
+  const mlir::Type element = s.packed_type(type, Feature::storage8, Feature::storage16);
+  const auto array = spv::RuntimeArrayType::get(element, static_cast<unsigned>(size_of(type)));
+  return s.global("buffer." + plain(name), s.block_of(array, use), StorageClass::StorageBuffer,
+                  [&](spv::GlobalVariableOp variable) {
+                    variable.setDescriptorSet(0);
+                    variable.setBinding(binding);
+                  });
+}
+
+Value Builder::push_constants(std::uint32_t words) {
+  State& s = *state_;
+  const auto array = spv::ArrayType::get(s.b.getI32Type(), words, 4);
+  return s.global("push.constants", s.block_of(array, BufferUse::write), StorageClass::PushConstant);
+}
+
+Value Builder::element(Value array, Value index) {
+  std::vector<Value> path = {index};
+  if (mlir::isa<spv::StructType>(pointer_type(array).getPointeeType())) path.insert(path.begin(), word(0));
+  return spv::AccessChainOp::create(state_->b, state_->loc, array, path);
+}
+
+Value Builder::load(DType type, Value pointer) {
+  const Value held = spv::LoadOp::create(state_->b, state_->loc, pointer);
+  if (held.getType() == state_->value_type(type)) return held;
+  const Value wide = op("UConvert", u32, {held});
+  return type == boolean ? op("INotEqual", boolean, {wide, word(0)}) : wide;
+}
+
+void Builder::store(Value pointer, Value value) {
+  State& s = *state_;
+  const mlir::Type held = pointer_type(pointer).getPointeeType();
+  if (held != value.getType()) {
+    if (value.getType().isInteger(1)) value = op("Select", u32, {value, word(1), word(0)});
+    value = spv::UConvertOp::create(s.b, s.loc, held, value);
+  }
+  spv::StoreOp::create(s.b, s.loc, pointer, value);
+}
+
+Value Builder::atomic(std::string_view name, Value pointer, Value value) {
+  State& s = *state_;
+  if (value.getType().isF32())
+    s.need(is_shared(pointer) ? Feature::shared_float_add : Feature::buffer_float_add);
+  mlir::OperationState state(s.loc, "spirv." + std::string(name));
+  state.addOperands({pointer, value});
+  state.addTypes(value.getType());
+  state.addAttribute("memory_scope", s.b.getAttr<spv::ScopeAttr>(scope_of(pointer)));
+  state.addAttribute("semantics", s.b.getAttr<spv::MemorySemanticsAttr>(spv::MemorySemantics::None));
+  return s.b.create(state)->getResult(0);
+}
+
+Value Builder::compare_exchange(Value pointer, Value expected, Value value) {
+  return spv::AtomicCompareExchangeOp::create(state_->b, state_->loc, value.getType(), pointer,
+                                              scope_of(pointer), spv::MemorySemantics::None,
+                                              spv::MemorySemantics::None, value, expected);
+}
+
+void Builder::if_(Value condition, const Body& then, const Body& otherwise) {
+  State& s = *state_;
+  auto selection = spv::SelectionOp::create(s.b, s.loc, spv::SelectionControl::None);
+  const mlir::OpBuilder::InsertionGuard guard(s.b);
+  selection.addMergeBlock(s.b);
+  mlir::Block* merge = selection.getMergeBlock();
+  mlir::Block* header = s.b.createBlock(merge);
+  const auto arm = [&](const Body& body) {
+    mlir::Block* block = s.b.createBlock(merge);
+    s.nest(block, body);
+    spv::BranchOp::create(s.b, s.loc, merge);
+    return block;
+  };
+  mlir::Block* taken = arm(then);
+  mlir::Block* not_taken = otherwise ? arm(otherwise) : merge;
+  s.b.setInsertionPointToEnd(header);
+  spv::BranchConditionalOp::create(s.b, s.loc, condition, taken, mlir::ValueRange(), not_taken,
+                                   mlir::ValueRange());
+}
+
+void Builder::do_while(const std::function<Value()>& body) {
+  State& s = *state_;
+  auto loop = spv::LoopOp::create(s.b, s.loc, spv::LoopControl::None);
+  const mlir::OpBuilder::InsertionGuard guard(s.b);
+  loop.addEntryAndMergeBlock(s.b);
+  mlir::Block* merge = loop.getMergeBlock();
+  const auto branch_to_new_block = [&](mlir::Block* from) {
+    mlir::Block* to = s.b.createBlock(merge);
+    s.b.setInsertionPointToEnd(from);
+    spv::BranchOp::create(s.b, s.loc, to);
+    return to;
+  };
+  mlir::Block* header = branch_to_new_block(loop.getEntryBlock());
+  mlir::Block* code = branch_to_new_block(header);
+  Value again;
+  s.nest(code, [&] { again = body(); });
+  s.b.setInsertionPointToEnd(branch_to_new_block(code));
+  spv::BranchConditionalOp::create(s.b, s.loc, again, header, mlir::ValueRange(), merge, mlir::ValueRange());
+}
+
+void Builder::barrier() {
+  using Semantics = spv::MemorySemantics;
+  spv::ControlBarrierOp::create(
+      state_->b, state_->loc, spv::Scope::Workgroup, spv::Scope::Workgroup,
+      Semantics::AcquireRelease | Semantics::UniformMemory | Semantics::WorkgroupMemory);
+}
+
+}  // namespace kiln::spirv

@@ -1,0 +1,91 @@
+#pragma once
+
+// MLIR's `spirv` dialect, whose headers are slow to compile, is included by builder.cpp alone.
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <mlir/IR/Value.h>
+
+#include "backends/mlir/unit.h"
+#include "backends/spirv/shader.h"
+
+namespace kiln::spirv {
+
+using mlir::Value;
+
+/// What an entry point does with a storage buffer.
+enum class BufferUse : std::uint8_t {
+  read,
+  write,
+  exchange,  ///< It writes, and its invocations may see each other's writes after a barrier.
+};
+
+enum class BuiltIn : std::uint8_t { local_id, local_index, group_id };
+
+/// Writes one `spirv.module`, an entry point at a time, and declares the capabilities that its code uses.
+///
+/// Integers have no sign. A value of an 8- or 16-bit type, f16 and bf16 included, is its bits, zero-extended
+/// to 32. So it is in private memory too; in buffers and shared memory it is packed, and a `bool` is a byte.
+class Builder {
+ public:
+  using Body = std::function<void()>;
+
+  Builder(codegen::Unit& unit, const Profile& profile);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder();
+
+  const Profile& profile() const;
+
+  /// Runs `body` to fill an entry point, and returns the depth to which it nested branches and loops.
+  int entry_point(const std::string& name, const std::array<std::uint32_t, 3>& workgroup, const Body& body);
+  /// Ends the module, verifies it, and returns the features that it needs.
+  std::set<Feature> finish();
+  std::vector<std::uint32_t> serialize() const;
+
+  /// Runs `make` at the start of the entry point, so that its value can be used anywhere.
+  Value hoist(const std::function<Value()>& make);
+
+  Value constant(Scalar value);
+  Value word(std::uint32_t value) { return constant(value); }
+  /// The dialect's operation of that name, such as "IAdd" or "GL.Sqrt". Float arithmetic is `no_contraction`.
+  Value op(std::string_view name, DType result, const std::vector<Value>& operands);
+  /// The high half of the product of two 32-bit integers.
+  Value mul_hi(bool is_signed, Value a, Value b);
+  /// The value of a 64-bit type that has these halves.
+  Value join_words(DType type, Value low, Value high);
+  Value built_in(BuiltIn which, unsigned axis = 0);
+
+  // These return pointers. Any text will do as a name. All but `variable` are arrays, for `element`.
+  Value variable(DType type);
+  Value private_array(DType type, std::uint32_t size);
+  Value shared_array(std::string_view name, DType type, std::uint32_t size);
+  Value buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use);
+  Value push_constants(std::uint32_t words);
+
+  Value element(Value array, Value index);
+  Value load(DType type, Value pointer);
+  void store(Value pointer, Value value);
+  /// A relaxed atomic, by the dialect's name for it. Gives the old value.
+  Value atomic(std::string_view name, Value pointer, Value value);
+  Value compare_exchange(Value pointer, Value expected, Value value);
+
+  void if_(Value condition, const Body& then, const Body& otherwise = {});
+  /// Runs `body` once, and again for as long as it returns true.
+  void do_while(const std::function<Value()>& body);
+  /// Waits for the workgroup, and orders its accesses to buffers and shared memory.
+  void barrier();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kiln::spirv

@@ -1,0 +1,118 @@
+#include "backends/spirv/resources.h"
+
+#include <cstddef>
+
+#include "ir/messages.h"
+
+namespace kiln::spirv {
+
+using ir::Op;
+
+Resources::Resources(Builder& builder, const ir::Plan& plan, std::size_t kernel)
+    : b_(builder), plan_(plan), kernel_(plan.kernels[kernel]) {
+  constexpr std::uint32_t header = sizeof(LaunchHeader);
+  interface_.spills_uniforms = header + kernel_.uniform_bytes > b_.profile().push_bytes;
+  interface_.push_bytes = header + (interface_.spills_uniforms ? 0 : kernel_.uniform_bytes);
+  for (const ir::UniformSlot& slot : kernel_.uniforms) uniform_offsets_[slot.symbol.get()] = slot.offset;
+  survey(plan.module().kernels[kernel]);
+}
+
+void Resources::survey(const ir::Kernel& kernel) {
+  ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+    if (stmt.kind == ir::StmtKind::barrier) has_barrier_ = true;
+    if (stmt.kind == ir::StmtKind::assign) written_.insert(&stmt.symbol->root());
+    for (const ir::Expr& expr : stmt.exprs) {
+      if (!ir::is_atomic(expr->op)) continue;
+      const ir::Symbol& root = expr->symbol->root();
+      written_.insert(&root);
+      const bool shared = root.kind == ir::SymbolKind::shared_array;
+      const bool native = shared ? b_.profile().shared_float_add : b_.profile().buffer_float_add;
+      if (expr->type == f32 && !native) held_as_bits_.insert(&root);
+    }
+  });
+}
+
+Value Resources::pushed_word(std::size_t offset) {
+  if (!push_constants_) push_constants_ = b_.push_constants(interface_.push_bytes / 4);
+  return b_.load(u32, b_.element(push_constants_, b_.word(static_cast<std::uint32_t>(offset / 4))));
+}
+
+Value Resources::uniform_word(std::uint32_t offset) {
+  if (!interface_.spills_uniforms) return pushed_word(sizeof(LaunchHeader) + offset);
+  if (!spilled_uniforms_) {
+    spilled_uniforms_ = b_.buffer("uniforms", u32, uniforms_binding(plan_), BufferUse::read);
+  }
+  return b_.load(u32, b_.element(spilled_uniforms_, b_.word(offset / 4)));
+}
+
+Value Resources::id(Op op, unsigned axis) {
+  Value& known = ids_[{op, axis}];
+  if (!known) known = b_.hoist([&] { return find_id(op, axis); });
+  return known;
+}
+
+Value Resources::find_id(Op op, unsigned axis) {
+  const std::size_t along = std::size_t{4} * axis;
+  switch (op) {
+    case Op::local_index: return b_.built_in(BuiltIn::local_index);
+    case Op::local_id: return b_.built_in(BuiltIn::local_id, axis);
+    case Op::num_groups: return pushed_word(offsetof(LaunchHeader, num_groups) + along);
+    case Op::group_id: {
+      const Value first = pushed_word(offsetof(LaunchHeader, first_group) + along);
+      return b_.op("IAdd", u32, {first, b_.built_in(BuiltIn::group_id, axis)});
+    }
+    case Op::global_id: {
+      const Value first = b_.op("IMul", u32, {id(Op::group_id, axis), b_.word(kernel_.workgroup[axis])});
+      return b_.op("IAdd", u32, {first, id(Op::local_id, axis)});
+    }
+    default: ir::bug("`" + std::string(ir::info(op).name) + "` reached SPIR-V");
+  }
+}
+
+Value Resources::uniform(const ir::Symbol& symbol) {
+  Value& known = uniforms_[&symbol];
+  if (known) return known;
+  const std::uint32_t offset = uniform_offsets_.at(&symbol);
+  known = b_.hoist([&] {
+    const Value low = uniform_word(offset);
+    if (size_of(symbol.type) == 8) return b_.join_words(symbol.type, low, uniform_word(offset + 4));
+    if (symbol.type == boolean) return b_.op("INotEqual", boolean, {low, b_.word(0)});
+    return symbol.type == f32 ? b_.op("Bitcast", f32, {low}) : low;
+  });
+  return known;
+}
+
+Value Resources::zero() {
+  if (!zero_) zero_ = b_.hoist([&] { return pushed_word(offsetof(LaunchHeader, zero)); });
+  return zero_;
+}
+
+Value Resources::status() {
+  interface_.uses_status = true;
+  if (!status_) status_ = b_.buffer("status", u32, status_binding(plan_), BufferUse::write);
+  return b_.element(status_, b_.word(0));
+}
+
+DType Resources::held_type(const ir::Symbol& array) const {
+  return held_as_bits_.contains(&array.root()) ? u32 : array.type;
+}
+
+Value Resources::array(const ir::Symbol& symbol) {
+  // Only `read` buffers are seen as two types, so the variables that share a binding need no `Aliased`.
+  Value& known = arrays_[{&symbol.root(), symbol.type}];
+  if (!known) known = declare(symbol);
+  return known;
+}
+
+Value Resources::declare(const ir::Symbol& array) {
+  const ir::Symbol& root = array.root();
+  if (root.kind == ir::SymbolKind::shared_array) {
+    return b_.shared_array(root.name, held_type(array), static_cast<std::uint32_t>(*root.constant_size()));
+  }
+  const BufferUse use = !written_.contains(&root) ? BufferUse::read
+                        : has_barrier_            ? BufferUse::exchange
+                                                  : BufferUse::write;
+  return b_.buffer(root.name, held_type(array), plan_.binding_of(array), use);
+}
+
+}  // namespace kiln::spirv

@@ -1,0 +1,92 @@
+#pragma once
+
+// A program as SPIR-V, and how whoever launches it must bind it.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <kiln/compile_options.h>
+
+#include "ir/plan.h"
+
+namespace kiln::spirv {
+
+/// What a module may ask of its device beyond the core of Vulkan.
+enum class Feature : std::uint8_t {
+  int8,
+  int16,
+  int64,
+  float64,
+  storage8,
+  storage16,
+  buffer_float_add,
+  shared_float_add,
+};
+
+/// The execution modes that a device offers for one width of float.
+struct FloatModes {
+  bool preserve_specials = true;  ///< Signed zeros, infinities and NaNs.
+  bool preserve_subnormals = false;
+  bool round_to_even = false;
+};
+
+/// What the code is written for. The default suits a device that is not known yet.
+struct Profile {
+  std::uint32_t push_bytes = 128;
+  /// Without these a float `atomic_add` is a compare-exchange loop.
+  bool buffer_float_add = false;
+  bool shared_float_add = false;
+  FloatModes f32 = {};
+  FloatModes f64 = {};
+  /// The driver folds `x + 0.0` and `x * 0.0` whatever the modes say, so it must never learn a float's value.
+  bool hide_floats = false;
+  /// The driver ends loops early once they have spent a budget, so each kernel must see whether it did.
+  bool watch_loops = false;
+};
+
+/// The first push constants of every kernel.
+struct LaunchHeader {
+  /// A grid may be dispatched in pieces: this is where the piece starts, and the size of the whole.
+  std::array<std::uint32_t, 3> first_group = {};
+  std::array<std::uint32_t, 3> num_groups = {};
+  /// Always 0, which the driver's compiler cannot know.
+  std::uint32_t zero = 0;
+  std::uint32_t padding = 0;
+};
+
+/// The status of a run in which the driver cut a loop short. It replaces any fault, which may stem from it.
+inline constexpr std::uint32_t loop_cut_status = 0xffff'ffff;
+
+// Everything is a storage buffer in descriptor set 0. The program's buffers keep their binding numbers.
+inline std::uint32_t status_binding(const ir::Plan& plan) {
+  return static_cast<std::uint32_t>(plan.buffers.size());
+}
+inline std::uint32_t uniforms_binding(const ir::Plan& plan) { return status_binding(plan) + 1; }
+
+struct KernelInterface {
+  bool uses_status = false;
+  /// The uniform block is at `uniforms_binding`. Otherwise it follows the header in the push constants.
+  bool spills_uniforms = false;
+  std::uint32_t push_bytes = 0;
+  int nesting = 0;  ///< The depth of its deepest branch or loop.
+};
+
+/// What a module's code needs from a launch.
+struct ShaderInterface {
+  std::vector<KernelInterface> kernels;
+  std::set<Feature> features;
+};
+
+struct Shader {
+  ir::Plan plan;
+  ShaderInterface interface;
+  std::vector<std::uint32_t> words;  ///< Validated and optimised.
+};
+
+Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile);
+
+}  // namespace kiln::spirv

@@ -1,0 +1,25 @@
+#pragma once
+
+// SPIRV-Tools and SPIRV-Cross.
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace kiln::spirv {
+
+using Words = std::span<const std::uint32_t>;
+
+/// Throws an `internal` Error unless the module is valid for Vulkan.
+void validate(Words module);
+
+/// Needs a valid module. Keeps every result: no pass that it runs rewrites arithmetic.
+std::vector<std::uint32_t> optimize(Words module);
+
+std::string disassemble(Words module);
+
+/// One entry point as a Vulkan GLSL shader.
+std::string decompile(Words module, const std::string& entry);
+
+}  // namespace kiln::spirv

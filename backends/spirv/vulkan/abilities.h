@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "backends/spirv/shader.h"
+#include "ir/driver.h"
+
+namespace kiln::vulkan {
+
+/// What a device can do, as it reports it and as we know its driver.
+struct Abilities {
+  std::string description;
+  std::set<spirv::Feature> features;
+  spirv::Profile profile;
+
+  std::array<std::uint32_t, 3> max_groups = {};  ///< In one dispatch.
+  std::array<std::uint32_t, 3> max_workgroup = {};
+  std::uint32_t max_invocations = 0;
+  std::uint32_t max_shared_bytes = 0;
+  std::uint32_t max_bindings = 0;  ///< For one kernel.
+  int max_nesting = 0;
+  std::uint64_t max_binding_bytes = 0;
+  std::uint64_t max_allocation_bytes = 0;
+  std::uint64_t binding_alignment = 0;
+
+  /// The device works on the host's memory, so tensors need no staging.
+  bool unified_memory = false;
+  /// It runs on the host's processor, whose arithmetic a few samples show in full.
+  bool is_lavapipe = false;
+};
+
+/// Opens the best device. `restrict` may lower its abilities, so that it stands in for a lesser one.
+std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict);
+
+}  // namespace kiln::vulkan

@@ -1,0 +1,70 @@
+#include <mutex>
+#include <optional>
+
+#include "backends/backends.h"
+#include "backends/spirv/vulkan/job.h"
+#include "backends/spirv/vulkan/memory.h"
+#include "backends/spirv/vulkan/probe.h"
+
+namespace kiln::vulkan {
+
+namespace {
+
+class VulkanCode final : public detail::Code {
+ public:
+  VulkanCode(const ContextRef& context, spirv::Shader shader)
+      : pipelines_(std::make_shared<const Pipelines>(context, std::move(shader))) {}
+
+  const ir::Plan& plan() const override { return pipelines_->plan(); }
+  std::unique_ptr<detail::Job> prepare(const ir::Schedule& schedule,
+                                       std::span<const detail::Region> buffers) const override {
+    return record_job(pipelines_, schedule, buffers);
+  }
+
+ private:
+  std::shared_ptr<const Pipelines> pipelines_;
+};
+
+class VulkanDriver final : public detail::Driver {
+ public:
+  explicit VulkanDriver(ContextRef context) : context_(std::move(context)) {}
+
+  std::string name() const override { return "vulkan"; }
+  std::string description() const override { return context_->abilities().description; }
+  Target target() const override { return Target::vulkan(); }
+
+  Numerics numerics() const override {
+    const std::scoped_lock lock(numerics_mutex_);
+    if (!numerics_) {
+      const Device self = detail::make_device(std::const_pointer_cast<Driver>(shared_from_this()));
+      numerics_ = probe_numerics(self, context_->abilities());
+    }
+    return *numerics_;
+  }
+
+  std::shared_ptr<detail::Memory> allocate(std::size_t bytes) override {
+    return vulkan::allocate(context_, shared_from_this(), bytes);
+  }
+
+  std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
+    return std::make_unique<VulkanCode>(context_,
+                                        spirv::compile(module, options, context_->abilities().profile));
+  }
+
+ private:
+  ContextRef context_;
+  mutable std::mutex numerics_mutex_;
+  mutable std::optional<Numerics> numerics_;
+};
+
+}  // namespace
+
+std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict) {
+  return std::make_shared<VulkanDriver>(std::make_shared<Context>(restrict));
+}
+
+}  // namespace kiln::vulkan
+
+std::shared_ptr<kiln::detail::Driver> kiln::spirv::open_driver(const DeviceOptions& /*options*/) {
+  return vulkan::open_driver({});
+}

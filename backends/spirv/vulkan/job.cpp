@@ -1,0 +1,219 @@
+#include "backends/spirv/vulkan/job.h"
+
+#include <algorithm>
+#include <list>
+#include <optional>
+
+#include <fmt/core.h>
+
+#include "backends/spirv/vulkan/commands.h"
+#include "backends/spirv/vulkan/memory.h"
+
+namespace kiln::vulkan {
+
+namespace {
+
+constexpr std::string_view binding_buffers = "bind the buffers";
+
+/// Eight bytes of an array whose every element is `value`.
+std::uint64_t pattern_of(Scalar value) {
+  std::uint64_t pattern = value.bits();
+  for (std::size_t bytes = size_of(value.type()); bytes < 8; bytes *= 2) pattern |= pattern << (8 * bytes);
+  return pattern;
+}
+
+class RecordedJob final : public detail::Job {
+ public:
+  RecordedJob(std::shared_ptr<const Pipelines> pipelines, const ir::Schedule& schedule,
+              std::span<const detail::Region> buffers)
+      : pipelines_(std::move(pipelines)),
+        context_(pipelines_->context()),
+        regions_(buffers.begin(), buffers.end()),
+        status_(context_, sizeof(std::uint32_t), Buffer::Place::host) {
+    clear_status();
+    for (std::size_t i = 0; i < regions_.size(); ++i) bound_.push_back(place(i));
+    commands_.emplace(context_, [&](const Commands& commands) { record(commands, schedule); });
+  }
+
+  void start() override { commands_->submit(); }
+
+  std::uint32_t wait() override {
+    std::uint32_t status = 0;
+    context_->when_idle([&] {
+      status_.read(0, std::as_writable_bytes(std::span(&status, 1)));
+      if (status != 0) clear_status();
+    });
+    if (status != spirv::loop_cut_status) return status;
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format("this Vulkan driver ({}) stops a kernel's loops after 65,535 iterations in all, and "
+                    "the program needs more",
+                    context_->abilities().description),
+        "use a GPU or a newer lavapipe (conda-forge's mesa-lavapipe 26.2 has no such limit; point "
+        "VK_ICD_FILENAMES at its lvp_icd JSON file), or spread the work over more invocations.");
+  }
+
+ private:
+  void clear_status() const { status_.write(0, std::array<std::byte, sizeof(std::uint32_t)>{}); }
+
+  /// Where the kernels find a buffer. One that starts where the device cannot bind gets a stand-in, which
+  /// each run copies it to and from.
+  Range place(std::size_t binding) {
+    if (regions_[binding].bytes == 0) return status_.whole();  // A descriptor cannot be empty.
+    const Range home = range_of(regions_[binding]);
+    if (home.offset % context_->abilities().binding_alignment == 0) return home;
+    moved_.push_back(binding);
+    return part_of(owned_.emplace_back(context_, home.range, Buffer::Place::device).whole(), 0, home.range);
+  }
+
+  Range hold(std::span<const std::byte> bytes) {
+    const Buffer& buffer = owned_.emplace_back(context_, bytes.size(), Buffer::Place::host);
+    buffer.write(0, bytes);
+    return part_of(buffer.whole(), 0, bytes.size());
+  }
+
+  void record(const Commands& commands, const ir::Schedule& schedule) {
+    for (const std::size_t binding : moved_) commands.copy(range_of(regions_[binding]), bound_[binding]);
+    if (!moved_.empty()) commands.barrier();
+    for (const ir::Step& step : schedule.steps) {
+      if (&step != &schedule.steps.front()) commands.barrier();
+      if (step.kind == ir::Step::Kind::fill) {
+        fill(commands, bound_[step.index], pattern_of(step.fill));
+      } else {
+        dispatch(commands, step);
+      }
+    }
+    if (!moved_.empty()) commands.barrier();
+    for (const std::size_t binding : moved_) {
+      if (pipelines_->plan().buffers[binding]->access == BufferAccess::read) continue;
+      commands.copy(bound_[binding], range_of(regions_[binding]));
+    }
+  }
+
+  /// Vulkan fills whole words with one word. The rest is copied, without touching a byte past the range.
+  void fill(const Commands& commands, const Range& range, std::uint64_t pattern) {
+    const auto word = static_cast<std::uint32_t>(pattern);
+    const std::uint64_t filled = word == pattern >> 32 ? range.range / 4 * 4 : 0;
+    commands.fill(part_of(range, 0, filled), word);
+    if (filled == range.range) return;
+    const std::uint64_t seed = std::min<std::uint64_t>(range.range - filled, sizeof pattern);
+    commands.copy(hold(std::as_bytes(std::span(&pattern, 1)).first(seed)), part_of(range, filled, seed));
+    for (std::uint64_t done = filled + seed; done < range.range; done *= 2) {
+      const std::uint64_t bytes = std::min(done, range.range - done);
+      commands.barrier();
+      commands.copy(part_of(range, 0, bytes), part_of(range, done, bytes));
+    }
+  }
+
+  Range descriptor(std::uint32_t binding, const ir::Step& step) {
+    const ir::Plan& plan = pipelines_->plan();
+    if (binding == spirv::status_binding(plan)) return status_.whole();
+    if (binding == spirv::uniforms_binding(plan)) return hold(step.uniforms);
+    const std::uint64_t allowed = context_->abilities().max_binding_bytes;
+    if (bound_[binding].range <= allowed) return bound_[binding];
+    const ir::Symbol& buffer = *plan.buffers[binding];
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format("buffer `{}` has {} bytes, and this Vulkan device allows a kernel {} in one buffer",
+                    buffer.name, bound_[binding].range, allowed),
+        "split it into smaller buffers, or use another device or back end.",
+        plan.module().locate(buffer.where));
+  }
+
+  void bind(const Commands& commands, const Pipeline& pipeline, const ir::Step& step) {
+    const Api& api = context_->api();
+    api.vkCmdBindPipeline(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
+    if (pipeline.bindings.empty()) return;
+    const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                                       static_cast<std::uint32_t>(pipeline.bindings.size())};
+    const VkDescriptorPoolCreateInfo pool = {
+        VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 1, 1, &size};
+    const VkDescriptorSetAllocateInfo allocation = {
+        VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
+        context_->create(api.vkCreateDescriptorPool, pool, api.vkDestroyDescriptorPool, cleanup_,
+                         binding_buffers),
+        1, &pipeline.set_layout};
+    auto write = zeroed<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
+    check(api.vkAllocateDescriptorSets(context_->device(), &allocation, &write.dstSet), binding_buffers);
+    write.descriptorCount = 1;
+    write.descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+    for (const std::uint32_t binding : pipeline.bindings) {
+      const Range range = descriptor(binding, step);
+      write.dstBinding = binding;
+      write.pBufferInfo = &range;
+      api.vkUpdateDescriptorSets(context_->device(), 1, &write, 0, nullptr);
+    }
+    api.vkCmdBindDescriptorSets(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
+                                &write.dstSet, 0, nullptr);
+  }
+
+  void dispatch(const Commands& commands, const ir::Step& step) {
+    const Pipeline& pipeline = pipelines_->pipeline(step.index);
+    const auto push = [&](std::size_t offset, std::span<const std::byte> bytes) {
+      context_->api().vkCmdPushConstants(commands.handle(), pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT,
+                                         static_cast<std::uint32_t>(offset),
+                                         static_cast<std::uint32_t>(bytes.size()), bytes.data());
+    };
+    bind(commands, pipeline, step);
+    if (!step.uniforms.empty() && !pipelines_->interface(step.index).spills_uniforms) {
+      push(sizeof(spirv::LaunchHeader), step.uniforms);
+    }
+    const Grid& most = context_->abilities().max_groups;
+    for (const Grid& first : piece_starts(step)) {
+      // The pieces are independent, but the validation layer cannot tell.
+      if (first != Grid{}) commands.barrier();
+      const spirv::LaunchHeader header = {first, step.groups};
+      push(0, std::as_bytes(std::span(&header, 1)));
+      const auto count = [&](std::size_t axis) {
+        return std::min(step.groups[axis] - first[axis], most[axis]);
+      };
+      context_->api().vkCmdDispatch(commands.handle(), count(0), count(1), count(2));
+    }
+  }
+
+  using Grid = std::array<std::uint32_t, 3>;
+
+  /// Cuts the step's grid into pieces that the device can dispatch.
+  std::vector<Grid> piece_starts(const ir::Step& step) const {
+    // Any grid that could ever finish needs far fewer.
+    constexpr std::size_t most_pieces = std::size_t{1} << 20;
+    std::vector<Grid> starts = {{}};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const std::size_t so_far = starts.size();
+      const std::uint64_t stride = context_->abilities().max_groups[axis];
+      for (std::uint64_t first = stride; first < step.groups[axis]; first += stride) {
+        if (starts.size() + so_far > most_pieces) {
+          throw Error(ErrorCode::unsupported,
+                      fmt::format("a grid of {} by {} by {} workgroups takes more than {} dispatches",
+                                  step.groups[0], step.groups[1], step.groups[2], most_pieces),
+                      "launch fewer workgroups.");
+        }
+        for (std::size_t i = 0; i < so_far; ++i) {
+          starts.push_back(starts[i]);
+          starts.back()[axis] = static_cast<std::uint32_t>(first);
+        }
+      }
+    }
+    return starts;
+  }
+
+  std::shared_ptr<const Pipelines> pipelines_;
+  ContextRef context_;
+  std::vector<detail::Region> regions_;
+  Buffer status_;
+  std::list<Buffer> owned_;
+  std::vector<Range> bound_;        ///< By binding number.
+  std::vector<std::size_t> moved_;  ///< The bindings that have a stand-in.
+  Cleanup cleanup_;
+  std::optional<Commands> commands_;  ///< Last, so that it waits before anything that it uses is destroyed.
+};
+
+}  // namespace
+
+std::unique_ptr<detail::Job> record_job(std::shared_ptr<const Pipelines> pipelines,
+                                        const ir::Schedule& schedule,
+                                        std::span<const detail::Region> buffers) {
+  return std::make_unique<RecordedJob>(std::move(pipelines), schedule, buffers);
+}
+
+}  // namespace kiln::vulkan

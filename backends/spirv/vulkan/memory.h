@@ -1,0 +1,15 @@
+#pragma once
+
+#include "backends/spirv/vulkan/buffer.h"
+#include "ir/driver.h"
+
+namespace kiln::vulkan {
+
+/// Zeroed device memory, which keeps `owner` open.
+std::shared_ptr<detail::Memory> allocate(const ContextRef& context, std::shared_ptr<detail::Driver> owner,
+                                         std::size_t bytes);
+
+/// Needs a region of memory that `allocate` gave.
+Range range_of(const detail::Region& region);
+
+}  // namespace kiln::vulkan

@@ -1,0 +1,199 @@
+#include "backends/spirv/vulkan/physical.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include <fmt/core.h>
+
+namespace kiln::vulkan {
+
+namespace {
+
+using spirv::Feature;
+
+/// The structures that report features, and turn them on.
+class FeatureChain {
+ public:
+  struct Flag {
+    Feature feature;
+    std::string_view name;
+    VkBool32* value;
+  };
+
+  explicit FeatureChain(bool with_float_atomics) {
+    core_.pNext = &v11_;
+    v11_.pNext = &v12_;
+    if (with_float_atomics) v12_.pNext = &atomics_;
+  }
+  FeatureChain(const FeatureChain&) = delete;
+  FeatureChain& operator=(const FeatureChain&) = delete;
+  ~FeatureChain() = default;
+
+  VkPhysicalDeviceFeatures2* head() { return &core_; }
+
+  std::vector<Flag> flags() {
+    return {
+        {Feature::int8, "shaderInt8", &v12_.shaderInt8},
+        {Feature::int16, "shaderInt16", &core_.features.shaderInt16},
+        {Feature::int64, "shaderInt64", &core_.features.shaderInt64},
+        {Feature::float64, "shaderFloat64", &core_.features.shaderFloat64},
+        {Feature::storage8, "storageBuffer8BitAccess", &v12_.storageBuffer8BitAccess},
+        {Feature::storage16, "storageBuffer16BitAccess", &v11_.storageBuffer16BitAccess},
+        {Feature::buffer_float_add, "shaderBufferFloat32AtomicAdd", &atomics_.shaderBufferFloat32AtomicAdd},
+        {Feature::shared_float_add, "shaderSharedFloat32AtomicAdd", &atomics_.shaderSharedFloat32AtomicAdd},
+    };
+  }
+
+ private:
+  VkPhysicalDeviceFeatures2 core_ = zeroed<decltype(core_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+  VkPhysicalDeviceVulkan11Features v11_ =
+      zeroed<decltype(v11_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
+  VkPhysicalDeviceVulkan12Features v12_ =
+      zeroed<decltype(v12_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
+  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics_ =
+      zeroed<decltype(atomics_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
+};
+
+constexpr const char* float_atomics = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
+
+std::set<Feature> query_features(const Api& api, VkPhysicalDevice device) {
+  const auto extensions =
+      enumerate<VkExtensionProperties>(api.vkEnumerateDeviceExtensionProperties, device, nullptr);
+  FeatureChain chain(std::ranges::any_of(extensions, [](const VkExtensionProperties& extension) {
+    return std::string_view(extension.extensionName) == float_atomics;
+  }));
+  api.vkGetPhysicalDeviceFeatures2(device, chain.head());
+  std::set<Feature> features;
+  for (const FeatureChain::Flag& flag : chain.flags()) {
+    if (*flag.value == VK_TRUE) features.insert(flag.feature);
+  }
+  return features;
+}
+
+/// A mode is used only for a width that may differ from the others, since a kernel sets just those it has.
+void note_float_modes(const VkPhysicalDeviceVulkan12Properties& p, spirv::Profile& profile) {
+  constexpr auto all = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
+  constexpr auto none = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
+  profile.f32 = {p.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE,
+                 p.shaderDenormPreserveFloat32 == VK_TRUE && p.denormBehaviorIndependence != none,
+                 p.shaderRoundingModeRTEFloat32 == VK_TRUE && p.roundingModeIndependence != none};
+  profile.f64 = {p.shaderSignedZeroInfNanPreserveFloat64 == VK_TRUE,
+                 p.shaderDenormPreserveFloat64 == VK_TRUE && p.denormBehaviorIndependence == all,
+                 p.shaderRoundingModeRTEFloat64 == VK_TRUE && p.roundingModeIndependence == all};
+}
+
+/// What lavapipe gets wrong without reporting it.
+void note_lavapipe(std::uint32_t version, Abilities& abilities) {
+  abilities.is_lavapipe = true;
+  // It ignores the conditions of branches past a depth of 80. Its own lowering may add a few levels.
+  abilities.max_nesting = 76;
+  // The oldest release that was seen to need neither workaround. They are harmless where not needed.
+  const bool old = version < VK_MAKE_API_VERSION(0, 26, 2, 0);
+  abilities.profile.hide_floats = old;
+  abilities.profile.watch_loops = old;
+}
+
+Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
+  auto all = zeroed<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
+  auto v11 =
+      zeroed<VkPhysicalDeviceVulkan11Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+  auto v12 =
+      zeroed<VkPhysicalDeviceVulkan12Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+  all.pNext = &v11;
+  v11.pNext = &v12;
+  api.vkGetPhysicalDeviceProperties2(device, &all);
+  const VkPhysicalDeviceLimits& limits = all.properties.limits;
+
+  Abilities abilities;
+  abilities.description = fmt::format("{}, {}", all.properties.deviceName, v12.driverInfo);
+  abilities.features = query_features(api, device);
+  abilities.profile.push_bytes = limits.maxPushConstantsSize;
+  abilities.profile.buffer_float_add = abilities.features.contains(Feature::buffer_float_add);
+  abilities.profile.shared_float_add = abilities.features.contains(Feature::shared_float_add);
+  note_float_modes(v12, abilities.profile);
+  std::ranges::copy(limits.maxComputeWorkGroupCount, abilities.max_groups.begin());
+  std::ranges::copy(limits.maxComputeWorkGroupSize, abilities.max_workgroup.begin());
+  abilities.max_invocations = limits.maxComputeWorkGroupInvocations;
+  abilities.max_shared_bytes = limits.maxComputeSharedMemorySize;
+  abilities.max_bindings = std::min({limits.maxPerStageDescriptorStorageBuffers,
+                                     limits.maxDescriptorSetStorageBuffers, limits.maxPerStageResources});
+  abilities.max_nesting = std::numeric_limits<int>::max();
+  abilities.max_binding_bytes = limits.maxStorageBufferRange;
+  abilities.max_allocation_bytes = v11.maxMemoryAllocationSize;
+  // A view may have 8-byte elements, whatever its buffer has.
+  abilities.binding_alignment = std::max<std::uint64_t>(limits.minStorageBufferOffsetAlignment, 8);
+  abilities.unified_memory = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
+                             all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) note_lavapipe(all.properties.driverVersion, abilities);
+  return abilities;
+}
+
+std::optional<std::uint32_t> compute_family(const Api& api, VkPhysicalDevice device) {
+  const auto families =
+      enumerate<VkQueueFamilyProperties>(api.vkGetPhysicalDeviceQueueFamilyProperties, device);
+  for (std::uint32_t i = 0; i < families.size(); ++i) {
+    if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0) return i;
+  }
+  return std::nullopt;
+}
+
+int preference(VkPhysicalDeviceType type) {
+  switch (type) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return 4;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return 3;
+    case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: return 2;
+    default: return 1;
+  }
+}
+
+}  // namespace
+
+Physical choose_device(const Instance& instance) {
+  const Api& api = instance.api();
+  Physical best;
+  int best_preference = 0;
+  for (VkPhysicalDevice device :
+       enumerate<VkPhysicalDevice>(api.vkEnumeratePhysicalDevices, instance.handle())) {
+    VkPhysicalDeviceProperties properties = {};
+    api.vkGetPhysicalDeviceProperties(device, &properties);
+    const std::optional<std::uint32_t> family = compute_family(api, device);
+    if (properties.apiVersion < VK_API_VERSION_1_2 || !family) continue;
+    if (preference(properties.deviceType) <= best_preference) continue;
+    best_preference = preference(properties.deviceType);
+    best.handle = device;
+    best.queue_family = *family;
+  }
+  if (best.handle == VK_NULL_HANDLE) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
+  best.abilities = query_abilities(api, best.handle);
+  return best;
+}
+
+VkDevice create_device(const Api& api, const Physical& physical) {
+  const std::set<Feature>& features = physical.abilities.features;
+  const bool atomics =
+      features.contains(Feature::buffer_float_add) || features.contains(Feature::shared_float_add);
+  FeatureChain chain(atomics);
+  for (const FeatureChain::Flag& flag : chain.flags())
+    *flag.value = features.contains(flag.feature) ? VK_TRUE : VK_FALSE;
+
+  const float priority = 1;
+  const VkDeviceQueueCreateInfo queue = {
+      VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, nullptr, 0, physical.queue_family, 1, &priority};
+  auto info = zeroed<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
+  info.pNext = chain.head();
+  info.queueCreateInfoCount = 1;
+  info.pQueueCreateInfos = &queue;
+  info.enabledExtensionCount = atomics ? 1 : 0;
+  info.ppEnabledExtensionNames = &float_atomics;
+  VkDevice device = VK_NULL_HANDLE;
+  check(api.vkCreateDevice(physical.handle, &info, nullptr, &device), "open the device");
+  return device;
+}
+
+std::string_view name_of(Feature feature) {
+  const std::vector<FeatureChain::Flag> flags = FeatureChain(false).flags();
+  return std::ranges::find(flags, feature, &FeatureChain::Flag::feature)->name;
+}
+
+}  // namespace kiln::vulkan

@@ -1,0 +1,28 @@
+#pragma once
+
+// Choosing a physical device, and asking what it can do.
+
+#include <cstdint>
+#include <string_view>
+
+#include "backends/spirv/vulkan/abilities.h"
+#include "backends/spirv/vulkan/api.h"
+
+namespace kiln::vulkan {
+
+struct Physical {
+  VkPhysicalDevice handle = VK_NULL_HANDLE;
+  std::uint32_t queue_family = 0;
+  Abilities abilities;
+};
+
+/// A discrete GPU if there is one, then an integrated one, then anything. Throws `unavailable`.
+Physical choose_device(const Instance& instance);
+
+/// A logical device with one queue, and all of `physical`'s features turned on.
+VkDevice create_device(const Api& api, const Physical& physical);
+
+/// As the Vulkan specification spells it.
+std::string_view name_of(spirv::Feature feature);
+
+}  // namespace kiln::vulkan

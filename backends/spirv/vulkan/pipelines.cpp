@@ -1,0 +1,104 @@
+#include "backends/spirv/vulkan/pipelines.h"
+
+#include <fmt/core.h>
+
+namespace kiln::vulkan {
+
+namespace {
+
+constexpr std::string_view compiling = "compile the program";
+
+}  // namespace
+
+Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
+    : context_(std::move(context)), shader_(std::move(shader)) {
+  check_features();
+  for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel) check_limits(kernel);
+
+  const Api& api = context_->api();
+  const VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
+                                         shader_.words.size() * sizeof(std::uint32_t), shader_.words.data()};
+  Cleanup temporary;
+  VkShaderModule module =
+      context_->create(api.vkCreateShaderModule, info, api.vkDestroyShaderModule, temporary, compiling);
+  for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel)
+    pipelines_.push_back(build(kernel, module));
+}
+
+std::vector<std::uint32_t> Pipelines::bindings_of(std::size_t kernel) const {
+  std::vector<std::uint32_t> bindings = plan().kernels[kernel].buffers;
+  if (interface(kernel).uses_status) bindings.push_back(spirv::status_binding(plan()));
+  if (interface(kernel).spills_uniforms) bindings.push_back(spirv::uniforms_binding(plan()));
+  return bindings;
+}
+
+void Pipelines::check_features() const {
+  for (const spirv::Feature feature : shader_.interface.features) {
+    if (context_->abilities().features.contains(feature)) continue;
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format("the program needs the feature {}, which this Vulkan device lacks", name_of(feature)),
+        "use 32-bit types in place of those that need it, or use another device or back end.");
+  }
+}
+
+void Pipelines::check_limits(std::size_t kernel) const {
+  const Abilities& device = context_->abilities();
+  const ir::Kernel& source = plan().module().kernels[kernel];
+  const auto limit = [&](std::uint64_t needed, std::uint64_t allowed, std::string_view what,
+                         std::string_view advice) {
+    if (needed <= allowed) return;
+    throw Error(ErrorCode::unsupported,
+                fmt::format("kernel `{}` needs {} {}, and this Vulkan device allows {}", source.name, needed,
+                            what, allowed),
+                fmt::format("{}, or use another device or back end.", advice),
+                plan().module().locate(source.where));
+  };
+  limit(source.invocations(), device.max_invocations, "invocations in a workgroup",
+        "make the workgroup smaller");
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    limit(source.workgroup[axis], device.max_workgroup[axis],
+          fmt::format("invocations along {} in a workgroup", "xyz"[axis]), "reshape the workgroup");
+  }
+  limit(plan().kernels[kernel].shared_bytes, device.max_shared_bytes, "bytes of shared memory",
+        "make its shared arrays smaller");
+  limit(bindings_of(kernel).size(), device.max_bindings, "storage buffers, with kiln's own",
+        "split the kernel or merge buffers");
+  limit(static_cast<std::uint64_t>(interface(kernel).nesting), static_cast<std::uint64_t>(device.max_nesting),
+        "levels of nested branches and loops", "flatten its control flow");
+}
+
+Pipeline Pipelines::build(std::size_t kernel, VkShaderModule module) {
+  const Api& api = context_->api();
+  Pipeline pipeline = {bindings_of(kernel)};
+  std::vector<VkDescriptorSetLayoutBinding> slots;
+  slots.reserve(pipeline.bindings.size());
+  for (const std::uint32_t binding : pipeline.bindings) {
+    slots.push_back({binding, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, nullptr});
+  }
+  const VkDescriptorSetLayoutCreateInfo set = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO, nullptr,
+                                               0, static_cast<std::uint32_t>(slots.size()), slots.data()};
+  pipeline.set_layout = context_->create(api.vkCreateDescriptorSetLayout, set,
+                                         api.vkDestroyDescriptorSetLayout, cleanup_, compiling);
+
+  const VkPushConstantRange pushed = {VK_SHADER_STAGE_COMPUTE_BIT, 0, interface(kernel).push_bytes};
+  const VkPipelineLayoutCreateInfo layout = {
+      VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO, nullptr, 0, 1, &pipeline.set_layout, 1, &pushed};
+  pipeline.layout =
+      context_->create(api.vkCreatePipelineLayout, layout, api.vkDestroyPipelineLayout, cleanup_, compiling);
+
+  auto info = zeroed<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
+  info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
+  info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+  info.stage.module = module;
+  info.stage.pName = plan().kernels[kernel].entry.c_str();
+  info.layout = pipeline.layout;
+  check(api.vkCreateComputePipelines(context_->device(), VK_NULL_HANDLE, 1, &info, nullptr, &pipeline.handle),
+        compiling);
+  cleanup_.add([this, handle = pipeline.handle] {
+    context_->api().vkDestroyPipeline(context_->device(), handle, nullptr);
+  });
+  return pipeline;
+}
+
+}  // namespace kiln::vulkan
