@@ -1,5 +1,8 @@
 find_package(doctest REQUIRED)
 
+set(KILN_SECOND_VULKAN_ICD "" CACHE PATH
+  "The JSON file of a second Vulkan driver, or its folder. The tests that use Vulkan run on it too.")
+
 # Tests are compiled without optimisation: building them takes far longer than running them.
 function(kiln_configure_test target)
   kiln_configure(${target})
@@ -16,6 +19,12 @@ kiln_configure_test(kiln_test_support)
 target_include_directories(kiln_test_support PRIVATE ../backends/include ../ops/include)
 target_link_libraries(kiln_test_support PUBLIC kiln_reference)
 
+# Whatever a test runs on Vulkan runs under the validation layer, whose first complaint ends it.
+function(kiln_add_test name program)
+  add_test(NAME ${name} COMMAND ${program})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "KILN_VULKAN_VALIDATE=1;${ARGN}")
+endfunction()
+
 # kiln_tests(folder libraries...): each FOLDER/NAME_test.cpp is the program FOLDER_NAME_test, and one test.
 function(kiln_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
@@ -25,8 +34,12 @@ function(kiln_tests folder)
     add_executable(${name} ${source})
     kiln_configure_test(${name})
     target_link_libraries(${name} PRIVATE kiln_test_support ${ARGN})
-    add_test(NAME ${name} COMMAND ${name})
-    set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+    kiln_add_test(${name} ${name})
+    file(STRINGS ${source} uses_vulkan REGEX "\"vulkan\"|backend (vulkan|all)|\"all\"|support/devices.h")
+    if(KILN_SECOND_VULKAN_ICD AND uses_vulkan AND "kiln::kiln" IN_LIST ARGN)
+      kiln_add_test(${name}_second_vulkan ${name} KILN_TEST_DEVICE=vulkan
+        VK_DRIVER_FILES=${KILN_SECOND_VULKAN_ICD} VK_ICD_FILENAMES=${KILN_SECOND_VULKAN_ICD})
+    endif()
   endforeach()
 endfunction()
 
