@@ -146,8 +146,14 @@ void Accessor::store(const Array& array, const Lanes& index, const Lanes& value,
   const Value start = b_.offset(address(array, at), b_.memory_type(array.type),
                                 backwards ? 1 - std::int64_t{ops_.width()} : 0);
   const Value stored = in_order(b_.to_memory(ops_.vector(value), array.type));
-  if (!active.mask) {
-    b_.store(stored, start, alignment(array));
+  constexpr unsigned line = 64;
+  const auto plain = [&] { b_.store(stored, start, alignment(array)); };
+  if (!active.mask && array.streams && size_of(array.type) * ops_.width() >= line) {
+    b_.if_(
+        b_.bit_and(array.streams, b_.is_aligned(start, line)), [&] { b_.stream(stored, start, line); },
+        plain);
+  } else if (!active.mask) {
+    plain();
   } else if (blends) {
     b_.store(b_.select(active.mask, stored, b_.load(vector_type(array), start, alignment(array))), start,
              alignment(array));

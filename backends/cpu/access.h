@@ -20,6 +20,7 @@ struct Array {
   DType type = f32;
   Kind kind = Kind::buffer;
   std::optional<std::uint64_t> elements = {};  ///< If known when compiling.
+  Value streams = {};  ///< Whether whole cache lines are to be stored past the caches; null for never.
 };
 
 /// The lanes that run a statement. There is always at least one.

@@ -70,8 +70,9 @@ class KernelWriter {
           frame_.status = args[2];
           frame_.workspace = args[3];
           read_uniforms(args[0]);
+          read_grid(args[1]);
           place_arrays(std::span(args).subspan(common.size()));
-          each_group(args[1], args[4], args[5]);
+          each_group(args[4], args[5]);
         });
 
     std::vector<LlvmBuilder::Parameter> entry_parameters = common;
@@ -93,6 +94,13 @@ class KernelWriter {
     }
   }
 
+  void read_grid(Value grid) {
+    const Type word = b_.integer(32);
+    const auto field = [&](unsigned i) { return b_.load(word, b_.offset(grid, word, i)); };
+    for (unsigned axis = 0; axis < 3; ++axis) frame_.num_groups.at(axis) = field(axis);
+    frame_.streams = b_.compare(Compare::ne, field(3), b_.zero(word));
+  }
+
   void place_arrays(std::span<const Value> buffers) {
     const auto place = [&](const ir::SymbolRef& symbol) {
       if (!symbol || !symbol->is_array() || frame_.arrays.contains(symbol.get())) return;
@@ -105,19 +113,25 @@ class KernelWriter {
         if (!frame_.known_sizes.contains(symbol.get())) frame_.facts.unsized_arrays.push_back(symbol);
       }
     };
+    for (const std::uint32_t binding : plan_.buffers) {
+      const Symbol& buffer = *frame_.plan.buffers[binding];
+      if (buffer.access == BufferAccess::write) frame_.only_stored.insert(&buffer);
+    }
     walk(frame_.kernel.body, [&](const ir::Stmt& stmt) {
       place(stmt.symbol);
-      walk_exprs(stmt, [&](const Expr& expr) { place(expr->symbol); });
+      walk_exprs(stmt, [&](const Expr& expr) {
+        place(expr->symbol);
+        if (expr->symbol) frame_.only_stored.erase(&expr->symbol->root());
+      });
     });
   }
 
   // The ids count up like an odometer, so that no workgroup pays for a division.
-  void each_group(Value groups, Value first, Value last) {
+  void each_group(Value first, Value last) {
     const Type word = b_.integer(32);
     std::array<Value, 3> ids;
     Value rest = first;
     for (unsigned axis = 0; axis < 3; ++axis) {
-      frame_.num_groups.at(axis) = b_.load(word, b_.offset(groups, word, axis));
       const Value count = b_.resize(frame_.num_groups.at(axis), b_.integer(64));
       ids.at(axis) = b_.stack(word);
       b_.store(b_.resize(b_.urem(rest, count), word), ids.at(axis));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -14,9 +15,16 @@
 
 namespace kiln::cpu {
 
+/// The shape of one dispatch, as its kernel reads it.
+struct Grid {
+  std::array<std::uint32_t, 3> groups;
+  /// Not 0 to store results past the caches, which spares reading them first. The caller must then fence.
+  std::uint32_t streams;
+};
+
 /// Each kernel's entry point. It runs workgroups `first` up to `last`, numbered with x fastest; there is at
 /// least one. `buffers` is by binding number. `workspace` is the calling thread's own, aligned to 64 bytes.
-using Entry = void (*)(std::byte* const* buffers, const std::byte* uniforms, const std::uint32_t* groups,
+using Entry = void (*)(std::byte* const* buffers, const std::byte* uniforms, const Grid* grid,
                        std::uint32_t* status, std::byte* workspace, std::uint64_t first, std::uint64_t last);
 
 /// A program, lowered and written in MLIR for one processor.

@@ -72,6 +72,11 @@ class CpuJob final : public detail::Job {
       buffers_.push_back(region.memory ? region.memory->host() + region.offset : nullptr);
     for (const CompiledKernel& kernel : binary_->kernels)
       workspace_bytes_ = std::max(workspace_bytes_, kernel.facts.workspace_bytes);
+    for (const ir::KernelPlan& kernel : binary_->plan.kernels) {
+      std::uint64_t bytes = 0;
+      for (const std::uint32_t binding : kernel.buffers) bytes += regions_[binding].bytes;
+      outgrows_cache_.push_back(bytes >= cache_bytes());
+    }
     workspace_ = detail::allocate_host(workspace_bytes_ * static_cast<std::size_t>(threads), nullptr);
   }
 
@@ -107,8 +112,10 @@ class CpuJob final : public detail::Job {
     const ir::Step& step = *job.step_;
     std::byte* const workspace =
         job.workspace_->host() + job.workspace_bytes_ * static_cast<std::size_t>(thread);
-    job.binary_->kernels[step.index].entry(job.buffers_.data(), step.uniforms.data(), step.groups.data(),
-                                           &job.status_, workspace, first, last);
+    const Grid grid{step.groups, job.outgrows_cache_[step.index] ? 1U : 0U};
+    job.binary_->kernels[step.index].entry(job.buffers_.data(), step.uniforms.data(), &grid, &job.status_,
+                                           workspace, first, last);
+    if (grid.streams != 0) fence_streams();
   }
 
   static void fill(const void* context, int /*thread*/, std::uint64_t first, std::uint64_t last) {
@@ -135,6 +142,7 @@ class CpuJob final : public detail::Job {
   std::vector<ir::Step> steps_;
   std::vector<detail::Region> regions_;
   std::vector<std::byte*> buffers_;
+  std::vector<bool> outgrows_cache_;  ///< By kernel: its results would be evicted before they were used.
   int threads_;
   std::uint64_t workspace_bytes_ = 0;
   std::shared_ptr<detail::Memory> workspace_;

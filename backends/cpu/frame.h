@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "backends/cpu/access.h"
 #include "ir/plan.h"
@@ -42,6 +43,8 @@ struct Frame {
 
   Value status;
   Value workspace;
+  Value streams;                                      ///< Grid::streams, as an i1.
+  std::unordered_set<const ir::Symbol*> only_stored;  ///< The `write` buffers that this kernel never reads.
   std::array<Value, 3> group_id;
   std::array<Value, 3> num_groups;
   /// Uniforms, and the counters of loops that the whole workgroup runs in step.

@@ -11,7 +11,8 @@ using namespace ir;
 
 namespace {
 
-constexpr unsigned widest = 64;  // A mask must fit in an integer register.
+constexpr unsigned most_parts =
+    4;  // Registers to a value. Eight run little faster, and compile three times slower.
 
 Layout rows_of(const Kernel& kernel) {
   constexpr unsigned shortest_row = 4;
@@ -48,7 +49,6 @@ class Demand {
   unsigned held = 0;        ///< Registers that the hungriest innermost loop keeps from trip to trip.
   unsigned operations = 0;  ///< Vector operations in the whole kernel.
   std::uint64_t private_bytes = 0;
-  bool loops = false;
 
  private:
   /// Returns whether there is a loop under `block`.
@@ -82,7 +82,6 @@ class Demand {
       });
     });
     held = std::max(held, registers);
-    loops = true;
   }
 
   const Divergence& divergence_;
@@ -92,12 +91,11 @@ class Demand {
 unsigned choose_width(const Layout& layout, const Demand& demand, const VectorUnit& unit) {
   constexpr unsigned code_budget = 1200;              // Vector instructions: compile time follows them.
   constexpr std::uint64_t private_budget = 24 << 10;  // Leaves a quarter of a small L1 cache.
-  unsigned width = std::min(widest, std::bit_ceil(layout.row_length));
+  unsigned width = std::min(most_parts * unit.lanes, std::bit_ceil(layout.row_length));
   const auto too_wide = [&] {
     const unsigned parts = width / unit.lanes;
     return (demand.held + 1) * parts > unit.registers || demand.operations * parts > code_budget ||
-           demand.private_bytes * width > private_budget || (!demand.loops && parts > 4) ||
-           layout.row_length % width != 0;
+           demand.private_bytes * width > private_budget || layout.row_length % width != 0;
   };
   while (width > unit.lanes && too_wide()) width /= 2;
   return width;

@@ -145,6 +145,7 @@ Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, bo
   } else if (const auto known = frame_.known_sizes.find(&symbol); known != frame_.known_sizes.end()) {
     array.elements = known->second;
   }
+  if (frame_.only_stored.contains(&symbol.root())) array.streams = frame_.streams;
   if (!mode.cold)
     frame_.facts.accesses.push_back({where, symbol.root().name, stores, frame_.memory.pattern(array, index)});
   return array;

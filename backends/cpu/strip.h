@@ -61,9 +61,9 @@ class Strip {
   void uniform_loop(const ir::Stmt& stmt, const Mode& mode);
   void divergent_while(const ir::Stmt& stmt, const Mode& mode);
   void divergent_for(const ir::Stmt& stmt, const Mode& mode);
-  Value shortest_span(const Lanes& lo, const Lanes& hi, const Lanes& runs);
-  /// Runs `trip` under the mask at `running`, and replaces that with what it returns, while any lane is left.
-  void while_any(Value running, const Mode& mode, const std::function<Value(const Mode&)>& trip);
+  Value extreme_span(const Lanes& span, bool greatest);
+  /// Runs `trip` under the mask `starters`, and then under the mask that it returns, while any lane is left.
+  void while_any(Value starters, const Mode& mode, const std::function<Value(const Mode&)>& trip);
   /// Writes one trip of a loop, and returns whether it breaks.
   std::optional<Lanes> trip(const ir::Stmt& loop, const Mode& mode);
 

@@ -116,11 +116,12 @@ void Strip::uniform_loop(const Stmt& stmt, const Mode& mode) {
           });
 }
 
-void Strip::while_any(Value running, const Mode& mode, const std::function<Value(const Mode&)>& trip) {
-  const Type type = b_.vector(b_.integer(1), ops_.width());
-  b_.if_(ops_.any(b_.load(type, running)), [&] {
+void Strip::while_any(Value starters, const Mode& mode, const std::function<Value(const Mode&)>& trip) {
+  b_.if_(ops_.any(starters), [&] {
+    const Value running = b_.stack(starters.getType());
+    b_.store(starters, running);
     b_.repeat([&] {
-      const Value left = trip(under(mode, b_.load(type, running)));
+      const Value left = trip(under(mode, b_.load(starters.getType(), running)));
       b_.store(left, running);
       return ops_.any(left);
     });
@@ -128,21 +129,17 @@ void Strip::while_any(Value running, const Mode& mode, const std::function<Value
 }
 
 void Strip::divergent_while(const Stmt& stmt, const Mode& mode) {
-  const Value everyone = ops_.narrow(mode.mask, ops_.constant(true));
-  const Value running = b_.stack(everyone.getType());
-  b_.store(everyone, running);
-  while_any(running, mode,
+  while_any(ops_.narrow(mode.mask, ops_.constant(true)), mode,
             [&](const Mode& inner) { return ops_.narrow(inner.mask, ops_.negate(*trip(stmt, inner))); });
 }
 
-// The least of hi - lo over the lanes, or 0 if some lane makes no trip.
-Value Strip::shortest_span(const Lanes& lo, const Lanes& hi, const Lanes& runs) {
-  const Lanes span = ops_.apply(Op::sub, hi, lo);
-  const Type type = b_.type(span.type);
-  const Value shortest =
-      runs.all ? b_.add(ops_.scalar(span), std::min<std::int64_t>(span.stride, 0) * (ops_.width() - 1))
-               : b_.intrinsic("llvm.vector.reduce.umin", type, {ops_.vector(span)});
-  return b_.select(ops_.surely_all(runs), shortest, b_.zero(type));
+// The least or the greatest of hi - lo over the lanes. It means something only where all of them make a trip.
+Value Strip::extreme_span(const Lanes& span, bool greatest) {
+  if (span.varying) {
+    return b_.intrinsic(greatest ? "llvm.vector.reduce.umax" : "llvm.vector.reduce.umin", b_.type(span.type),
+                        {span.root});
+  }
+  return b_.add(ops_.scalar(span), (span.stride > 0) == greatest ? span.stride * (ops_.width() - 1) : 0);
 }
 
 // Every lane's counter is `lo` plus the distance travelled, so with one step for all an affine `lo` gives an
@@ -151,44 +148,43 @@ void Strip::divergent_for(const Stmt& stmt, const Mode& mode) {
   const std::vector<Lanes> range = values(stmt.exprs);
   const Lanes &lo = range[0], &hi = range[1], &step = range[2];
   const Lanes runs = ops_.apply(Op::lt, lo, hi);
+  Lanes span = as_unsigned(ops_, ops_.apply(Op::sub, hi, lo));
+  // It is known not to wrap across the lanes only where `runs` has a summary.
+  if (!runs.all) span = LaneOps::varying(span.type, ops_.vector(span));
   const bool steps_vary = !step.is_uniform();
   const Value stride = ops_.materialize(step, steps_vary);
   const Value distance = b_.stack(stride.getType());
   b_.store(b_.zero(stride.getType()), distance);
-  const auto counter_at = [&](Value travelled) {
-    return ops_.apply(Op::add, lo, {lo.type, steps_vary, travelled});
+  const auto run_trip = [&](Value travelled, const Mode& inner) {
+    define(*stmt.symbol, ops_.apply(Op::add, lo, {lo.type, steps_vary, travelled}));
+    return trip(stmt, inner);
   };
 
-  const Value starters = ops_.narrow(mode.mask, runs);
-  const Value running = b_.stack(starters.getType());
-  b_.store(starters, running);
-  if (wants_copy(mode) && !steps_vary && !trailing_break(stmt.blocks[0])) {
-    const Value common = shortest_span(lo, hi, runs);
-    const Value none = b_.zero(common.getType());
-    b_.if_(
-        b_.compare(Compare::ne, common, none),
-        [&] {
-          b_.for_(none, common, stride, false, [&](Value travelled) {
-            define(*stmt.symbol, counter_at(travelled));
-            trip(stmt, copied(mode));
-            b_.store(travelled, distance);
-            return Value();
-          });
-          const Value last = b_.load(stride.getType(), distance);
-          b_.store(ops_.vector(has_next_trip(ops_, counter_at(last), hi, step)), running);
-          b_.store(b_.add(last, stride), distance);
-        },
-        {}, Odds::likely);
-  }
-  while_any(running, mode, [&](const Mode& inner) {
-    const Value travelled = b_.load(stride.getType(), distance);
-    const Lanes counter = counter_at(travelled);
-    define(*stmt.symbol, counter);
-    const std::optional<Lanes> stop = trip(stmt, inner);
-    b_.store(b_.add(travelled, stride), distance);
-    const Value left = ops_.narrow(inner.mask, has_next_trip(ops_, counter, hi, step));
-    return stop ? ops_.narrow(left, ops_.negate(*stop)) : left;
-  });
+  const auto common_trips = [&] {
+    b_.for_(b_.zero(stride.getType()), extreme_span(span, false), stride, false, [&](Value travelled) {
+      run_trip(travelled, copied(mode));
+      b_.store(travelled, distance);
+      return Value();
+    });
+    const Value last = b_.load(stride.getType(), distance);
+    b_.store(b_.add(last, stride), distance);
+    return b_.compare(Compare::ugt, b_.sub(extreme_span(span, true), last), stride);
+  };
+  const auto masked_trips = [&] {
+    const Lanes unfinished =
+        ops_.apply(Op::gt, span, {span.type, steps_vary, b_.load(stride.getType(), distance)});
+    while_any(ops_.narrow(ops_.narrow(mode.mask, runs), unfinished), mode, [&](const Mode& inner) {
+      const Value travelled = b_.load(stride.getType(), distance);
+      const std::optional<Lanes> stop = run_trip(travelled, inner);
+      b_.store(b_.add(travelled, stride), distance);
+      const Value left = ops_.narrow(inner.mask, has_next_trip(ops_, value(*stmt.symbol), hi, step));
+      return stop ? ops_.narrow(left, ops_.negate(*stop)) : left;
+    });
+  };
+  if (!wants_copy(mode) || steps_vary || trailing_break(stmt.blocks[0])) return masked_trips();
+  b_.if_(b_.choose(
+             ops_.surely_all(runs), common_trips, [&] { return b_.constant(true); }, Odds::likely),
+         masked_trips);
 }
 
 }  // namespace kiln::cpu

@@ -1,6 +1,7 @@
 #include "backends/cpu/threads.h"
 
 #include <omp.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -48,6 +49,22 @@ class DefaultFloatMode {
 }  // namespace
 
 int available_cores() { return omp_get_num_procs(); }
+
+std::uint64_t cache_bytes() {
+  // Some processors report the sum of caches that no one core can use.
+  constexpr long least = 4 << 20;
+  constexpr long most = 32 << 20;
+  static const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  return static_cast<std::uint64_t>(reported > 0 ? std::clamp(reported, least, most) : most);
+}
+
+void fence_streams() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
 
 void share_out(const Work& work, int threads) {
   const int team = static_cast<int>(std::min(work.count, static_cast<std::uint64_t>(threads)));

@@ -7,6 +7,12 @@ namespace kiln::cpu {
 /// The cores that this process may use.
 int available_cores();
 
+/// How much data the last-level cache can be expected to keep.
+std::uint64_t cache_bytes();
+
+/// Makes this thread's streaming stores visible to the others.
+void fence_streams();
+
 /// Work that can be cut anywhere: `run(context, thread, first, last)`.
 struct Work {
   void (*run)(const void* context, int thread, std::uint64_t first, std::uint64_t last);

@@ -147,6 +147,16 @@ void LlvmBuilder::store(Value value, Value address, unsigned alignment) {
   make<LLVM::StoreOp>(value, address, alignment);
 }
 
+void LlvmBuilder::stream(Value value, Value address, unsigned alignment) {
+  make<LLVM::StoreOp>(value, address, alignment).setNontemporal(true);
+}
+
+Value LlvmBuilder::is_aligned(Value address, unsigned alignment) {
+  const Type word = integer(64);
+  return compare(Compare::eq, bit_and(make<LLVM::PtrToIntOp>(word, address), number(word, alignment - 1)),
+                 zero(word));
+}
+
 Value LlvmBuilder::masked_load(Type type, Value address, Value mask, unsigned alignment) {
   return make<LLVM::MaskedLoadOp>(type, address, mask, zero(type),
                                   builder_->getI32IntegerAttr(static_cast<int>(alignment)), mlir::UnitAttr());

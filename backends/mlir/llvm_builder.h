@@ -112,6 +112,9 @@ class LlvmBuilder {
   Value offset(Value address, Type element, std::int64_t index);
   Value load(Type type, Value address, unsigned alignment = 0);
   void store(Value value, Value address, unsigned alignment = 0);
+  /// A store that goes past the caches. Other threads are sure to see it only after a fence.
+  void stream(Value value, Value address, unsigned alignment);
+  Value is_aligned(Value address, unsigned alignment);
   /// These two leave alone the memory of lanes that are masked off, which load as 0.
   Value masked_load(Type type, Value address, Value mask, unsigned alignment);
   void masked_store(Value value, Value address, Value mask, unsigned alignment);
