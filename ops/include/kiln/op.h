@@ -101,6 +101,9 @@ class OpCall {
 
   // Checks, whose messages name both sides. What depends on a param is checked at launch.
 
+  /// Throws now if `condition` is a comparison of numbers that is false.
+  void require(const Expr& condition, const std::string& message, ErrorCode code, const std::string& fix,
+               const Site& site = {}) const;
   void expect_dtype(const std::string& input, const std::vector<DType>& allowed) const;
   /// f16, bf16, f32 or f64.
   void expect_float(const std::string& input) const;

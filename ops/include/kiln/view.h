@@ -31,8 +31,8 @@ class Window {
   const TensorType& type() const { return type_; }
   DType dtype() const { return type_.dtype; }
   const Dims& shape() const { return type_.shape; }
-  /// Whether it is a row-major array, so that reshaping costs nothing.
-  bool is_dense() const { return array_.has_value(); }
+  /// Whether it is a row-major buffer, so that reshaping costs nothing.
+  bool is_dense() const;
 
  protected:
   explicit Window(TensorType type);

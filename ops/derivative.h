@@ -1,0 +1,14 @@
+#pragma once
+
+#include <kiln/expr.h>
+
+namespace kiln::ops {
+
+/// `scale` times the derivative of `result` with respect to `operand`, one of the values that it was made
+/// from. Ties, kinks and NaN follow PyTorch, but the arm of a `select` that is not taken never leaks a NaN.
+Expr derivative(const Expr& result, const Expr& operand, const Expr& scale);
+
+/// Whether `result` was made from `operand`.
+bool depends_on(const Expr& result, const Expr& operand);
+
+}  // namespace kiln::ops

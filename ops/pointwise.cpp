@@ -1,0 +1,293 @@
+#include <kiln/pointwise.h>
+
+#include <algorithm>
+#include <optional>
+
+#include <fmt/core.h>
+
+#include "ops/derivative.h"
+#include "ops/naming.h"
+#include "ops/shapes.h"
+#include "ops/sweep.h"
+
+namespace kiln {
+
+namespace {
+
+using Names = std::vector<std::string>;
+
+std::string gradient_name(const std::string& operand) { return "grad_" + operand; }
+std::string old_gradient_name(const std::string& operand) { return "old_grad_" + operand; }
+
+/// The type of the forward's result.
+TensorType check_operands(const OpCall& call, const Names& operands) {
+  for (const std::string& operand : operands) call.expect_float(operand);
+  call.expect_same_dtype(operands.back(), operands.front());
+  return {call.type(operands.front()).dtype, ops::broadcast(call, operands)};
+}
+
+void emit_forward(const OpCall& call, const Names& operands, const Formula& formula) {
+  const TensorType type = check_operands(call, operands);
+  const std::string over = call.attributes().word("in_place");
+  if (over != "none") call.expect_shape(over, type.shape, "the shape of the result that is to replace it");
+  ops::Sweep sweep{type.shape};
+  for (const std::string& operand : operands) sweep.inputs.push_back(call.input(operand));
+  sweep.outputs = {over == "none" ? call.output("out", type) : call.output_over("out", over)};
+  sweep.formula = [&](const std::vector<Expr>& x) { return std::vector{formula(x, call.attributes())}; };
+  ops::map(call, sweep);
+}
+
+/// One use of a pointwise op's backward.
+class Backward {
+ public:
+  Backward(const OpCall& call, const Names& operands, const Formula& formula,
+           const std::map<std::string, Formula>& overrides)
+      : call_(call),
+        operands_(operands),
+        formula_(formula),
+        overrides_(overrides),
+        type_(check_operands(call, operands)) {
+    call.expect_same_dtype("grad_out", operands.front());
+    call.expect_shape("grad_out", type_.shape, "the shape of the forward's result");
+  }
+
+  /// Gradients that need no sum ride along in the first sweep, so `grad_out` is read once for each sum.
+  void emit() const {
+    std::vector<Gradient> plain;
+    std::vector<Gradient> summed;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      if (!is_wanted(operands_[i])) continue;
+      (ops::is_stretched(call_.type(operands_[i]).shape, type_.shape) ? summed : plain).push_back(prepare(i));
+    }
+    if (summed.empty()) ops::map(call_, sweep(plain, nullptr));
+    for (const Gradient& gradient : summed) {
+      ops::sum(call_, sweep(plain, &gradient), gradient.sink.shape(), totals(gradient));
+      plain.clear();
+    }
+  }
+
+ private:
+  struct Gradient {
+    std::size_t operand;
+    Sink sink;
+    std::optional<View> old;  ///< What it is added to.
+  };
+
+  bool is_wanted(const std::string& operand) const {
+    if (operands_.size() == 1) return true;
+    const std::string wanted = call_.attributes().word("gradients");
+    if (wanted == "both" || wanted == operand) return true;
+    if (!call_.has(old_gradient_name(operand))) return false;
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("`{}` is given, but `gradients` is {}", old_gradient_name(operand), wanted),
+                "leave it out, or ask for that gradient too.");
+  }
+
+  Gradient prepare(std::size_t i) const {
+    const std::string& operand = operands_[i];
+    const std::string old = old_gradient_name(operand);
+    if (!call_.has(old)) return {i, call_.output(gradient_name(operand), call_.type(operand)), {}};
+    call_.expect_same_dtype(old, operand);
+    call_.expect_shape(old, call_.type(operand).shape, fmt::format("the shape of `{}`", operand));
+    return {i, call_.output_over(gradient_name(operand), old), call_.input(old)};
+  }
+
+  /// One element of a gradient, before any sum. `values` holds the operands, then `grad_out`.
+  Expr element(const Gradient& gradient, const std::vector<Expr>& values) const {
+    const DType type = compute_type(type_.dtype);
+    if (const auto found = overrides_.find(operands_[gradient.operand]); found != overrides_.end()) {
+      return cast(type, found->second(values, call_.attributes()));
+    }
+    return ops::derivative(cast(type, formula_(values, call_.attributes())), values[gradient.operand],
+                           values.back());
+  }
+
+  /// A distinct value for each operand and for `grad_out`, to find which of them a gradient reads.
+  std::vector<Expr> placeholders() const {
+    std::vector<Expr> values(operands_.size() + 1);
+    for (Expr& value : values) value = cast(compute_type(type_.dtype), 0);
+    return values;
+  }
+
+  ops::Sweep sweep(const std::vector<Gradient>& stored, const Gradient* summed) const {
+    std::vector<Gradient> all = stored;
+    if (summed != nullptr) all.push_back({summed->operand, summed->sink, {}});
+    ops::Sweep sweep{type_.shape};
+    const std::vector<Expr> probes = placeholders();
+    std::vector<std::size_t> read;
+    for (std::size_t i = 0; i < probes.size(); ++i) {
+      const auto reads = [&](const Gradient& each) {
+        return ops::depends_on(element(each, probes), probes[i]);
+      };
+      if (std::ranges::none_of(all, reads)) continue;
+      read.push_back(i);
+      sweep.inputs.push_back(call_.input(i < operands_.size() ? operands_[i] : "grad_out"));
+    }
+    for (const Gradient& gradient : stored) {
+      sweep.outputs.push_back(gradient.sink);
+      if (gradient.old) sweep.inputs.push_back(*gradient.old);
+    }
+    sweep.formula = [this, all, read](const std::vector<Expr>& elements) {
+      auto next = elements.begin();
+      std::vector<Expr> values = placeholders();
+      for (const std::size_t i : read) values[i] = *next++;
+      std::vector<Expr> results;
+      results.reserve(all.size());
+      for (const Gradient& each : all)
+        results.push_back(each.old ? *next++ + element(each, values) : element(each, values));
+      return results;
+    };
+    return sweep;
+  }
+
+  /// Where the sums of a gradient go. An old gradient is added before the one rounding to a half type.
+  static Sink totals(const Gradient& gradient) {
+    const Dims flat = {gradient.sink.type().size()};
+    Sink sink = gradient.sink.reshape(flat);
+    if (!gradient.old) return sink;
+    const DType type = compute_type(sink.dtype());
+    return {{type, flat}, [sink, type, old = gradient.old->reshape(flat)](const Dims& at, const Expr& total) {
+              sink.store(at, cast(type, old.load(at)) + total);
+            }};
+  }
+
+  const OpCall& call_;
+  const Names& operands_;
+  const Formula& formula_;
+  const std::map<std::string, Formula>& overrides_;
+  TensorType type_;
+};
+
+/// The part of a fixture that concerns one op, if it has all that the op needs.
+std::optional<Fixture> share_of(const Fixture& fixture, const OpDef& op) {
+  Fixture share;
+  for (const InputInfo& input : op.inputs) {
+    if (fixture.inputs.contains(input.name)) share.inputs.set(input.name, fixture.inputs[input.name]);
+  }
+  for (const auto& [name, value] : fixture.attributes) {
+    if (std::ranges::count(op.attributes, name, &AttributeInfo::name) > 0) share.attributes.set(name, value);
+  }
+  for (const std::string& output : op.outputs) {
+    if (fixture.expected.contains(output)) share.expected.set(output, fixture.expected[output]);
+  }
+  return share.expected.empty() ? std::nullopt : std::optional(share);
+}
+
+/// Deals each fixture out to the ops, and refuses a name that neither knows, which would go unchecked.
+void deal_fixtures(const std::vector<Fixture>& fixtures, std::vector<OpDef>& family) {
+  Names inputs;
+  Names outputs;
+  Names attributes;
+  for (OpDef& op : family) {
+    for (const InputInfo& input : op.inputs) inputs.push_back(input.name);
+    for (const AttributeInfo& attribute : op.attributes) attributes.push_back(attribute.name);
+    outputs.insert(outputs.end(), op.outputs.begin(), op.outputs.end());
+    op.fixtures.clear();
+    for (const Fixture& fixture : fixtures) {
+      if (std::optional<Fixture> share = share_of(fixture, op)) op.fixtures.push_back(std::move(*share));
+    }
+  }
+  for (const Fixture& fixture : fixtures) {
+    for (const auto& entry : fixture.inputs) ops::expect_known("input", entry.first, inputs);
+    for (const auto& entry : fixture.expected) ops::expect_known("output", entry.first, outputs);
+    for (const auto& entry : fixture.attributes) ops::expect_known("attribute", entry.first, attributes);
+  }
+}
+
+AttributeInfo operand_choice(const std::string& name, const std::string& usual, Names operands,
+                             const std::string& summary) {
+  operands.insert(operands.begin(), usual);
+  return {name, Attribute::Kind::word, usual, summary, std::move(operands)};
+}
+
+}  // namespace
+
+Pointwise pointwise(const std::string& id, const std::string& summary, const Formula& formula) {
+  if (formula.arity() > 2) {
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("{}: the formula takes {} operands", id, formula.arity()),
+                "give a formula of one operand or two.");
+  }
+  OpDef op{.id = id,
+           .category = "pointwise",
+           .summary = summary,
+           .outputs = {"out"},
+           .backward = id + "_backward"};
+  op.inputs =
+      formula.arity() == 1 ? std::vector<InputInfo>{{"input"}} : std::vector<InputInfo>{{"lhs"}, {"rhs"}};
+  return {std::move(op), formula};
+}
+
+Pointwise Pointwise::attribute(const std::string& name, double default_value,
+                               const std::string& summary) const {
+  Pointwise result = *this;
+  result.forward_.attributes.push_back({name, Attribute::Kind::number, default_value, summary});
+  return result;
+}
+
+Pointwise Pointwise::gradient(const std::string& operand, const Formula& formula) const {
+  ops::naming_op(forward_, [&] {
+    ops::expect_known("operand", operand, ops::names_of(forward_.inputs));
+    if (formula.arity() == formula_.arity() + 1) return;
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("the gradient of `{}` must take {} values, but takes {}", operand,
+                            formula_.arity() + 1, formula.arity()),
+                "take each operand, and then `grad_out`.");
+  });
+  Pointwise result = *this;
+  result.gradients_.insert_or_assign(operand, formula);
+  return result;
+}
+
+Pointwise Pointwise::fixture(const Fixture& fixture) const {
+  Pointwise result = *this;
+  result.forward_.fixtures.push_back(fixture);
+  return result;
+}
+
+Pointwise Pointwise::tolerance(const Tolerance& tolerance) const {
+  Pointwise result = *this;
+  result.forward_.tolerance = tolerance;
+  return result;
+}
+
+Pointwise::operator std::vector<OpDef>() const {
+  const Names operands = ops::names_of(forward_.inputs);
+  OpDef forward = forward_;
+  forward.attributes.push_back(
+      operand_choice("in_place", "none", operands, "The operand that the result replaces."));
+  forward.emit = [operands, formula = formula_](const OpCall& call) {
+    emit_forward(call, operands, formula);
+  };
+
+  OpDef backward{
+      .id = forward_.backward,
+      .category = forward_.category,
+      .summary = fmt::format(
+          "The gradients of {}. Each is added to its old value, in place, if that is given.", forward_.id),
+      .inputs = forward_.inputs,
+      .attributes = forward_.attributes,
+      .tolerance = forward_.tolerance};
+  backward.inputs.push_back({"grad_out"});
+  for (const std::string& operand : operands) {
+    backward.inputs.push_back({.name = old_gradient_name(operand), .optional = true});
+    backward.outputs.push_back(gradient_name(operand));
+  }
+  if (operands.size() > 1)
+    backward.attributes.push_back(operand_choice("gradients", "both", operands, "Whose gradients to give."));
+  backward.emit = [operands, formula = formula_, overrides = gradients_](const OpCall& call) {
+    Backward(call, operands, formula, overrides).emit();
+  };
+
+  std::vector<OpDef> family = {std::move(forward), std::move(backward)};
+  ops::naming_op(forward_, [&] { deal_fixtures(forward_.fixtures, family); });
+  return family;
+}
+
+Expr sigmoid(const Expr& x) {
+  const Expr is_positive = x >= 0;
+  const Expr small = exp(select(is_positive, -x, x));
+  return select(is_positive, 1, small) / (1 + small);
+}
+
+}  // namespace kiln

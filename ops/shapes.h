@@ -1,0 +1,27 @@
+#pragma once
+
+// Arithmetic on dimensions, which may be numbers or expressions over params.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include <kiln/op.h>
+
+namespace kiln::ops {
+
+std::optional<std::int64_t> fixed(const Expr& dim);
+/// Whether the two are known, while the program is built, to be equal.
+bool same(const Expr& a, const Expr& b);
+bool same(const Dims& a, const Dims& b);
+/// A u32. Factors of 1 are left out, so the product of one name is that name.
+Expr product(std::span<const Expr> dims);
+/// "[rows, 4]"
+std::string format(const Dims& shape);
+
+/// The shape that these inputs broadcast to, by NumPy's rule. Only a dimension that is the number 1 is
+/// stretched: one that is a name must equal its counterpart at launch.
+Dims broadcast(const OpCall& call, const std::vector<std::string>& inputs);
+
+}  // namespace kiln::ops

@@ -1,0 +1,148 @@
+#include "ops/space.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/shapes.h"
+
+namespace kiln::ops {
+
+namespace {
+
+/// Whether `shape`, broadcast to `full`, moves along that axis of `full`.
+bool moves_along(const Dims& shape, const Dims& full, std::size_t axis) {
+  return axis + shape.size() >= full.size() && fixed(shape[axis + shape.size() - full.size()]) != 1;
+}
+
+/// A dimension that is a name is taken to be long.
+std::int64_t count(const Dims& shape, const std::vector<std::size_t>& axes) {
+  Dims dims;
+  for (const std::size_t axis : axes) dims.push_back(shape[axis]);
+  return fixed(product(dims)).value_or(std::numeric_limits<std::int64_t>::max());
+}
+
+}  // namespace
+
+bool is_stretched(const Dims& shape, const Dims& to) {
+  for (std::size_t axis = 0; axis < to.size(); ++axis) {
+    if (fixed(to[axis]) != 1 && !moves_along(shape, to, axis)) return true;
+  }
+  return false;
+}
+
+Space::Space(const Sweep& sweep, const Dims& kept, std::int64_t enough)
+    : sweep_(sweep), loop_of_(sweep.shape.size(), Loop::rows) {
+  const Dims& shape = sweep.shape;
+  std::vector<std::size_t> kept_axes;  // Innermost first.
+  std::vector<std::size_t> summed_axes;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (fixed(shape[axis]) == 1) continue;
+    (moves_along(kept, shape, axis) ? kept_axes : summed_axes).push_back(axis);
+  }
+  for (const std::size_t axis : summed_axes) loop_of_[axis] = Loop::summed;
+
+  // The innermost axis makes the loads contiguous, unless its kind has too few elements to fill a vector.
+  constexpr std::int64_t too_few = 8;
+  sums_lanes_ = !summed_axes.empty() && (kept_axes.empty() || summed_axes[0] > kept_axes[0]);
+  const std::int64_t inner = count(shape, sums_lanes_ ? summed_axes : kept_axes);
+  const std::int64_t other = count(shape, sums_lanes_ ? kept_axes : summed_axes);
+  if (!summed_axes.empty() && inner < too_few && other > inner) sums_lanes_ = !sums_lanes_;
+  for (const std::size_t axis : choose_lanes(sums_lanes_ ? summed_axes : kept_axes, enough))
+    loop_of_[axis] = Loop::lanes;
+
+  for (const Loop loop : {Loop::rows, Loop::summed, Loop::lanes}) {
+    sizes_[static_cast<std::size_t>(loop)] = extent(loop, 0, shape.size());
+  }
+  for (const View& input : sweep.inputs) inputs_.push_back(prepare(input));
+  for (const Sink& output : sweep.outputs) outputs_.push_back(prepare(output));
+}
+
+std::vector<std::size_t> Space::choose_lanes(const std::vector<std::size_t>& candidates,
+                                             std::int64_t enough) const {
+  std::vector<std::size_t> axes;
+  bool is_contiguous = true;
+  for (const std::size_t axis : candidates) {
+    is_contiguous = is_contiguous && (axes.empty() || stays_contiguous(axis, axes.back()));
+    if (!is_contiguous && count(sweep_.shape, axes) >= enough) break;
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// Whether every operand can treat the two axes as one.
+bool Space::stays_contiguous(std::size_t outer, std::size_t inner) const {
+  const Dims& shape = sweep_.shape;
+  for (std::size_t axis = outer + 1; axis < inner; ++axis) {
+    if (fixed(shape[axis]) != 1) return false;
+  }
+  const auto merges = [&](const detail::Window& window) {
+    const bool moves = moves_along(window.shape(), shape, inner);
+    return moves == moves_along(window.shape(), shape, outer) && (!moves || window.is_dense());
+  };
+  return std::ranges::all_of(sweep_.inputs, merges) && std::ranges::all_of(sweep_.outputs, merges);
+}
+
+template <class Window>
+Space::Operand<Window> Space::prepare(const Window& window) const {
+  const Dims& full = sweep_.shape;
+  const Dims& own = window.shape();
+  std::vector<Run> runs;
+  Dims dims;
+  bool can_extend = false;
+  for (std::size_t axis = 0; axis < full.size(); ++axis) {
+    if (fixed(full[axis]) == 1) continue;
+    const bool moves = moves_along(own, full, axis);
+    if (moves && can_extend && loop_of_[axis] == loop_of_[runs.back().last]) {
+      runs.back().last = axis;
+      dims.back() = dims.back() * full[axis];
+    } else if (moves) {
+      runs.push_back({axis, axis});
+      dims.push_back(window.is_dense() ? full[axis] : own[axis + own.size() - full.size()]);
+    }
+    can_extend = moves && window.is_dense();
+  }
+  // The same expression as the loop's bound, so that the checks on the index are easily proven.
+  for (std::size_t i = 0; i < runs.size() && window.is_dense(); ++i) {
+    const Loop loop = loop_of_[runs[i].first];
+    const bool is_whole =
+        fixed(extent(loop, 0, runs[i].first)) == 1 && fixed(extent(loop, runs[i].last + 1, full.size())) == 1;
+    if (is_whole) dims[i] = size(loop);
+  }
+  return {window.reshape(dims), runs};
+}
+
+/// The product of the axes in [from, to) that belong to the loop.
+Expr Space::extent(Loop loop, std::size_t from, std::size_t to) const {
+  Dims dims;
+  for (std::size_t axis = from; axis < to; ++axis) {
+    if (loop_of_[axis] == loop) dims.push_back(sweep_.shape[axis]);
+  }
+  return product(dims);
+}
+
+Dims Space::indices(const std::vector<Run>& runs, const Counters& at) const {
+  Dims result;
+  for (const Run& run : runs) {
+    const Loop loop = loop_of_[run.first];
+    Expr index = loop == Loop::rows ? at.row : loop == Loop::summed ? at.summed : at.lane;
+    if (const Expr inner = extent(loop, run.last + 1, loop_of_.size()); fixed(inner) != 1)
+      index = index / inner;
+    if (fixed(extent(loop, 0, run.first)) != 1) index = index % extent(loop, run.first, run.last + 1);
+    result.push_back(index);
+  }
+  return result;
+}
+
+Expr Space::visit(Kernel& k, const Counters& at) const {
+  std::vector<Expr> elements;
+  elements.reserve(inputs_.size());
+  for (const auto& [view, runs] : inputs_) {
+    elements.push_back(k.let("x", cast(compute_type(view.dtype()), view.load(indices(runs, at)))));
+  }
+  const std::vector<Expr> values = sweep_.formula(elements);
+  for (std::size_t i = 0; i < outputs_.size(); ++i)
+    outputs_[i].window.store(indices(outputs_[i].runs, at), values.at(i));
+  return values.back();
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,67 @@
+#pragma once
+
+// How the axes of a sweep are dealt out to loop counters, and how each operand is indexed from those.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ops/sweep.h"
+
+namespace kiln::ops {
+
+/// The loops of a sweep's kernel. Each counts, in row-major order, through the axes that are given to it.
+enum class Loop : std::uint8_t {
+  rows,    ///< The same in all lanes.
+  summed,  ///< The same in all lanes, over axes that are added up.
+  lanes,
+};
+
+struct Counters {
+  Expr row, summed, lane;
+};
+
+class Space {
+ public:
+  /// Sums over the axes along which `kept` is stretched. The lanes get either only such axes or none, the
+  /// innermost first; where those are fewer than `enough` elements, they get more, at the cost of gathers.
+  /// Call it outside the kernels.
+  Space(const Sweep& sweep, const Dims& kept, std::int64_t enough);
+
+  /// The number of positions that a loop counts through.
+  const Expr& size(Loop loop) const { return sizes_[static_cast<std::size_t>(loop)]; }
+  bool sums_lanes() const { return sums_lanes_; }
+
+  /// Loads the inputs at a position and stores the outputs there. Returns the formula's last value.
+  Expr visit(Kernel& k, const Counters& at) const;
+
+ private:
+  /// One index of an operand: neighbouring axes, first to last, that belong to one loop.
+  struct Run {
+    std::size_t first = 0;
+    std::size_t last = 0;
+  };
+  template <class Window>
+  struct Operand {
+    Window window;  ///< With one dimension for each run.
+    std::vector<Run> runs;
+  };
+
+  std::vector<std::size_t> choose_lanes(const std::vector<std::size_t>& candidates,
+                                        std::int64_t enough) const;
+  bool stays_contiguous(std::size_t outer, std::size_t inner) const;
+  template <class Window>
+  Operand<Window> prepare(const Window& window) const;
+  Expr extent(Loop loop, std::size_t from, std::size_t to) const;
+  Dims indices(const std::vector<Run>& runs, const Counters& at) const;
+
+  const Sweep& sweep_;
+  std::vector<Loop> loop_of_;  // By axis.
+  std::array<Expr, 3> sizes_;
+  bool sums_lanes_ = false;
+  std::vector<Operand<View>> inputs_;
+  std::vector<Operand<Sink>> outputs_;
+};
+
+}  // namespace kiln::ops

@@ -1,0 +1,216 @@
+#include "ops/sweep.h"
+
+#include <algorithm>
+
+#include "ops/shapes.h"
+#include "ops/space.h"
+
+namespace kiln::ops {
+
+namespace {
+
+struct Tuning {
+  std::uint32_t fewest_lanes;
+  std::uint32_t most_lanes;
+  std::uint32_t enough_lanes;  ///< Shorter runs are merged with their neighbours, even if that makes gathers.
+  std::uint32_t map_tile;      ///< Elements for one workgroup.
+  std::uint32_t sum_tile;
+  std::uint32_t terms_across;  ///< The fewest terms worth a `workgroup_sum`.
+  std::uint32_t terms_down;    ///< The rows that a lane adds before it stores a partial sum.
+};
+
+// The CPU wants long contiguous runs for its prefetchers; a GPU wants many workgroups, and gathers are cheap.
+Tuning tuning_for(const Target& target) {
+  if (!target.is_cpu()) return {32, 256, 1024, 1024, 4096, 4096, 64};
+  return {static_cast<std::uint32_t>(target.vector_lanes()), 64, 8, 8192, 8192, 512, 16};
+}
+
+/// A sum is cut into at most this many parts, which bounds the loops of the kernel that adds those.
+constexpr std::uint32_t most_parts = 4096;
+
+/// The workgroup's size for runs of `length`. On the CPU a partly filled strip is slow, so it is kept short.
+std::uint32_t lanes_for(const Expr& length, const Target& target) {
+  const Tuning tuning = tuning_for(target);
+  const std::optional<std::int64_t> known = fixed(length);
+  if (!known) return tuning.most_lanes;
+  const auto elements = static_cast<std::uint64_t>(*known);
+  std::uint32_t lanes = tuning.most_lanes;
+  const auto is_wasteful = [&] {
+    return target.is_cpu() ? elements % lanes != 0 && elements < 16 * std::uint64_t{lanes}
+                           : 2 * elements <= lanes;
+  };
+  while (lanes > tuning.fewest_lanes && is_wasteful()) lanes /= 2;
+  return lanes;
+}
+
+/// The positions of one loop, cut into equal pieces, one for each workgroup along an axis of the grid.
+class Cut {
+ public:
+  Cut(Builder& b, const std::string& name, const Expr& size, const Expr& piece)
+      : name_(name),
+        size_(size),
+        piece_(named(b, name + "s_per_group", max(piece, 1))),
+        pieces_(named(b, name + "_groups", ceil_div(size, piece_))) {}
+
+  /// All in one piece, even if there are none.
+  Cut(std::string name, const Expr& size)
+      : name_(std::move(name)), size_(size), piece_(size), pieces_(cast(u32, 1)) {}
+
+  const Expr& pieces() const { return pieces_; }
+  /// The length of the longest piece, but at least 1.
+  Expr longest() const { return max(min(piece_, size_), 1); }
+
+  void for_each(Kernel& k, const Expr& group, const Kernel::LoopBody& body) const {
+    if (fixed(size_) == 1) return body(cast(u32, 0));
+    if (fixed(piece_) == 1) return body(group);
+    const auto [first, end] = range(k, group);
+    k.for_(name_, first, end, body);
+  }
+
+  /// The same, spread over the workgroup's invocations.
+  void for_each_lane(Kernel& k, const Expr& group, std::uint32_t lanes, const Kernel::LoopBody& body) const {
+    const auto [first, end] = range(k, group);
+    k.for_(name_, first + k.local_index, end, lanes, body);
+  }
+
+ private:
+  static Expr named(Builder& b, const std::string& name, const Expr& value) {
+    return fixed(value) ? cast(u32, value) : b.let(name, value);
+  }
+
+  std::pair<Expr, Expr> range(Kernel& k, const Expr& group) const {
+    if (fixed(pieces_) == 1) return {cast(u32, 0), size_};
+    const Expr first = k.let("first_" + name_, group * piece_);
+    const bool is_even = fixed(size_) && fixed(piece_) && *fixed(size_) % *fixed(piece_) == 0;
+    return {first, is_even ? first + piece_ : min(first + piece_, size_)};
+  }
+
+  std::string name_;
+  Expr size_;
+  Expr piece_;
+  Expr pieces_;
+};
+
+/// Pieces run past the end of their loop, and their bounds must not wrap.
+void require_headroom(const OpCall& call, const Dims& shape) {
+  constexpr std::uint32_t most = 0xffc0'0000;
+  const Expr size = product(shape);
+  if (!fixed(size) && std::ranges::all_of(shape, [](const Expr& dim) { return fixed(dim).has_value(); })) {
+    throw Error(ErrorCode::limit_exceeded,
+                "a result of shape " + format(shape) + " has over 2^32 - 1 elements",
+                "split the inputs, and run the op on each part.");
+  }
+  call.require(size <= most, "a tensor has more than the limit of 2^32 - 2^22 elements",
+               ErrorCode::limit_exceeded, "split the inputs, and run the op on each part.");
+}
+
+/// A kernel that adds up the terms of a sweep, in one part or several for each total.
+class Summation {
+ public:
+  Summation(const OpCall& call, const Sweep& sweep, const Dims& kept, bool in_parts)
+      : call_(call),
+        tuning_(tuning_for(call.target())),
+        space_(sweep, kept, tuning_.enough_lanes),
+        lanes_(lanes_for(space_.size(Loop::lanes), call.target())),
+        columns_(cut_columns(in_parts)),
+        terms_(cut_terms(in_parts)),
+        rows_(call.builder(), "row", space_.size(Loop::rows),
+              tuning_.sum_tile / columns_.longest() / terms_.longest()) {}
+
+  Expr parts() const { return product(Dims{terms_.pieces(), column_parts()}); }
+
+  /// `partial` has `parts()` elements for each total, with the part outermost.
+  void emit(const std::string& name, const Sink& partial) const {
+    const Expr columns = space_.sums_lanes() ? cast(u32, 1) : space_.size(Loop::lanes);
+    const Sink out = partial.reshape({parts(), space_.size(Loop::rows), columns});
+    const Grid grid{{lanes_}, {columns_.pieces(), rows_.pieces(), terms_.pieces()}};
+    call_.builder().kernel(name, grid, [&](Kernel& k) {
+      rows_.for_each(k, k.group_id.y, [&](const Expr& row) {
+        space_.sums_lanes() ? sum_across(k, row, out) : sum_down(k, row, out);
+      });
+    });
+  }
+
+ private:
+  Expr column_parts() const { return space_.sums_lanes() ? columns_.pieces() : cast(u32, 1); }
+
+  Cut cut_columns(bool in_parts) const {
+    const Expr& size = space_.size(Loop::lanes);
+    Builder& b = call_.builder();
+    if (!space_.sums_lanes())
+      return {b, "column", size, std::max(tuning_.sum_tile / tuning_.terms_down, lanes_)};
+    if (!in_parts) return {"column", size};
+    return {b, "column", size, ceil_div(ceil_div(size, most_parts), tuning_.sum_tile) * tuning_.sum_tile};
+  }
+
+  Cut cut_terms(bool in_parts) const {
+    const Expr& size = space_.size(Loop::summed);
+    if (!in_parts || fixed(size) == 1) return {"term", size};
+    const Expr wanted = space_.sums_lanes() ? ceil_div(tuning_.terms_across, columns_.longest())
+                                            : cast(u32, tuning_.terms_down);
+    return {call_.builder(), "term", size, max(wanted, ceil_div(size, max(most_parts / column_parts(), 1)))};
+  }
+
+  /// The lanes share one total.
+  void sum_across(Kernel& k, const Expr& row, const Sink& out) const {
+    const Var sum = k.var("sum", compute_type(out.dtype()), 0);
+    terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
+      columns_.for_each_lane(k, k.group_id.x, lanes_,
+                             [&](const Expr& column) { sum += space_.visit(k, {row, term, column}); });
+    });
+    const Expr total = k.let("total", workgroup_sum(sum));
+    k.if_(k.local_index == 0,
+          [&] { out.store({k.group_id.z * columns_.pieces() + k.group_id.x, row, 0}, total); });
+  }
+
+  /// Each lane has a total of its own.
+  void sum_down(Kernel& k, const Expr& row, const Sink& out) const {
+    columns_.for_each_lane(k, k.group_id.x, lanes_, [&](const Expr& column) {
+      const Var sum = k.var("sum", compute_type(out.dtype()), 0);
+      terms_.for_each(k, k.group_id.z,
+                      [&](const Expr& term) { sum += space_.visit(k, {row, term, column}); });
+      out.store({k.group_id.z, row, column}, sum);
+    });
+  }
+
+  const OpCall& call_;
+  Tuning tuning_;
+  Space space_;
+  std::uint32_t lanes_;
+  Cut columns_;
+  Cut terms_;
+  Cut rows_;
+};
+
+}  // namespace
+
+void map(const OpCall& call, const Sweep& sweep) {
+  require_headroom(call, sweep.shape);
+  Builder& b = call.builder();
+  const Tuning tuning = tuning_for(call.target());
+  const Space space(sweep, sweep.shape, tuning.enough_lanes);
+  const std::uint32_t lanes = lanes_for(space.size(Loop::lanes), call.target());
+  const Cut columns(b, "column", space.size(Loop::lanes), tuning.map_tile);
+  const Cut rows(b, "row", space.size(Loop::rows), tuning.map_tile / columns.longest());
+  b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces()}}, [&](Kernel& k) {
+    rows.for_each(k, k.group_id.y, [&](const Expr& row) {
+      columns.for_each_lane(k, k.group_id.x, lanes,
+                            [&](const Expr& column) { space.visit(k, {row, {}, column}); });
+    });
+  });
+}
+
+void sum(const OpCall& call, const Sweep& sweep, const Dims& shape, const Sink& totals) {
+  require_headroom(call, sweep.shape);
+  const Summation first(call, sweep, shape, true);
+  const Expr parts = first.parts();
+  if (fixed(parts) == 1) return first.emit("sum", totals);
+  const Array partial =
+      call.builder().scratch("partial", compute_type(totals.dtype()), {parts, totals.type().size()});
+  first.emit("partial_sums", partial);
+  const Sweep second{
+      partial.shape(), {partial}, {}, [](const std::vector<Expr>& elements) { return elements; }};
+  Summation(call, second, {totals.type().size()}, false).emit("sum", totals);
+}
+
+}  // namespace kiln::ops
