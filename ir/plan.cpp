@@ -35,6 +35,12 @@ std::string identifier(const Module& module, const Kernel& kernel) {
   return name;
 }
 
+/// PTX calls an entry's arguments `ENTRY_param_0` and so on, and ptxas crashes if another entry has such a
+/// name.
+bool is_ptx_argument(std::string_view name) {
+  return name.substr(0, name.find_last_not_of("0123456789") + 1).ends_with("_param_");
+}
+
 /// Module::locate for many places: it finds the lines once, and quotes none that is very long.
 class Locator {
  public:
@@ -85,7 +91,8 @@ class Planner {
  private:
   std::string unique_entry(const Kernel& kernel) {
     std::string entry = identifier(module_, kernel);
-    while (!entries_.insert(entry).second) entry += fmt::format("_{}", entries_.size());
+    while (is_ptx_argument(entry) || !entries_.insert(entry).second)
+      entry += fmt::format("_{}", entries_.size());
     return entry;
   }
 
