@@ -50,6 +50,8 @@ kiln_tests(reference kiln_reference)
 kiln_tests(passes kiln_passes)
 
 kiln_tests(backends kiln::kiln)
+find_program(KILN_PTXAS ptxas HINTS /usr/local/cuda/bin DOC "NVIDIA's assembler, without which the PTX test fails")
+target_compile_definitions(backends_ptx_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
 

@@ -1,0 +1,244 @@
+// No GPU runs these. They hold the PTX against ptxas, and against what the PTX ISA says its instructions
+// mean.
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <set>
+#include <sstream>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "backends/backends.h"
+#include "ir/op.h"
+#include "tests/support/checks.h"
+#include "tests/support/folder.h"
+
+namespace kiln::test {
+namespace {
+
+constexpr std::array all_types = {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64};
+
+bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+std::size_t occurrences(std::string_view text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
+void assemble(const std::string& ptx, const std::string& arch) {
+  const Folder folder;
+  std::array<std::string, 5> words = {KILN_PTXAS, "-arch=" + arch, "-o", folder.path("out.cubin"),
+                                      folder.write("in.ptx", ptx)};
+  const std::array<char*, 6> arguments = {words[0].data(), words[1].data(), words[2].data(),
+                                          words[3].data(), words[4].data(), nullptr};
+  const std::string log = folder.path("log");
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  REQUIRE_MESSAGE(error == 0, "cannot run ptxas: install it, or configure with -DKILN_PTXAS=PATH");
+  int status = 0;
+  REQUIRE_EQ(waitpid(child, &status, 0), child);
+  CHECK_EQ(contents_of(log), "");
+  CHECK_EQ(status, 0);
+}
+
+/// Each instruction's name with its modifiers, such as "add.rn.f32".
+std::set<std::string> opcodes(const std::string& ptx) {
+  std::set<std::string> found;
+  std::istringstream lines(ptx);
+  for (std::string line, word; std::getline(lines, line);) {
+    std::istringstream words(line);
+    if (!line.starts_with('\t') || !(words >> word)) continue;
+    if (word.starts_with('@')) words >> word;
+    found.insert(word);
+  }
+  return found;
+}
+
+/// ptxas may fuse float operations that name no rounding mode.
+bool is_exact(std::string_view opcode) {
+  if (has(opcode, ".approx") || has(opcode, ".ftz") || has(opcode, ".full")) return false;
+  const std::set<std::string_view> rounding = {"add", "sub", "mul", "mad", "fma", "div", "rcp", "sqrt"};
+  return !rounding.contains(opcode.substr(0, opcode.find('.'))) || !has(opcode, ".f") || has(opcode, ".rn.");
+}
+
+/// The PTX for the last of `archs`, once that for each is known to be exact, self-contained and accepted.
+std::string checked_ptx(const std::string& text, const std::vector<std::string>& archs = {"sm_80", "sm_90"}) {
+  std::string ptx;
+  for (const std::string& arch : archs) {
+    INFO(arch);
+    ptx = to_ptx(parse(text), {.arch = arch});
+    CHECK(has(ptx, ".target " + arch));
+    CHECK_FALSE(has(ptx, ".func"));
+    for (const std::string& opcode : opcodes(ptx)) CHECK_MESSAGE(is_exact(opcode), opcode);
+    assemble(ptx, arch);
+  }
+  return ptx;
+}
+
+/// A program over the buffers `x` and `y`, of `n` floats.
+std::string program_with(const std::string& body, const std::string& workgroup = "64") {
+  return fmt::format(
+      "program p {{\nparam n: u32\nbuffer x: read f32[n]\nbuffer y: write f32[n]\n"
+      "kernel k workgroup({}) groups(ceil_div(n, 64)) {{\nlet i = global_id.x\n{}\n}}\n}}",
+      workgroup, body);
+}
+
+/// Every operation that `type` has and every cast from it, on a param and on elements of a buffer.
+std::string every_operation(DType type) {
+  std::string body;
+  int slot = 0;
+  const auto keep = [&](DType result, const std::string& value) {
+    body += fmt::format("out_{}[i, {}] = {}\n", name_of(result), slot++, value);
+  };
+  for (const ir::OpInfo& op : ir::all_ops()) {
+    if (!op.accepts(type) || op.form == ir::Form::special || op.form == ir::Form::id) continue;
+    const DType result = op.gives_bool ? boolean : type;
+    const char* operands =
+        op.op == ir::Op::workgroup_shuffle ? "a, i * 3" : std::array{"a", "a, b", "a, b, c"}.at(op.arity - 1);
+    if (op.form == ir::Form::prefix) {
+      keep(result, fmt::format("{}a", op.name));
+    } else if (op.form == ir::Form::infix) {
+      keep(result, fmt::format("a {} b", op.name));
+    } else if (op.form == ir::Form::atomic) {
+      keep(result,
+           fmt::format("{0}(t[i % 4], {1}) + {0}(out_{2}[0, 0], {1})", op.name, operands, name_of(type)));
+    } else {
+      keep(result, fmt::format("{}({})", op.name, operands));
+    }
+  }
+  std::string buffers;
+  for (const DType to : all_types) {
+    keep(to, fmt::format("{}(i < 9 ? t[i % 4] : own[i % 3])", name_of(to)));
+    buffers += fmt::format("buffer out_{0}: read_write {0}[64, 128]\n", name_of(to));
+  }
+  return fmt::format(
+      "program p {{\nparam c: {0}\nbuffer x: read {0}[65]\n{1}kernel k workgroup(64) groups(1) {{\nshared t: "
+      "{0}[4]\n"
+      "let i = local_index; let a = x[i]; let b = x[i + 1]\nvar own: {0}[3] = c\nown[i / 32] = b\n"
+      "if i < 4 {{ t[i] = a }}\nbarrier\n{2}}}\n}}",
+      name_of(type), buffers, body);
+}
+
+TEST_CASE("every operation on every type assembles, and is exact") {
+  for (const DType type : all_types) {
+    INFO(std::string(name_of(type)));
+    CHECK_FALSE(has(checked_ptx(every_operation(type)), ".extern"));
+  }
+}
+
+TEST_CASE("every architecture gets a PTX version that suits it") {
+  const std::string text = program_with(
+      "y[i] = max(x[i] * x[i + 1] + 1, f32(f16(x[i]))) + f32(min(f64(x[i]) / 3, 2)) + "
+      "workgroup_sum(x[i])\natomic_add(y[0], 1)");
+  checked_ptx(text, {"sm_75", "sm_86", "sm_87", "sm_89", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121"});
+  CHECK(has(to_ptx(parse(text)), ".target sm_80"));
+  for (const char* arch : {"sm_50", "haswell", "sm_80,+ptx32"}) {
+    CHECK(error_of([&] { to_ptx(parse(text), {.arch = arch}); }).code == ErrorCode::usage);
+  }
+}
+
+TEST_CASE("a product and a sum are rounded apart, unless they are an fma") {
+  const auto apart = opcodes(checked_ptx(program_with("y[i] = sqrt(x[i] * x[0] + 1) / x[1]")));
+  for (const char* opcode : {"mul.rn.f32", "add.rn.f32", "sqrt.rn.f32", "div.rn.f32"})
+    CHECK(apart.contains(opcode));
+  CHECK_FALSE(apart.contains("fma.rn.f32"));
+  CHECK(opcodes(checked_ptx(program_with("y[i] = fma(x[i], x[0], 1)"))).contains("fma.rn.f32"));
+}
+
+TEST_CASE("control flow of every kind assembles") {
+  checked_ptx(program_with(R"(
+    var sum = 0.0
+    for j in i64(i)..i64(n) step i64(local_id.z) {
+      if x[j] < 0 { continue } else if x[j] > 9 { break }
+      while sum < x[j] { sum += 1; if sum == 7 { return } }
+      region "r" { assert sum < 100, "small" }
+    }
+    if n == 3 { while true { y[0] = 1 } }
+    y[i + num_groups.y + group_id.z] = sum)",
+                           "2, 2, 128"));
+  checked_ptx("program empty { kernel k workgroup(1) groups(1) { } }");
+}
+
+TEST_CASE("an entry takes buffers, the status word, uniforms and its place in the grid") {
+  const Program program = parse(program_with("if i < n { y[i] = x[i] }", "16, 4"));
+  CHECK(has(ptx::to_mlir(program, {}), "nvvm.kernel"));
+  CHECK(has(ptx::to_llvm(program, {}), "define ptx_kernel void @kiln_p_k("));
+  const std::string ptx = to_ptx(program);
+  CHECK_EQ(occurrences(ptx, ".param .u64"), 3);
+  CHECK_EQ(occurrences(ptx, ".param .u32"), 1 + 6);
+  CHECK(has(ptx, ".reqntid 64, 1, 1"));
+  CHECK(has(ptx, "ld.global.nc"));
+  CHECK_EQ(ptx, to_ptx(program));
+}
+
+TEST_CASE("only a check that can fail touches the status word") {
+  CHECK_FALSE(has(to_ptx(parse(program_with("if i < n { y[i] = x[i] }"))), "atom."));
+  const Program stray = parse(program_with("y[i] = 1"));
+  CHECK(has(to_ptx(stray), ".cas.b32"));
+  CHECK_FALSE(has(to_ptx(stray, {.unchecked = true}), "atom."));
+}
+
+TEST_CASE("memory is read again after a barrier") {
+  const std::string ptx =
+      to_ptx(parse(program_with("shared t: f32[1]\nif i == 0 { y[0] = 1; t[0] = 1 }\nbarrier\n"
+                                "let old = y[0] + t[0]\nbarrier\ny[i + 1] = y[0] + t[0] + old")),
+             {.unchecked = true});
+  CHECK_EQ(occurrences(ptx, "bar.sync"), 2);
+  CHECK_EQ(occurrences(ptx, "ld.global"), 2);
+  CHECK_EQ(occurrences(ptx, "ld.shared"), 2);
+}
+
+TEST_CASE("shared memory is dynamic past 48 KiB, and refused past the architecture's limit") {
+  const auto with_shared = [](int kib) {
+    return program_with(fmt::format(
+        "shared s: u8[16]\nshared t: f32[{}]\ns[i] = 1; t[i] = x[i]\nbarrier\ny[i] = t[n] + f32(s[n])",
+        kib * 256 - 4));
+  };
+  CHECK_FALSE(has(checked_ptx(with_shared(48)), ".extern"));
+  CHECK(has(checked_ptx(with_shared(49)), ".extern .shared"));
+  checked_ptx(with_shared(200), {"sm_90"});
+  const Diagnostic refusal = error_of([&] { to_ptx(parse(with_shared(200))); });
+  CHECK(refusal.code == ErrorCode::unsupported);
+  CHECK_EQ(refusal.message, "kernel `k` needs 204800 bytes of shared memory, and sm_80 allows 166912");
+}
+
+TEST_CASE("too many arguments are refused") {
+  const auto with_buffers = [](int count) {
+    std::string buffers;
+    std::string body;
+    for (int k = 0; k < count; ++k) {
+      buffers += fmt::format("buffer b{}: write u32[]\n", k);
+      body += fmt::format("b{}[] = 1\n", k);
+    }
+    return fmt::format("program p {{\n{}kernel k workgroup(1) groups(1) {{\n{}}}\n}}", buffers, body);
+  };
+  checked_ptx(with_buffers(508), {"sm_80"});
+  CHECK(error_of([&] { to_ptx(parse(with_buffers(509))); }).code == ErrorCode::unsupported);
+}
+
+TEST_CASE("no name or message of the user's becomes code") {
+  const std::string ptx = checked_ptx(R"(program ret {
+    param WARP_SZ: u32
+    buffer shared_0: write u32[WARP_SZ]
+    kernel entry workgroup(1) groups(1) {
+      region "*/ } trap; /*" { assert WARP_SZ > 0, "\"; trap; //" }
+    }
+    kernel entry_param_0 workgroup(1) groups(1) { shared_0[0] = 1 }
+    kernel entry__param_0 workgroup(1) groups(1) { shared_0[1] = 1 }
+  })");
+  CHECK_FALSE(has(ptx, "trap"));
+  CHECK_EQ(occurrences(ptx, ".visible .entry "), 3);
+}
+
+}  // namespace
+}  // namespace kiln::test
