@@ -55,4 +55,6 @@ target_compile_definitions(backends_ptx_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
 
-kiln_tests(tools kiln::kiln nlohmann_json::nlohmann_json)
+kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
+add_dependencies(tools_cli_test ir-eval ir-dump ir-ops)
+target_compile_definitions(tools_cli_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
