@@ -56,7 +56,7 @@ Lexer::Lexer(const Module& module, std::uint32_t file)
 }
 
 Token Lexer::take() {
-  last_ = next_.where;
+  last_ = next_;
   return std::exchange(next_, scan());
 }
 
@@ -101,7 +101,8 @@ void Lexer::skip_newlines() {
 }
 
 Span Lexer::since(Span start) const {
-  if (last_.line == start.line) start.length = last_.column + last_.length - start.column;
+  const Span end = last_.where;
+  if (end.line == start.line) start.length = end.column + end.length - start.column;
   return start;
 }
 

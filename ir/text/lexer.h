@@ -28,6 +28,8 @@ class Lexer {
   const Token& peek() const { return next_; }
   bool at(std::string_view text) const { return next_.text == text; }
   bool at(TokenKind kind) const { return next_.kind == kind; }
+  /// Whether the last token taken was this one.
+  bool after(std::string_view text) const { return last_.text == text; }
 
   Token take();
   bool accept(std::string_view text);
@@ -64,7 +66,7 @@ class Lexer {
   int open_brackets_ = 0;
   bool line_continues_ = false;
   Token next_;
-  Span last_;
+  Token last_;
 };
 
 }  // namespace kiln::ir

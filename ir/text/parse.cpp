@@ -240,7 +240,7 @@ std::vector<std::string> overridable_names(std::string_view text) {
         names.emplace_back(lexer.peek().text);
       }
       depth += token == "{" ? 1 : token == "}" ? -1 : 0;
-      at_start = token == "{" || token == ";" || token == "\n";
+      at_start = token == "{" || token == "}" || token == ";" || token == "\n";
     }
   } catch (const Error&) {
     return names;

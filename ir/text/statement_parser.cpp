@@ -248,7 +248,7 @@ void parse_braces(Lexer& lexer, const std::function<void()>& item) {
       continue;
     }
     item();
-    if (!at_separator() && !at_end()) {
+    if (!at_separator() && !at_end() && !lexer.after("}")) {
       lexer.unexpected("the end of the statement",
                        "remove this, or start a new statement with a newline or `;`.");
     }
