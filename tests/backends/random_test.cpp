@@ -1,0 +1,46 @@
+// Every back end gives the reference's bits, or its fault, on random programs.
+
+#include <doctest/doctest.h>
+
+#include <kiln/emit.h>
+#include <kiln/evaluate.h>
+
+#include "tests/support/devices.h"
+#include "tests/support/random_program.h"
+
+using namespace kiln;
+using namespace kiln::test;
+
+namespace {
+
+void check_device(std::uint64_t count, const Device& device, const std::string& arch = "") {
+  const Runner run = [&](const Trial& trial) {
+    CompileOptions options = trial.options;
+    options.arch = arch;
+    Arguments arguments = trial.arguments;
+    std::erase_if(arguments, [&](const Argument& argument) { return options.fixed.contains(argument.name); });
+    return device.compile(trial.program, options).run(arguments);
+  };
+  check_random_programs(count, run, device.numerics());
+}
+
+}  // namespace
+
+TEST_CASE("cpu: the host, on two threads") { check_device(16, Device::open("cpu", {.threads = 2})); }
+
+#ifdef __x86_64__
+TEST_CASE("cpu: SSE2, on one thread") { check_device(6, Device::open("cpu", {.threads = 1}), "x86-64"); }
+
+TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(!__builtin_cpu_supports("avx2"))) {
+  check_device(6, Device::open("cpu", {.threads = 1}), "haswell");
+}
+#endif
+
+TEST_CASE("vulkan") { check_device(12, device("vulkan")); }
+
+TEST_CASE("ptx is emitted") {
+  check_random_programs(12, [](const Trial& trial) {
+    CHECK_NE(to_ptx(trial.program, trial.options).find(".entry"), std::string::npos);
+    return evaluate(trial.program, trial.arguments);
+  });
+}
