@@ -69,9 +69,7 @@ def lint(unit: Unit, build: Path, passed: Path) -> bool:
     stamp = passed / fingerprint(unit)
     if stamp.exists():
         return True
-    # The build is GCC's: Clang may have no omp.h of its own.
-    own_headers = subprocess.check_output([unit.command[0], "-print-file-name=include"], text=True).strip()
-    command = [TIDY, "-p", str(build), "--quiet", f"--extra-arg=-idirafter{own_headers}"]
+    command = [TIDY, "-p", str(build), "--quiet"]
     result = subprocess.run([*command, str(unit.source)], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)

@@ -12,8 +12,8 @@ foreach(name mlir cpu spirv ptx)
   target_link_libraries(kiln_${name} PRIVATE kiln_ir kiln_passes MLIR LLVM)
 endforeach()
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-target_link_libraries(kiln_cpu PRIVATE OpenMP::OpenMP_CXX)
+find_package(TBB REQUIRED)
+target_link_libraries(kiln_cpu PRIVATE TBB::tbb)
 
 # Only Vulkan's headers: its loader is opened at run time.
 find_path(KILN_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h REQUIRED)

@@ -80,7 +80,7 @@ need_build_packages() {
   need_debian g++ cmake ninja-build lld pkgconf \
     libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev \
     spirv-tools libspirv-cross-c-shared-dev libvulkan-dev mesa-vulkan-drivers \
-    libfmt-dev nlohmann-json3-dev libcli11-dev doctest-dev
+    libtbb-dev libfmt-dev nlohmann-json3-dev libcli11-dev doctest-dev
 }
 
 # PyTorch and JAX to compare with, and the linters.

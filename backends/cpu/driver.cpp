@@ -13,6 +13,8 @@ namespace kiln::cpu {
 
 namespace {
 
+using Pool = std::shared_ptr<const ThreadPool>;
+
 constexpr std::uint64_t unbounded = std::numeric_limits<std::uint64_t>::max();
 
 std::uint64_t saturating_product(std::uint64_t a, std::uint64_t b) {
@@ -63,11 +65,11 @@ struct Binary {
 class CpuJob final : public detail::Job {
  public:
   CpuJob(std::shared_ptr<const Binary> binary, const ir::Schedule& schedule,
-         std::span<const detail::Region> regions, int threads)
+         std::span<const detail::Region> regions, Pool pool)
       : binary_(std::move(binary)),
         steps_(schedule.steps),
         regions_(regions.begin(), regions.end()),
-        threads_(threads) {
+        pool_(std::move(pool)) {
     for (const detail::Region& region : regions_)
       buffers_.push_back(region.memory ? region.memory->host() + region.offset : nullptr);
     for (const CompiledKernel& kernel : binary_->kernels)
@@ -77,7 +79,7 @@ class CpuJob final : public detail::Job {
       for (const std::uint32_t binding : kernel.buffers) bytes += regions_[binding].bytes;
       outgrows_cache_.push_back(bytes >= cache_bytes());
     }
-    workspace_ = detail::allocate_host(workspace_bytes_ * static_cast<std::size_t>(threads), nullptr);
+    workspace_ = detail::allocate_host(workspace_bytes_ * static_cast<std::size_t>(pool_->size()), nullptr);
   }
 
   void start() override {
@@ -104,7 +106,7 @@ class CpuJob final : public detail::Job {
   void run(decltype(Work::run) function, std::uint64_t count, double cost) {
     constexpr double worth_sharing =
         100'000;  // A few microseconds, which is what calling other threads costs.
-    share_out({function, this, count}, cost < worth_sharing ? 1 : threads_);
+    pool_->run({function, this, count}, cost < worth_sharing);
   }
 
   static void dispatch(const void* context, int thread, std::uint64_t first, std::uint64_t last) {
@@ -143,7 +145,7 @@ class CpuJob final : public detail::Job {
   std::vector<detail::Region> regions_;
   std::vector<std::byte*> buffers_;
   std::vector<bool> outgrows_cache_;  ///< By kernel: its results would be evicted before they were used.
-  int threads_;
+  Pool pool_;
   std::uint64_t workspace_bytes_ = 0;
   std::shared_ptr<detail::Memory> workspace_;
   std::mutex mutex_;
@@ -153,8 +155,8 @@ class CpuJob final : public detail::Job {
 
 class CpuCode final : public detail::Code {
  public:
-  CpuCode(Translation translation, int threads)
-      : binary_(std::make_shared<const Binary>(std::move(translation))), threads_(threads) {}
+  CpuCode(Translation translation, Pool pool)
+      : binary_(std::make_shared<const Binary>(std::move(translation))), pool_(std::move(pool)) {}
 
   const ir::Plan& plan() const override { return binary_->plan; }
 
@@ -172,23 +174,23 @@ class CpuCode final : public detail::Code {
                     plan().module().locate(array->root().where));
       }
     }
-    return std::make_unique<CpuJob>(binary_, schedule, buffers, threads_);
+    return std::make_unique<CpuJob>(binary_, schedule, buffers, pool_);
   }
 
  private:
   std::shared_ptr<const Binary> binary_;
-  int threads_;
+  Pool pool_;
 };
 
 class CpuDriver final : public detail::Driver {
  public:
-  explicit CpuDriver(int threads) : threads_(threads) {}
+  explicit CpuDriver(Pool pool) : pool_(std::move(pool)) {}
 
   std::string name() const override { return "cpu"; }
 
   std::string description() const override {
     return fmt::format("{}, {}-bit vectors, {} thread{}", codegen::Machine::host().processor(),
-                       target().vector_lanes() * 32, threads_, threads_ == 1 ? "" : "s");
+                       target().vector_lanes() * 32, pool_->size(), pool_->size() == 1 ? "" : "s");
   }
 
   Target target() const override { return Target::cpu(); }
@@ -207,22 +209,21 @@ class CpuDriver final : public detail::Driver {
                     "leave the architecture out, to compile for this processor.");
       }
     }
-    return std::make_unique<CpuCode>(Translation(module, options), threads_);
+    return std::make_unique<CpuCode>(Translation(module, options), pool_);
   }
 
  private:
-  int threads_;
+  Pool pool_;
 };
 
 }  // namespace
 
 std::shared_ptr<detail::Driver> open_driver(const DeviceOptions& options) {
-  constexpr int most_threads = 1024;
-  if (options.threads < 0 || options.threads > most_threads) {
+  if (options.threads < 0) {
     throw Error(ErrorCode::invalid_argument, fmt::format("the CPU cannot run on {} threads", options.threads),
-                fmt::format("give a number from 1 to {}, or 0 for every core.", most_threads));
+                "give a positive number, or 0 for every core.");
   }
-  return std::make_shared<CpuDriver>(options.threads == 0 ? available_cores() : options.threads);
+  return std::make_shared<CpuDriver>(std::make_shared<const ThreadPool>(options.threads));
 }
 
 }  // namespace kiln::cpu

@@ -1,10 +1,13 @@
 #include "backends/cpu/threads.h"
 
-#include <omp.h>
+#include <tbb/info.h>
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -48,8 +51,6 @@ class DefaultFloatMode {
 
 }  // namespace
 
-int available_cores() { return omp_get_num_procs(); }
-
 std::uint64_t cache_bytes() {
   // Some processors report the sum of caches that no one core can use.
   constexpr long least = 4 << 20;
@@ -66,8 +67,19 @@ void fence_streams() {
 #endif
 }
 
-void share_out(const Work& work, int threads) {
-  const int team = static_cast<int>(std::min(work.count, static_cast<std::uint64_t>(threads)));
+struct ThreadPool::Arena : tbb::task_arena {
+  using task_arena::task_arena;
+};
+
+ThreadPool::ThreadPool(int threads)
+    : size_(std::min(threads == 0 ? std::numeric_limits<int>::max() : threads,
+                     tbb::info::default_concurrency())),
+      arena_(std::make_unique<Arena>(size_)) {}
+
+ThreadPool::~ThreadPool() = default;
+
+void ThreadPool::run(const Work& work, bool alone) const {
+  const int team = alone ? 1 : static_cast<int>(std::min(work.count, static_cast<std::uint64_t>(size_)));
   if (team <= 1) {
     const DefaultFloatMode mode;
     return work.run(work.context, 0, 0, work.count);
@@ -76,10 +88,8 @@ void share_out(const Work& work, int threads) {
   const std::uint64_t pieces = 2 * static_cast<std::uint64_t>(team);
   const std::uint64_t least = std::max<std::uint64_t>(1, work.count / (32 * pieces));
   std::atomic<std::uint64_t> next = 0;
-#pragma omp parallel num_threads(team)
-  {
+  const auto take_pieces = [&](int thread) {
     const DefaultFloatMode mode;
-    const int thread = omp_get_thread_num();
     for (std::uint64_t first = next.load(std::memory_order_relaxed); first < work.count;) {
       const std::uint64_t left = work.count - first;
       const std::uint64_t last = first + std::min(left, std::max(least, left / pieces));
@@ -87,7 +97,8 @@ void share_out(const Work& work, int threads) {
       work.run(work.context, thread, first, last);
       first = next.load(std::memory_order_relaxed);
     }
-  }
+  };
+  arena_->execute([&] { tbb::parallel_for(0, team, take_pieces, tbb::simple_partitioner()); });
 }
 
 }  // namespace kiln::cpu

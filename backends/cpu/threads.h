@@ -1,11 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 namespace kiln::cpu {
-
-/// The cores that this process may use.
-int available_cores();
 
 /// How much data the last-level cache can be expected to keep.
 std::uint64_t cache_bytes();
@@ -20,8 +18,26 @@ struct Work {
   std::uint64_t count;
 };
 
-/// Does all of `work` on at most `threads` threads, the caller among them, in IEEE 754's default mode
-/// whatever mode they were in. The others stay warm for a moment afterwards, and then sleep.
-void share_out(const Work& work, int threads);
+/// Threads that stay warm for a moment after their work, and then sleep. The caller is one of them, and never
+/// waits for one that has not begun: a busy machine slows a launch down, but does not stall it.
+class ThreadPool {
+ public:
+  /// At most as many as there are cores for this process; 0 means that many.
+  explicit ThreadPool(int threads);
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool();
+
+  int size() const { return size_; }
+
+  /// Does all of `work`, in IEEE 754's default mode whatever mode the threads were in. Several threads may
+  /// call this at once.
+  void run(const Work& work, bool alone) const;
+
+ private:
+  struct Arena;
+  int size_;
+  std::unique_ptr<Arena> arena_;
+};
 
 }  // namespace kiln::cpu
