@@ -1,0 +1,198 @@
+#include <random>
+#include <string>
+#include <vector>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+#include <kiln/evaluate.h>
+
+#include "tests/support/checks.h"
+
+namespace kiln {
+namespace {
+
+/// `body` starts on line 6.
+Program program_of(const std::string& body, int groups = 1, int size = 4) {
+  return parse(fmt::format(R"(program p {{
+    buffer out: write u32[4, 4] = 0; view flat: u32[16] of out
+    buffer fresh: scratch u32[16]
+    kernel main workgroup({}) groups({}) {{
+      shared tile: u32[4]; let i = local_index; let g = group_id.x
+{}
+    }}
+  }})",
+                           size, groups, body));
+}
+
+Diagnostic fault_of(const std::string& body, int groups = 1, const EvaluateOptions& options = {}) {
+  return test::error_of([&] { evaluate(program_of(body, groups), {}, options); });
+}
+
+/// The fault's name, or "none".
+std::string verdict(const std::string& body, int groups = 1, const EvaluateOptions& options = {}) {
+  const Program program = program_of(body, groups);
+  try {
+    evaluate(program, {}, options);
+  } catch (const Error& error) {
+    return std::string(name_of(error.code()));
+  }
+  return "none";
+}
+
+TEST_CASE("an index is checked against its own dimension") {
+  const Diagnostic fault =
+      fault_of("region \"outer\" { region \"inner\" {\n out[0, i + 2 * g] = 1\n } }\n", 2);
+  CHECK_EQ(fault.code, ErrorCode::out_of_bounds);
+  CHECK_EQ(fault.message, "invocation 2 writes out[0, 4], but out has shape [4, 4]");
+  CHECK_EQ(fault.context,
+           "in kernel main, workgroup (1, 0, 0), invocation 2, global_id (6, 0, 0), region \"outer/inner\"");
+  CHECK_EQ(fault.location.line, 7);
+  CHECK_EQ(fault_of("let x = flat[i32(i) - 1]").message,
+           "invocation 0 reads flat[-1] (in buffer out), but flat has shape [16]");
+  CHECK_EQ(verdict("let x = flat[u64(1) << 32]"), "out-of-bounds");
+  CHECK_EQ(verdict("var a: u32[3] = 0\n a[i] = 1"), "out-of-bounds");
+  CHECK_EQ(verdict("atomic_add(tile[4], 1)"), "out-of-bounds");
+}
+
+TEST_CASE("assertions and steps") {
+  const Diagnostic fault = fault_of("assert i != 2, \"not {two}\"");
+  CHECK_EQ(fault.code, ErrorCode::assertion);
+  CHECK_EQ(fault.message, "not {two}");
+  CHECK(fault.context.find("invocation 2") != std::string::npos);
+  CHECK_EQ(verdict("if i != 2 { assert i != 2, \"masked off\" }"), "none");
+  CHECK_EQ(verdict("for j in 0..4 step i { }"), "assertion");
+  CHECK_EQ(verdict("for j in i32(4)..0 step -i32(i) - 1 { }"), "assertion");
+}
+
+TEST_CASE("reading what has not been written") {
+  CHECK_EQ(fault_of("if i < 3 { tile[i] = 1 }\n barrier\n flat[i] = tile[i]").message,
+           "invocation 3 reads tile[3], which has not been written");
+  CHECK_EQ(verdict("flat[i] = fresh[i]"), "uninitialized-read");
+  CHECK_EQ(verdict("fresh[i] += 1"), "uninitialized-read");
+  CHECK_EQ(verdict("atomic_add(fresh[0], 1)", 2), "uninitialized-read");
+  CHECK_EQ(verdict("atomic_exchange(fresh[0], 1)", 2), "none");
+  CHECK_EQ(verdict("if g == 0 { tile[i] = 1 }\n out[g, i] = tile[i]", 2, {.threads = 1}),
+           "uninitialized-read");
+}
+
+TEST_CASE("an output with a gap") {
+  const Program program = parse(R"(program p {
+    buffer out: write f32[3, 4]
+    kernel main workgroup(3, 3) groups(1) { out[local_id.y, local_id.x] = 1 }
+  })");
+  const Diagnostic fault = test::error_of([&] { evaluate(program, {}); });
+  CHECK_EQ(fault.code, ErrorCode::unwritten_output);
+  CHECK_EQ(fault.message, "out[0, 3] is never written: no kernel writes 3 of the buffer's 12 elements");
+  CHECK_EQ(fault.location.line, 2);
+}
+
+TEST_CASE("a race's report shows both accesses") {
+  const Diagnostic near = fault_of("tile[i] = i\n flat[i] = tile[3 - i]");
+  CHECK_EQ(near.message, "invocation 0 reads tile[3], which invocation 3 writes with no barrier between");
+  CHECK_EQ(near.location.line, 7);
+  REQUIRE_EQ(near.notes.size(), 1);
+  CHECK_EQ(near.notes[0].message, "written here");
+  CHECK_EQ(near.notes[0].location.line, 6);
+  CHECK_EQ(near.fix, "put a `barrier` between the write and the read.");
+
+  const Diagnostic far =
+      fault_of("if g == 0 { let x = out[1, i] }\n barrier\n if g == 2 { flat[4 + i] = 1 }", 3);
+  CHECK_EQ(
+      far.message,
+      "invocation 0 of workgroup (2, 0, 0) writes flat[4] (in buffer out), which invocation 0 of workgroup "
+      "(0, 0, 0) reads in the same kernel");
+  CHECK_EQ(far.notes.at(0).message, "read here, as out[1, 0]");
+}
+
+TEST_CASE("races across trips of a loop, and among many readers") {
+  const std::string exchange = "for j in 0..2 { tile[i] = j\n barrier\n flat[i] += tile[3 - i]\n";
+  CHECK_EQ(verdict(exchange + "}"), "data-race");
+  CHECK_EQ(verdict(exchange + "barrier }"), "none");
+  for (const char* writer : {"0", "1", "3"}) {
+    CHECK_EQ(verdict(fmt::format("let x = flat[0]\n if i == {} {{ flat[0] = x }}", writer)), "data-race");
+  }
+  CHECK_EQ(verdict("tile[i] = i\n let x = workgroup_sum(i)\n flat[i] = tile[0]"), "data-race");
+}
+
+TEST_CASE("a race comes ahead of the uninitialized read that it causes") {
+  CHECK_EQ(verdict("flat[i] = tile[3 - i]\n tile[i] = 1"), "data-race");
+  CHECK_EQ(verdict("flat[i] = tile[3 - i]\n barrier\n tile[i] = 1"), "uninitialized-read");
+  CHECK_EQ(verdict("if g == 0 { flat[i] = fresh[i] }\n if g == 5 { fresh[i] = 1 }", 6), "data-race");
+  CHECK_EQ(verdict("let x = tile[3 - i]\n assert x > 0, \"set\"\n flat[x - 1] = 1\n tile[i] = 1"),
+           "data-race");
+  CHECK_EQ(
+      verdict("if g == 0 { while fresh[0] == 0 { } } else if i == 0 { fresh[0] = 1 }", 2, {.max_steps = 99}),
+      "data-race");
+}
+
+TEST_CASE("random accesses race exactly when some pair of them does") {
+  struct Event {
+    std::size_t kind;
+    std::uint64_t group, lane;
+    int epoch;
+  };
+  const std::vector<std::string> statements = {"let x = flat[0]", "atomic_add(out[0, 0], 1)", "flat[0] = 1"};
+  std::mt19937_64 random(1);
+  for (int trial = 0; trial < 1500; ++trial) {
+    std::string body;
+    std::vector<Event> events;
+    bool races = false;
+    for (int epoch = 0, left = 2 + trial % 4; left > 0; --left) {
+      const Event now{random() % 5 / 2, random() % 5 / 4 * (1 + random() % 2), random() % 3, epoch};
+      body += fmt::format("if g == {} && i == {} {{ {} }}\n", now.group, now.lane, statements[now.kind]);
+      for (const Event& other : events) {
+        const bool unordered =
+            now.group != other.group || (now.lane != other.lane && now.epoch == other.epoch);
+        races = races || (unordered && (now.kind != other.kind || now.kind == 2));
+      }
+      events.push_back(now);
+      if (random() % 2 == 0) continue;
+      body += "barrier\n";
+      ++epoch;
+    }
+    CAPTURE(body);
+    const EvaluateOptions options = {.threads = 1 + trial % 3};
+    CHECK_EQ(verdict(body, 3, options), races ? "data-race" : "none");
+    if (races) CHECK_EQ(fault_of(body, 3, options).notes.size(), 1);
+  }
+}
+
+TEST_CASE("the whole workgroup must reach a barrier together") {
+  CHECK_EQ(fault_of("if i == 1 { return }\n barrier").message,
+           "only 3 of 4 invocations reach this `barrier`: invocation 1 has returned");
+  CHECK_EQ(verdict("if i < 2 { barrier } else { barrier }"), "barrier-divergence");
+  CHECK_EQ(verdict("for j in 0..2 { if j == i % 2 { barrier } }"), "barrier-divergence");
+  CHECK_EQ(verdict("if i < 2 { flat[i] = workgroup_sum(i) }"), "barrier-divergence");
+  CHECK_EQ(verdict("if g == 0 { return }\n if i < 9 { barrier }", 2), "none");
+}
+
+TEST_CASE("steps are counted for each invocation, over all its loops") {
+  const std::string twelve_each = "for j in 0..2 { }\n for j in 0..3 * i { }\n for j in 3 * i..10 { }";
+  CHECK_EQ(verdict(twelve_each, 3, {.max_steps = 12}), "none");
+  CHECK_EQ(verdict(twelve_each, 3, {.max_steps = 11}), "step-limit");
+  CHECK_EQ(fault_of("while i == 2 { }").message, "invocation 2 runs more than 10000000 loop iterations");
+}
+
+TEST_CASE("trap_nan stops where a value stops being finite") {
+  const EvaluateOptions trap = {.trap_nan = true};
+  CHECK_EQ(verdict("let x = 1.0 / f32(i)"), "none");
+  CHECK_EQ(fault_of("let x = 1.0 / f32(i)", 1, trap).message, "1.0 / 0.0 gives inf");
+  CHECK_EQ(fault_of("let x = log(1.5 - f32(i))", 1, trap).message, "log(-0.5) gives nan");
+  CHECK_EQ(fault_of("let x = f16(30000 * i)", 1, trap).message, "f16(90000) gives inf");
+  CHECK_EQ(verdict("let x = workgroup_sum(3e38)", 1, trap), "non-finite");
+  CHECK_EQ(verdict("let x = i > 0 ? 1.0 / f32(i) : 0.0\n let y = x - inf\n let z = tanh(1e30 * x)", 1, trap),
+           "none");
+}
+
+TEST_CASE("the fault that is reported does not depend on the number of threads") {
+  for (const char* body : {"for j in 0..(g < 40 ? 3000 : 0) { }\n assert g < 39, \"late\"",
+                           "if i == 0 && g % 50 == 49 { flat[0] += 1 }"}) {
+    const auto report = [&](int threads) {
+      return std::string(Error(fault_of(body, 200, {.threads = threads})).what());
+    };
+    for (const int threads : {2, 5, 16}) CHECK_EQ(report(threads), report(1));
+  }
+}
+
+}  // namespace
+}  // namespace kiln
