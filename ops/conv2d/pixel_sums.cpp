@@ -1,0 +1,216 @@
+// The gradients of the weights and of the bias, which are sums over every pixel of every image.
+//
+// A tile's rows are weights of one output channel: (input channel, tap) pairs. Its lanes are output channels,
+// read from a transposed copy of the gradient; where a group has too few of those, they are pixels instead.
+
+#include <algorithm>
+
+#include "ops/conv2d/planes.h"
+#include "ops/product.h"
+#include "ops/shapes.h"
+
+namespace kiln::ops::conv {
+
+namespace {
+
+/// A factor of the terms, at pixel `x` of a line. Lines count through all images.
+using Factor = std::function<Expr(const Expr& line, const Expr& x)>;
+/// Prepares, ahead of the loops, the factor of one row.
+using FactorOf = std::function<Factor(Kernel& k, const Expr& group, const Expr& row)>;
+
+/// The pixels, in parts of about `part_size`: some whole lines, or a piece of one.
+class Pixels {
+ public:
+  Pixels(Builder& b, const Expr& lines, const Expr& width, std::int64_t part_size)
+      : lines_(lines),
+        width_(width),
+        part_size_(part_size),
+        pieces_(settled(b, "pieces", ceil_div(width, part_size))),
+        part_lines_(settled(b, "part_lines", max(part_size / width, 1))),
+        parts_(settled(b, "parts", max(ceil_div(lines, part_lines_), 1) * pieces_)) {}
+
+  const Expr& parts() const { return parts_; }
+
+  /// Visits every `step`-th pixel of each line of the part, starting from pixel `first`.
+  void each(Kernel& k, const Expr& part, const Expr& first, std::int64_t step,
+            const std::function<void(const Expr& line, const Expr& x)>& body) const {
+    const Expr top = k.let("top", part / pieces_ * part_lines_);
+    const Expr left = k.let("left", part % pieces_ * part_size_);
+    k.for_("line", top, min(top + part_lines_, lines_), [&](const Expr& line) {
+      k.for_("x", left + first, min(left + part_size_, width_), step, [&](const Expr& x) { body(line, x); });
+    });
+  }
+
+ private:
+  Expr lines_;
+  Expr width_;
+  std::int64_t part_size_;
+  Expr pieces_;
+  Expr part_lines_;
+  Expr parts_;
+};
+
+/// Enough pixels that the partial sums of `totals` elements are no larger than the operands, and few enough
+/// that a part stays in cache, that a GPU has many to run at once, and that no loop there is long.
+std::int64_t part_size(const Target& target, const Geometry& g, std::int64_t totals, std::int64_t least) {
+  constexpr std::int64_t most = 16'384;
+  constexpr std::int64_t many_parts = 1024;
+  const std::int64_t pixels = fixed(product(Dims{g.batch, g.y.output, g.x.output})).value_or(0);
+  const std::int64_t thrifty = 2 * totals / (g.groups * (g.inputs + g.outputs));
+  const std::int64_t wanted = std::max({least, thrifty, target.is_cpu() ? 0 : pixels / many_parts});
+  return std::min(wanted, most);
+}
+
+/// The factors of a block's rows. Those past the last row repeat it.
+std::vector<Factor> factors_of(Kernel& k, const FactorOf& factor_of, const Expr& group, const Expr& first,
+                               std::int64_t count, std::int64_t rows) {
+  std::vector<Factor> factors;
+  factors.reserve(static_cast<std::size_t>(count));
+  for (std::int64_t row = 0; row < count; ++row) {
+    factors.push_back(factor_of(k, group, k.let("row", min(first + row, rows - 1))));
+  }
+  return factors;
+}
+
+/// `totals` is [groups, rows, outputs], and `gradient` is [batch, groups * outputs, lines, width].
+void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geometry& g,
+                          const View& gradient, const FactorOf& factor_of, const Sink& totals) {
+  constexpr std::int64_t most_rows = 9;
+  const std::int64_t rows = *fixed(totals.shape()[1]);
+  const std::int64_t blocks = (rows + most_rows - 1) / most_rows;
+  // A lone sum needs several registers to keep the adder busy.
+  const TileShape shape{(rows + blocks - 1) / blocks, 1, simd_lanes(call.target()) * (rows == 1 ? 4 : 1)};
+  const Expr& height = gradient.shape()[2];
+  const Pixels pixels(call.builder(), g.batch * height, gradient.shape()[3],
+                      part_size(call.target(), g, g.groups * g.outputs * rows, 8192));
+  const PartialSums sums(call, name, pixels.parts(), totals);
+  call.builder().kernel(
+      name, {{shape.lanes}, {blocks, pixels.parts(), g.groups * g.outputs}}, [&](Kernel& k) {
+        const Expr channel = k.group_id.z;
+        const Expr group = k.let("group", channel / g.outputs);
+        const Expr first = k.let("first", k.group_id.x * shape.rows);
+        const std::vector<Factor> factors = factors_of(k, factor_of, group, first, shape.rows, rows);
+        const RegisterTile tile(k, shape, compute_type(gradient.dtype()));
+        pixels.each(k, k.group_id.y, k.local_id.x, shape.lanes, [&](const Expr& line, const Expr& x) {
+          tile.accumulate(
+              [&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
+              [&](std::int64_t) { return widened(gradient, {line / height, channel, line % height, x}); });
+        });
+        for (std::int64_t row = 0; row < shape.rows; ++row) {
+          const Expr total = workgroup_sum(tile.at(row, 0));
+          k.if_(k.local_id.x == 0 && first + row < rows,
+                [&] { sums.store(k.group_id.y, {group, first + row, channel % g.outputs}, total); });
+        }
+      });
+  sums.finish();
+}
+
+/// The gradient as [groups * panels, pixels, width]. A panel is `width` output channels, padded with zeros.
+Array transposed(const OpCall& call, const Geometry& g, const View& grad_out, std::int64_t panels,
+                 std::int64_t width) {
+  Builder& b = call.builder();
+  const Expr area = settled(b, "area", g.y.output * g.x.output);
+  const View images = grad_out.reshape({g.batch, grad_out.shape()[1], area});
+  const Array copy =
+      b.scratch("transposed", compute_type(grad_out.dtype()), {g.groups * panels, g.batch * area, width});
+  const std::int64_t lanes = simd_lanes(call.target());
+  b.kernel("transpose", {{lanes}, {ceil_div(area, lanes), g.batch, g.groups * panels}}, [&](Kernel& k) {
+    const Expr pixel = k.global_id.x;
+    const Expr image = k.group_id.y;
+    const Expr panel = k.group_id.z;
+    k.if_(pixel < area, [&] {
+      k.for_("column", 0, width, [&](const Expr& column) {
+        const Expr output = k.let("output", panel % panels * width + column);
+        copy(panel, image * area + pixel, column) = select(
+            output < g.outputs, widened(images, {image, panel / panels * g.outputs + output, pixel}), 0);
+      });
+    });
+  });
+  return copy;
+}
+
+/// The same sum.
+void sum_with_channel_lanes(const OpCall& call, const std::string& name, const Geometry& g,
+                            const View& gradient, const FactorOf& factor_of, const Sink& totals) {
+  const Target& target = call.target();
+  const std::int64_t rows = *fixed(totals.shape()[1]);
+  const TileShape shape = choose_tile(target, compute_type(gradient.dtype()), rows, g.outputs);
+  const std::int64_t tiles = target.is_cpu() ? 1 : 4;
+  const std::int64_t panels = (g.outputs + shape.width() - 1) / shape.width();
+  const Array columns = transposed(call, g, gradient, panels, shape.width());
+  const Expr& width = gradient.shape()[3];
+  const Pixels pixels(
+      call.builder(), g.batch * gradient.shape()[2], width,
+      part_size(target, g, g.groups * g.outputs * rows, target.is_cpu() ? 32'768 / shape.width() : 256));
+  const PartialSums sums(call, name, pixels.parts(), totals);
+  const Grid grid = {{shape.lanes, tiles},
+                     {ceil_div(rows, shape.rows * tiles), g.groups * panels, pixels.parts()}};
+  call.builder().kernel(name, grid, [&](Kernel& k) {
+    const Expr panel = k.group_id.y;
+    const Expr group = k.let("group", panel / panels);
+    const Expr first = k.let("first", (k.group_id.x * tiles + k.local_id.y) * shape.rows);
+    const std::vector<Factor> factors = factors_of(k, factor_of, group, first, shape.rows, rows);
+    const RegisterTile tile(k, shape, columns.type());
+    const auto lane_of = [&](std::int64_t column) { return column * shape.lanes + k.local_id.x; };
+    pixels.each(k, k.group_id.z, 0, 1, [&](const Expr& line, const Expr& x) {
+      tile.accumulate(
+          [&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
+          [&](std::int64_t column) -> Expr { return columns(panel, line * width + x, lane_of(column)); });
+    });
+    for (std::int64_t column = 0; column < shape.columns; ++column) {
+      const Expr output = k.let("output", panel % panels * shape.width() + lane_of(column));
+      for (std::int64_t row = 0; row < shape.rows; ++row) {
+        k.if_(first + row < rows && output < g.outputs,
+              [&] { sums.store(k.group_id.z, {group, first + row, output}, tile.at(row, column)); });
+      }
+    }
+  });
+  sums.finish();
+}
+
+/// [outputs, rows] of all groups, as [groups, rows, outputs].
+Sink by_row(const Geometry& g, const Sink& gradient, std::int64_t rows) {
+  const Sink matrix = gradient.reshape({g.groups * g.outputs, rows});
+  return {{compute_type(gradient.dtype()), {g.groups, rows, g.outputs}},
+          [matrix, outputs = g.outputs](const Dims& at, const Expr& value) {
+            matrix.store({at[0] * outputs + at[2], at[1]}, value);
+          }};
+}
+
+View as_one_line(const View& images) {
+  const Dims& dims = images.shape();
+  return images.reshape({dims[0], dims[1], 1, dims[2] * dims[3]});
+}
+
+}  // namespace
+
+void tiled_weight_gradient(const OpCall& call, const Geometry& g, const Backward& tensors) {
+  Planes planes(call.builder(), g, AxisPlan::Pass::forward);
+  planes.pack(call, "padded_input", tensors.input, 0);
+  const AxisPlan& y = planes.y();
+  const AxisPlan& x = planes.x();
+  const View gradient = same(x.pitch(), x.positions()) ? as_one_line(tensors.grad_out) : tensors.grad_out;
+  const Expr height = gradient.shape()[2];
+  const std::int64_t taps = g.y.kernel * g.x.kernel;
+  const auto input_of = [&](Kernel& k, const Expr& group, const Expr& row) -> Factor {
+    const Expr channel = k.let("channel", group * g.inputs + row / taps);
+    const Tap tap_y = y.tap(k.let("i", row / g.x.kernel % g.y.kernel));
+    const Tap tap_x = x.tap(k.let("j", row % g.x.kernel));
+    return [&, channel, tap_y, tap_x](const Expr& line, const Expr& pixel) {
+      return planes.load(channel, tap_y, tap_x,
+                         (line / height * y.pitch() + line % height) * x.pitch() + pixel);
+    };
+  };
+  const auto sum = 2 * g.outputs > simd_lanes(call.target()) ? sum_with_channel_lanes : sum_with_pixel_lanes;
+  sum(call, "grad_weight", g, gradient, input_of, by_row(g, tensors.grad_weight, g.inputs * taps));
+}
+
+void tiled_bias_gradient(const OpCall& call, const Geometry& g, const Backward& tensors) {
+  const auto one = [&](Kernel&, const Expr&, const Expr&) -> Factor {
+    return [&](const Expr&, const Expr&) { return cast(compute_type(tensors.grad_out.dtype()), 1); };
+  };
+  sum_with_pixel_lanes(call, "grad_bias", g, as_one_line(tensors.grad_out), one,
+                       by_row(g, tensors.grad_bias, 1));
+}
+
+}  // namespace kiln::ops::conv

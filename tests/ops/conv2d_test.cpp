@@ -1,0 +1,262 @@
+#include <cmath>
+#include <limits>
+#include <random>
+#include <string>
+#include <vector>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+#include <kiln/evaluate.h>
+#include <kiln/registry.h>
+
+#include "ops/conv2d/fixtures.h"
+#include "tests/support/checks.h"
+#include "tests/support/devices.h"
+
+namespace kiln {
+namespace {
+
+using ops::conv::loop_nest;
+using ops::conv::sawtooth;
+
+const Registry& registry() {
+  static const Registry builtin = Registry::builtin();
+  return builtin;
+}
+
+/// Its operands are small integers, so every order of addition gives the same bits.
+struct Problem {
+  TensorMap tensors;
+  Attributes attributes;
+
+  std::string describe() const {
+    std::string text;
+    for (const auto& [name, tensor] : tensors) {
+      text += fmt::format("{}={}", name, name_of(tensor.dtype()));
+      for (const std::int64_t dim : tensor.shape()) text += fmt::format(":{}", dim);
+      text += ' ';
+    }
+    for (const auto& [name, value] : attributes) text += fmt::format("{}={} ", name, value.to_string());
+    return text;
+  }
+};
+
+struct Setup {
+  Target target = Target::cpu();
+  std::string backend = "reference";
+  std::string algorithm = "fast";
+  bool named_sizes = false;
+};
+
+/// The results of both ops.
+TensorMap run(const Problem& problem, const Setup& setup) {
+  Attributes attributes = problem.attributes;
+  attributes.set("algorithm", setup.algorithm);
+  TensorMap results;
+  for (const std::string id : {"conv2d", "conv2d_backward"}) {
+    OpInputs inputs = to_inputs(problem.tensors);
+    if (id == "conv2d") inputs.erase("grad_out");
+    OpInputs types = inputs;
+    for (const std::string name : {"input", "grad_out"}) {
+      if (!setup.named_sizes || !types.contains(name)) continue;
+      const Tensor& tensor = problem.tensors[name];
+      types.at(name) = TensorSpec{tensor.dtype(), {"n", tensor.shape()[1], name + "_h", name + "_w"}};
+    }
+    const OpProgram op(registry().at(id), types, attributes, {.target = setup.target});
+    for (const auto& [name, tensor] : test::run_on(setup.backend, op.program(), op.arguments(inputs))) {
+      results.set(name, tensor);
+    }
+  }
+  return results;
+}
+
+void check(const Problem& problem, const std::vector<Setup>& setups) {
+  const TensorMap expected = loop_nest(problem.tensors, problem.attributes);
+  for (const Setup& setup : setups) {
+    INFO(problem.describe(), setup.algorithm, " for ", setup.target.name(), setup.target.vector_lanes(),
+         " on ", setup.backend);
+    CHECK_EQ(test::difference(run(problem, setup), expected), "");
+  }
+}
+
+struct Window {
+  std::int64_t size = 1, kernel = 1, stride = 1, padding = 0, dilation = 1;
+
+  std::int64_t spare() const { return size + 2 * padding - dilation * (kernel - 1) - 1; }
+  std::int64_t outputs() const { return spare() / stride + 1; }
+};
+
+/// `inputs` and `outputs` are the channels of one group.
+Problem problem_of(std::int64_t batch, std::int64_t groups, std::int64_t inputs, std::int64_t outputs,
+                   Window y, Window x, DType type = f32) {
+  const auto integers = [&](const Shape& shape, std::uint64_t seed) {
+    return test::random_tensor(f32, shape, seed).cast(i8).cast(type);
+  };
+  return {{{"input", integers({batch, groups * inputs, y.size, x.size}, 1)},
+           {"weight", integers({groups * outputs, inputs, y.kernel, x.kernel}, 2)},
+           {"bias", integers({groups * outputs}, 3)},
+           {"grad_out", integers({batch, groups * outputs, y.outputs(), x.outputs()}, 4)}},
+          {{"stride", {y.stride, x.stride}},
+           {"padding", {y.padding, x.padding}},
+           {"dilation", {y.dilation, x.dilation}},
+           {"groups", groups}}};
+}
+
+Problem random_problem(std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const auto pick = [&](const std::vector<std::int64_t>& choices) {
+    return choices[random() % choices.size()];
+  };
+  const auto window = [&](std::int64_t longest) {
+    while (true) {
+      const Window w{1 + static_cast<std::int64_t>(random() >> 8) % longest, pick({1, 1, 2, 3, 3, 4, 7, 17}),
+                     pick({1, 1, 1, 2, 2, 3, 4, 6}), pick({0, 0, 1, 1, 2, 3, 9}), pick({1, 1, 1, 2, 3, 9})};
+      if (w.spare() >= 0) return w;
+    }
+  };
+  const Shape sizes = {pick({1, 1, 2, 3}), pick({1, 1, 2, 3}), pick({1, 2, 3, 7}), pick({1, 2, 5, 8, 19})};
+  const Window y = window(9);
+  const Window x = window(24);
+  const std::vector<DType> types = {f32, f32, f32, f16, bf16, f64};
+  return problem_of(sizes[0], sizes[1], sizes[2], sizes[3], y, x, types[random() % types.size()]);
+}
+
+TEST_CASE("the loop nest that gives the expected values agrees with a worked example") {
+  const Problem problem = {{{"input", Tensor::of<float>({1, 2, 3, 4, 5, 6}, {1, 1, 2, 3})},
+                            {"weight", Tensor::of<float>({1, 10}, {1, 1, 1, 2})},
+                            {"bias", Tensor::of({0.5F})},
+                            {"grad_out", Tensor::of<float>({1, 2, 3, 4}, {1, 1, 2, 2})}},
+                           {{"padding", {0, 1}}, {"stride", {1, 2}}}};
+  const TensorMap expected = {{"out", Tensor::of<float>({10.5, 32.5, 40.5, 65.5}, {1, 1, 2, 2})},
+                              {"grad_input", Tensor::of<float>({10, 2, 20, 30, 4, 40}, {1, 1, 2, 3})},
+                              {"grad_weight", Tensor::of<float>({24, 43}, {1, 1, 1, 2})},
+                              {"grad_bias", Tensor::of({10.0F})}};
+  CHECK_EQ(test::difference(loop_nest(problem.tensors, problem.attributes), expected), "");
+}
+
+TEST_CASE("serial and fast agree bit for bit on small integers") {
+  const std::vector<Setup> compiled = {{Target::cpu(), "cpu"},
+                                       {Target::cpu(), "cpu", "serial"},
+                                       {Target::vulkan(), "vulkan"},
+                                       {Target::vulkan(), "vulkan", "serial"}};
+  for (const std::int64_t stride : {1, 2}) {
+    const Problem small = {{{"input", sawtooth({1, 2, 4, 4}, 7, 3)},
+                            {"weight", sawtooth({3, 2, 3, 3}, 5, 2)},
+                            {"grad_out", sawtooth({1, 3, 4 / stride, 4 / stride}, 6, 2)}},
+                           {{"padding", 1}, {"stride", stride}}};
+    check(small, compiled);
+    check(small, {{}, {.algorithm = "serial"}});
+  }
+  const Problem large = {{{"input", sawtooth({1, 16, 64, 48}, 9, 4)},
+                          {"weight", sawtooth({48, 16, 3, 3}, 5, 2)},
+                          {"grad_out", sawtooth({1, 48, 64, 48}, 7, 3)}},
+                         {{"padding", 1}}};
+  check(large, compiled);
+  check(large, {{}});
+}
+
+TEST_CASE("random geometries have no faults at any tiling") {
+  const std::vector<Setup> setups = {
+      {Target::cpu(8, 16)}, {Target::cpu(16, 32)},   {Target::cpu(4, 32)},
+      {Target::cuda()},     {.algorithm = "serial"}, {.target = Target::cpu(8, 16), .named_sizes = true}};
+  for (std::uint64_t seed = 0; seed < 240; ++seed)
+    check(random_problem(seed), {setups[seed % setups.size()]});
+}
+
+TEST_CASE("random geometries on the devices") {
+  for (std::uint64_t seed = 1000; seed < 1012; ++seed) {
+    check(random_problem(seed), {{Target::cpu(), "cpu", "fast", seed % 4 == 0}});
+    if (seed % 2 == 0) check(random_problem(seed), {{Target::vulkan(), "vulkan"}});
+  }
+}
+
+TEST_CASE("long sums are split, so that no GPU invocation loops for long") {
+  const EvaluateOptions brief = {.max_steps = 50'000};
+  const auto check_brief = [&](const Problem& problem) {
+    const OpProgram op(registry().at("conv2d_backward"), to_inputs(problem.tensors), problem.attributes,
+                       {.target = Target::vulkan()});
+    const TensorMap expected = loop_nest(problem.tensors, problem.attributes);
+    for (const auto& [name, tensor] :
+         evaluate(op.program(), op.arguments(to_inputs(problem.tensors)), brief)) {
+      CHECK_EQ(test::difference({{name, tensor}}, {{name, expected[name]}}), "");
+    }
+  };
+  check_brief(problem_of(1, 1, 1, 17, {}, {70'000, 2}));
+  check_brief(problem_of(3, 1, 1, 1, {20'000}, {2, 2, 1, 1}));
+  check_brief(problem_of(1, 1, 1, 70'000, {}, {}));
+  check(problem_of(1, 1, 70'000, 1, {}, {}), {{Target::vulkan()}});
+  check(problem_of(2, 1, 2, 9, {3}, {9000, 3, 1, 1}), {{Target::cpu(), "cpu"}});
+}
+
+TEST_CASE("edge cases") {
+  const std::vector<Setup> setups = {{}, {.algorithm = "serial"}, {.named_sizes = true}, {Target::vulkan()}};
+  SUBCASE("an empty batch") { check(problem_of(0, 1, 2, 9, {4, 3}, {4, 3}), setups); }
+  SUBCASE("no input channels") { check(problem_of(2, 1, 0, 3, {4, 3}, {4, 3}), setups); }
+  SUBCASE("depthwise") { check(problem_of(2, 5, 1, 2, {9, 3, 1, 1}, {20, 3, 1, 1}), setups); }
+  SUBCASE("a stride longer than the image") {
+    check(problem_of(1, 1, 2, 2, {3, 2, 1'000'000'000}, {3, 1, 7}), {{}});
+  }
+  SUBCASE("a dilation longer than the image") {
+    check(problem_of(1, 1, 2, 2, {3, 3, 1, 100'000, 100'000}, {3, 3, 2, 100'001, 100'000}), {{}});
+  }
+}
+
+TEST_CASE("input that no window reads does not reach a result, even if it is NaN") {
+  const Problem problem = problem_of(1, 1, 1, 6, {6, 3, 2}, {6, 3, 2});
+  for (std::size_t i = 0; i < 36; ++i) {
+    if (i % 6 == 5 || i >= 30) problem.tensors["input"].set(i, std::numeric_limits<float>::quiet_NaN());
+  }
+  check(problem, {{}, {Target::vulkan()}});
+}
+
+TEST_CASE("an image without a batch, and a strided input") {
+  const Problem problem = problem_of(1, 1, 3, 2, {5, 3}, {5, 2});
+  const TensorMap expected = loop_nest(problem.tensors, problem.attributes);
+  OpInputs inputs = to_inputs(problem.tensors);
+  inputs.at("input") = problem.tensors["input"].reshape({3, 5, 5}).transpose(0, 2).to_host().transpose(0, 2);
+  inputs.at("grad_out") = problem.tensors["grad_out"].reshape({2, 3, 4});
+  CHECK_EQ(test::difference(registry().run("conv2d_backward", inputs),
+                            {{"grad_input", expected["grad_input"].reshape({3, 5, 5})},
+                             {"grad_weight", expected["grad_weight"]},
+                             {"grad_bias", expected["grad_bias"]}}),
+           "");
+  inputs.erase("grad_out");
+  CHECK_EQ(test::difference(registry().run("conv2d", inputs), {{"out", expected["out"].reshape({2, 3, 4})}}),
+           "");
+}
+
+TEST_CASE("mistakes are named") {
+  const auto error = [](const std::string& input, const std::string& weight,
+                        const Attributes& attributes = {}, const std::string& grad_out = "f32[1,6,3,3]") {
+    const OpInputs inputs = {{"input", TensorSpec::parse(input)},
+                             {"weight", TensorSpec::parse(weight)},
+                             {"bias", TensorSpec::parse("f32[6]")},
+                             {"grad_out", TensorSpec::parse(grad_out)}};
+    const Diagnostic found =
+        test::error_of([&] { OpProgram(registry().at("conv2d_backward"), inputs, attributes); });
+    return fmt::format("{}: {}", name_of(found.code), found.message);
+  };
+  const auto says = [](const std::string& text, const std::string& code, const std::string& part) {
+    CAPTURE(text);
+    CHECK((text.starts_with(code) && text.find(part) != std::string::npos));
+  };
+  const std::string input = "f32[1,4,5,5]";
+  const std::string weight = "f32[6,4,3,3]";
+  says(error("i32[1,4,5,5]", weight), "type-mismatch", "i32");
+  says(error(input, "f16[6,4,3,3]"), "type-mismatch", "`weight` is f16");
+  says(error("f32[5,5]", weight), "shape-mismatch", "rank 4");
+  says(error(input, "f32[6,3,3,3]"), "shape-mismatch", "must have 3 channels");
+  says(error(input, "f32[6,1,3,3]", {{"groups", 4}}), "shape-mismatch", "4 groups");
+  says(error(input, "f32[5,4,3,3]"), "shape-mismatch", "`bias`");
+  says(error(input, "f32[6,4,0,3]"), "shape-mismatch", "height is 0");
+  says(error(input, weight, {{"dilation", {1, 3}}}), "shape-mismatch", "spans 7");
+  says(error(input, weight, {}, "f32[1,6,3,4]"), "shape-mismatch", "[1, 6, 3, 3]");
+  says(error("f32[1,4,0,5]", weight, {{"padding", 2}}), "empty-input", "empty");
+  says(error(input, weight, {{"stride", 0}}), "invalid-argument", "`stride`");
+  says(error(input, weight, {{"padding", {0, -1}}}), "invalid-argument", "`padding`");
+  says(error(input, weight, {{"padding", 2'000'000'000}}), "invalid-size", "padding");
+  says(error(input, weight, {{"stride", {1, 1, 1}}}), "invalid-argument", "stride");
+}
+
+}  // namespace
+}  // namespace kiln
