@@ -41,20 +41,6 @@ Scalar fit_declared(const Module& module, const Decl& param, Scalar value) {
               module.locate(param.where));
 }
 
-std::string how_to_convert(DType type) {
-  const std::string python = type == boolean ? "bool"
-                             : type == bf16  ? "bfloat16"
-                                             : fmt::format("{}{}",
-                                                           is_float(type)    ? "float"
-                                                           : is_signed(type) ? "int"
-                                                                             : "uint",
-                                                           8 * size_of(type));
-  const std::string numpy = type == bf16 ? "" : fmt::format("`.astype(\"{}\")` in NumPy, ", python);
-  return fmt::format(
-      "nothing is converted silently; use {}`.to(torch.{})` in PyTorch or `.cast(kiln::{})` in C++.", numpy,
-      python, type == boolean ? "boolean" : name_of(type));
-}
-
 /// "buffer `x: f32[n, 4]`"
 std::string describe(const Symbol& array) {
   std::string dims;

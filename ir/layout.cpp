@@ -124,6 +124,15 @@ std::string format_type(DType type, const Shape& shape) {
   return std::string(name_of(type)) + format_shape(shape);
 }
 
+std::string how_to_convert(DType type) {
+  const char* kind = type == bf16 ? "bfloat" : is_float(type) ? "float" : is_signed(type) ? "int" : "uint";
+  const std::string python = type == boolean ? "bool" : fmt::format("{}{}", kind, 8 * size_of(type));
+  const std::string numpy = type == bf16 ? "" : fmt::format("`.astype(\"{}\")` in NumPy, ", python);
+  return fmt::format(
+      "nothing is converted silently; use {}`.to(torch.{})` in PyTorch or `.cast(kiln::{})` in C++.", numpy,
+      python, type == boolean ? "boolean" : name_of(type));
+}
+
 Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape,
                  Shape strides) {
   return Access::make<Tensor>(std::move(memory), byte_offset, type, std::move(shape), std::move(strides));

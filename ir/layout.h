@@ -28,6 +28,8 @@ detail::Region region_of(const Tensor& tensor);
 bool repeats_elements(const Tensor& tensor);
 /// "f32[2, 3]"
 std::string format_type(DType type, const Shape& shape);
+/// A `Fix:` sentence for a tensor that should have been of this type.
+std::string how_to_convert(DType type);
 
 /// A tensor on existing memory. The caller has made sure that it lies inside.
 Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape,

@@ -6,6 +6,7 @@
 
 #include "ir/arithmetic.h"
 #include "ir/builder/term.h"
+#include "ir/layout.h"
 #include "ir/messages.h"
 #include "ir/reject.h"
 #include "ops/naming.h"
@@ -113,7 +114,7 @@ void OpCall::expect_dtype(const std::string& input, const std::vector<DType>& al
   for (const DType each : allowed) names.emplace_back(name_of(each));
   throw Error(ErrorCode::type_mismatch,
               fmt::format("`{}` must be {}, but is {}", input, ops::one_of(names), name_of(dtype)),
-              fmt::format("nothing is converted silently: cast `{}` first.", input));
+              ir::how_to_convert(allowed.empty() || std::ranges::count(allowed, f32) > 0 ? f32 : allowed[0]));
 }
 
 void OpCall::expect_float(const std::string& input) const { expect_dtype(input, {f16, bf16, f32, f64}); }
@@ -122,9 +123,10 @@ void OpCall::expect_same_dtype(const std::string& input, const std::string& othe
   const DType dtype = type(input).dtype;
   const DType wanted = type(other).dtype;
   if (dtype == wanted) return;
+  // An f64 among other types is nearly always NumPy's default, and so the one to convert.
   throw Error(ErrorCode::type_mismatch,
               fmt::format("`{}` is {}, but `{}` is {}", input, name_of(dtype), other, name_of(wanted)),
-              fmt::format("nothing is converted silently: cast `{}` to {}.", input, name_of(wanted)));
+              ir::how_to_convert(wanted == f64 ? dtype : wanted));
 }
 
 void OpCall::expect_rank(const std::string& input, std::size_t rank) const {

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/layout.h"
 #include "ir/module.h"
 #include "tools/cli/text.h"
 
@@ -121,8 +122,7 @@ Tensor Expectation::expected_for(const std::string& name, const Tensor& output) 
     throw Error(ErrorCode::type_mismatch,
                 fmt::format("output `{}` is {}, but the file's is {}", name, name_of(output.dtype()),
                             name_of(expected.dtype())),
-                "nothing is converted silently: save it in the output's type, with `.astype` or `.to`.",
-                {path_});
+                ir::how_to_convert(output.dtype()), {path_});
   }
   // As for inputs, a buffer of rank 1 stands for an array of any shape.
   return output.rank() == 1 && expected.size() == output.size() ? expected.reshape(output.shape()) : expected;
