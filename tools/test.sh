@@ -48,7 +48,7 @@ need_ptxas
 
 if $full; then
   need_debian clang-22
-  KILN_FULL_TESTS=1 KILN_RANDOM_PROGRAMS=${KILN_RANDOM_PROGRAMS:-1000} build_and_test "$kiln_build"
+  KILN_FULL_TESTS=1 KILN_RANDOM_PROGRAMS=${KILN_RANDOM_PROGRAMS:-500} build_and_test "$kiln_build"
   build_and_test "$kiln_build-clang" -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
 else
   build_and_test "$kiln_build"

@@ -17,9 +17,8 @@ from .report import Result, report
 from .workloads import SMALL_CONVOLUTION, WORKLOADS, Workload
 
 TOLERANCE = 1e-4  # Of each tensor's largest magnitude.
-SETTLE_SECONDS = (
-    0.25  # An OpenMP pool spins for up to 0.2 s after its work, and would slow the next contender.
-)
+# PyTorch's threads spin for up to 0.2 s after their work, and would slow the next contender.
+SETTLE_SECONDS = 0.25
 
 
 def check_agreement(contenders: Sequence[Contender]) -> None:
