@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "backends/spirv/half.h"
+#include "backends/spirv/emulation.h"
 #include "ir/messages.h"
 
 namespace kiln::spirv {
@@ -98,6 +98,8 @@ Value Arithmetic::apply(const ir::Expr& expr, const std::vector<Value>& args) {
 Value Arithmetic::apply(Op op, DType type, const std::vector<Value>& args) {
   if (op == Op::mul_hi) return b_.mul_hi(is_signed(type), args[0], args[1]);
   if (op == Op::abs && is_integer(type) && !is_signed(type)) return args[0];
+  if (op == Op::round && type == f64 && b_.profile().emulate_round)
+    return emulate(round_double, f64, args[0]);
   return b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
 }
 
@@ -109,10 +111,8 @@ Value Arithmetic::bitcast(DType to, DType from, Value value) {
 
 Value Arithmetic::cast(DType to, DType from, Value value) {
   if (to == from) return value;
-  if (from == f16 || to == f16) {
-    const ir::Expr input = ir::constant(Scalar::from_bits(from == f16 ? u32 : f32, 0));
-    return evaluate(from == f16 ? half_to_float(input) : float_to_half(input), input, value);
-  }
+  if (from == f16) return emulate(half_to_float, u32, value);
+  if (to == f16) return emulate(float_to_half, f32, value);
   if (is_real(to) && is_real(from)) return b_.op("FConvert", to, {value});
   if (is_real(to)) return b_.op(is_signed(from) ? "ConvertSToF" : "ConvertUToF", to, {hide(from, value)});
   if (is_real(from)) return b_.op(is_signed(to) ? "ConvertFToS" : "ConvertFToU", to, {value});
@@ -137,8 +137,9 @@ Value Arithmetic::cast_integer(DType to, DType from, Value value) {
   return size_of(to) < 4 ? apply(Op::bit_and, u32, {value, b_.word(~0U >> spare_bits(to))}) : value;
 }
 
-/// Emits `graph`, in which the node `input` stands for `value`.
-Value Arithmetic::evaluate(const ir::Expr& graph, const ir::Expr& input, Value value) {
+Value Arithmetic::emulate(ir::Expr (*definition)(const ir::Expr&), DType type, Value value) {
+  const ir::Expr input = ir::constant(type, 0);  // It only stands for `value`.
+  const ir::Expr graph = definition(input);
   std::unordered_map<const ir::Node*, Value> values = {{input.get(), value}};
   for (const ir::Expr& node : ir::post_order(graph)) {
     if (node.get() == input.get()) continue;

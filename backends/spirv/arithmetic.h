@@ -25,7 +25,8 @@ class Arithmetic {
  private:
   Value cast(DType to, DType from, Value value);
   Value cast_integer(DType to, DType from, Value value);
-  Value evaluate(const ir::Expr& graph, const ir::Expr& input, Value value);
+  /// Emits a function of emulation.h, applied to a value of `type`.
+  Value emulate(ir::Expr (*definition)(const ir::Expr&), DType type, Value value);
   /// The integer that a float is about to be made from, in a form that the driver cannot fold.
   Value hide(DType type, Value integer);
 

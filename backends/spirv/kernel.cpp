@@ -45,9 +45,15 @@ class KernelEmitter {
         resources_(builder, plan, index),
         arithmetic_(builder, [this] { return resources_.zero(); }) {}
 
-  KernelInterface run(const ir::Block& body) {
-    emit(body);
-    if (has_loop_ && b_.profile().watch_loops) report_cut_loops();
+  KernelInterface run(const ir::Kernel& kernel) {
+    if (b_.profile().watch_loops) {
+      b_.if_(is_real_invocation(kernel), [&] {
+        emit(kernel.body);
+        if (has_loop_) report_cut_loops();
+      });
+    } else {
+      emit(kernel.body);
+    }
     return resources_.interface();
   }
 
@@ -168,12 +174,21 @@ class KernelEmitter {
     });
   }
 
+  /// Old lavapipes pad a workgroup's rows to whole vectors, and let the spare lanes, whose loads give 0, keep
+  /// a loop going until the budget is spent. A branch that only those lanes fail turns them off.
+  Value is_real_invocation(const ir::Kernel& kernel) {
+    const Value width = arithmetic_.apply(Op::add, u32, {resources_.zero(), b_.word(kernel.workgroup[0])});
+    return arithmetic_.apply(Op::lt, u32, {resources_.id(Op::local_id, 0), width});
+  }
+
   /// Old lavapipes give all the loops of a kernel one budget, which is never refilled, and leave a loop after
-  /// its first trip once that is spent. So if any loop was cut short, wherever it was, a last loop of two
-  /// trips is cut short too. No compiler can drop the test: the count is not known to be above 0, so having
-  /// left the loop does not prove that the counter equals it.
+  /// its first trip once that is spent. So if any loop was cut short, wherever it was, a short last loop is
+  /// cut too. No compiler can drop the test: the count is not known to be above 0, so having left the loop
+  /// does not prove that the counter equals it.
   void report_cut_loops() {
-    const Value wanted = arithmetic_.apply(Op::add, u32, {resources_.zero(), b_.word(2)});
+    // Two would not do: Mesa peels trips off a loop, and moves its increment into the trip before.
+    constexpr std::uint32_t last_trips = 8;
+    const Value wanted = arithmetic_.apply(Op::add, u32, {resources_.zero(), b_.word(last_trips)});
     const Value counter = variable(u32, b_.word(0));
     b_.do_while([&] {
       const Value trips = arithmetic_.apply(Op::add, u32, {b_.load(u32, counter), b_.word(1)});
@@ -251,7 +266,7 @@ KernelInterface emit_kernel(Builder& builder, const ir::Plan& plan, std::size_t 
   const ir::KernelPlan& kernel = plan.kernels[index];
   KernelInterface interface;
   const int nesting = builder.entry_point(kernel.entry, kernel.workgroup, [&] {
-    interface = KernelEmitter(builder, plan, index).run(plan.module().kernels[index].body);
+    interface = KernelEmitter(builder, plan, index).run(plan.module().kernels[index]);
   });
   interface.nesting = nesting;
   return interface;

@@ -44,6 +44,8 @@ struct Profile {
   FloatModes f64 = {};
   /// The driver folds `x + 0.0` and `x * 0.0` whatever the modes say, so it must never learn a float's value.
   bool hide_floats = false;
+  /// The driver's `RoundEven` of an f64 misses ties, and drops the sign of zero.
+  bool emulate_round = false;
   /// The driver ends loops early once they have spent a budget, so each kernel must see whether it did.
   bool watch_loops = false;
 };

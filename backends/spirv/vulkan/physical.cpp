@@ -86,6 +86,7 @@ void note_float_modes(const VkPhysicalDeviceVulkan12Properties& p, spirv::Profil
 /// What lavapipe gets wrong without reporting it.
 void note_lavapipe(std::uint32_t version, Abilities& abilities) {
   abilities.is_lavapipe = true;
+  abilities.profile.emulate_round = true;
   // It ignores the conditions of branches past a depth of 80. Its own lowering may add a few levels.
   abilities.max_nesting = 76;
   // The oldest release that was seen to need neither workaround. They are harmless where not needed.

@@ -1,4 +1,4 @@
-#include "backends/spirv/half.h"
+#include "backends/spirv/emulation.h"
 
 #include "ir/operators.h"
 
@@ -36,6 +36,13 @@ ir::Expr float_to_half(const ir::Expr& value) {
   const ir::Expr normal = min((magnitude - bias_gap + 0xfffU + odd) >> extra_bits, half_infinity);
   const ir::Expr number = select(magnitude < least_normal, subnormal, normal);
   return select(magnitude > float_infinity, half_nan, number) | ((bits >> 16) & 0x8000U);
+}
+
+ir::Expr round_double(const ir::Expr& value) {
+  constexpr double no_fraction = 0x1p52;
+  const ir::Expr size = ir::apply(ir::Op::abs, {value});
+  const ir::Expr whole = (size + no_fraction) - no_fraction;
+  return select((size > 0) & (size < no_fraction), select(value < 0, -whole, whole), value);
 }
 
 }  // namespace kiln::spirv
