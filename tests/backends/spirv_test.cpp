@@ -1,0 +1,101 @@
+// The module that `to_spirv` gives, for a device that is not known.
+
+#include <sstream>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "backends/backends.h"
+#include "tests/backends/programs.h"
+
+namespace kiln::test {
+namespace {
+
+/// What follows `marker` on each line that has it.
+std::vector<std::string> after(const std::string& text, std::string_view marker) {
+  std::vector<std::string> found;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t at = line.find(marker);
+    if (at != std::string::npos) found.push_back(line.substr(at + marker.size()));
+  }
+  return found;
+}
+
+Program with_body(std::string_view type, std::string_view body) {
+  return parse(
+      fmt::format("program p {{ buffer a: read_write {}[4]\n kernel main workgroup(1) groups(1) {{ {} }} }}",
+                  type, body));
+}
+
+std::string assembly(std::string_view type, std::string_view body) {
+  return spirv::to_asm(with_body(type, body), {});
+}
+
+TEST_CASE("every program is one valid module, the same each time, with an entry point for each kernel") {
+  for (const Case& each : all_cases()) {
+    const Program program = parse(each.text);
+    INFO(program.name());
+    const std::vector<std::uint32_t> words = to_spirv(program);
+    CHECK_EQ(words.front(), 0x07230203);
+    CHECK(words == to_spirv(program));
+    const std::size_t kernels = after(program.to_text(), "kernel ").size();
+    CHECK_EQ(after(spirv::to_asm(program, {}), "OpEntryPoint GLCompute").size(), kernels);
+    CHECK_EQ(after(spirv::to_mlir(program, {}), "spirv.EntryPoint").size(), kernels);
+    CHECK_EQ(after(spirv::to_glsl(program, {}), "void main()").size(), kernels);
+  }
+}
+
+TEST_CASE("a module declares only the capabilities that it uses") {
+  using Names = std::vector<std::string>;
+  const auto capabilities = [](std::string_view type, std::string_view body) {
+    return after(assembly(type, body), "OpCapability ");
+  };
+  CHECK_EQ(capabilities("u32", "a[0] = u32(i8(a[1]))"), Names{"Shader"});
+  CHECK_EQ(capabilities("u8", "a[0] = a[1]"), Names{"Shader", "StorageBuffer8BitAccess"});
+  CHECK_EQ(capabilities("i64", "a[0] += 1"), Names{"Shader", "Int64"});
+  CHECK_EQ(capabilities("f64", "a[0] *= 0"), Names{"Shader", "Float64", "SignedZeroInfNanPreserve"});
+  CHECK_EQ(capabilities("f32", "atomic_add(a[0], 1)"), Names{"Shader", "SignedZeroInfNanPreserve"});
+}
+
+TEST_CASE("the optimiser keeps every float operation, and its NoContraction") {
+  const std::string text = assembly("f32", "a[0] = fma((a[1] + 1e8) - 1e8, a[2] * 0, f32(f64(a[3]) * 3))");
+  for (const char* op : {"OpFAdd", "OpFSub", " Fma "}) CHECK_EQ(after(text, op).size(), 1);
+  for (const char* op : {"OpFMul", "OpFConvert"}) CHECK_EQ(after(text, op).size(), 2);
+  CHECK_EQ(after(text, "NoContraction").size(), 7);
+}
+
+TEST_CASE("no signed remainder is used, since Vulkan leaves it undefined for negative operands") {
+  const std::string text = assembly("i32", "a[0] = a[1] % a[2]");
+  CHECK_EQ(after(text, "OpSDiv").size(), 1);
+  CHECK(after(text, "OpSRem").empty());
+  CHECK(after(text, "OpSMod").empty());
+}
+
+TEST_CASE("a barrier orders buffers as well as shared memory") {
+  const std::string text = assembly("u32", "a[0] = 1; barrier; a[1] = a[0]");
+  const unsigned acquire_release = 0x8;
+  const unsigned buffers = 0x40;
+  const unsigned shared = 0x100;
+  CHECK_EQ(after(text, "OpControlBarrier ").at(0),
+           fmt::format("%uint_2 %uint_2 %uint_{}", acquire_release | buffers | shared));
+  CHECK_EQ(after(text, "Coherent").size(), 1);
+}
+
+TEST_CASE("names that GLSL reserves do not reach it bare") {
+  const Program program = parse(R"(program main {
+    buffer float: read f32[1]; buffer gl_Position: write f32[1]; buffer a__b: write f32[1]
+    kernel void workgroup(1) groups(1) {
+      shared uint: f32[1]
+      uint[0] = float[0]; gl_Position[0] = uint[0]; a__b[0] = 1
+    }
+  })");
+  const std::string text = spirv::to_glsl(program, {});
+  for (const char* name :
+       {"} buffer_float", "} buffer_gl_Position", "} buffer_a_b", "float shared_uint[1];"}) {
+    CHECK_EQ(after(text, name).size(), 1);
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
