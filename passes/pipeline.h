@@ -33,11 +33,9 @@ namespace kiln::passes {
 /// - Integer `/` and `%` never have a divisor of 0, nor MIN and -1, and a shift's count is below the width,
 ///   whatever values the atoms hold: so they may be computed for lanes that are masked off.
 /// - A cast to or from f16 has f32 on its other side; bf16 is only moved and bitcast, never cast. A cast to
-/// or
-///   from `bool` or an 8- or 16-bit integer has an integer of 32 or 64 bits on its other side.
+///   or from `bool` or an 8- or 16-bit integer has an integer of 32 or 64 bits on its other side.
 /// - For Vulkan only, there is also no float `min` or `max`, no `trunc`, no signed `%`, no `clz`, and no
-/// 64-bit
-///   `popcount` or `mul_hi`; a cast from float to integer is always in range.
+///   64-bit `popcount` or `mul_hi`; a cast from float to integer is always in range.
 ir::Module lower(const ir::Module& module, const Target& target, const CompileOptions& options);
 
 /// The names that CompileOptions::after_pass can be called with, in order.

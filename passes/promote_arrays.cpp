@@ -28,6 +28,7 @@ std::optional<std::uint64_t> position(const Symbol& array, std::span<const Expr>
 
 class Promoter : public Rewriter {
   void on_kernel(const Kernel& kernel) override {
+    elements_ = {};
     std::unordered_set<const Symbol*> staying;
     walk_accesses(kernel.body, [&](const SymbolRef& array, std::span<const Expr> indices) {
       if (array->kind != SymbolKind::private_array) return;
@@ -37,7 +38,7 @@ class Promoter : public Rewriter {
         staying.insert(array.get());
       }
     });
-    for (const Symbol* array : staying) elements_.erase(array);
+    std::erase_if(elements_, [&](const auto& entry) { return staying.contains(entry.first); });
     inline_block(kernel.body);
   }
 

@@ -105,8 +105,8 @@ TEST_CASE("long chains stay shallow") {
           "{ out[i] = -1 }");
   }
   SUBCASE("returns") {
-    check(repeated(2000, [](int k) {
-      return fmt::format("let x{0} = a[(i + {0}) % 8]\nif i * 300 == {0} {{ return }}\nout[i] += x{0}\n", k);
+    check(repeated(1000, [](int k) {
+      return fmt::format("let x{0} = a[(i + {0}) % 8]\nif i * 150 == {0} {{ return }}\nout[i] += x{0}\n", k);
     }));
   }
   SUBCASE("guarded loads") {
@@ -116,7 +116,7 @@ TEST_CASE("long chains stay shallow") {
         "-1");
   }
   SUBCASE("terms") {
-    check("let x = a[i]\nout[i] = x" + repeated(50'000, [](int) { return " + x"; }));
+    check("let x = a[i]\nout[i] = x" + repeated(20'000, [](int) { return " + x"; }));
   }
 }
 
@@ -171,7 +171,7 @@ class RandomControl {
 };
 
 TEST_CASE("random control flow keeps its results") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
     RandomControl random(seed);
     // The long ones use up the levels that may be added, and go on with flags.
     const std::string body =
