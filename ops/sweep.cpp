@@ -46,15 +46,15 @@ std::uint32_t lanes_for(const Expr& length, const Target& target) {
 /// The positions of one loop, cut into equal pieces, one for each workgroup along an axis of the grid.
 class Cut {
  public:
-  Cut(Builder& b, const std::string& name, const Expr& size, const Expr& piece)
-      : name_(name),
-        size_(size),
-        piece_(named(b, name + "s_per_group", max(piece, 1))),
-        pieces_(named(b, name + "_groups", ceil_div(size, piece_))) {}
-
   /// All in one piece, even if there are none.
   Cut(std::string name, const Expr& size)
       : name_(std::move(name)), size_(size), piece_(size), pieces_(cast(u32, 1)) {}
+
+  Cut(Builder& b, const std::string& name, const Expr& size, const Expr& piece) : Cut(name, size) {
+    if (fixed(size) == 1) return;
+    piece_ = named(b, name + "s_per_group", max(piece, 1));
+    pieces_ = named(b, name + "_groups", ceil_div(size, piece_));
+  }
 
   const Expr& pieces() const { return pieces_; }
   /// The length of the longest piece, but at least 1.
@@ -145,7 +145,7 @@ class Summation {
 
   Cut cut_terms(bool in_parts) const {
     const Expr& size = space_.size(Loop::summed);
-    if (!in_parts || fixed(size) == 1) return {"term", size};
+    if (!in_parts) return {"term", size};
     const Expr wanted = space_.sums_lanes() ? ceil_div(tuning_.terms_across, columns_.longest())
                                             : cast(u32, tuning_.terms_down);
     return {call_.builder(), "term", size, max(wanted, ceil_div(size, max(most_parts / column_parts(), 1)))};

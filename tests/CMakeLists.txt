@@ -58,3 +58,18 @@ kiln_tests(ops kiln::kiln)
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
 add_dependencies(tools_cli_test ir-eval ir-dump ir-ops)
 target_compile_definitions(tools_cli_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
+
+# kiln_example(name page): docs/examples/NAME.cpp is built on the public headers alone, and held to its page.
+function(kiln_example name page)
+  set(source ${PROJECT_SOURCE_DIR}/docs/examples/${name}.cpp)
+  add_executable(docs_${name} ${source})
+  target_link_libraries(docs_${name} PRIVATE kiln::kiln)
+  if(KILN_HAVE_LLD)
+    target_link_options(docs_${name} PRIVATE -fuse-ld=lld)
+  endif()
+  add_test(NAME docs_${name} COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/${page} -DSOURCE=${source}
+    -DPROGRAM=$<TARGET_FILE:docs_${name}> -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_example.cmake)
+endfunction()
+
+kiln_example(first_kernel first-kernel.md)
+kiln_example(own_op ops.md)

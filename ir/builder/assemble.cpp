@@ -87,7 +87,7 @@ class Assembler {
     if (has_statements_in_arms(instance)) return branch(node, instance.first_arm, out);
     ir::Expr value(std::move(node));
     if (!instance.named) return value;
-    if (!instance.used && ir::is_atomic(value->op)) {
+    if (instance.uses == 0 && ir::is_atomic(value->op)) {
       out.push_back({.kind = StmtKind::evaluate, .where = value->where, .exprs = {value}});
       return {};
     }
@@ -143,11 +143,23 @@ class Assembler {
     return kernel;
   }
 
+  /// Turns `let t = e; let x = t`, where nothing else uses `t`, into `let x = e`.
+  bool takes_over_let(StepId step, Block& block) const {
+    const Stmt& stmt = std::get<Stmt>(recording_.steps[step].item);
+    if (stmt.kind != StmtKind::let || block.empty() || block.back().kind != StmtKind::let) return false;
+    const InstanceId value = placement_.operands[placement_.first_operand_of_step[step]];
+    if (value == atom || placement_.instances[value].uses > 1) return false;
+    if (values_[value]->symbol != block.back().symbol) return false;
+    block.back().symbol = stmt.symbol;
+    return true;
+  }
+
   void fill(Block& block, ScopeId scope) {
     for (const StepId id : recording_.scopes[scope].steps) {
       append(block, before_step_[id]);
       const Step& step = recording_.steps[id];
       if (!std::holds_alternative<Stmt>(step.item)) continue;
+      if (takes_over_let(id, block)) continue;
       Stmt& stmt = block.emplace_back(std::get<Stmt>(step.item));
       stmt.exprs = trees(id);
       stmt.blocks.resize(step.blocks.size());

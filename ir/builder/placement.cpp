@@ -185,7 +185,7 @@ class Placer {
     check_growth(node, place, named);
     for (const Use& use : uses) result_.operands[use.slot] = result_.instances.size();
     const ArmId first_arm = ir::is_lazy(node->op) ? add_arms(node, place.arm) : 0;
-    result_.instances.push_back({node, place, named, !uses.empty(), result_.operands.size(), first_arm});
+    result_.instances.push_back({node, place, named, uses.size(), result_.operands.size(), first_arm});
     const int depth = named ? 0 : uses.front().depth;
     for (std::size_t i = 0; i < node->args.size(); ++i) {
       const ArmId arm = first_arm != 0 && i > 0 ? first_arm + i - 1 : place.arm;

@@ -36,7 +36,7 @@ struct Instance {
   ir::Expr node;
   Place place;
   bool named = false;  ///< It gets a `let` at its place, ahead of the step or of the arm's value.
-  bool used = true;
+  std::size_t uses = 0;
   std::size_t first_operand = 0;  ///< Its operands are in Placement::operands, from here on.
   ArmId first_arm = 0;            ///< For a lazy node, the arm of its second operand; the third's follows.
 };

@@ -6,4 +6,5 @@
 #include <kiln/device.h>
 #include <kiln/emit.h>
 #include <kiln/evaluate.h>
+#include <kiln/pointwise.h>
 #include <kiln/registry.h>
