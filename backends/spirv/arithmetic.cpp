@@ -133,6 +133,7 @@ Value Arithmetic::cast_integer(DType to, DType from, Value value) {
   }
   if ((size_of(from) == 8) != (size_of(to) == 8)) {
     value = b_.op(is_signed(from) ? "SConvert" : "UConvert", to, {value});
+    if (size_of(to) == 8 && is_signed(from) && b_.profile().hide_origins) value = disguise(to, value);
   }
   return size_of(to) < 4 ? apply(Op::bit_and, u32, {value, b_.word(~0U >> spare_bits(to))}) : value;
 }
@@ -151,8 +152,13 @@ Value Arithmetic::emulate(ir::Expr (*definition)(const ir::Expr&), DType type, V
 }
 
 Value Arithmetic::hide(DType type, Value integer) {
-  if (!b_.profile().hide_floats) return integer;
-  return apply(Op::bit_xor, type, {integer, cast_integer(type, u32, zero_())});
+  return b_.profile().hide_floats ? disguise(type, integer) : integer;
+}
+
+Value Arithmetic::disguise(DType type, Value value) {
+  const DType bits = size_of(type) == 8 ? u64 : u32;
+  if (is_real(type)) return b_.op("Bitcast", type, {disguise(bits, b_.op("Bitcast", bits, {value}))});
+  return apply(Op::bit_xor, bits, {value, cast_integer(bits, u32, zero_())});
 }
 
 }  // namespace kiln::spirv

@@ -21,6 +21,8 @@ class Arithmetic {
   /// An operator or function over operands of `type`.
   Value apply(ir::Op op, DType type, const std::vector<Value>& args);
   Value bitcast(DType to, DType from, Value value);
+  /// The same number, in a form that the driver cannot see through.
+  Value disguise(DType type, Value value);
 
  private:
   Value cast(DType to, DType from, Value value);

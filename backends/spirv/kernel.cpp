@@ -2,6 +2,7 @@
 
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "backends/spirv/arithmetic.h"
 #include "backends/spirv/resources.h"
@@ -77,6 +78,18 @@ class KernelEmitter {
       case StmtKind::region: emit(stmt.blocks[0]); break;
       default: ir::bug("a jump or a `print` reached SPIR-V");
     }
+    if (stmt.is_loop() && b_.profile().hide_origins) disguise_results(stmt.blocks[0]);
+  }
+
+  /// Keeps the driver from reusing, after a loop, what its last trip computed for the next.
+  void disguise_results(const ir::Block& body) {
+    std::unordered_set<const ir::Symbol*> seen;
+    ir::walk(body, [&](const ir::Stmt& stmt) {
+      const ir::Symbol* symbol = stmt.symbol.get();
+      if (symbol == nullptr || symbol->kind != SymbolKind::variable || symbol->type == boolean) return;
+      if (!seen.insert(symbol).second || stmt.declares()) return;
+      b_.store(locals_.at(symbol), arithmetic_.disguise(symbol->type, read(*symbol)));
+    });
   }
 
   void bind(const ir::SymbolRef& symbol, Value value) { locals_[symbol.get()] = value; }

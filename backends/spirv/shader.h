@@ -48,6 +48,9 @@ struct Profile {
   bool emulate_round = false;
   /// The driver ends loops early once they have spent a budget, so each kernel must see whether it did.
   bool watch_loops = false;
+  /// The driver miscompiles a comparison of a sign-extended i64 with a constant, and an operation that it
+  /// finds both inside a loop and after it. It must not see where such values come from.
+  bool hide_origins = false;
 };
 
 /// The first push constants of every kernel.

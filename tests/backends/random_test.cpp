@@ -38,6 +38,20 @@ TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(!__builtin_cpu_supports("av
 
 TEST_CASE("vulkan") { check_device(12, device("vulkan")); }
 
+TEST_CASE("what random programs have found") {
+  const auto check = [](const std::string& body) {
+    const Program program = parse(
+        "program p { param z: u32 = 0; buffer a: read i32[8]; buffer out: write u32[8]\n"
+        "kernel k workgroup(8) groups(1) { let i = local_index; " +
+        body + " } }");
+    CAPTURE(body);
+    check_everywhere(program, {{"a", Tensor::of({0, 1, -1, 2, 0, 5, -7, 3})}});
+  };
+  check("out[i] = u32(i64(a[i]) < 1) + 2 * u32(i64(i8(a[i])) > 1)");
+  check("var d = z; var w = 0; while w < i % 6 { w += 1; d = d * 31 + w }; out[i] = d * 31");
+  check("var d = f32(z); var w = 0; while w < i % 6 { w += 1; d = d * 3 + f32(w) }; out[i] = u32(d * 3)");
+}
+
 TEST_CASE("ptx is emitted") {
   check_random_programs(12, [](const Trial& trial) {
     CHECK_NE(to_ptx(trial.program, trial.options).find(".entry"), std::string::npos);

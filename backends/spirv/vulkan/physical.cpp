@@ -93,6 +93,7 @@ void note_lavapipe(std::uint32_t version, Abilities& abilities) {
   const bool old = version < VK_MAKE_API_VERSION(0, 26, 2, 0);
   abilities.profile.hide_floats = old;
   abilities.profile.watch_loops = old;
+  abilities.profile.hide_origins = old;
 }
 
 Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
