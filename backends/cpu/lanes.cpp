@@ -60,6 +60,8 @@ Lanes LaneOps::apply(Op op, const Lanes& a, const Lanes& b) {
 Lanes LaneOps::compute(Op op, DType type, const std::vector<Lanes>& operands) {
   if (std::optional<Lanes> result = linear(op, type, operands)) return *result;
   const bool varies = !std::ranges::all_of(operands, &Lanes::is_uniform);
+  const bool divides = (op == Op::div || op == Op::rem) && is_integer(type) && size_of(type) == 4;
+  if (varies && divides && !operands[1].constant()) return divide(operands[0], operands[1], op == Op::rem);
   std::vector<Value> values;
   for (const Lanes& operand : operands) {
     const bool scalar_condition = op == Op::select && values.empty() && operand.is_uniform();
@@ -129,6 +131,14 @@ Lanes LaneOps::scaled(const Lanes& a, std::int64_t factor) {
   const auto times = [&](std::int64_t x) { return centred(raw(x) * raw(factor), a.type); };
   return {a.type,          false,           a.root ? b_.mul(a.root, factor) : Value(),
           times(a.offset), times(a.stride), std::min(64U, a.root_zeros + zeros_of(factor))};
+}
+
+// Vector units have no integer division. In f64 a quotient of 32-bit integers that is not whole stays too far
+// from the next integer to round to it.
+Lanes LaneOps::divide(const Lanes& a, const Lanes& b, bool remainder) {
+  const Lanes real = apply(Op::div, compute(Op::cast, f64, {a}), compute(Op::cast, f64, {b}));
+  const Lanes quotient = compute(Op::cast, a.type, {real});
+  return remainder ? apply(Op::sub, a, apply(Op::mul, quotient, b)) : quotient;
 }
 
 // Where a strip lies within one multiple of the divisor, as for `local_index / 32` and `local_index % 32`,

@@ -75,6 +75,7 @@ class LaneOps {
   std::optional<Lanes> linear(ir::Op op, DType type, const std::vector<Lanes>& operands);
   Lanes sum(const Lanes& a, const Lanes& b, bool subtract);
   Lanes scaled(const Lanes& a, std::int64_t factor);
+  Lanes divide(const Lanes& a, const Lanes& b, bool remainder);
   std::optional<Lanes> split(const Lanes& a, std::int64_t divisor, bool remainder);
   void summarize_order(Lanes& result, ir::Op op, const Lanes& a, const Lanes& b);
   void summarize_logic(Lanes& result, ir::Op op, const Lanes& a, const Lanes& b);
