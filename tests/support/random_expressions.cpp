@@ -176,7 +176,7 @@ std::string RandomExpressions::load(DType type, Demand demand) {
   std::string text;
   if (!array.guard.empty()) {
     text = fill("(#0 ? #1 : #2)", {array.guard, element(array, demand.conditional()), literal(array.type)});
-  } else if (array.own.empty() && array.dims.size() == 1 && dice_.percent(50)) {
+  } else if (array.own.empty() && array.dims.size() == 1 && array.dims[0] != "room" && dice_.percent(50)) {
     text = fill(dice_.word({"(#0 < #1 ? #2[#0] : #3)", "(#0 >= #1 ? #3 : #2[#0])",
                             "(i32(#0) >= 0 && i32(#0) < i32(#1) ? #2[i32(#0)] : #3)"}),
                 {affine(demand.uniform), array.dims[0], array.name, literal(array.type)});
@@ -201,7 +201,9 @@ std::string RandomExpressions::index(const std::string& dim, Demand demand) {
     return value.below == dim && (value.uniform || !demand.uniform);
   });
   std::string text;
-  if (!known.empty() && dice_.percent(80)) {
+  if (dim == "room") {
+    text = roomy_index(demand.uniform);
+  } else if (!known.empty() && dice_.percent(80)) {
     text = fill(dice_.word({"#0", "#0", "#0", "#1 - 1 - u32(#0)"}), {dice_.pick(known).name, dim});
   } else if (dice_.percent(25)) {
     text = fill("#0 % #1", {dice_.number(0, 9), dim});
@@ -213,6 +215,24 @@ std::string RandomExpressions::index(const std::string& dim, Demand demand) {
                 {any(type, demand.deeper()), dim, spell(type)});
   }
   return shrinkable(text, "0");
+}
+
+/// In bounds only because of the values that the params happen to have, so its check cannot be proven away.
+std::string RandomExpressions::roomy_index(bool uniform) {
+  // `me` is below 2,304 and the others below 192; they are scaled by at most 5, and the offset is at most
+  // 150.
+  const auto terms = those(values, [&](const NamedValue& value) {
+    return !value.below.empty() && value.name != "me" && (value.uniform || !uniform);
+  });
+  const bool has_me = !uniform && !terms.empty() && dice_.percent(40);
+  std::string text = dice_.word({"0", "1", "3", "m", "n"}) + (has_me ? " + me" : "");
+  for (int i = has_me ? 1 : dice_.between(1, 3); i > 0 && !terms.empty(); --i) {
+    const std::string term = dice_.percent(50) ? terms.back().name : dice_.pick(terms).name;
+    text +=
+        fill(dice_.word({" + u32(#0)", " + u32(#0)", " + u32(#0) * m", " + 4 * u32(#0)", " + u32(#0) / 2"}),
+             {term});
+  }
+  return fill(dice_.word({"#0", "#0", "#0", "room - 1 - (#0)", "i64(#0)"}), {text});
 }
 
 std::string RandomExpressions::affine(bool uniform, int depth) {

@@ -74,6 +74,9 @@ struct Demand {
 
 class RandomExpressions {
  public:
+  /// The value of the param `room`: more than any sum that `roomy_index` makes.
+  static constexpr int room = 4200;
+
   RandomExpressions(Dice& dice, Numerics numerics) : dice_(dice), numerics_(numerics) {}
 
   // What is in scope.
@@ -95,6 +98,7 @@ class RandomExpressions {
   std::string tame(DType type, const std::string& text) const;
 
  private:
+  std::string roomy_index(bool uniform);
   std::string compound(DType type, Demand demand);
   std::string leaf(DType type, Demand demand);
   std::string condition(Demand demand);

@@ -383,6 +383,14 @@ class KernelGenerator {
   /// Whatever it loads is used, and it races with nothing if it stays in bounds after all.
   std::string fault() {
     owes_fault_ = false;
+    if (dice_.percent(30)) {  // Only the first or the last element that the loop reads is outside.
+      return fill(
+          "for f in 0..m { atomic_add(probe#0[0], u32(bool(roomy[#1]))) }\n",
+          {tag_,
+           fill(dice_.word({"f * #0 + local_index - 1", "room + 1 - #1 - (m - 1 - f) * #0 + local_index",
+                            "room + 1 - #2 - (m - 1) * #0 + me + f * #0", "room - local_index - f * #0"}),
+                {dice_.word({"1", "2", "m", "n"}), size_, total_})});
+    }
     const std::string index = dice_.percent(30) ? "n" : scope_.affine(false);
     const NamedArray array = dice_.pick(scope_.arrays);
     if (array.own.empty() && array.dims.size() == 1 && dice_.percent(60)) {

@@ -29,6 +29,7 @@ class ProgramGenerator {
     if (dice_.percent(30)) text_ += shrinkable("require n > 0 && n <= 150 && m < 6, \"sizes\"\n");
     for (int i = dice_.between(1, 3); i > 0; --i) scalar("p" + std::to_string(i));
     for (int i = dice_.between(2, 3); i > 0; --i) input("in" + std::to_string(i), n, m);
+    roomy_input();
     if (dice_.percent(20)) text_ += random_kernel(dice_, scope_, "a", false);
     text_ += random_kernel(dice_, scope_, "", plants_fault);
     return {fill("program random {\n#0}\n", {text_}), arguments_};
@@ -59,6 +60,15 @@ class ProgramGenerator {
     scope_.arrays.push_back({name, type, {"n"}, true});
     if (is_matrix) scope_.arrays.back().dims.emplace_back("m");
     if (dice_.percent(50)) view(name, type, is_matrix);
+  }
+
+  void roomy_input() {
+    const DType type = dice_.any_type();
+    arguments_.push_back({"roomy", random_tensor(type, {RandomExpressions::room}, dice_.bits())});
+    arguments_.push_back({"room", Scalar(RandomExpressions::room).cast(u32)});
+    text_ += "param room: u32\n" + shrinkable(fill("buffer roomy: read #0[room]\n", {spell(type)}));
+    scope_.arrays.insert(scope_.arrays.end(), 2,
+                         {"roomy", type, {"room"}, true});  // To be picked more often.
   }
 
   void view(const std::string& base, DType base_type, bool of_matrix) {
