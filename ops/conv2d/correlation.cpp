@@ -18,12 +18,24 @@ constexpr std::int64_t tiles_per_group = 4;
 constexpr std::int64_t most_unrolled_taps = 16;
 constexpr std::int64_t most_gpu_iterations = 32'768;  // Some Vulkan drivers stop an invocation at twice this.
 
+/// Whether the input gradient is faster with a transposed copy of the weights: where there is one tap, a tile
+/// would use only a few elements of each cache line that it loads.
+bool transposes_weights(const Geometry& g, Pass pass) {
+  constexpr std::int64_t many_pixels = 512;
+  const std::int64_t pixels = fixed(product(Dims{g.batch, g.y.output, g.x.output})).value_or(many_pixels);
+  return pass == Pass::backward && g.y.kernel * g.x.kernel == 1 && pixels >= many_pixels;
+}
+
 /// The weights, where loading one takes one instruction.
-View ready_weights(const OpCall& call, const View& weight) {
+View ready_weights(const OpCall& call, const Geometry& g, const View& weight, bool transpose) {
   const DType type = compute_type(weight.dtype());
-  if (weight.is_dense() && weight.dtype() == type) return weight;
-  const Array copy = call.builder().scratch("wide_weight", type, weight.shape());
-  map(call, {weight.shape(), {weight}, {copy}, [](const std::vector<Expr>& elements) { return elements; }});
+  if (weight.is_dense() && weight.dtype() == type && !transpose) return weight;
+  const View transposed({weight.dtype(), {g.groups * g.inputs, g.outputs, 1, 1}}, [&](const Dims& at) {
+    return weight.load({at[0] / g.inputs * g.outputs + at[1], at[0] % g.inputs, at[2], at[3]});
+  });
+  const View& source = transpose ? transposed : weight;
+  const Array copy = call.builder().scratch("ready_weight", type, source.shape());
+  map(call, {source.shape(), {source}, {copy}, [](const std::vector<Expr>& elements) { return elements; }});
   return copy;
 }
 
@@ -33,10 +45,10 @@ class Correlation {
               std::optional<View> bias)
       : call_(call),
         geometry_(geometry),
-        pass_(pass),
+        rows_lead_(pass == Pass::forward || transposes_weights(geometry, pass)),
         rows_(pass == Pass::forward ? geometry.outputs : geometry.inputs),
         depth_(pass == Pass::forward ? geometry.inputs : geometry.outputs),
-        weight_(ready_weights(call, weight)),
+        weight_(ready_weights(call, geometry, weight, transposes_weights(geometry, pass))),
         bias_(std::move(bias)),
         planes_(call.builder(), geometry, pass),
         y_(planes_.y()),
@@ -110,7 +122,7 @@ class Correlation {
   }
 
   Expr weight_of(const Work& work, std::int64_t row, const Expr& channel, const Tap& y, const Tap& x) const {
-    if (pass_ == Pass::forward) return weight_.load({channel_of(work, row), channel, y.index, x.index});
+    if (rows_lead_) return weight_.load({channel_of(work, row), channel, y.index, x.index});
     return weight_.load({work.group * depth_ + channel, work.first_row + row, y.index, x.index});
   }
 
@@ -187,7 +199,7 @@ class Correlation {
 
   const OpCall& call_;
   const Geometry& geometry_;
-  Pass pass_;
+  bool rows_lead_;      // Whether the first axis of `weight_` counts channels of the result.
   std::int64_t rows_;   // Channels of the result, in one group.
   std::int64_t depth_;  // Channels of the source, in one group.
   View weight_;

@@ -21,6 +21,10 @@ using FactorOf = std::function<Factor(Kernel& k, const Expr& group, const Expr& 
 /// The pixels, in parts of about `part_size`: some whole lines, or a piece of one.
 class Pixels {
  public:
+  using Visit = std::function<void(const Expr& line, const Expr& x)>;
+  /// `part_size` is a multiple of this.
+  static constexpr std::int64_t run = 4;
+
   Pixels(Builder& b, const Expr& lines, const Expr& width, std::int64_t part_size)
       : lines_(lines),
         width_(width),
@@ -31,17 +35,34 @@ class Pixels {
 
   const Expr& parts() const { return parts_; }
 
-  /// Visits every `step`-th pixel of each line of the part, starting from pixel `first`.
-  void each(Kernel& k, const Expr& part, const Expr& first, std::int64_t step,
-            const std::function<void(const Expr& line, const Expr& x)>& body) const {
-    const Expr top = k.let("top", part / pieces_ * part_lines_);
-    const Expr left = k.let("left", part % pieces_ * part_size_);
-    k.for_("line", top, min(top + part_lines_, lines_), [&](const Expr& line) {
-      k.for_("x", left + first, min(left + part_size_, width_), step, [&](const Expr& x) { body(line, x); });
+  /// Visits the part's pixels, one in each of the workgroup's `lanes`.
+  void across_lanes(Kernel& k, const Expr& part, std::int64_t lanes, const Visit& visit) const {
+    each_line(k, part, [&](const Expr& line, const Expr& left, const Expr& right) {
+      k.for_("x", left + k.local_id.x, right, lanes, [&](const Expr& x) { visit(line, x); });
+    });
+  }
+
+  /// Visits each of the part's pixels in all lanes. A few in a row share the arithmetic of their addresses.
+  void in_turn(Kernel& k, const Expr& part, const Visit& visit) const {
+    each_line(k, part, [&](const Expr& line, const Expr& left, const Expr& right) {
+      const Expr runs = k.let("runs", right / run);
+      k.for_("run", left / run, runs, [&](const Expr& number) {
+        for (std::int64_t i = 0; i < run; ++i) visit(line, number * run + i);
+      });
+      k.for_("x", runs * run, right, [&](const Expr& x) { visit(line, x); });
     });
   }
 
  private:
+  void each_line(
+      Kernel& k, const Expr& part,
+      const std::function<void(const Expr& line, const Expr& left, const Expr& right)>& body) const {
+    const Expr top = k.let("top", part / pieces_ * part_lines_);
+    const Expr left = k.let("left", part % pieces_ * part_size_);
+    const Expr right = k.let("right", min(left + part_size_, width_));
+    k.for_("line", top, min(top + part_lines_, lines_), [&](const Expr& line) { body(line, left, right); });
+  }
+
   Expr lines_;
   Expr width_;
   std::int64_t part_size_;
@@ -58,7 +79,7 @@ std::int64_t part_size(const Target& target, const Geometry& g, std::int64_t tot
   const std::int64_t pixels = fixed(product(Dims{g.batch, g.y.output, g.x.output})).value_or(0);
   const std::int64_t thrifty = 2 * totals / (g.groups * (g.inputs + g.outputs));
   const std::int64_t wanted = std::max({least, thrifty, target.is_cpu() ? 0 : pixels / many_parts});
-  return std::min(wanted, most);
+  return std::min(wanted, most) / Pixels::run * Pixels::run;
 }
 
 /// The factors of a block's rows. Those past the last row repeat it.
@@ -91,7 +112,7 @@ void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geo
         const Expr first = k.let("first", k.group_id.x * shape.rows);
         const std::vector<Factor> factors = factors_of(k, factor_of, group, first, shape.rows, rows);
         const RegisterTile tile(k, shape, compute_type(gradient.dtype()));
-        pixels.each(k, k.group_id.y, k.local_id.x, shape.lanes, [&](const Expr& line, const Expr& x) {
+        pixels.across_lanes(k, k.group_id.y, shape.lanes, [&](const Expr& line, const Expr& x) {
           tile.accumulate(
               [&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
               [&](std::int64_t) { return widened(gradient, {line / height, channel, line % height, x}); });
@@ -152,7 +173,7 @@ void sum_with_channel_lanes(const OpCall& call, const std::string& name, const G
     const std::vector<Factor> factors = factors_of(k, factor_of, group, first, shape.rows, rows);
     const RegisterTile tile(k, shape, columns.type());
     const auto lane_of = [&](std::int64_t column) { return column * shape.lanes + k.local_id.x; };
-    pixels.each(k, k.group_id.z, 0, 1, [&](const Expr& line, const Expr& x) {
+    pixels.in_turn(k, k.group_id.z, [&](const Expr& line, const Expr& x) {
       tile.accumulate(
           [&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
           [&](std::int64_t column) -> Expr { return columns(panel, line * width + x, lane_of(column)); });

@@ -110,6 +110,7 @@ Planes::Planes(Builder& builder, const Geometry& geometry, AxisPlan::Pass pass)
 
 void Planes::pack(const OpCall& call, const std::string& name, const View& source, std::int64_t overrun) {
   constexpr std::int64_t lines_per_group = 8;
+  constexpr std::int64_t cache_line = 16;
   Builder& b = call.builder();
   const DType type = compute_type(source.dtype());
   const Expr& batch = source.shape()[0];
@@ -117,8 +118,11 @@ void Planes::pack(const OpCall& call, const std::string& name, const View& sourc
   const Expr lines =
       settled(b, "lines", batch * y_.pitch() + y_.most_shift() + ceil_div(x_.most_shift() + overrun, pitch));
   const Expr planes = settled(b, "planes", source.shape()[1] * (y_.planes() * x_.planes()));
-  elements_ = b.scratch(name, type, {source.shape()[1], y_.planes(), x_.planes(), lines * pitch});
-  const Array by_line = b.view(name + "_lines", type, {planes, lines, pitch}, *elements_);
+  // An odd number of cache lines apart, planes are aligned and do not compete for one set of the cache.
+  const Expr spacing = settled(b, "spacing", (ceil_div(lines * pitch, cache_line) / 2 * 2 + 1) * cache_line);
+  elements_ = b.scratch(name, type, {source.shape()[1], y_.planes(), x_.planes(), spacing});
+  const Array by_line =
+      b.view(name + "_lines", type, {planes, lines, pitch}, *elements_, {{spacing, pitch, 1}});
 
   const std::int64_t lanes = simd_lanes(call.target());
   const std::int64_t piece = 64 * lanes;

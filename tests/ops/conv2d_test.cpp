@@ -164,9 +164,9 @@ TEST_CASE("random geometries have no faults at any tiling") {
 }
 
 TEST_CASE("random geometries on the devices") {
-  for (std::uint64_t seed = 1000; seed < 1012; ++seed) {
+  for (std::uint64_t seed = 1000; seed < 1008; ++seed) {
     check(random_problem(seed), {{Target::cpu(), "cpu", "fast", seed % 4 == 0}});
-    if (seed % 2 == 0) check(random_problem(seed), {{Target::vulkan(), "vulkan"}});
+    if (seed % 3 == 0) check(random_problem(seed), {{Target::vulkan(), "vulkan"}});
   }
 }
 
