@@ -17,16 +17,20 @@ struct Tuning {
   std::uint32_t sum_tile;
   std::uint32_t terms_across;  ///< The fewest terms worth a `workgroup_sum`.
   std::uint32_t terms_down;    ///< The rows that a lane adds before it stores a partial sum.
+  std::uint32_t columns_down;  ///< The totals that one workgroup adds up side by side.
 };
 
 // The CPU wants long contiguous runs for its prefetchers; a GPU wants many workgroups, and gathers are cheap.
 Tuning tuning_for(const Target& target) {
-  if (!target.is_cpu()) return {32, 256, 1024, 1024, 4096, 4096, 64};
-  return {static_cast<std::uint32_t>(target.vector_lanes()), 64, 8, 8192, 8192, 512, 16};
+  if (!target.is_cpu()) return {32, 256, 1024, 1024, 4096, 4096, 64, 256};
+  return {static_cast<std::uint32_t>(target.vector_lanes()), 64, 16, 8192, 8192, 64, 64, 2048};
 }
 
 /// A sum is cut into at most this many parts, which bounds the loops of the kernel that adds those.
 constexpr std::uint32_t most_parts = 4096;
+
+/// The rows that the CPU's prefetchers can follow side by side.
+constexpr std::int64_t most_streams = 16;
 
 /// The workgroup's size for runs of `length`. On the CPU a partly filled strip is slow, so it is kept short.
 std::uint32_t lanes_for(const Expr& length, const Target& target) {
@@ -91,6 +95,21 @@ class Cut {
   Expr pieces_;
 };
 
+/// The columns for one workgroup of a map. If an input turns out at launch to be transposed, they are few, so
+/// that the cache lines that one row gathers from are still there for the next.
+Expr map_columns(const Sweep& sweep, const Space& space, const Target& target) {
+  const Tuning tuning = tuning_for(target);
+  Expr columns = cast(u32, tuning.map_tile);
+  if (!target.is_cpu() || fixed(space.size(Loop::rows)) == 1) return columns;
+  constexpr std::uint32_t cache_line = 16;
+  for (const View& input : sweep.inputs) {
+    if (const std::optional<Expr> stride = detail::last_stride(input)) {
+      columns = select(*stride >= cache_line, tuning.most_lanes, columns);
+    }
+  }
+  return columns;
+}
+
 /// Pieces run past the end of their loop, and their bounds must not wrap.
 void require_headroom(const OpCall& call, const Dims& shape) {
   constexpr std::uint32_t most = 0xffc0'0000;
@@ -126,7 +145,10 @@ class Summation {
     const Grid grid{{lanes_}, {columns_.pieces(), rows_.pieces(), terms_.pieces()}};
     call_.builder().kernel(name, grid, [&](Kernel& k) {
       rows_.for_each(k, k.group_id.y, [&](const Expr& row) {
-        space_.sums_lanes() ? sum_across(k, row, out) : sum_down(k, row, out);
+        if (space_.sums_lanes()) return sum_across(k, row, out);
+        const bool is_short = fixed(terms_.longest()).value_or(tuning_.terms_down) <= most_streams;
+        if (is_short || !call_.target().is_cpu()) return sum_down(k, row, out);
+        sum_down_in_memory_order(k, row, out);
       });
     });
   }
@@ -137,8 +159,7 @@ class Summation {
   Cut cut_columns(bool in_parts) const {
     const Expr& size = space_.size(Loop::lanes);
     Builder& b = call_.builder();
-    if (!space_.sums_lanes())
-      return {b, "column", size, std::max(tuning_.sum_tile / tuning_.terms_down, lanes_)};
+    if (!space_.sums_lanes()) return {b, "column", size, tuning_.columns_down};
     if (!in_parts) return {"column", size};
     return {b, "column", size, ceil_div(ceil_div(size, most_parts), tuning_.sum_tile) * tuning_.sum_tile};
   }
@@ -173,6 +194,20 @@ class Summation {
     });
   }
 
+  /// The same additions, one whole row of terms after another, with the totals in the cache.
+  void sum_down_in_memory_order(Kernel& k, const Expr& row, const Sink& out) const {
+    const Array sums = k.shared("sums", compute_type(out.dtype()), {tuning_.columns_down});
+    const Expr first = k.let("first", k.group_id.x * tuning_.columns_down);
+    const auto each_column = [&](const Kernel::LoopBody& body) {
+      columns_.for_each_lane(k, k.group_id.x, lanes_, body);
+    };
+    each_column([&](const Expr& column) { sums(column - first) = 0; });
+    terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
+      each_column([&](const Expr& column) { sums(column - first) += space_.visit(k, {row, term, column}); });
+    });
+    each_column([&](const Expr& column) { out.store({k.group_id.z, row, column}, sums(column - first)); });
+  }
+
   const OpCall& call_;
   Tuning tuning_;
   Space space_;
@@ -190,7 +225,7 @@ void map(const OpCall& call, const Sweep& sweep) {
   const Tuning tuning = tuning_for(call.target());
   const Space space(sweep, sweep.shape, tuning.enough_lanes);
   const std::uint32_t lanes = lanes_for(space.size(Loop::lanes), call.target());
-  const Cut columns(b, "column", space.size(Loop::lanes), tuning.map_tile);
+  const Cut columns(b, "column", space.size(Loop::lanes), map_columns(sweep, space, call.target()));
   const Cut rows(b, "row", space.size(Loop::rows), tuning.map_tile / columns.longest());
   b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces()}}, [&](Kernel& k) {
     rows.for_each(k, k.group_id.y, [&](const Expr& row) {

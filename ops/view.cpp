@@ -83,6 +83,13 @@ bool detail::Window::is_dense() const {
   return symbol.root().kind == ir::SymbolKind::buffer && symbol.strides.empty();
 }
 
+std::optional<Expr> detail::last_stride(const Window& window) {
+  if (!window.array_) return std::nullopt;
+  const Storage& storage = Build::storage(*window.array_);
+  if (storage.symbol->strides.empty()) return std::nullopt;
+  return Build::expr({storage.recorder, storage.symbol->strides.back()});
+}
+
 Expr View::load(const Dims& indices, const Site& site) const {
   if (array_) return array_->at(indices, site);
   expect_indices(type_, indices, site);

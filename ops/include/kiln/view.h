@@ -25,6 +25,10 @@ struct TensorType {
 
 namespace detail {
 
+class Window;
+/// The stride of the last axis, if the window is an array that has strides.
+std::optional<Expr> last_stride(const Window& window);
+
 /// What View and Sink share.
 class Window {
  public:
@@ -35,6 +39,7 @@ class Window {
   bool is_dense() const;
 
  protected:
+  friend std::optional<Expr> last_stride(const Window& window);
   explicit Window(TensorType type);
   explicit Window(const Array& array);
   TensorType type_;
