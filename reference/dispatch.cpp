@@ -1,6 +1,7 @@
 #include "reference/dispatch.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <exception>
 #include <limits>
 #include <system_error>
@@ -12,6 +13,21 @@
 namespace kiln::reference {
 
 namespace {
+
+/// The caller's threads may flush subnormals or round another way, as those of a -ffast-math program do.
+class StandardFloats {
+ public:
+  StandardFloats() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  StandardFloats(const StandardFloats&) = delete;
+  StandardFloats& operator=(const StandardFloats&) = delete;
+  ~StandardFloats() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_ = {};
+};
 
 std::uint64_t available_cores() {
   cpu_set_t cores;
@@ -66,6 +82,7 @@ std::uint64_t dispatch(Launch& launch, std::uint64_t threads) {
   std::vector<Outcome> outcomes(threads);
   const auto work = [&](std::uint64_t thread) {
     try {
+      const StandardFloats floats;
       Machine machine(launch, thread);
       for (std::uint64_t first = 0; !launch.cancelled && (first = next.fetch_add(batch)) < count;) {
         for (std::uint64_t i = first; i < std::min(first + batch, count) && !launch.cancelled; ++i) {
@@ -100,6 +117,7 @@ std::uint64_t dispatch(Launch& launch, std::uint64_t threads) {
 void investigate(Launch& launch, const Element& suspect) {
   Watch watch(suspect);
   launch.watch = &watch;
+  const StandardFloats floats;
   Machine machine(launch, 0);
   // A spoiled value may keep a workgroup from ever finishing, and each that does takes long to give up on.
   int endless_left = 3;

@@ -1,3 +1,4 @@
+#include <cfenv>
 #include <cmath>
 #include <string>
 #include <vector>
@@ -99,6 +100,14 @@ TEST_CASE("math functions stay close to the C library's, whichever path each inv
   const std::vector<float> x = {0.5F, 1e30F, -3, 1e9F};
   const std::vector<float> y = evaluate(program, {{"x", Tensor::of(x)}})["y"].to_vector<float>();
   for (std::size_t i = 0; i < 4; ++i) CHECK(std::abs(y[i] - std::sin(double{x[i]}) - std::exp(-0.5)) < 1e-6);
+}
+
+TEST_CASE("the caller's rounding mode is neither used nor lost") {
+  std::fesetround(FE_UPWARD);
+  const std::string sum = run("out[i] = u32(f32(i + 16777216) + 1)", 1);
+  CHECK_EQ(std::fegetround(), FE_UPWARD);
+  std::fesetround(FE_TONEAREST);
+  CHECK_EQ(sum, "16777216");
 }
 
 TEST_CASE("ids count along three axes") {
