@@ -128,10 +128,11 @@ class Planner {
     for (const Stmt& stmt : block) {
       if (stmt.kind == StmtKind::assert_) {
         const std::string place = regions.empty() ? "" : ", region " + regions;
-        plan_.fault_codes.emplace(&stmt, code_of(stmt, "in kernel " + kernel + place));
+        plan_.fault_codes.emplace(&stmt, code_of(stmt, fmt::format("in kernel {}{}", kernel, place)));
         found = true;
       } else if (stmt.kind == StmtKind::region) {
-        found |= note_faults(stmt.blocks[0], kernel, regions.empty() ? stmt.text : regions + "/" + stmt.text);
+        const std::string path = regions.empty() ? stmt.text : fmt::format("{}/{}", regions, stmt.text);
+        found |= note_faults(stmt.blocks[0], kernel, path);
       } else {
         for (const Block& nested : stmt.blocks) found |= note_faults(nested, kernel, regions);
       }

@@ -90,11 +90,13 @@ TEST_CASE("a require speaks before the size that it guards") {
 
 TEST_CASE("sizes do not wrap, even by way of a let") {
   const Arguments arguments = {{"n", 65536}, {"s", -1}};
-  const std::string params = "param n: u32; param s: i32\n";
+  const auto defining = [](const std::string& m) {
+    return "param n: u32; param s: i32; let m = " + m + "\n";
+  };
   for (const std::string size : {"n * n", "n + 0xffffffff", "(1 - n) / n", "n << 16", "n << 32", "u32(s) / n",
                                  "s", "min(n * n, 4)", "n * n == 0 ? n : n", "u32(f32(s))", "u32(u8(n))"}) {
     CAPTURE(size);
-    const std::string let = params + "let m = " + size + "\n";
+    const std::string let = defining(size);
     CHECK_NOTHROW(bind_to(declare(let), arguments));
     CHECK_EQ(refusal(declare(let + "buffer y: write u8[m]"), arguments).code, ErrorCode::invalid_size);
     CHECK_EQ(refusal(declare(let, "1, m"), arguments).code, ErrorCode::invalid_size);
@@ -102,7 +104,7 @@ TEST_CASE("sizes do not wrap, even by way of a let") {
   for (const std::string size :
        {"n > 9 ? 4 : n * n", "u64(n) * u64(n) >> 30", "s * -4", "(n + 7 & ~3) - n"}) {
     CAPTURE(size);
-    CHECK_EQ(value_of("m", declare(params + "let m = " + size + "\nbuffer y: write u8[m]"), arguments), 4);
+    CHECK_EQ(value_of("m", declare(defining(size) + "buffer y: write u8[m]"), arguments), 4);
   }
 }
 

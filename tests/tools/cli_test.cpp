@@ -216,10 +216,10 @@ TEST_CASE_FIXTURE(Shell, "outputs are written whole or not at all") {
   const std::string before = listing();
   CHECK_EQ(before, "new new/dir new/dir/count.npy new/dir/picked.npy out.safetensors");
 
-  std::string many = "index=[0";
-  for (int i = 0; i < 2000; ++i) many += ",0";
+  std::string too_large = "ulimit -f 4; " + gather + "index=[0";
+  for (int i = 0; i < 2000; ++i) too_large += ",0";
   for (const char* place : {"out.safetensors", "new/dir/", "other/", "absent/out.safetensors"}) {
-    failure("ulimit -f 4; " + gather + many + "] -o " + place, 2, "io");
+    failure(too_large + "] -o " + place, 2, "io");
   }
   CHECK_EQ(listing(), before);
   CHECK_EQ(difference(read_safetensors(path("out.safetensors")), expected), "");
@@ -263,8 +263,8 @@ TEST_CASE_FIXTURE(Shell, "ir-dump writes every format") {
                                                                   {"spirv-asm", "OpEntryPoint"},
                                                                   {"glsl", "#version"},
                                                                   {"ptx --arch sm_90", ".target sm_90"}};
-  for (const auto& [format, sign] : signs)
-    CHECK_MESSAGE(has(output(dump + "--emit " + format), sign), format);
+  const std::string emit = dump + "--emit ";
+  for (const auto& [format, sign] : signs) CHECK_MESSAGE(has(output(emit + format), sign), format);
   CHECK_EQ(output(dump + "--emit ptx -o out.ptx"), "");
   CHECK(has(contents_of(path("out.ptx")), ".entry"));
   CHECK(has(run(dump + "--print-after all").err, "# after "));
@@ -329,6 +329,6 @@ TEST_CASE_FIXTURE(Shell, "the manual names every option, and its commands print 
       (line.starts_with("$ ") ? script : expected) += line.substr(line.starts_with("$ ") ? 2 : 0) + "\n";
     }
     const std::string actual = run(script).out;
-    CHECK_MESSAGE(matches(actual, expected), (block + "printed\n" + actual));
+    CHECK_MESSAGE(matches(actual, expected), block, "printed\n", actual);
   }
 }

@@ -107,6 +107,7 @@ void Request::read_op(const OpDef& op, const std::vector<Setting>& settings, boo
     attributes_ = op.fixtures[0].attributes;
   }
   std::vector<std::string> names;
+  names.reserve(op.inputs.size() + op.attributes.size());
   for (const InputInfo& input : op.inputs) names.push_back(input.name);
   for (const AttributeInfo& attribute : op.attributes) names.push_back(attribute.name);
   for (const Setting& setting : settings) {
