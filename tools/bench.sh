@@ -15,4 +15,6 @@ need_python
 export MALLOC_TRIM_THRESHOLD_=$((16 << 30)) MALLOC_MMAP_THRESHOLD_=$((16 << 30)) MALLOC_ARENA_MAX=1
 unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE OMP_NUM_THREADS MKL_NUM_THREADS
 export JAX_PLATFORMS=cpu TORCHINDUCTOR_CACHE_DIR=$kiln_cache/inductor
+# conda-forge's PyTorch does not link its generated code to SLEEF, and torch.compile then gives up on SIMD.
+export LD_PRELOAD=$kiln_cache/peers/lib/libsleef.so
 PYTHONPATH=$kiln_root/tools with_python python -m bench --build "$kiln_build" "$@"

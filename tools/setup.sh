@@ -77,7 +77,7 @@ need_conda() {
 }
 
 need_build_packages() {
-  need_debian g++ cmake ninja-build lld pkgconf \
+  need_debian g++ cmake ninja-build lld \
     libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev \
     spirv-tools libspirv-cross-c-shared-dev libvulkan-dev mesa-vulkan-drivers \
     libtbb-dev libfmt-dev nlohmann-json3-dev libcli11-dev doctest-dev

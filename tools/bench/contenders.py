@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from .machine import CORES
 from .timing import median_ms
@@ -44,6 +45,8 @@ def in_process(name: str, workload: Workload, run: Callable[[], Sequence[Any]]) 
 
 def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
     """Every form, on every peer. PyTorch's first form comes first."""
+    if not pick_vec_isa():
+        raise BenchmarkError("torch.compile cannot build vector code here, so its times would flatter kiln")
     torch.set_num_threads(CORES)
     torch.compiler.reset()
     # Copies, so that each library has the alignment that it prefers.

@@ -64,7 +64,8 @@ def report(results: Sequence[Result], roofline: Roofline, rounds: int) -> str:
         f"PyTorch {torch.__version__} and JAX {jax.__version__}. Medians of warm runs; rounds: {rounds}.",
         against_peers(results, roofline),
         f"Over the best peer, the geometric mean is {statistics.geometric_mean(speedups):.2f}x "
-        f"and the lowest is {min(speedups):.2f}x.",
+        f"and the lowest is {min(speedups):.2f}x.\n"
+        "The roofline counts each input and output once at the speed of memory, so a cache can beat it.",
         *(against_loops(result) for result in results if LOOPS in result.ms),
     ]
     return "\n\n".join(parts) + "\n"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -53,17 +54,20 @@ def ln_scale_backward(power: int) -> Workload:
 def smooth_l1(power: int) -> Workload:
     """A reduction to one number."""
 
-    def with_jax(prediction: jax.Array, target: jax.Array) -> list[jax.Array]:
-        distance = jnp.abs(prediction - target)
-        return [jnp.where(distance < 1, 0.5 * distance * distance, distance - 0.5).mean()]
+    def formula(xp: ModuleType, prediction: Any, target: Any) -> list[Any]:
+        distance = xp.abs(prediction - target)
+        return [xp.where(distance < 1, 0.5 * distance * distance, distance - 0.5).mean()]
 
     return Workload(
         "smooth_l1",
         f"2^{power}",
         partial(normal, prediction=(2**power,), target=(2**power,)),
         ["out"],
-        [lambda prediction, target: [torch.nn.functional.smooth_l1_loss(prediction, target)]],
-        [with_jax],
+        [
+            lambda prediction, target: [torch.nn.functional.smooth_l1_loss(prediction, target)],
+            partial(formula, torch),
+        ],
+        [partial(formula, jnp)],
     )
 
 
