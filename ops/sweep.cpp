@@ -1,6 +1,7 @@
 #include "ops/sweep.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "ops/shapes.h"
 #include "ops/space.h"
@@ -23,7 +24,10 @@ struct Tuning {
 // The CPU wants long contiguous runs for its prefetchers; a GPU wants many workgroups, and gathers are cheap.
 Tuning tuning_for(const Target& target) {
   if (!target.is_cpu()) return {32, 256, 1024, 1024, 4096, 4096, 64, 256};
-  return {static_cast<std::uint32_t>(target.vector_lanes()), 64, 16, 8192, 8192, 64, 64, 2048};
+  // A workgroup wider than four registers is run as several strips, each of which would skip through memory.
+  const std::uint32_t lanes =
+      std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
+  return {lanes, 4 * lanes, 16, 8192, 8192, 64, 64, 2048};
 }
 
 /// A sum is cut into at most this many parts, which bounds the loops of the kernel that adds those.
