@@ -22,6 +22,7 @@ struct Case {
 /// Whole numbers from -4 to 4, whose sums are exact in any order.
 inline Tensor small_floats(std::int64_t count) {
   std::vector<float> values;
+  values.reserve(static_cast<std::size_t>(count));
   for (std::int64_t i = 0; i < count; ++i) values.push_back(static_cast<float>(i * i % 9 - 4));
   return Tensor::of(values);
 }

@@ -2,6 +2,7 @@
 
 // The Vulkan functions that we call, found at run time, so that kiln starts on a machine without a loader.
 
+#include <cstring>
 #include <functional>
 #include <string_view>
 #include <utility>
@@ -42,7 +43,8 @@ void check(VkResult result, std::string_view doing);
 /// A zeroed Vulkan structure with its type set.
 template <class Struct>
 Struct zeroed(VkStructureType type) {
-  Struct value = {};
+  Struct value;
+  std::memset(&value, 0, sizeof value);
   value.sType = type;
   return value;
 }
