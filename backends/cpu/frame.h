@@ -40,6 +40,7 @@ struct Frame {
   LaneOps ops;
   Accessor memory;
   KernelFacts facts;
+  int copies = 0;  ///< Bodies that have asked to be written twice.
 
   Value status;
   Value workspace;

@@ -56,6 +56,8 @@ class Strip {
   void report(const ir::Stmt& assertion, const Mode& mode);
 
   // In strip_control.cpp.
+  /// Whether a body may be written a second time, without a mask.
+  bool grant_copy(const Mode& mode);
   void branch(const ir::Stmt& stmt, const Mode& mode);
   void loop(const ir::Stmt& stmt, const Mode& mode);
   void uniform_loop(const ir::Stmt& stmt, const Mode& mode);

@@ -19,16 +19,16 @@ Strip::Mode cold(const Strip::Mode& mode) { return {{mode.mask, true}, mode.copi
 
 Strip::Mode copied(const Strip::Mode& mode) { return {{mode.mask, mode.cold}, mode.copies + 1}; }
 
-/// Whether to write a body twice. Each copy can hold copies of its own, so nesting is limited.
-bool wants_copy(const Strip::Mode& mode) { return !mode.mask && !mode.cold && mode.copies < 4; }
-
-/// Whether `block` is short, and harmless when no lane is active: running it then beats testing for that.
-bool needs_no_branch(const ir::Block& block) {
-  constexpr std::size_t longest = 8;
-  return block.size() <= longest && std::ranges::all_of(block, [](const Stmt& stmt) {
-           if (stmt.kind == StmtKind::assign) return !stmt.symbol->is_array();
-           return stmt.kind == StmtKind::let && (stmt.value()->args.empty() || !stmt.value()->symbol);
-         });
+/// Whether an `if` is short, and harmless when no lane is active: running it then beats testing for that.
+bool needs_no_branch(const Stmt& branch, int& budget) {
+  const auto is_harmless = [&](const Stmt& stmt) {
+    if (--budget < 0) return false;
+    if (stmt.kind == StmtKind::if_) return needs_no_branch(stmt, budget);
+    if (stmt.kind == StmtKind::assign) return !stmt.symbol->is_array();
+    return stmt.kind == StmtKind::let && (stmt.value()->args.empty() || !stmt.value()->symbol);
+  };
+  return std::ranges::all_of(branch.blocks,
+                             [&](const ir::Block& block) { return std::ranges::all_of(block, is_harmless); });
 }
 
 Lanes as_unsigned(LaneOps& ops, const Lanes& value) {
@@ -41,13 +41,20 @@ Lanes has_next_trip(LaneOps& ops, const Lanes& counter, const Lanes& hi, const L
   return ops.apply(Op::gt, as_unsigned(ops, ops.apply(Op::sub, hi, counter)), as_unsigned(ops, step));
 }
 
+// Each copy can hold copies of its own, and compile time follows them, so both depth and number are limited.
+bool Strip::grant_copy(const Mode& mode) {
+  constexpr int deepest = 4;
+  constexpr int most = 128;
+  return !mode.mask && !mode.cold && mode.copies < deepest && ++frame_.copies <= most;
+}
+
 void Strip::when(const Lanes& condition, const Mode& mode, const Body& body) {
   if (!condition.varying) return b_.if_(condition.root, [&] { body(mode); });
   const auto masked = [&] {
     const Value mask = ops_.narrow(mode.mask, condition);
     b_.if_(ops_.any(mask), [&] { body(under(mode, mask)); });
   };
-  if (!wants_copy(mode)) return masked();
+  if (!grant_copy(mode)) return masked();
   b_.if_(
       ops_.surely_all(condition), [&] { body(copied(mode)); }, masked,
       condition.all ? Odds::likely : Odds::even);
@@ -65,7 +72,7 @@ void Strip::branch(const Stmt& stmt, const Mode& mode) {
     return b_.if_(
         condition.root, [&] { first(mode); }, [&] { second(mode); }, likely ? Odds::likely : Odds::even);
   }
-  if (std::ranges::all_of(stmt.blocks, needs_no_branch)) {
+  if (int budget = 16; needs_no_branch(stmt, budget)) {
     first(under(mode, ops_.narrow(mode.mask, condition)));
     return second(under(mode, ops_.narrow(mode.mask, ops_.negate(condition))));
   }
@@ -181,7 +188,7 @@ void Strip::divergent_for(const Stmt& stmt, const Mode& mode) {
       return stop ? ops_.narrow(left, ops_.negate(*stop)) : left;
     });
   };
-  if (!wants_copy(mode) || steps_vary || trailing_break(stmt.blocks[0])) return masked_trips();
+  if (steps_vary || trailing_break(stmt.blocks[0]) || !grant_copy(mode)) return masked_trips();
   b_.if_(b_.choose(
              ops_.surely_all(runs), common_trips, [&] { return b_.constant(true); }, Odds::likely),
          masked_trips);
