@@ -71,7 +71,12 @@ Value Accessor::load_vector(const Array& array, const Lanes& index, const Active
   const Lanes at = in_memory(array, index);
   // Other lanes' private elements are ours to read.
   const Value mask = array.kind == Array::Kind::per_lane ? Value() : active.mask;
-  if (how == Pattern::strided && !mask && !active.cold) return load_strided(array, at);
+  if (how == Pattern::strided && !active.cold) {
+    constexpr std::int64_t longest_shuffled_stride = 4;
+    const bool is_short = at.stride > 0 && at.stride <= longest_shuffled_stride;
+    if (is_short && (!mask || can_mask(array.type))) return load_shuffled(array, at, mask);
+    if (!mask) return load_apart(array, at);
+  }
   if (how != Pattern::contiguous || (mask && !can_mask(array.type))) return gather(array, at, active);
   const bool backwards = at.stride < 0;
   const Value start = b_.offset(address(array, at), b_.memory_type(array.type),
@@ -82,29 +87,40 @@ Value Accessor::load_vector(const Array& array, const Lanes& index, const Active
   return backwards ? reversed(loaded) : loaded;
 }
 
-// Every lane is active, so all that lies between the first lane's element and the last's is in the array.
-Value Accessor::load_strided(const Array& array, const Lanes& index) {
-  constexpr std::int64_t longest_shuffled_stride = 4;
+// Loads whole vectors and picks the lanes' elements out of them. Without a mask, all that lies between the
+// first lane's element and the last's is in the array.
+Value Accessor::load_shuffled(const Array& array, const Lanes& index, Value mask) {
+  const Value first = address(array, index);
+  const auto width = static_cast<int>(ops_.width());
+  const auto stride = static_cast<int>(index.stride);
+  Value result = b_.zero(vector_type(array));
+  for (int part = 0; part < stride; ++part) {
+    const int start = std::min(part * width, (width - 1) * stride + 1 - width);
+    std::vector<int> picks(ops_.width());
+    std::vector<int> owners(ops_.width(), width);
+    for (int lane = 0; lane < width; ++lane) {
+      const int position = lane * stride - start;
+      const bool is_here = position >= 0 && position < width;
+      picks[lane] = is_here ? width + position : lane;
+      if (is_here) owners[position] = lane;
+    }
+    const Value at = b_.offset(first, b_.memory_type(array.type), start);
+    const Value loaded =
+        mask ? b_.masked_load(vector_type(array), at, b_.shuffle(mask, b_.zero(mask.getType()), owners),
+                              alignment(array))
+             : b_.load(vector_type(array), at, alignment(array));
+    result = b_.shuffle(result, loaded, picks);
+  }
+  return result;
+}
+
+Value Accessor::load_apart(const Array& array, const Lanes& index) {
   const Type type = b_.memory_type(array.type);
   const Value first = address(array, index);
-  const auto width = static_cast<std::int64_t>(ops_.width());
   Value result = b_.zero(vector_type(array));
-  if (index.stride < 0 || index.stride > longest_shuffled_stride) {
-    for (std::int64_t lane = 0; lane < width; ++lane) {
-      result = b_.insert(result, b_.load(type, b_.offset(first, type, lane * index.stride), alignment(array)),
-                         b_.constant(lane));
-    }
-    return result;
-  }
-  for (std::int64_t part = 0; part < index.stride; ++part) {
-    const std::int64_t start = std::min(part * width, (width - 1) * index.stride + 1 - width);
-    std::vector<int> picks;
-    for (std::int64_t lane = 0; lane < width; ++lane) {
-      const std::int64_t position = lane * index.stride - start;
-      picks.push_back(static_cast<int>(position >= 0 && position < width ? width + position : lane));
-    }
-    result = b_.shuffle(result, b_.load(vector_type(array), b_.offset(first, type, start), alignment(array)),
-                        picks);
+  for (std::int64_t lane = 0; lane < ops_.width(); ++lane) {
+    result = b_.insert(result, b_.load(type, b_.offset(first, type, lane * index.stride), alignment(array)),
+                       b_.constant(lane));
   }
   return result;
 }

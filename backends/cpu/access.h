@@ -45,7 +45,8 @@ class Accessor {
   using LaneReader = std::function<Value(Value lane)>;
 
   Value load_vector(const Array& array, const Lanes& index, const Active& active);
-  Value load_strided(const Array& array, const Lanes& index);
+  Value load_shuffled(const Array& array, const Lanes& index, Value mask);
+  Value load_apart(const Array& array, const Lanes& index);
   Value gather(const Array& array, const Lanes& index, const Active& active);
   void scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Value shared_atomic(ir::Op op, DType type, Value address, const std::vector<Value>& operands);

@@ -90,6 +90,7 @@ LoopBounds::Maybe LoopBounds::bounds(const Expr& atom, int depth) {
 // Only for a rectangular nest. Elsewhere the bounds would be so loose that the test would fail needlessly.
 LoopBounds::Maybe LoopBounds::counter_bounds(const Stmt& loop, int depth) {
   std::vector<Expr> range;
+  range.reserve(loop.exprs.size());
   for (const Expr& expr : loop.exprs) range.push_back(invariant(expr, depth));
   if (!std::ranges::all_of(range, &Expr::get)) return std::nullopt;
   const Expr &lo = range[0], &hi = range[1], &step = range[2];
@@ -116,7 +117,7 @@ LoopBounds::Maybe LoopBounds::operation_bounds(const Expr& value, int depth) {
     if (op == Op::add) return Bounds{left->lo + right->lo, left->hi + right->hi, bits, valid};
     return Bounds{left->lo - right->hi, left->hi - right->lo, bits, valid};
   }
-  const Bounds a = settle(*left);
+  Bounds a = settle(*left);
   if (op == Op::cast || op == Op::bitcast) return a;
   const Bounds b = settle(*right);
   const Expr valid = both(a.valid, b.valid);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <numeric>
 #include <thread>
 
 #include <doctest/doctest.h>
@@ -101,6 +102,7 @@ TEST_CASE("each way of reaching memory stays inside the array") {
            "if i < n { out[i] = a[n - 1 - i] }",
            "if i * 2 < n { out[i] = a[i * 2] }",
            "if i * 3 + 1 < n { out[i * 3] = a[i * 3 + 1] }",
+           "if i * 4 - 9 < n { out[i - 3] = a[i * 4 - 9] }",
            "if i * 5 < n { out[i] = a[n - 1 - i * 5] }",
            "if i < n { out[i] = a[min(i + 3, n - 1)] }",
            "if i < n && i % 3 != 0 { out[i] = a[i * i % n] }",
@@ -198,6 +200,24 @@ TEST_CASE("indices reach the end of the largest buffer") {
   CHECK_EQ(last_byte(4'200'000'000, {}), 100);
   CHECK_EQ(last_byte(0xffffffff, {.fixed = {{"n", 0xffffffffU}}}), 100);
   CHECK_EQ(test::error_of([&] { last_byte(0xffffffff, {}); }).code, ErrorCode::unsupported);
+}
+
+TEST_CASE("results that outgrow the cache arrive whole, aligned or not") {
+  const Executable count = Device::open("cpu").compile(parse(R"(program count {
+    param n: u32
+    buffer out: write u32[n]
+    kernel main workgroup(64) groups(ceil_div(n, 64)) { if global_id.x < n { out[global_id.x] = global_id.x } }
+  })"));
+  constexpr std::int64_t n = 9'000'001;
+  std::vector<std::uint32_t> expected(n);
+  std::iota(expected.begin(), expected.end(), 0U);
+  for (const std::int64_t skipped : {0, 3}) {
+    const Tensor out = Tensor(u32, {n + skipped}).slice(0, skipped, n + skipped);
+    const Launch launch = count.bind({{"out", out}});
+    launch.start();
+    launch.wait();
+    CHECK(out.to_vector<std::uint32_t>() == expected);
+  }
 }
 
 TEST_CASE("two threads compile and launch at once") {
