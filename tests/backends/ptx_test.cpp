@@ -17,6 +17,8 @@
 #include "ir/op.h"
 #include "tests/support/checks.h"
 #include "tests/support/folder.h"
+#include "tests/support/random_program.h"
+#include "tests/support/shrink.h"
 
 namespace kiln::test {
 namespace {
@@ -238,6 +240,13 @@ TEST_CASE("no name or message of the user's becomes code") {
   })");
   CHECK_FALSE(has(ptx, "trap"));
   CHECK_EQ(occurrences(ptx, ".visible .entry "), 3);
+}
+
+TEST_CASE("ptxas accepts random programs") {
+  for_each_seed(20, [](std::uint64_t seed) {
+    checked_ptx(without_marks(random_program(seed, {}, seed % 4 == 0).marked_text),
+                {seed % 2 == 0 ? "sm_80" : "sm_90"});
+  });
 }
 
 }  // namespace

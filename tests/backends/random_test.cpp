@@ -1,9 +1,6 @@
-// Every back end gives the reference's bits, or its fault, on random programs.
+// Every device gives the reference's bits, or its fault, on random programs.
 
 #include <doctest/doctest.h>
-
-#include <kiln/emit.h>
-#include <kiln/evaluate.h>
 
 #include "tests/support/devices.h"
 #include "tests/support/random_program.h"
@@ -26,17 +23,17 @@ void check_device(std::uint64_t count, const Device& device, const std::string& 
 
 }  // namespace
 
-TEST_CASE("cpu: the host, on two threads") { check_device(16, Device::open("cpu", {.threads = 2})); }
+TEST_CASE("cpu: the host, on two threads") { check_device(40, Device::open("cpu", {.threads = 2})); }
 
 #ifdef __x86_64__
-TEST_CASE("cpu: SSE2, on one thread") { check_device(6, Device::open("cpu", {.threads = 1}), "x86-64"); }
+TEST_CASE("cpu: SSE2, on one thread") { check_device(12, Device::open("cpu", {.threads = 1}), "x86-64"); }
 
 TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(!__builtin_cpu_supports("avx2"))) {
-  check_device(6, Device::open("cpu", {.threads = 1}), "haswell");
+  check_device(12, Device::open("cpu", {.threads = 1}), "haswell");
 }
 #endif
 
-TEST_CASE("vulkan") { check_device(12, device("vulkan")); }
+TEST_CASE("vulkan") { check_device(25, device("vulkan")); }
 
 TEST_CASE("what random programs have found") {
   const auto check = [](const std::string& body) {
@@ -50,11 +47,4 @@ TEST_CASE("what random programs have found") {
   check("out[i] = u32(i64(a[i]) < 1) + 2 * u32(i64(i8(a[i])) > 1)");
   check("var d = z; var w = 0; while w < i % 6 { w += 1; d = d * 31 + w }; out[i] = d * 31");
   check("var d = f32(z); var w = 0; while w < i % 6 { w += 1; d = d * 3 + f32(w) }; out[i] = u32(d * 3)");
-}
-
-TEST_CASE("ptx is emitted") {
-  check_random_programs(12, [](const Trial& trial) {
-    CHECK_NE(to_ptx(trial.program, trial.options).find(".entry"), std::string::npos);
-    return evaluate(trial.program, trial.arguments);
-  });
 }
