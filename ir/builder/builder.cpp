@@ -73,7 +73,7 @@ void in_regions(Kernel& kernel, std::span<const std::string> names, const std::f
 
 Array detail::declare_view(const std::string& name, DType type, const Dims& shape, const Array& buffer,
                            const Layout& layout, Call call) {
-  const ir::SymbolRef& base = call.take(Build::storage(buffer)).symbol;
+  const ir::SymbolRef base = call.take(Build::storage(buffer));
   ir::Symbol view{SymbolKind::view, name, type, {}, call.typed_each(shape), base->access, base};
   view.strides = call.typed_each(layout.strides);
   view.offset = call.typed(layout.offset);

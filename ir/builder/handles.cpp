@@ -35,7 +35,7 @@ ir::Expr settled(const Expr& expr) {
 
 void assign(const Var& variable, std::optional<Op> compound, const Operand& value) {
   Call call(Build::where(value));
-  const ir::SymbolRef& symbol = call.take(Build::storage(variable, Build::where(value))).symbol;
+  const ir::SymbolRef symbol = call.take(Build::storage(variable, Build::where(value)));
   call.recorder()->add({.kind = ir::StmtKind::assign,
                         .where = call.span(),
                         .symbol = symbol,
@@ -61,7 +61,7 @@ Expr::Expr(Scalar value) : Expr(Build::expr({.node = ir::constant(value)})) {}
 
 Expr::Expr(const Var& variable, const Site& site) {
   Call call(Build::where(site));
-  const ir::SymbolRef& symbol = call.take(Build::storage(variable, Build::where(site))).symbol;
+  const ir::SymbolRef symbol = call.take(Build::storage(variable, Build::where(site)));
   *this = call.value(ir::ref(symbol, call.span()));
 }
 

@@ -117,9 +117,9 @@ const Term& Call::take(const Expr& expr) {
   return term;
 }
 
-const Storage& Call::take(const Storage& storage) {
+ir::SymbolRef Call::take(const Storage& storage) {
   adopt(storage.recorder, storage.scope, ir::in_quotes(storage.symbol->name));
-  return storage;
+  return storage.symbol;
 }
 
 void Call::check(const ir::Expr& node) const {

@@ -65,7 +65,7 @@ class Call {
 
   /// Each checks its argument, and adopts its builder.
   const Term& take(const Expr& expr);
-  const Storage& take(const Storage& storage);
+  ir::SymbolRef take(const Storage& storage);
 
   /// The expression's node. A literal takes `wanted`, or with none its fallback; any other keeps its type.
   ir::Expr typed(const Expr& expr, std::optional<DType> wanted = {});

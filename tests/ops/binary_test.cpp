@@ -253,7 +253,7 @@ TEST_CASE("a user defines an op, with an attribute and one gradient of their own
                            return given.number("alpha") * x + round(y);
                          })
                    .attribute("alpha", 2)
-                   .gradient("rhs", [](auto, auto, auto grad_out) { return grad_out; })
+                   .gradient("rhs", [](const auto&, const auto&, const auto& grad_out) { return grad_out; })
                    .fixture({.inputs = {{"lhs", Tensor::of<float>({1, 2})},
                                         {"rhs", Tensor::of<float>({9.75})},
                                         {"grad_out", Tensor::of<float>({1, 5})}},

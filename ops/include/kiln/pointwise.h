@@ -17,10 +17,15 @@
 namespace kiln {
 
 namespace detail {
-template <class F, class... Exprs>
-concept FormulaOf =
-    std::is_invocable_v<const F&, Exprs...> || std::is_invocable_v<const F&, Exprs..., const Attributes&>;
-}
+
+/// How many Exprs, from one to three, `F` takes ahead of `Rest`; 0 if it takes no such number.
+template <class F, class... Rest>
+inline constexpr std::size_t arity = std::is_invocable_v<const F&, Expr, Rest...>               ? 1
+                                     : std::is_invocable_v<const F&, Expr, Expr, Rest...>       ? 2
+                                     : std::is_invocable_v<const F&, Expr, Expr, Expr, Rest...> ? 3
+                                                                                                : 0;
+
+}  // namespace detail
 
 /// A function of one to three Exprs, and then perhaps of `const Attributes&`, that gives an Expr.
 class Formula {
@@ -29,20 +34,12 @@ class Formula {
     requires(!std::is_same_v<F, Formula>)
   Formula(F function) {
     // Plain operands are tried first, so that a generic lambda is not handed the attributes as one.
-    constexpr bool has_three = std::is_invocable_v<const F&, Expr, Expr, Expr>;
-    constexpr bool has_two = std::is_invocable_v<const F&, Expr, Expr>;
-    if constexpr (has_three) {
-      wrap(std::move(function), std::make_index_sequence<3>());
-    } else if constexpr (has_two) {
-      wrap(std::move(function), std::make_index_sequence<2>());
-    } else if constexpr (detail::FormulaOf<F, Expr>) {
-      wrap(std::move(function), std::make_index_sequence<1>());
-    } else if constexpr (detail::FormulaOf<F, Expr, Expr>) {
-      wrap(std::move(function), std::make_index_sequence<2>());
+    if constexpr (detail::arity<F> > 0) {
+      wrap(std::move(function), std::make_index_sequence<detail::arity<F>>());
     } else {
-      static_assert(detail::FormulaOf<F, Expr, Expr, Expr>,
-                    "a formula takes one to three Exprs, then perhaps Attributes");
-      wrap(std::move(function), std::make_index_sequence<3>());
+      constexpr std::size_t count = detail::arity<F, const Attributes&>;
+      static_assert(count > 0, "a formula takes one to three Exprs, then perhaps Attributes");
+      wrap(std::move(function), std::make_index_sequence<count>());
     }
   }
 
