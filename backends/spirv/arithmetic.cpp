@@ -100,7 +100,9 @@ Value Arithmetic::apply(Op op, DType type, const std::vector<Value>& args) {
   if (op == Op::abs && is_integer(type) && !is_signed(type)) return args[0];
   if (op == Op::round && type == f64 && b_.profile().emulate_round)
     return emulate(round_double, f64, args[0]);
-  return b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
+  const Value result = b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
+  // Such a driver also takes every root to be positive, but that of -0 is -0.
+  return op == Op::sqrt && b_.profile().hide_floats ? disguise(type, result) : result;
 }
 
 Value Arithmetic::bitcast(DType to, DType from, Value value) {

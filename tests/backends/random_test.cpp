@@ -45,6 +45,7 @@ TEST_CASE("what random programs have found") {
     check_everywhere(program, {{"a", Tensor::of({0, 1, -1, 2, 0, 5, -7, 3})}});
   };
   check("out[i] = u32(i64(a[i]) < 1) + 2 * u32(i64(i8(a[i])) > 1)");
+  check("out[i] = bitcast<u32>(abs(sqrt(-f32(z))))");
   check("var d = z; var w = 0; while w < i % 6 { w += 1; d = d * 31 + w }; out[i] = d * 31");
   check("var d = f32(z); var w = 0; while w < i % 6 { w += 1; d = d * 3 + f32(w) }; out[i] = u32(d * 3)");
 }
