@@ -19,7 +19,8 @@ constexpr std::uint64_t largest_unhinted_loop = 2'048;
 constexpr std::uint64_t most_growth_per_kernel = 65'536;
 
 constexpr std::uint64_t most_unhinted_trips = 32;
-constexpr std::uint64_t largest_small_array = 128;
+// A larger array would not stay in a CPU's registers, and its unrolled loops would narrow the strips.
+constexpr std::uint64_t largest_small_array = 32;
 
 /// Whether the counter, perhaps by way of `let`s, is in an index of an array that could then be variables.
 bool indexes_small_array(const Stmt& loop) {
