@@ -29,8 +29,9 @@ struct Operands {
 
 struct Tiling {
   std::uint32_t columns;   ///< To a workgroup.
-  std::uint32_t chunk;     ///< Tokens whose q and k are staged in shared memory together.
+  std::uint32_t chunk;     ///< Tokens whose operands are fetched together. At most `columns`.
   std::uint32_t unrolled;  ///< Rows to a trip of the inner loop. It divides dk.
+  bool stages;             ///< Whether q and k go through shared memory.
 };
 
 Dims joined(Dims front, const Dims& back) {
@@ -86,10 +87,28 @@ Tiling choose_tiling(const Operands& op, const Target& target) {
     columns = std::bit_ceil(static_cast<std::uint32_t>(std::clamp<std::int64_t>(dv->to_int(), 8, columns)));
   }
   const std::uint32_t rows = std::max(op.dk, 1U);
-  return {columns, std::clamp(staged_floats / rows, 1U, 8U),
-          target.is_cpu()             ? std::gcd(rows, 2U)
-          : rows <= rows_in_registers ? rows
-                                      : std::gcd(rows, 32U)};
+  const auto is_ready = [](const View& view) { return view.dtype() == f32 && view.is_dense(); };
+  const bool stages = !target.is_cpu() || !is_ready(op.q) || !is_ready(op.k);
+  const std::uint32_t gpu_unrolled = rows <= rows_in_registers ? rows : std::gcd(rows, 32U);
+  return {columns, stages ? std::clamp(staged_floats / rows, 1U, 8U) : columns,
+          target.is_cpu() ? std::gcd(rows, 2U) : gpu_unrolled, stages};
+}
+
+using ChunkReader = std::function<Expr(const Expr& j, const Expr& row)>;
+
+/// Reads q or k, as f32, for token `base + j`, or the last token if that is past it. `j` is below `count`,
+/// which is at most one more than a chunk. It may be called after the next barrier.
+ChunkReader fetch(Kernel& k, const Operands& op, const Tiling& tiling, const View& from, const Expr& base,
+                  const Expr& count) {
+  ChunkReader direct = [&k, &op, &from, base](const Expr& j, const Expr& row) {
+    return cast(f32, from.load({k.group_id.y, min(base + j, op.tokens - 1), row}));
+  };
+  if (!tiling.stages) return direct;
+  const Array staged = k.shared("staged", f32, {tiling.chunk + 1, std::max(op.dk, 1U)});
+  k.for_("j", 0, count, [&](const Expr& j) {
+    k.for_("i", k.local_index, op.dk, tiling.columns, [&](const Expr& i) { staged(j, i) = direct(j, i); });
+  });
+  return [staged](const Expr& j, const Expr& row) -> Expr { return staged(j, row); };
 }
 
 void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling) {
@@ -108,8 +127,7 @@ void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling) {
 
   // Between tokens, `s` has been decayed for the next one, and `recalled` is its product with the next key.
   // So each token takes one pass over the column.
-  const std::uint32_t rows = std::max(op.dk, 1U);  // An array cannot be empty.
-  const Array s = k.array("s", f32, {rows}, 0);
+  const Array s = k.array("s", f32, {std::max(op.dk, 1U)}, 0);  // An array cannot be empty.
   const Var recalled = k.var("recalled", f32, 0);
   const Expr first_decay = k.let("first_decay", decay_at(k.let("first_token", u32, 0)));
   each_row([&](const Expr& r) {
@@ -117,19 +135,13 @@ void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling) {
     recalled = fma(s(r), select(op.tokens > 0, cast(f32, op.k.load({head, 0, r})), 0), recalled);
   });
 
-  const Array queries = k.shared("queries", f32, {tiling.chunk, rows});
-  const Array keys = k.shared("keys", f32, {tiling.chunk + 1, rows});
   const Array values = k.shared("values", f32, {tiling.chunk, tiling.columns});
   const Array next_decays = k.shared("next_decays", f32, {tiling.chunk});
   k.for_("base", 0, op.tokens, tiling.chunk, [&](const Expr& base) {
     const Expr count = k.let("count", min(op.tokens - base, tiling.chunk));
-    const auto stage = [&](const Array& to, const View& from, const Expr& j, const Expr& t) {
-      k.for_("i", k.local_index, op.dk, tiling.columns,
-             [&](const Expr& i) { to(j, i) = cast(f32, from.load({head, t, i})); });
-    };
-    k.for_("j", 0, count + 1, [&](const Expr& j) { stage(keys, op.k, j, min(base + j, op.tokens - 1)); });
+    const ChunkReader keys = fetch(k, op, tiling, op.k, base, count + 1);
+    const ChunkReader queries = fetch(k, op, tiling, op.q, base, count);
     k.for_("j", 0, count, [&](const Expr& j) {
-      stage(queries, op.q, j, base + j);
       values(j, k.local_index) = select(owned, cast(f32, op.v.load({head, base + j, column})), 0);
     });
     k.if_(k.local_index < count, [&] { next_decays(k.local_index) = decay_at(base + k.local_index + 1); });
