@@ -98,6 +98,21 @@ std::string renamed(const BuildOptions& options, const std::string& name) {
   return found == options.names.end() ? name : found->second;
 }
 
+/// A named dimension becomes a param, and params and buffers share their names.
+void check_dimension_names(const Specs& specs, const std::vector<std::string>& tensors,
+                           const BuildOptions& options) {
+  for (const auto& [input, spec] : specs) {
+    for (const std::string& tensor : tensors) {
+      const std::string name = renamed(options, tensor);
+      if (std::ranges::count(spec.shape, TensorSpec::Dim(name)) == 0) continue;
+      throw Error(
+          ErrorCode::duplicate_name,
+          fmt::format("`{}` is {}, but `{}` names one of the op's tensors", input, format(spec), name),
+          "give the dimension another name.");
+    }
+  }
+}
+
 /// An input that an output replaces goes by that output's name.
 std::string buffer_name(const BuildOptions& options, const Usage& usage, const std::string& input) {
   const auto found = usage.replaced_by.find(input);
@@ -225,11 +240,13 @@ OpProgram::OpProgram(const OpDef& op, const OpInputs& inputs, const Attributes& 
     Specs specs;
     for (const auto& [name, input] : inputs)
       check_limits(name, specs.emplace(name, spec_of(input)).first->second);
+    check_dimension_names(specs, known, options);
 
     // The rehearsal sees the sizes as they are given, so it reports their mistakes now, not at launch.
     const Usage usage = Application(op, specs, attributes, options).rehearse();
     if (op.sizes_at_launch) specs = with_sizes_at_launch(op, std::move(specs));
-    State state{{.id = op.id, .inputs = op.inputs},
+    // Without the type's name, GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+    State state{OpDef{.id = op.id, .inputs = op.inputs},
                 Application(op, specs, attributes, options).build(usage),
                 specs,
                 {}};

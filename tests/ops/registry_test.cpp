@@ -63,6 +63,13 @@ TEST_CASE("ln_scale_backward gives exact bits, under the caller's names, in a re
   });
 }
 
+TEST_CASE("a mistake that the rehearsal of an op cannot see is still an ordinary error") {
+  const OpInputs inputs = {{"input", Tensor(f32, {2})}, {"scale", Tensor(f32, {2})}};
+  const BuildOptions clash = {.names = {{"input", "x"}, {"scale", "x"}}};
+  CHECK_EQ(error_of([&] { OpProgram(Registry::builtin().at("ln_scale"), inputs, {}, clash); }).code,
+           ErrorCode::duplicate_name);
+}
+
 TEST_CASE("a hand-built program returns both its write and its read_write buffer") {
   Builder b("accumulate");
   const Array x = b.read("x", f32, {3});
