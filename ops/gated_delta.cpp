@@ -11,11 +11,15 @@
 #include <bit>
 #include <numeric>
 
+#include "ir/module.h"
 #include "ops/library.h"
 
 namespace kiln::ops {
 
 namespace {
+
+/// A column of the state must fit an invocation's private arrays.
+constexpr std::uint32_t most_rows = ir::limits::private_bytes / sizeof(float);
 
 /// The operands, with their leading axes merged into one of heads.
 struct Operands {
@@ -52,6 +56,10 @@ Operands checked_operands(const OpCall& call) {
   const Dims leading(query_shape.begin(), query_shape.end() - 2);
   const Expr tokens = query_shape[query_shape.size() - 2];
   const auto dk = static_cast<std::uint32_t>(call.fixed_dim("q", -1));
+  call.require(
+      query_shape.back() <= most_rows,
+      "`q` is " + call.type("q").to_string() + ", past the limit of " + std::to_string(most_rows) + " on dk",
+      ErrorCode::limit_exceeded, "use more heads, with shorter keys.");
   const Expr dv = call.type("v").shape.back();
   call.expect_shape("k", query_shape, "the shape of `q`");
   call.expect_shape("v", joined(leading, {tokens, dv}), "the heads and tokens of `q`");

@@ -16,9 +16,10 @@ namespace kiln {
 
 namespace {
 
-/// The given attribute, as the kind that the op declares.
+/// The given attribute, as the kind that the op declares, or as one of its words.
 Attribute converted(const Attributes& given, const AttributeInfo& info) {
-  switch (info.kind) {
+  const bool is_choice = !info.choices.empty() && given.kind(info.name) == Attribute::Kind::word;
+  switch (is_choice ? Attribute::Kind::word : info.kind) {
     case Attribute::Kind::flag: return given.flag(info.name);
     case Attribute::Kind::integer: return given.integer(info.name);
     case Attribute::Kind::number: return given.number(info.name);
@@ -28,8 +29,9 @@ Attribute converted(const Attributes& given, const AttributeInfo& info) {
   std::string word = given.word(info.name);
   if (info.choices.empty() || std::ranges::count(info.choices, word) > 0) return word;
   throw Error(ErrorCode::invalid_argument,
-              fmt::format("the attribute `{}` must be {}, but is {}", info.name, ops::one_of(info.choices),
-                          ir::in_quotes(word)),
+              fmt::format("{}the attribute `{}` must be {}, but is {}",
+                          info.kind == Attribute::Kind::word ? "" : "as a word, ", info.name,
+                          ops::one_of(info.choices), ir::in_quotes(word)),
               ir::suggest(word, info.choices));
 }
 
@@ -44,8 +46,22 @@ Attributes resolve(const OpDef& op, Attributes attributes) {
 }
 
 [[noreturn]] void reject_missing(const std::string& input) {
-  throw Error(ErrorCode::missing_argument, fmt::format("the input `{}` is not given", input),
-              fmt::format("give a tensor for `{}`.", input));
+  throw Error(
+      ErrorCode::missing_argument, fmt::format("the input `{}` is not given", input),
+      fmt::format("give a tensor for `{}`, or only its type, such as f32[4,n], if its values are not needed.",
+                  input));
+}
+
+/// A named dimension is checked at launch.
+void check_output_size(const std::string& output, const Dims& shape) {
+  Shape numbers;
+  for (const Expr& dim : shape) numbers.push_back(ops::fixed(dim).value_or(0));
+  const std::optional<std::uint64_t> elements = ir::count_elements(numbers);
+  if (elements && *elements <= ir::limits::elements) return;
+  throw Error(
+      ErrorCode::limit_exceeded,
+      fmt::format("`{}` would be {}, past the limit of 2^32 - 1 elements", output, ops::format(shape)),
+      "split the inputs, and run the op on each part.");
 }
 
 /// The value of a condition that is a constant, or one operation on constants.
@@ -91,6 +107,7 @@ View OpCall::input(const std::string& name) const {
 
 Sink OpCall::output(const std::string& name, const TensorType& type) const {
   ops::expect_known("output", name, op_.outputs);
+  check_output_size(name, type.shape);
   return operands_.sink({name, type});
 }
 

@@ -88,10 +88,12 @@ std::string describe(const Fixture& fixture) {
 
 std::string describe(const AttributeInfo& attribute) {
   constexpr std::array kinds = {"true or false", "an integer", "a number", "a word", "integers"};
-  const std::string values = attribute.choices.empty() ? kinds.at(static_cast<std::size_t>(attribute.kind))
-                                                       : join(attribute.choices, "|");
+  std::vector<std::string> values = attribute.choices;
+  if (values.empty() || attribute.kind != Attribute::Kind::word) {
+    values.emplace(values.begin(), kinds.at(static_cast<std::size_t>(attribute.kind)));
+  }
   const std::string initial = attribute.default_value ? "=" + attribute.default_value->to_string() : "";
-  return fmt::format("{}{} ({})  {}", attribute.name, initial, values, attribute.summary);
+  return fmt::format("{}{} ({})  {}", attribute.name, initial, join(values, "|"), attribute.summary);
 }
 
 std::string describe(const OpDef& op) {

@@ -31,6 +31,14 @@ std::int64_t in_range(const std::string& attribute, std::int64_t value, std::int
                           attribute));
 }
 
+/// The zeros on both sides of an axis together, for `padding=same` or `padding=valid`.
+std::int64_t named_padding(const std::string& word, std::int64_t stride, std::int64_t span) {
+  if (word == "valid") return 0;
+  if (stride == 1) return span - 1;
+  throw Error(ErrorCode::invalid_argument, fmt::format("`padding=same` needs a stride of 1, not {}", stride),
+              "give the padding as a number.");
+}
+
 /// `number` is 0 for the height and 1 for the width.
 Axis axis_of(const OpCall& call, int number) {
   const auto setting = [&](const std::string& name, std::int64_t least) {
@@ -41,7 +49,6 @@ Axis axis_of(const OpCall& call, int number) {
             .output = {},
             .kernel = call.fixed_dim("weight", number + 2),
             .stride = setting("stride", 1),
-            .padding = setting("padding", 0),
             .dilation = setting("dilation", 1)};
   if (axis.kernel == 0) {
     throw Error(ErrorCode::shape_mismatch,
@@ -49,7 +56,11 @@ Axis axis_of(const OpCall& call, int number) {
                 "give a kernel of at least 1 by 1.");
   }
   const std::int64_t span = (axis.kernel - 1) * axis.dilation + 1;
-  const Expr padded = cast(u64, axis.input) + 2 * axis.padding;
+  const std::int64_t zeros = call.attributes().kind("padding") == Attribute::Kind::word
+                                 ? named_padding(call.attributes().word("padding"), axis.stride, span)
+                                 : 2 * setting("padding", 0);
+  axis.padding = in_range("padding", zeros / 2, 0);
+  const Expr padded = cast(u64, axis.input) + zeros;
   const std::string sizes =
       fmt::format("the input's {} is {}, with a padding of {}", noun, axis.input.to_string(), axis.padding);
   call.require(padded <= longest_axis, fmt::format("{}, which is over {} in all", sizes, longest_axis),
@@ -58,10 +69,9 @@ Axis axis_of(const OpCall& call, int number) {
                ErrorCode::shape_mismatch,
                "use more padding, a larger input, or a smaller kernel or dilation.");
   // A span that is too long for any input fails the checks at launch.
-  axis.output = settled(
-      call.builder(), fmt::format("out_{}", noun),
-      (axis.input + std::min(2 * axis.padding, longest_axis) - std::min(span, longest_axis)) / axis.stride +
-          1);
+  axis.output =
+      settled(call.builder(), fmt::format("out_{}", noun),
+              (axis.input + std::min(zeros, longest_axis) - std::min(span, longest_axis)) / axis.stride + 1);
   return axis;
 }
 
@@ -149,7 +159,11 @@ void add_conv2d(Registry& registry) {
   using Kind = Attribute::Kind;
   const std::vector<AttributeInfo> attributes = {
       {"stride", Kind::integers, 1, "The step between windows: one number, or [height, width]."},
-      {"padding", Kind::integers, 0, "The zeros on each side of an image: one number, or [height, width]."},
+      {"padding",
+       Kind::integers,
+       0,
+       "The zeros on each side of an image: one number, or [height, width].",
+       {"same", "valid"}},
       {"dilation", Kind::integers, 1, "The step between a window's taps: one number, or [height, width]."},
       {"groups", Kind::integer, 1, "How many separate convolutions the channels are divided into."},
       {"algorithm", Kind::word, "fast", "Tiled, or the plain loop nest.", {"fast", "serial"}}};

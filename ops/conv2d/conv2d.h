@@ -16,7 +16,7 @@ struct Axis {
   Expr output;
   std::int64_t kernel = 1;
   std::int64_t stride = 1;
-  std::int64_t padding = 0;
+  std::int64_t padding = 0;  ///< Ahead of the input. `output` says how much follows it.
   std::int64_t dilation = 1;
 };
 

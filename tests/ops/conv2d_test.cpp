@@ -201,6 +201,36 @@ TEST_CASE("edge cases") {
   }
 }
 
+TEST_CASE("`padding=same` puts an odd zero after the image, and `valid` adds none") {
+  const TensorMap tensors = {{"input", Tensor::of<float>({1, 2, 3}, {1, 1, 1, 3})},
+                             {"weight", Tensor::of<float>({1, 10, 100, 1000}, {1, 1, 1, 4})},
+                             {"grad_out", Tensor::of<float>({1, 2, 4}, {1, 1, 1, 3})}};
+  const TensorMap expected = {{"out", Tensor::of<float>({3210, 321, 32}, {1, 1, 1, 3})},
+                              {"grad_input", Tensor::of<float>({12, 124, 1240}, {1, 1, 1, 3})},
+                              {"grad_weight", Tensor::of<float>({10, 17, 8, 3}, {1, 1, 1, 4})},
+                              {"grad_bias", Tensor::of({7.0F})}};
+  const std::vector<Setup> setups = {{}, {Target::vulkan()}, {.named_sizes = true}, {.algorithm = "serial"}};
+  for (const Setup& setup : setups)
+    CHECK_EQ(test::difference(run({tensors, {{"padding", "same"}}}, setup), expected), "");
+
+  for (std::int64_t kernel = 1; kernel <= 6; ++kernel) {
+    for (const std::int64_t dilation : {1, 2, 3}) {
+      Problem problem = problem_of(2, 1, 2, 3, {4, 7 - kernel, 1, 9, dilation}, {11, kernel, 1, 9, dilation});
+      problem.tensors.set("grad_out", sawtooth({2, 3, 4, 11}, 7, 3));
+      problem.attributes.set("padding", "same");
+      INFO(problem.describe());
+      CHECK_EQ(test::difference(run(problem, setups[static_cast<std::size_t>(kernel + dilation) % 3]),
+                                run(problem, setups.back())),
+               "");
+    }
+  }
+
+  Problem valid = problem_of(1, 1, 2, 2, {5, 2, 2}, {5, 3});
+  const TensorMap unpadded = loop_nest(valid.tensors, valid.attributes);
+  valid.attributes.set("padding", "valid");
+  CHECK_EQ(test::difference(run(valid, {}), unpadded), "");
+}
+
 TEST_CASE("input that no window reads does not reach a result, even if it is NaN") {
   const Problem problem = problem_of(1, 1, 1, 6, {6, 3, 2}, {6, 3, 2});
   for (std::size_t i = 0; i < 36; ++i) {
@@ -256,6 +286,16 @@ TEST_CASE("mistakes are named") {
   says(error(input, weight, {{"padding", {0, -1}}}), "invalid-argument", "`padding`");
   says(error(input, weight, {{"padding", 2'000'000'000}}), "invalid-size", "padding");
   says(error(input, weight, {{"stride", {1, 1, 1}}}), "invalid-argument", "stride");
+  says(error(input, weight, {{"padding", "same"}, {"stride", {1, 2}}}), "invalid-argument", "stride of 1");
+  says(error(input, weight, {{"padding", "full"}}), "invalid-argument", "same or valid");
+  says(error("f32[weight,4,5,5]", weight), "duplicate-name", "`weight` names one of the op's tensors");
+}
+
+TEST_CASE("an output that is too large is refused with its shape") {
+  const OpInputs inputs = {{"input", Tensor(f32, {1, 1, 1, 1})}, {"weight", Tensor(f32, {1, 1, 1, 1})}};
+  const Diagnostic found = test::error_of([&] { registry().run("conv2d", inputs, {{"padding", 100'000}}); });
+  CHECK_EQ(found.code, ErrorCode::limit_exceeded);
+  CHECK_NE(found.message.find("[1, 1, 200001, 200001]"), std::string::npos);
 }
 
 }  // namespace

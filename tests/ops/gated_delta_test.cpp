@@ -160,6 +160,7 @@ TEST_CASE("a wrong type or shape is named") {
   CHECK_EQ(error_with("log_decay", Tensor(f16, {2, 3})), ErrorCode::type_mismatch);
   CHECK_EQ(error_with("v", Tensor(i32, {2, 3, 5})), ErrorCode::type_mismatch);
   CHECK_EQ(error_with("q", Tensor(f32, {4})), ErrorCode::shape_mismatch);
+  CHECK_EQ(error_with("q", Tensor(f32, {2, 3, 16'385})), ErrorCode::limit_exceeded);
   CHECK_EQ(error_with("k", Tensor(f32, {2, 3, 5})), ErrorCode::shape_mismatch);
   CHECK_EQ(error_with("initial", Tensor(f32, {2, 5, 4})), ErrorCode::shape_mismatch);
 }

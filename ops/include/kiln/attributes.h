@@ -50,6 +50,9 @@ class Attributes {
   void set(const std::string& name, const Attribute& value) { entries_.insert_or_assign(name, value); }
   bool contains(std::string_view name) const { return entries_.contains(name); }
 
+  /// Throws if the attribute is absent.
+  Attribute::Kind kind(std::string_view name) const { return at(name).kind(); }
+
   // Each throws if the attribute is absent or of another kind. An integer will do for a number.
   bool flag(std::string_view name) const;
   std::int64_t integer(std::string_view name) const;

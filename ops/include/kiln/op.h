@@ -32,7 +32,7 @@ struct AttributeInfo {
   Attribute::Kind kind = Attribute::Kind::number;
   std::optional<Attribute> default_value = {};  ///< Without one, the op finds it absent unless it is given.
   std::string summary = {};
-  std::vector<std::string> choices = {};  ///< The words that it may be.
+  std::vector<std::string> choices = {};  ///< The words that it may be, whatever its kind.
 };
 
 /// A test case. Its expected outputs come from somewhere other than kiln.
