@@ -73,7 +73,10 @@ Meaning ExpressionParser::untyped_constant() {
   return std::holds_alternative<Draft>(term) ? Meaning(Literal(result)) : Meaning(result);
 }
 
-void ExpressionParser::skip_constant() { constant_term(); }
+DType ExpressionParser::skip_constant() {
+  const Term term = constant_term();
+  return terms_.common_type({&term, 1}, Width::wide);
+}
 
 std::vector<Expr> ExpressionParser::fixed_sizes(std::string_view open, std::string_view role) {
   std::vector<Expr> sizes;

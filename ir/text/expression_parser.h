@@ -32,8 +32,8 @@ class ExpressionParser {
   Meaning untyped_constant();
   /// A list of constants from 0 to 2^32 - 1, as u32.
   std::vector<Expr> fixed_sizes(std::string_view open, std::string_view role);
-  /// Moves past the value of a `const` that is overridden.
-  void skip_constant();
+  /// Moves past the value of a `const` that is overridden, and gives the type that it has without context.
+  DType skip_constant();
 
   DType type();
   /// A name that is being declared.

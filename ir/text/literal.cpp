@@ -131,6 +131,12 @@ Literal Literal::negated() const {
   return result;
 }
 
+Literal Literal::as_float() const {
+  Literal result = *this;
+  result.is_float_ = true;
+  return result;
+}
+
 std::uint64_t Literal::reach(DType type) const {
   if (is_signed(type)) return sign_bit(type) - (negative_ ? 0 : 1);
   return negative_ ? 0 : 2 * sign_bit(type) - 1;

@@ -20,6 +20,8 @@ class Literal {
   static std::optional<Literal> read(std::string_view text);
 
   Literal negated() const;
+  /// The same number, as if written with a point.
+  Literal as_float() const;
   bool is_float() const { return is_float_; }
   bool is_negative() const { return negative_; }
 

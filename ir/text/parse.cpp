@@ -72,21 +72,29 @@ class ProgramParser {
       return type ? Meaning(*as_constant(parser.typed_constant(*type, "a constant")))
                   : parser.untyped_constant();
     };
-    const std::optional<Meaning> given = override_for(name, read);
-    if (given) expressions_.skip_constant();
-    scope_.declare(name, given ? *given : read(expressions_));
+    std::optional<Meaning> given =
+        override_for(name, read, "give a number, `true`, `false`, or an expression over earlier constants.");
+    if (!given) return scope_.declare(name, read(expressions_));
+    // `scale=2` for `const scale = 1.5` must not turn `scale / 4` into an integer division.
+    const bool was_float = is_float(expressions_.skip_constant());
+    if (const auto* literal = std::get_if<Literal>(&*given); literal != nullptr && was_float) {
+      given = literal->as_float();
+    }
+    scope_.declare(name, *given);
   }
 
   void type_declaration() {
     const Token name = expressions_.new_name();
     lexer_.expect("=");
     const DType written = expressions_.type();
-    scope_.declare(
-        name, override_for(name, [](ExpressionParser& parser) { return parser.type(); }).value_or(written));
+    const ReadMeaning read = [](ExpressionParser& parser) { return parser.type(); };
+    scope_.declare(name,
+                   override_for(name, read, "give a type, such as f32, f16, bf16 or u32.").value_or(written));
   }
 
   /// Reads the caller's text for `name`, if there is any, as if it stood in the declaration.
-  std::optional<Meaning> override_for(const Token& name, const ReadMeaning& read) const {
+  std::optional<Meaning> override_for(const Token& name, const ReadMeaning& read,
+                                      const std::string& fix) const {
     const auto found = options_.overrides.find(std::string(name.text));
     if (found == options_.overrides.end()) return std::nullopt;
     try {
@@ -100,7 +108,7 @@ class ProgramParser {
       reject(module_, {ErrorCode::invalid_argument, name.where,
                        fmt::format("{} cannot be {}: {}", in_quotes(name.text), in_quotes(found->second),
                                    error.diagnostic().message),
-                       error.diagnostic().fix});
+                       error.code() == ErrorCode::type_mismatch ? error.diagnostic().fix : fix});
     }
   }
 

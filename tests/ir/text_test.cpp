@@ -266,6 +266,12 @@ TEST_CASE("the caller may override constants and types") {
   CHECK_EQ(error_of([&] { with({{"tile", "8 }"}}); }).location.line, 3);
 }
 
+TEST_CASE("a float constant stays a float when it is overridden with a whole number") {
+  const std::string text = in_kernel("let v = quarter", "const scale = 1.5; const quarter = scale / 4");
+  CHECK_EQ(*ir::as_constant(last_value(parse(text, {.overrides = {{"scale", "2"}}}))), Scalar(0.5F));
+  CHECK(error_of([&] { parse(text, {.overrides = {{"scale", "two"}}}); }).fix.starts_with("give a number"));
+}
+
 TEST_CASE("layout does not matter") {
   const std::string plain =
       parse(in_kernel("if c { a[0] = x + 1 } else { m[0, 1] = min(n, 2) }\nreturn")).to_text();
