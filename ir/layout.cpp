@@ -129,8 +129,9 @@ std::string how_to_convert(DType type) {
   const std::string python = type == boolean ? "bool" : fmt::format("{}{}", kind, 8 * size_of(type));
   const std::string numpy = type == bf16 ? "" : fmt::format("`.astype(\"{}\")` in NumPy, ", python);
   return fmt::format(
-      "nothing is converted silently; use {}`.to(torch.{})` in PyTorch or `.cast(kiln::{})` in C++.", numpy,
-      python, type == boolean ? "boolean" : name_of(type));
+      "nothing is converted silently; use `{}:[...]` for a list, {}`.to(torch.{})` in PyTorch or "
+      "`.cast(kiln::{})` in C++.",
+      name_of(type), numpy, python, type == boolean ? "boolean" : name_of(type));
 }
 
 Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape,

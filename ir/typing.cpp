@@ -23,11 +23,6 @@ std::string list_types(const OpInfo& op) {
   return text;
 }
 
-std::string how_to_convert(DType from, DType to) {
-  if (to == boolean && is_arithmetic(from)) return "compare it, as in `x != 0`.";
-  return fmt::format("nothing converts implicitly: cast it to {0}, as in `{0}(x)`.", name_of(to));
-}
-
 /// The rules for one place, which also stands in for operands that have no place of their own.
 class Checker {
  public:
@@ -108,6 +103,18 @@ class Checker {
   }
 
  private:
+  /// A cast of `x`, in the language that the program was written in.
+  std::string cast_to(DType type) const {
+    const bool in_cpp = where_.file < module_.sources.size() && !module_.sources[where_.file].text;
+    if (!in_cpp) return fmt::format("`{}(x)`", name_of(type));
+    return fmt::format("`cast(kiln::{}, x)`", type == boolean ? "boolean" : name_of(type));
+  }
+
+  std::string how_to_convert(DType from, DType to) const {
+    if (to == boolean && is_arithmetic(from)) return "compare it, as in `x != 0`.";
+    return fmt::format("nothing converts implicitly: cast it to {}, as in {}.", name_of(to), cast_to(to));
+  }
+
   [[noreturn]] void fail(ErrorCode code, std::string message, std::string fix,
                          const Symbol* about = nullptr) const {
     reject(module_, {code, where_, std::move(message), std::move(fix), about});
@@ -152,8 +159,8 @@ class Checker {
     if (op.accepts(type)) return;
     std::string fix = "cast the operand to one of those.";
     if (!is_arithmetic(type)) {
-      fix = fmt::format("{} is only for storage: cast it first, as in `{}(x)`.", name_of(type),
-                        name_of(is_float(type)    ? f32
+      fix = fmt::format("{} is only for storage: cast it first, as in {}.", name_of(type),
+                        cast_to(is_float(type)    ? f32
                                 : is_signed(type) ? i32
                                                   : u32));
     } else if (op.op == Op::rem && is_float(type)) {
@@ -195,7 +202,7 @@ class Checker {
     fail(ErrorCode::type_mismatch,
          fmt::format("{} cannot be bitcast to {}: {}", name_of(from), name_of(expr->type),
                      has_bool ? "a bool has no fixed bits" : "they differ in size"),
-         fmt::format("to convert the value, cast it: `{}(x)`.", name_of(expr->type)));
+         fmt::format("to convert the value, cast it: {}.", cast_to(expr->type)));
   }
 
   void element(const Symbol& array, std::span<const Expr> indices) const {

@@ -66,7 +66,8 @@ std::string read_header(const ir::InputFile& file) {
   const std::uint64_t length = ir::from_little_endian(start.substr(0, length_bytes));
   if (length > longest_header) {
     if (start.starts_with("\x93NUMPY"))
-      file.reject("this is a .npy file, not safetensors", "name it `.npy`.");
+      file.reject("this is a .npy file, not safetensors",
+                  "read it as a single tensor, under a name that ends in `.npy`.");
     if (start.starts_with("PK")) {
       file.reject("this is a zip archive, such as an .npz file or a PyTorch checkpoint, not safetensors",
                   "load it in Python, and save its tensors with the safetensors library.");

@@ -291,6 +291,14 @@ TEST_CASE("what belongs to another builder or to a block that has ended is refus
   CHECK(holds(error_of([&] { b.read("z", f32, {from_kernel}); }).message, "outside its scope"));
 }
 
+TEST_CASE("a cast is suggested in C++") {
+  Builder b("casts");
+  const Array y = b.write("y", f32, {1});
+  b.kernel("main", {{1}, {1}}, [&](Kernel& k) {
+    CHECK(holds(error_of([&] { y(0) = k.local_index; }).fix, "`cast(kiln::f32, x)`"));
+  });
+}
+
 TEST_CASE("a kernel that an exception cut short is never finished") {
   Builder b("broken");
   const Array y = b.write("y", u32, {1});

@@ -129,6 +129,8 @@ TEST_CASE_FIXTURE(Shell, "bad usage and bad input exit with 2") {
   }
   failure("ir-eval", 2, "usage");
   CHECK(failure(good + "--bakend cpu", 2, "usage")["fix"] == "did you mean `--backend`?");
+  CHECK(failure(good + "--backend gpu", 2, "usage")["fix"] ==
+        "use one of reference, cpu, vulkan, cuda, all.");
   CHECK(failure(good + "lane=4", 2, "unknown-name")["fix"] == "did you mean `lanes`?");
   CHECK(failure("ir-eval smooth_l2", 2, "unknown-name")["fix"] == "did you mean `smooth_l1`?");
   CHECK(failure("ir-eval smooth_l1 bta=1", 2, "unknown-name")["fix"] == "did you mean `beta`?");

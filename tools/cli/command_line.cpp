@@ -68,7 +68,8 @@ void check_values(const Option& option, const std::vector<std::string>& values) 
                   fmt::format("write `{} {}`.", option.name, option.value));
     }
     if (option.choices.empty() || std::ranges::count(option.choices, value) > 0) continue;
-    usage_error(fmt::format("`{}` cannot be `{}`", option.name, value), ir::suggest(value, option.choices));
+    usage_error(fmt::format("`{}` cannot be `{}`", option.name, value),
+                "use one of " + join(option.choices) + ".");
   }
 }
 
