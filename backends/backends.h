@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <kiln/emit.h>
 
@@ -11,6 +12,8 @@
 
 namespace kiln::cpu {
 std::shared_ptr<detail::Driver> open_driver(const DeviceOptions& options);
+/// The target of a processor that LLVM knows by this name; the host's, for "".
+Target target_of(const std::string& processor);
 std::string to_mlir(const Program& program, const CompileOptions& options);
 /// After LLVM's optimiser.
 std::string to_llvm(const Program& program, const CompileOptions& options);
@@ -20,7 +23,10 @@ std::string to_report(const Program& program, const CompileOptions& options);
 }  // namespace kiln::cpu
 
 namespace kiln::spirv {
-std::shared_ptr<detail::Driver> open_driver(const DeviceOptions& options);
+/// Each device's description, the default first. Throws `unavailable`, with the reason, if there is none.
+std::vector<std::string> list_devices();
+/// `index` is a position in that list.
+std::shared_ptr<detail::Driver> open_driver(std::size_t index);
 std::string to_mlir(const Program& program, const CompileOptions& options);
 std::string to_asm(const Program& program, const CompileOptions& options);
 std::string to_glsl(const Program& program, const CompileOptions& options);

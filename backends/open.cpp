@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <cctype>
+
+#include <fmt/core.h>
 #include <kiln/device.h>
 #include <kiln/error.h>
 
@@ -6,15 +10,67 @@
 
 namespace kiln {
 
-Device Device::open(std::string_view backend, const DeviceOptions& options) {
-  if (backend == "cpu") return detail::make_device(cpu::open_driver(options));
-  if (backend == "vulkan") return detail::make_device(spirv::open_driver(options));
+namespace {
+
+/// A back end of which a machine may have several devices, or none.
+struct GpuBackend {
+  std::vector<std::string> (*list)();
+  std::shared_ptr<detail::Driver> (*open)(std::size_t index);
+};
+
+GpuBackend gpu_backend(std::string_view backend) {
+  if (backend == "vulkan") return {spirv::list_devices, spirv::open_driver};
   if (backend == "cuda") {
     throw Error(ErrorCode::unavailable, "kiln emits PTX, but has no CUDA device to run it on",
                 "use the `cpu` or `vulkan` back end, or take the PTX from `ir-dump --emit ptx`.");
   }
   throw Error(ErrorCode::unknown_name, "there is no back end `" + std::string(backend) + "`",
               ir::suggest(backend, {"cpu", "vulkan", "cuda"}));
+}
+
+bool contains_in_any_case(std::string_view text, std::string_view part) {
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  return !std::ranges::search(text, part, {}, lower, lower).empty();
+}
+
+std::size_t find_device(std::string_view backend, const std::vector<std::string>& devices,
+                        const std::string& wanted) {
+  // A longer number, such as 4090, is part of a name.
+  const bool is_index = wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == std::string::npos;
+  std::string choices;
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    if (is_index ? std::stoul(wanted) == i : contains_in_any_case(devices[i], wanted)) return i;
+    choices += fmt::format("{}{} is {}", i == 0 ? "" : "; ", i, devices[i]);
+  }
+  throw Error(ErrorCode::unavailable, fmt::format("there is no {} device `{}`", backend, wanted),
+              fmt::format("give a device's number, or part of its name: {}.", choices));
+}
+
+}  // namespace
+
+Device Device::open(std::string_view backend, const DeviceOptions& options) {
+  if (backend == "cpu") {
+    if (options.device.empty()) return detail::make_device(cpu::open_driver(options));
+    throw Error(ErrorCode::invalid_argument, "the `cpu` back end has no devices to choose from",
+                "leave the device out, or use the `vulkan` or `cuda` back end.");
+  }
+  const GpuBackend gpu = gpu_backend(backend);
+  if (!options.cpu.empty()) {
+    throw Error(ErrorCode::invalid_argument, fmt::format("the `{}` back end compiles for no CPU", backend),
+                "leave the CPU out, or use the `cpu` back end.");
+  }
+  return detail::make_device(
+      gpu.open(options.device.empty() ? 0 : find_device(backend, gpu.list(), options.device)));
+}
+
+std::vector<std::string> Device::list(std::string_view backend) {
+  if (backend == "cpu") return {open(backend).description()};
+  try {
+    return gpu_backend(backend).list();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    return {};
+  }
 }
 
 }  // namespace kiln

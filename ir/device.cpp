@@ -1,5 +1,7 @@
 #include <kiln/device.h>
 
+#include <chrono>
+
 #include <fmt/core.h>
 
 #include "ir/access.h"
@@ -74,6 +76,15 @@ std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, 
 void Launch::start() const { state_->entry.start(); }
 
 void Launch::wait() const { state_->entry.log().throw_first(); }
+
+double Launch::time() const {
+  using Clock = std::chrono::steady_clock;
+  wait();
+  const Clock::time_point begin = Clock::now();
+  const std::optional<double> on_device = state_->job->start_timed();
+  detail::finish(*state_->job, state_->executable->code->plan());
+  return on_device.value_or(std::chrono::duration<double, std::milli>(Clock::now() - begin).count());
+}
 
 const TensorMap& Launch::outputs() const { return state_->outputs; }
 

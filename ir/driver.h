@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -63,6 +64,12 @@ bool overlap(const Region& a, const Region& b);
 class Job : public Interface {
  public:
   virtual void start() = 0;
+  /// Starts a run. A device with a clock of its own waits for it, and returns its milliseconds. The status
+  /// word is left for `wait`.
+  virtual std::optional<double> start_timed() {
+    start();
+    return std::nullopt;
+  }
   /// Waits for this job's runs, then returns its status word and clears it. A status that is not one of the
   /// plan's, such as a driver's limit, is thrown instead.
   virtual std::uint32_t wait() = 0;

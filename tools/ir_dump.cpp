@@ -58,6 +58,10 @@ std::string to_lowered(const Program& program, const CompileOptions& options) {
   return ir::print(passes::lower(ir::module_of(program), target(), options));
 }
 
+std::string to_lowered_for_cpu(const Program& program, const CompileOptions& options) {
+  return ir::print(passes::lower(ir::module_of(program), cpu::target_of(options.arch), options));
+}
+
 std::string to_spirv_bytes(const Program& program, const CompileOptions& options) {
   const std::vector<std::uint32_t> words = to_spirv(program, options);
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])};
@@ -72,7 +76,7 @@ struct Emitter {
 
 constexpr auto emitters = std::to_array<Emitter>({
     {"ir", "cpu", to_ir},
-    {"lowered", "cpu", to_lowered<Target::cpu>},
+    {"lowered", "cpu", to_lowered_for_cpu},
     {"lowered", "vulkan", to_lowered<Target::vulkan>},
     {"lowered", "cuda", to_lowered<Target::cuda>},
     {"mlir", "cpu", cpu::to_mlir},
@@ -141,7 +145,10 @@ int dump(const CommandLine& line) {
     usage_error("SPIR-V is binary, and standard output is a terminal",
                 "write it to a file with `-o FILE.spv`, or read it with `--emit spirv-asm`.");
   }
-  const Target target = Target::named(line.value("--target", std::string(emitter.target)));
+  Target target = Target::named(line.value("--target", std::string(emitter.target)));
+  // The code of an op's CPU tiling may be for a GPU, and then so is `--arch`.
+  const std::string arch = line.value("--arch");
+  if (target.is_cpu() && !arch.starts_with("sm_")) target = cpu::target_of(arch);
   const Specialization specialization = Request(line).specialization(target);
   const CompileOptions options = compile_options(line, specialization);
   // This format runs no pass of its own.

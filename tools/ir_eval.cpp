@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <limits>
+#include <tuple>
 
 #include <fmt/core.h>
 #include <kiln/files.h>
@@ -124,8 +125,7 @@ class Evaluation {
 
   int run_and_report() {
     // The first back end gives the outputs, and its failure ends the run. Any others are held against it.
-    const std::vector<Backend> backends =
-        open_backends(line_.value("--backend", "reference"), options_.reference.threads);
+    const std::vector<Backend> backends = open_backends(line_.value("--backend", "reference"), line_);
     verdicts_.push_back({.backend = backends[0].name});
     run_on(backends[0], false, verdicts_[0]);
     for (const Backend& backend : std::span(backends).subspan(1)) {
@@ -157,9 +157,11 @@ class Evaluation {
 
   /// What the reference makes of the very program that a device ran.
   TensorMap reference_for(const Backend& backend, const Call& call) const {
-    if (request_.target_for(backend.target()).kind() == request_.target_for(Target::cpu()).kind()) {
-      return outputs();
-    }
+    const auto tiling = [&](const Target& own) {
+      const Target target = request_.target_for(own);
+      return std::tuple(target.kind(), target.vector_lanes(), target.vector_registers());
+    };
+    if (tiling(backend.target()) == tiling(Target::cpu())) return outputs();
     return evaluate(call.program, call.arguments,
                     {.threads = options_.reference.threads, .max_steps = options_.reference.max_steps});
   }

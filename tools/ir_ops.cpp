@@ -9,6 +9,7 @@
 #include "ir/layout.h"
 #include "ir/messages.h"
 #include "tools/cli/command_line.h"
+#include "tools/cli/devices.h"
 #include "tools/cli/json.h"
 #include "tools/cli/running.h"
 #include "tools/cli/text.h"
@@ -25,7 +26,7 @@ Commands:
   show OP         an op's inputs, outputs, attributes and fixtures
   check [OP ...]  run each fixture, and hold it against its expected outputs
   bench [OP ...]  time each op on its largest fixture
-  devices         which back ends are present, and how exact their floats are
+  devices         each device, and what it does about subnormals, fma and division
 )";
 
 constexpr const char* footer = R"(Examples:
@@ -129,7 +130,7 @@ using OpWork = void (*)(const CommandLine&, const OpDef&, const Backend&, Verdic
 int for_each_op(const CommandLine& line, const std::string& default_backend, OpWork work) {
   const std::vector<OpDef> ops = chosen_ops(line);
   std::vector<Verdict> verdicts;
-  for (const Backend& backend : open_backends(line.value("--backend", default_backend), thread_count(line))) {
+  for (const Backend& backend : open_backends(line.value("--backend", default_backend), line)) {
     for (const OpDef& op : ops) {
       verdicts.push_back(attempt(backend, [&](Verdict& verdict) { work(line, op, backend, verdict); }));
       verdicts.back().op = backend.trouble ? "*" : op.id;
@@ -146,7 +147,7 @@ void check_op(const CommandLine& line, const OpDef& op, const Backend& backend, 
   };
   std::vector<std::string> tilings = backend.device ? std::vector{backend.name} : device_names();
   if (line.has("--target")) tilings = {line.value("--target")};
-  for (const std::string& tiling : tilings) check(op, Target::named(tiling), runner);
+  for (const std::string& tiling : tilings) check(op, backend.target(tiling), runner);
   verdict.detail = fmt::format("{} fixture{}, tiled for {}", op.fixtures.size(),
                                op.fixtures.size() == 1 ? "" : "s", join(tilings));
 }
@@ -162,7 +163,7 @@ void bench_op(const CommandLine& line, const OpDef& op, const Backend& backend, 
     usage_error("op `" + op.id + "` has no fixture", "time it with `ir-eval --bench`.");
   const Fixture& fixture = *std::ranges::max_element(op.fixtures, {}, elements_in);
   const OpInputs inputs = to_inputs(fixture.inputs);
-  const Target target = line.has("--target") ? Target::named(line.value("--target")) : backend.target();
+  const Target target = line.has("--target") ? backend.target(line.value("--target")) : backend.target();
   const OpProgram built(op, inputs, fixture.attributes, {.target = target});
   verdict.outcome = run(backend, {built.program(), built.arguments(inputs)},
                         {.reference = {.threads = thread_count(line)}, .bench = true});
@@ -187,27 +188,6 @@ int show(const CommandLine& line) {
   return 0;
 }
 
-std::string describe(const Device& device) {
-  const Numerics numerics = device.numerics();
-  std::vector<std::string> departures;
-  if (!numerics.fused_fma) departures.emplace_back("fma is not fused");
-  if (!numerics.keeps_subnormals) departures.emplace_back("subnormals are flushed");
-  if (!numerics.exact_division) departures.emplace_back("division is not exact");
-  return device.description() + "; " + (departures.empty() ? "floats are exact" : join(departures));
-}
-
-int devices(const CommandLine& line) {
-  if (line.words.size() != 1) usage_error("`devices` takes no op", "write `ir-ops devices`.");
-  std::vector<Verdict> verdicts;
-  for (const Backend& backend : open_backends(line.value("--backend", "all"), thread_count(line))) {
-    verdicts.push_back(attempt(backend, [&](Verdict& verdict) {
-      verdict.detail =
-          backend.device ? describe(*backend.device) : "the evaluator that looks for every fault";
-    }));
-  }
-  return report(line, verdicts);
-}
-
 int dispatch(const CommandLine& line) {
   const std::vector<std::string> commands = {"list", "show", "check", "bench", "devices"};
   if (line.words.empty()) usage_error("no command is given", "use one of " + join(commands) + ".");
@@ -216,7 +196,7 @@ int dispatch(const CommandLine& line) {
   if (command == "show") return show(line);
   if (command == "check") return for_each_op(line, "reference", check_op);
   if (command == "bench") return for_each_op(line, "cpu", bench_op);
-  if (command == "devices") return devices(line);
+  if (command == "devices") return list_devices(line);
   usage_error("there is no command `" + command + "`", ir::suggest(command, commands));
 }
 

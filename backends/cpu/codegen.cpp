@@ -1,5 +1,6 @@
 #include "backends/cpu/codegen.h"
 
+#include "backends/backends.h"
 #include "backends/cpu/workgroup.h"
 #include "ir/arithmetic.h"
 #include "passes/pipeline.h"
@@ -17,10 +18,13 @@ VectorUnit vector_unit(const codegen::Machine& machine) {
   return {4, machine.has("sse2") ? 16U : 32U};
 }
 
-ir::Plan plan_for(const ir::Module& module, const codegen::Machine& machine, const CompileOptions& options) {
+Target target_for(const codegen::Machine& machine) {
   const VectorUnit unit = vector_unit(machine);
-  const Target target = Target::cpu(static_cast<int>(unit.lanes), static_cast<int>(unit.registers));
-  return make_plan(passes::lower(module, target, options));
+  return Target::cpu(static_cast<int>(unit.lanes), static_cast<int>(unit.registers));
+}
+
+ir::Plan plan_for(const ir::Module& module, const codegen::Machine& machine, const CompileOptions& options) {
+  return make_plan(passes::lower(module, target_for(machine), options));
 }
 
 /// The number of elements of each rank-1 buffer and view whose size depends on no param.
@@ -156,6 +160,8 @@ class KernelWriter {
 };
 
 }  // namespace
+
+Target target_of(const std::string& processor) { return target_for(codegen::Machine::host(processor)); }
 
 Translation::Translation(const ir::Module& module, const CompileOptions& options)
     : machine(codegen::Machine::host(options.arch)), plan(plan_for(module, machine, options)) {

@@ -177,7 +177,8 @@ void Request::read_setting(const Setting& setting) {
 
 Target Request::target_for(const Target& own) const {
   // A `.kir` program is the same for every target.
-  return op_ ? target_.value_or(own) : Target::cpu();
+  if (!op_) return Target::cpu();
+  return target_ && target_->kind() != own.kind() ? *target_ : own;
 }
 
 Call Request::call(const Target& own) const {

@@ -76,18 +76,12 @@ Outcome run_on_device(const Device& device, const Call& call, const RunOptions& 
 
   const Resident resident = upload(device, call);
   const Launch launch = executable.bind(resident.arguments);
-  const auto timed_run = [&] {
-    const Stopwatch clock;
-    launch.start();
-    launch.wait();
-    return clock.ms();
-  };
-  outcome.run_ms = timed_run();
+  outcome.run_ms = launch.time();
   for (const auto& [name, tensor] : launch.outputs()) outcome.outputs.set(name, tensor.to_host());
   if (!options.bench) return outcome;
   benchmark(outcome, [&] {
     for (const auto& [on_device, given] : resident.written) on_device.copy_from(given);
-    return timed_run();
+    return launch.time();
   });
   return outcome;
 }
@@ -100,8 +94,13 @@ std::vector<Option> backend_options(const std::string& backend_help) {
   std::vector<std::string> choices = device_names();
   choices.insert(choices.begin(), "reference");
   choices.emplace_back("all");
-  return {{"--backend", "BACKEND", backend_help, choices},
-          {"--threads", "N", "Threads for the CPU and the reference. Default: every core."}};
+  return {
+      {"--backend", "BACKEND", backend_help, choices},
+      {"--device", "DEVICE",
+       "For Vulkan and CUDA: a number from `ir-ops devices`, or part of a name. Default: the first."},
+      {"--cpu", "NAME",
+       "For the CPU: the processor to tile and compile for, such as x86-64-v3 for AVX2. Default: this one."},
+      {"--threads", "N", "Threads for the CPU and the reference. Default: every core."}};
 }
 
 int thread_count(const CommandLine& line) {
@@ -109,16 +108,34 @@ int thread_count(const CommandLine& line) {
   return static_cast<int>(line.integer("--threads", 1, most_threads).value_or(0));
 }
 
-std::vector<Backend> open_backends(const std::string& choice, int threads) {
+DeviceOptions device_options(const std::string& name, const CommandLine& line) {
+  if (name == "cpu") return {.threads = thread_count(line), .cpu = line.value("--cpu")};
+  return {.device = line.value("--device")};
+}
+
+Backend try_open(const std::string& name, const DeviceOptions& options) {
+  try {
+    return {name, Device::open(name, options)};
+  } catch (const Error& error) {
+    return {name, std::nullopt, error};
+  }
+}
+
+std::vector<Backend> open_backends(const std::string& choice, const CommandLine& line) {
+  if (line.has("--cpu") && choice != "cpu" && choice != "all")
+    usage_error("`--cpu` is for the CPU back end", "leave it out, or add `--backend cpu`.");
+  if (line.has("--device") && (choice == "cpu" || choice == "reference"))
+    usage_error("`--device` is for Vulkan and CUDA",
+                "leave it out, or add `--backend vulkan` or `--backend cuda`.");
   if (choice == "reference") return {{choice}};
-  if (choice != "all") return {{choice, Device::open(choice, {threads})}};
+  if (choice != "all") return {{choice, Device::open(choice, device_options(choice, line))}};
   std::vector<Backend> backends = {{"reference"}};
-  for (const std::string& name : device_names()) {
-    try {
-      backends.push_back({name, Device::open(name, {threads})});
-    } catch (const Error& error) {
-      backends.push_back({name, std::nullopt, error});
-    }
+  for (const std::string& name : device_names())
+    backends.push_back(try_open(name, device_options(name, line)));
+  const auto is_open_gpu = [](const Backend& backend) { return backend.device && backend.name != "cpu"; };
+  if (line.has("--device") && std::ranges::none_of(backends, is_open_gpu)) {
+    throw Error(ErrorCode::unavailable, fmt::format("no back end has a device `{}`", line.value("--device")),
+                "give a number or part of a name from `ir-ops devices`.");
   }
   return backends;
 }

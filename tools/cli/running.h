@@ -18,7 +18,7 @@ namespace kiln::cli {
 
 /// The back ends that compile, as `Device::open` names them.
 std::vector<std::string> device_names();
-/// `--backend`, whose choices are those, "reference" and "all"; and `--threads`.
+/// `--backend`, whose choices are those, "reference" and "all"; `--device`, `--cpu` and `--threads`.
 std::vector<Option> backend_options(const std::string& backend_help);
 /// The value of `--threads`, or 0.
 int thread_count(const CommandLine& line);
@@ -31,10 +31,16 @@ struct Backend {
 
   bool is_absent() const { return trouble && trouble->code() == ErrorCode::unavailable; }
   Target target() const { return device ? device->target() : Target::cpu(); }
+  /// The target of this name, which is the device's own if that is of the same kind.
+  Target target(const std::string& kind) const { return kind == name ? target() : Target::named(kind); }
 };
 
 /// The one back end that `choice` names, which must be present; or for "all", the reference and every device.
-std::vector<Backend> open_backends(const std::string& choice, int threads);
+std::vector<Backend> open_backends(const std::string& choice, const CommandLine& line);
+/// One that does not open is returned with its trouble.
+Backend try_open(const std::string& name, const DeviceOptions& options);
+/// Those of the command line's options that concern this back end.
+DeviceOptions device_options(const std::string& name, const CommandLine& line);
 
 class Stopwatch {
  public:

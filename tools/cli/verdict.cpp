@@ -50,17 +50,20 @@ void add_timing(JsonObject& object, const Outcome& outcome) {
   if (outcome.runs > 1) object.add("runs", std::to_string(outcome.runs));
 }
 
+JsonObject to_json(const Verdict& verdict) {
+  JsonObject item;
+  if (!verdict.op.empty()) item.add_string("op", verdict.op);
+  item.add_string("backend", verdict.backend).add_string("status", verdict.status());
+  item.add_string("detail", verdict.detail);
+  if (verdict.outcome) add_timing(item, *verdict.outcome);
+  if (verdict.error) item.add("error", to_json(verdict.error->diagnostic()));
+  return item;
+}
+
 std::string to_json(const std::vector<Verdict>& verdicts) {
   std::vector<std::string> items;
-  for (const Verdict& verdict : verdicts) {
-    JsonObject item;
-    if (!verdict.op.empty()) item.add_string("op", verdict.op);
-    item.add_string("backend", verdict.backend).add_string("status", verdict.status());
-    item.add_string("detail", verdict.detail);
-    if (verdict.outcome) add_timing(item, *verdict.outcome);
-    if (verdict.error) item.add("error", to_json(verdict.error->diagnostic()));
-    items.push_back(item.text());
-  }
+  items.reserve(verdicts.size());
+  for (const Verdict& verdict : verdicts) items.push_back(to_json(verdict).text());
   return json_array(items);
 }
 

@@ -32,6 +32,7 @@ Verdict attempt(const Backend& backend, const std::function<void(Verdict&)>& wor
 const Error* gravest_error(const std::vector<Verdict>& verdicts);
 
 void add_timing(JsonObject& object, const Outcome& outcome);
+JsonObject to_json(const Verdict& verdict);
 std::string to_json(const std::vector<Verdict>& verdicts);
 /// A line for each.
 std::string format_verdicts(const std::vector<Verdict>& verdicts);

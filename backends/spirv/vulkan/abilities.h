@@ -34,7 +34,9 @@ struct Abilities {
   bool is_lavapipe = false;
 };
 
-/// Opens the best device. `restrict` may lower its abilities, so that it stands in for a lesser one.
-std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict);
+/// Opens a device by its place in `usable_devices`. `restrict` may lower its abilities, so that it stands in
+/// for a lesser one.
+std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict,
+                                            std::size_t index = 0);
 
 }  // namespace kiln::vulkan

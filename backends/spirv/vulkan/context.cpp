@@ -2,7 +2,10 @@
 
 namespace kiln::vulkan {
 
-Context::Context(const std::function<void(Abilities&)>& restrict) : physical_(choose_device(instance_)) {
+Context::Context(std::size_t index, const std::function<void(Abilities&)>& restrict) {
+  const std::vector<Physical> devices = usable_devices(instance_);
+  if (index >= devices.size()) throw_unavailable("the Vulkan device has gone");
+  physical_ = devices[index];
   if (restrict) restrict(physical_.abilities);
   api().vkGetPhysicalDeviceMemoryProperties(physical_.handle, &memory_);
   device_ = create_device(api(), physical_);

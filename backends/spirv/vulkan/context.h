@@ -11,7 +11,7 @@ namespace kiln::vulkan {
 /// An open device and its one queue. Any thread may use it.
 class Context {
  public:
-  explicit Context(const std::function<void(Abilities&)>& restrict);
+  Context(std::size_t index, const std::function<void(Abilities&)>& restrict);
 
   const Api& api() const { return instance_.api(); }
   VkDevice device() const { return device_; }

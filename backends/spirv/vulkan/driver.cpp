@@ -59,12 +59,21 @@ class VulkanDriver final : public detail::Driver {
 
 }  // namespace
 
-std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict) {
-  return std::make_shared<VulkanDriver>(std::make_shared<Context>(restrict));
+std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict,
+                                            std::size_t index) {
+  return std::make_shared<VulkanDriver>(std::make_shared<Context>(index, restrict));
 }
 
 }  // namespace kiln::vulkan
 
-std::shared_ptr<kiln::detail::Driver> kiln::spirv::open_driver(const DeviceOptions& /*options*/) {
-  return vulkan::open_driver({});
+std::vector<std::string> kiln::spirv::list_devices() {
+  const vulkan::Instance instance;
+  std::vector<std::string> descriptions;
+  for (const vulkan::Physical& device : vulkan::usable_devices(instance))
+    descriptions.push_back(device.abilities.description);
+  return descriptions;
+}
+
+std::shared_ptr<kiln::detail::Driver> kiln::spirv::open_driver(std::size_t index) {
+  return vulkan::open_driver({}, index);
 }

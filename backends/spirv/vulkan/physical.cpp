@@ -151,24 +151,25 @@ int preference(VkPhysicalDeviceType type) {
 
 }  // namespace
 
-Physical choose_device(const Instance& instance) {
+std::vector<Physical> usable_devices(const Instance& instance) {
   const Api& api = instance.api();
-  Physical best;
-  int best_preference = 0;
-  for (VkPhysicalDevice device :
-       enumerate<VkPhysicalDevice>(api.vkEnumeratePhysicalDevices, instance.handle())) {
+  const auto properties_of = [&](VkPhysicalDevice device) {
     VkPhysicalDeviceProperties properties = {};
     api.vkGetPhysicalDeviceProperties(device, &properties);
+    return properties;
+  };
+  auto all = enumerate<VkPhysicalDevice>(api.vkEnumeratePhysicalDevices, instance.handle());
+  std::ranges::stable_sort(all, std::greater(), [&](VkPhysicalDevice device) {
+    return preference(properties_of(device).deviceType);
+  });
+  std::vector<Physical> usable;
+  for (VkPhysicalDevice device : all) {
     const std::optional<std::uint32_t> family = compute_family(api, device);
-    if (properties.apiVersion < VK_API_VERSION_1_2 || !family) continue;
-    if (preference(properties.deviceType) <= best_preference) continue;
-    best_preference = preference(properties.deviceType);
-    best.handle = device;
-    best.queue_family = *family;
+    if (properties_of(device).apiVersion >= VK_API_VERSION_1_2 && family)
+      usable.push_back({device, *family, query_abilities(api, device)});
   }
-  if (best.handle == VK_NULL_HANDLE) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
-  best.abilities = query_abilities(api, best.handle);
-  return best;
+  if (usable.empty()) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
+  return usable;
 }
 
 VkDevice create_device(const Api& api, const Physical& physical) {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "backends/spirv/vulkan/abilities.h"
 #include "backends/spirv/vulkan/api.h"
@@ -16,8 +17,8 @@ struct Physical {
   Abilities abilities;
 };
 
-/// A discrete GPU if there is one, then an integrated one, then anything. Throws `unavailable`.
-Physical choose_device(const Instance& instance);
+/// Discrete GPUs first, then integrated ones, then the rest. Throws `unavailable` if there is none.
+std::vector<Physical> usable_devices(const Instance& instance);
 
 /// A logical device with one queue, and all of `physical`'s features turned on.
 VkDevice create_device(const Api& api, const Physical& physical);

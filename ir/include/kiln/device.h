@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <kiln/arguments.h>
 #include <kiln/compile_options.h>
@@ -26,6 +27,9 @@ class Launch {
   void start() const;
   /// Waits for the device, and throws the first fault recorded since the last wait.
   void wait() const;
+  /// Runs once and waits, as those two do, and returns the milliseconds that the run took. A GPU's own clock
+  /// measures them, and so leaves out the cost of queuing and waiting.
+  double time() const;
   /// The `write` and `read_write` buffers, on the device.
   const TensorMap& outputs() const;
 
@@ -53,6 +57,12 @@ class Executable {
 
 struct DeviceOptions {
   int threads = 0;  ///< For the CPU. 0 means every core that the process may use.
+  /// For Vulkan and CUDA: a position in `Device::list`, such as "1", or part of a name there, in any case.
+  /// Empty means the first.
+  std::string device = {};
+  /// For the CPU: the processor to tile and compile for, as LLVM names it, such as "x86-64-v3" for AVX2. The
+  /// host must have all of its instructions. Empty means the host's.
+  std::string cpu = {};
 };
 
 /// How a device's floats depart from IEEE 754. With every field true it gives the reference's bits.
@@ -67,6 +77,9 @@ class Device {
  public:
   /// Opens "cpu", "vulkan" or "cuda". Throws `unavailable` if this machine has no such device.
   static Device open(std::string_view backend, const DeviceOptions& options = {});
+  /// The description of each device of a back end, the default first: a GPU if there is one. It is empty if
+  /// the back end is absent.
+  static std::vector<std::string> list(std::string_view backend);
 
   /// The back end's name, as given to `open`.
   std::string name() const;
