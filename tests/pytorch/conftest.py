@@ -1,6 +1,12 @@
 import pytest
 import torch
-from support import Kiln
+
+pytest.register_assert_rewrite("harness", "support")
+
+from harness import BACKENDS, Kiln  # noqa: E402
+
+# The tensors are small, and PyTorch's idle threads would spin while kiln runs.
+torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
@@ -8,6 +14,6 @@ def _seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=["reference", "cpu", "vulkan"])
+@pytest.fixture(params=BACKENDS)
 def kiln(request, tmp_path):
     return Kiln(request.param, tmp_path)

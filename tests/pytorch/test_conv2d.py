@@ -1,0 +1,44 @@
+"""Convolution against PyTorch."""
+
+from functools import partial
+
+import pytest
+from harness import Case, Draw, Trial, against_pytorch
+from torch.nn import functional
+
+
+def trial_of(draw, image, weight, attributes, algorithm="fast", bias=True):
+    inputs = {"input": draw.normal(image), "weight": draw.normal(weight)}
+    if bias:
+        inputs["bias"] = draw.normal(weight[:1])
+    return Trial(partial(functional.conv2d, **attributes), inputs, {**attributes, "algorithm": algorithm})
+
+
+def conv2d(draw):
+    groups = draw.choice(1, 1, 2, 5)
+    window = [draw.integer(1, 4), draw.integer(1, 4)]
+    stride, padding, dilation = ([draw.integer(lo, 3), draw.integer(lo, 3)] for lo in (1, 0, 1))
+    plane = [(taps - 1) * apart + draw.size(16) for taps, apart in zip(window, dilation, strict=True)]
+    channels = draw.size(12)
+    image = (*draw.shape(0, 1, elements=3), groups * channels, *plane)
+    weight = (groups * draw.size(12), channels, *window)
+    attributes = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return trial_of(draw, image, weight, attributes, draw.choice("fast", "fast", "serial"), draw.flag())
+
+
+NO_CHANNELS = "An input with no channels gives the bias, and a weight with no outputs an empty result."
+test_ops = against_pytorch([Case("conv2d", conv2d, differs_at_edges=NO_CHANNELS)])
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "attributes"),
+    [
+        ((2, 3, 17, 19), (5, 3, 3, 3), {"padding": 1}),
+        ((1, 19, 9, 35), (21, 19, 1, 1), {}),
+        ((1, 5, 8, 8), (5, 1, 3, 3), {"groups": 5, "padding": 4}),
+        ((2, 4, 3, 3), (3, 4, 3, 3), {"stride": 5}),
+    ],
+    ids=["3x3", "1x1", "depthwise", "unused input"],
+)
+def test_usual_shapes(kiln, image, weight, attributes):
+    kiln.hold("conv2d", trial_of(Draw("f32", 1), image, weight, attributes))
