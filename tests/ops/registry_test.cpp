@@ -1,3 +1,5 @@
+#include <set>
+
 #include <kiln/evaluate.h>
 #include <kiln/pointwise.h>
 
@@ -33,7 +35,139 @@ OpDef reverse_op() {
           .emit = emit};
 }
 
+/// Calls `test` with each op of the library and each of its fixtures.
+void for_each_fixture(const std::function<void(const OpDef&, const Fixture&)>& test) {
+  const Registry registry = Registry::builtin();
+  for (const std::string& id : registry.ids()) {
+    for (std::size_t i = 0; i < registry.at(id).fixtures.size(); ++i) {
+      INFO(id, ", from fixture ", i + 1);
+      test(registry.at(id), registry.at(id).fixtures[i]);
+    }
+  }
+}
+
+/// The tensor's first elements, repeated if they are too few, in another shape.
+Tensor resized(const Tensor& tensor, const Shape& shape) {
+  const Tensor dense = tensor.to_host();
+  Tensor result(tensor.dtype(), shape);
+  for (std::size_t i = 0; i < result.size() && dense.size() > 0; ++i)
+    result.set(i, dense.get(i % dense.size()));
+  return result;
+}
+
+TensorMap with_shapes(const TensorMap& tensors, const std::function<Shape(Shape)>& change) {
+  TensorMap result;
+  for (const auto& [name, tensor] : tensors) result.set(name, resized(tensor, change(tensor.shape())));
+  return result;
+}
+
+/// The op must blame the caller itself. An error that has a place came from the builder, or is a fault.
+void check_is_clear(const OpDef& op, const Error& error) {
+  const Diagnostic& diagnostic = error.diagnostic();
+  INFO(std::string(error.what()));
+  CHECK(holds(diagnostic.message, op.id + ": "));
+  CHECK_FALSE(diagnostic.fix.empty());
+  const ErrorCode code = diagnostic.code;
+  const bool is_checked_late = code == ErrorCode::assertion || code == ErrorCode::shape_mismatch ||
+                               code == ErrorCode::empty_input || code == ErrorCode::invalid_argument;
+  CHECK((is_checked_late || diagnostic.location.line == 0));
+  CHECK_NE(code, ErrorCode::internal);
+}
+
+/// On the reference, which finds any fault, at the CPU's tiling and a GPU's.
+void check_runs_or_refuses(const OpDef& op, const TensorMap& tensors, const Attributes& attributes) {
+  std::string types;
+  for (const auto& [name, tensor] : tensors) {
+    types += " " + name + "=" + std::string(name_of(tensor.dtype())) + Attribute(tensor.shape()).to_string();
+  }
+  INFO("given", types);
+  for (const Target& target : {Target::cpu(16, 32), Target::cuda()}) {
+    try {
+      test::Place{"reference", target}.run(op, to_inputs(tensors), attributes);
+    } catch (const Error& error) {
+      return check_is_clear(op, error);
+    }
+  }
+}
+
+void check_is_expected(const OpDef& op, const Fixture& fixture, const TensorMap& results) {
+  for (const auto& [name, expected] : fixture.expected) {
+    Tolerance tolerance = op.tolerance;
+    if (is_float(expected.dtype()) && size_of(expected.dtype()) == 2) tolerance.rtol += 0x1p-7;
+    CHECK_EQ(compare(results, {{name, expected}}, tolerance).value_or(Difference{}).message, "");
+  }
+}
+
 }  // namespace
+
+TEST_CASE("with no elements, or at rank 0, every op runs without a fault or gives a clear error") {
+  for_each_fixture([](const OpDef& op, const Fixture& fixture) {
+    std::set<std::int64_t> sizes;
+    for (const auto& [name, tensor] : fixture.inputs)
+      sizes.insert(tensor.shape().begin(), tensor.shape().end());
+    for (const std::int64_t size : sizes) {
+      const auto emptied = [&](Shape shape) {
+        std::ranges::replace(shape, size, 0);
+        return shape;
+      };
+      check_runs_or_refuses(op, with_shapes(fixture.inputs, emptied), fixture.attributes);
+    }
+    check_runs_or_refuses(op, with_shapes(fixture.inputs, [](const Shape&) { return Shape{}; }),
+                          fixture.attributes);
+  });
+}
+
+TEST_CASE("every op takes another rank, size or type of an input, or gives an error that names the op") {
+  for_each_fixture([](const OpDef& op, const Fixture& fixture) {
+    if (&fixture != op.fixtures.data()) return;
+    for (const auto& [name, tensor] : fixture.inputs) {
+      std::vector<Tensor> others;
+      for (const DType type : {boolean, u8, i32, i64, f16, f64}) others.push_back(tensor.cast(type));
+      Shape shape = tensor.shape();
+      shape.push_back(2);
+      others.push_back(resized(tensor, shape));
+      shape.pop_back();
+      if (!shape.empty()) {
+        others.push_back(resized(tensor, {shape.begin() + 1, shape.end()}));
+        ++shape.back();
+        others.push_back(resized(tensor, shape));
+      }
+      for (const Tensor& other : others) {
+        TensorMap inputs = fixture.inputs;
+        inputs.set(name, other);
+        check_runs_or_refuses(op, inputs, fixture.attributes);
+      }
+    }
+  });
+}
+
+TEST_CASE("every op gives the same with a dimension that is a name, or says that it must be a number") {
+  for_each_fixture([](const OpDef& op, const Fixture& fixture) {
+    std::set<std::int64_t> sizes;
+    for (const auto& [name, tensor] : fixture.inputs)
+      sizes.insert(tensor.shape().begin(), tensor.shape().end());
+    sizes.erase(1);  // Only the number 1 is stretched.
+    for (const std::int64_t size : sizes) {
+      INFO("with a name for ", size);
+      OpInputs specs;
+      for (const auto& [name, tensor] : fixture.inputs) {
+        TensorSpec spec = TensorSpec::of(tensor);
+        std::ranges::replace(spec.shape, TensorSpec::Dim(size), TensorSpec::Dim("some_size"));
+        specs.emplace(name, spec);
+      }
+      for (const Target& target : {Target::cpu(16, 32), Target::cuda()}) {
+        try {
+          const OpProgram built(op, specs, fixture.attributes, {.target = target});
+          check_is_expected(op, fixture,
+                            evaluate(built.program(), built.arguments(to_inputs(fixture.inputs))));
+        } catch (const Error& error) {
+          check_is_clear(op, error);
+          CHECK_MESSAGE(holds(error.what(), "must be a number"), std::string(error.what()));
+        }
+      }
+    }
+  });
+}
 
 TEST_CASE("every op passes its fixtures everywhere, and its backward is registered") {
   const Registry registry = Registry::builtin();
