@@ -73,3 +73,6 @@ endfunction()
 
 kiln_example(first_kernel first-kernel.md)
 kiln_example(own_op ops.md)
+
+add_test(NAME docs_op_reference COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/op-reference.md
+  -DPROGRAM=$<TARGET_FILE:ir-ops> -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_op_reference.cmake)

@@ -1,7 +1,6 @@
 // ir-ops: lists, describes, checks and times the registry's ops.
 
 #include <algorithm>
-#include <array>
 
 #include <fmt/core.h>
 #include <kiln/registry.h>
@@ -11,6 +10,7 @@
 #include "tools/cli/command_line.h"
 #include "tools/cli/devices.h"
 #include "tools/cli/json.h"
+#include "tools/cli/op_reference.h"
 #include "tools/cli/running.h"
 #include "tools/cli/text.h"
 #include "tools/cli/verdict.h"
@@ -44,7 +44,8 @@ Usage usage() {
               {{"--target", "TARGET",
                 "Which tiling to build. Default: a device's own; `check` tries all three on the reference.",
                 device_names()},
-               {"--json", "", "Print JSON: the result or the error."}}}),
+               {"--json", "", "Print JSON: the result or the error."},
+               {"--markdown", "", "Make `list` print the manual's op reference."}}}),
       footer};
 }
 
@@ -88,13 +89,9 @@ std::string describe(const Fixture& fixture) {
 }
 
 std::string describe(const AttributeInfo& attribute) {
-  constexpr std::array kinds = {"true or false", "an integer", "a number", "a word", "integers"};
-  std::vector<std::string> values = attribute.choices;
-  if (values.empty() || attribute.kind != Attribute::Kind::word) {
-    values.emplace(values.begin(), kinds.at(static_cast<std::size_t>(attribute.kind)));
-  }
   const std::string initial = attribute.default_value ? "=" + attribute.default_value->to_string() : "";
-  return fmt::format("{}{} ({})  {}", attribute.name, initial, join(values, "|"), attribute.summary);
+  return fmt::format("{}{} ({})  {}", attribute.name, initial, join(values_of(attribute), "|"),
+                     attribute.summary);
 }
 
 std::string describe(const OpDef& op) {
@@ -171,6 +168,10 @@ void bench_op(const CommandLine& line, const OpDef& op, const Backend& backend, 
 }
 
 int list(const CommandLine& line) {
+  if (line.has("--markdown")) {
+    print(op_reference(chosen_ops(line)));
+    return 0;
+  }
   std::vector<std::string> objects;
   std::vector<std::vector<std::string>> rows;
   for (const OpDef& op : chosen_ops(line)) {
@@ -192,6 +193,9 @@ int dispatch(const CommandLine& line) {
   const std::vector<std::string> commands = {"list", "show", "check", "bench", "devices"};
   if (line.words.empty()) usage_error("no command is given", "use one of " + join(commands) + ".");
   const std::string& command = line.words[0];
+  if (line.has("--markdown") && (command != "list" || line.has("--json")))
+    usage_error("`--markdown` goes only with `list`, and not with `--json`",
+                "write `ir-ops list --markdown`.");
   if (command == "list") return list(line);
   if (command == "show") return show(line);
   if (command == "check") return for_each_op(line, "reference", check_op);
