@@ -11,8 +11,6 @@ namespace {
 
 constexpr std::int64_t warp = 32;
 
-std::int64_t blocks_of(std::int64_t total, std::int64_t block) { return (total + block - 1) / block; }
-
 /// Cycles for one `accumulate`, on a processor that starts two multiply-adds and two loads in each.
 double cycles(std::int64_t rows, std::int64_t registers_per_row) {
   constexpr double latency = 4;

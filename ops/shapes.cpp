@@ -32,22 +32,29 @@ Expr product(std::span<const Expr> dims) {
   return result;
 }
 
+Expr settled(Builder& builder, const std::string& name, const Expr& size) {
+  const std::optional<std::int64_t> number = fixed(size);
+  return number ? cast(u32, *number) : builder.let(name, size);
+}
+
 std::string format(const Dims& shape) {
   std::string text;
   for (const Expr& dim : shape) text += (text.empty() ? "" : ", ") + dim.to_string();
   return "[" + text + "]";
 }
 
-Dims broadcast(const OpCall& call, const std::vector<std::string>& inputs) {
+Dims broadcast(const OpCall& call, const std::vector<std::string>& inputs, std::size_t ignored) {
   std::string shapes;
   for (const std::string& input : inputs) {
     shapes +=
         fmt::format("{}`{}` is {}", shapes.empty() ? "" : " and ", input, format(call.type(input).shape));
   }
-  const std::string message = shapes + ", which do not broadcast";
+  const std::string message =
+      shapes + (ignored == 0 ? ", which do not broadcast" : ", whose batches do not broadcast");
   Dims result;
   for (const std::string& input : inputs) {
-    const Dims& shape = call.type(input).shape;
+    Dims shape = call.type(input).shape;
+    shape.resize(shape.size() - std::min(ignored, shape.size()));
     if (shape.size() > result.size())
       result.insert(result.begin(), shape.size() - result.size(), cast(u32, 1));
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -17,11 +17,18 @@ bool same(const Expr& a, const Expr& b);
 bool same(const Dims& a, const Dims& b);
 /// A u32. Factors of 1 are left out, so the product of one name is that name.
 Expr product(std::span<const Expr> dims);
+/// `size` as a constant if it is one, otherwise computed once for each launch.
+Expr settled(Builder& builder, const std::string& name, const Expr& size);
+/// How many blocks of `block` hold `total`.
+constexpr std::int64_t blocks_of(std::int64_t total, std::int64_t block) {
+  return (total + block - 1) / block;
+}
 /// "[rows, 4]"
 std::string format(const Dims& shape);
 
 /// The shape that these inputs broadcast to, by NumPy's rule. Only a dimension that is the number 1 is
 /// stretched: one that is a name must equal its counterpart at launch.
-Dims broadcast(const OpCall& call, const std::vector<std::string>& inputs);
+/// The last `ignored` axes of each take no part.
+Dims broadcast(const OpCall& call, const std::vector<std::string>& inputs, std::size_t ignored = 0);
 
 }  // namespace kiln::ops

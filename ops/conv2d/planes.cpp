@@ -15,11 +15,6 @@ std::int64_t divide_up(std::int64_t a, std::int64_t b) { return a / b + (a % b >
 
 }  // namespace
 
-Expr settled(Builder& builder, const std::string& name, const Expr& size) {
-  const std::optional<std::int64_t> number = fixed(size);
-  return number ? cast(u32, *number) : builder.let(name, size);
-}
-
 AxisPlan::AxisPlan(Builder& builder, const Axis& axis, Pass pass)
     : axis_(axis),
       pass_(pass),

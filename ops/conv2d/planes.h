@@ -98,7 +98,4 @@ class Planes {
   std::optional<Array> elements_;
 };
 
-/// `size` as a constant if it is one, otherwise computed once for each launch.
-Expr settled(Builder& builder, const std::string& name, const Expr& size);
-
 }  // namespace kiln::ops::conv
