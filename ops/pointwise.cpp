@@ -6,7 +6,9 @@
 #include <fmt/core.h>
 
 #include "ops/derivative.h"
+#include "ops/family.h"
 #include "ops/naming.h"
+#include "ops/operands.h"
 #include "ops/shapes.h"
 #include "ops/sweep.h"
 
@@ -20,20 +22,26 @@ std::string gradient_name(const std::string& operand) { return "grad_" + operand
 std::string old_gradient_name(const std::string& operand) { return "old_grad_" + operand; }
 
 /// The type of the forward's result.
-TensorType check_operands(const OpCall& call, const Names& operands) {
-  for (const std::string& operand : operands) call.expect_float(operand);
+TensorType check_operands(const OpCall& call, const Names& operands, bool takes_integers = false) {
+  for (const std::string& operand : operands)
+    takes_integers ? ops::expect_number(call, operand) : call.expect_float(operand);
   call.expect_same_dtype(operands.back(), operands.front());
   return {call.type(operands.front()).dtype, ops::broadcast(call, operands)};
 }
 
-void emit_forward(const OpCall& call, const Names& operands, const Formula& formula) {
-  const TensorType type = check_operands(call, operands);
+void emit_forward(const OpCall& call, const Names& operands, const Formula& on_floats,
+                  const std::optional<Formula>& on_integers) {
+  const TensorType type = check_operands(call, operands, on_integers.has_value());
+  const Formula& formula = on_integers && is_integer(type.dtype) ? *on_integers : on_floats;
   const std::string over = call.attributes().word("in_place");
   if (over != "none") call.expect_shape(over, type.shape, "the shape of the result that is to replace it");
   ops::Sweep sweep{type.shape};
   for (const std::string& operand : operands) sweep.inputs.push_back(call.input(operand));
   sweep.outputs = {over == "none" ? call.output("out", type) : call.output_over("out", over)};
-  sweep.formula = [&](const std::vector<Expr>& x) { return std::vector{formula(x, call.attributes())}; };
+  sweep.formula = [&](std::vector<Expr> x) {
+    std::ranges::transform(x, x.begin(), ops::widened);
+    return std::vector{formula(x, call.attributes())};
+  };
   ops::map(call, sweep);
 }
 
@@ -158,42 +166,6 @@ class Backward {
   TensorType type_;
 };
 
-/// The part of a fixture that concerns one op, if it has all that the op needs.
-std::optional<Fixture> share_of(const Fixture& fixture, const OpDef& op) {
-  Fixture share;
-  for (const InputInfo& input : op.inputs) {
-    if (fixture.inputs.contains(input.name)) share.inputs.set(input.name, fixture.inputs[input.name]);
-  }
-  for (const auto& [name, value] : fixture.attributes) {
-    if (std::ranges::count(op.attributes, name, &AttributeInfo::name) > 0) share.attributes.set(name, value);
-  }
-  for (const std::string& output : op.outputs) {
-    if (fixture.expected.contains(output)) share.expected.set(output, fixture.expected[output]);
-  }
-  return share.expected.empty() ? std::nullopt : std::optional(share);
-}
-
-/// Deals each fixture out to the ops, and refuses a name that neither knows, which would go unchecked.
-void deal_fixtures(const std::vector<Fixture>& fixtures, std::vector<OpDef>& family) {
-  Names inputs;
-  Names outputs;
-  Names attributes;
-  for (OpDef& op : family) {
-    for (const InputInfo& input : op.inputs) inputs.push_back(input.name);
-    for (const AttributeInfo& attribute : op.attributes) attributes.push_back(attribute.name);
-    outputs.insert(outputs.end(), op.outputs.begin(), op.outputs.end());
-    op.fixtures.clear();
-    for (const Fixture& fixture : fixtures) {
-      if (std::optional<Fixture> share = share_of(fixture, op)) op.fixtures.push_back(std::move(*share));
-    }
-  }
-  for (const Fixture& fixture : fixtures) {
-    for (const auto& entry : fixture.inputs) ops::expect_known("input", entry.first, inputs);
-    for (const auto& entry : fixture.expected) ops::expect_known("output", entry.first, outputs);
-    for (const auto& entry : fixture.attributes) ops::expect_known("attribute", entry.first, attributes);
-  }
-}
-
 AttributeInfo operand_choice(const std::string& name, const std::string& usual, Names operands,
                              const std::string& summary) {
   operands.insert(operands.begin(), usual);
@@ -220,8 +192,24 @@ Pointwise pointwise(const std::string& id, const std::string& summary, const For
 
 Pointwise Pointwise::attribute(const std::string& name, double default_value,
                                const std::string& summary) const {
+  return attribute({name, Attribute::Kind::number, default_value, summary});
+}
+
+Pointwise Pointwise::attribute(const AttributeInfo& info) const {
   Pointwise result = *this;
-  result.forward_.attributes.push_back({name, Attribute::Kind::number, default_value, summary});
+  result.forward_.attributes.push_back(info);
+  return result;
+}
+
+Pointwise Pointwise::integers(const Formula& formula) const {
+  if (formula.arity() != formula_.arity()) {
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("{}: the formula for integers must take {} operands, but takes {}", forward_.id,
+                            formula_.arity(), formula.arity()),
+                "take the same operands as for floats.");
+  }
+  Pointwise result = *this;
+  result.integers_ = formula;
   return result;
 }
 
@@ -256,18 +244,16 @@ Pointwise::operator std::vector<OpDef>() const {
   OpDef forward = forward_;
   forward.attributes.push_back(
       operand_choice("in_place", "none", operands, "The operand that the result replaces."));
-  forward.emit = [operands, formula = formula_](const OpCall& call) {
-    emit_forward(call, operands, formula);
+  forward.emit = [operands, formula = formula_, integers = integers_](const OpCall& call) {
+    emit_forward(call, operands, formula, integers);
   };
 
-  OpDef backward{
-      .id = forward_.backward,
-      .category = forward_.category,
-      .summary = fmt::format(
-          "The gradients of {}. Each is added to its old value, in place, if that is given.", forward_.id),
-      .inputs = forward_.inputs,
-      .attributes = forward_.attributes,
-      .tolerance = forward_.tolerance};
+  OpDef backward{.id = forward_.backward,
+                 .category = forward_.category,
+                 .summary = fmt::format("The gradient{} of {}.", operands.size() > 1 ? "s" : "", forward_.id),
+                 .inputs = forward_.inputs,
+                 .attributes = forward_.attributes,
+                 .tolerance = forward_.tolerance};
   backward.inputs.push_back({"grad_out"});
   for (const std::string& operand : operands) {
     backward.inputs.push_back({.name = old_gradient_name(operand), .optional = true});
@@ -279,9 +265,7 @@ Pointwise::operator std::vector<OpDef>() const {
     Backward(call, operands, formula, overrides).emit();
   };
 
-  std::vector<OpDef> family = {std::move(forward), std::move(backward)};
-  ops::naming_op(forward_, [&] { deal_fixtures(forward_.fixtures, family); });
-  return family;
+  return ops::sharing_fixtures(std::move(forward), std::move(backward));
 }
 
 Expr sigmoid(const Expr& x) {

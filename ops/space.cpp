@@ -71,6 +71,7 @@ std::vector<std::size_t> Space::choose_lanes(const std::vector<std::size_t>& can
 
 /// Whether every operand can treat the two axes as one.
 bool Space::stays_contiguous(std::size_t outer, std::size_t inner) const {
+  if (sweep_.body) return false;
   const Dims& shape = sweep_.shape;
   for (std::size_t axis = outer + 1; axis < inner; ++axis) {
     if (fixed(shape[axis]) != 1) return false;
@@ -133,11 +134,24 @@ Dims Space::indices(const std::vector<Run>& runs, const Counters& at) const {
   return result;
 }
 
+/// An index for each axis of the sweep.
+Dims Space::position(const Counters& at) const {
+  Dims result;
+  for (std::size_t axis = 0; axis < loop_of_.size(); ++axis)
+    result.push_back(fixed(sweep_.shape[axis]) == 1 ? cast(u32, 0) : indices({{axis, axis}}, at)[0]);
+  return result;
+}
+
 Expr Space::visit(Kernel& k, const Counters& at) const {
+  if (sweep_.body) {
+    sweep_.body(k, position(at));
+    return {};
+  }
   std::vector<Expr> elements;
   elements.reserve(inputs_.size());
   for (const auto& [view, runs] : inputs_) {
-    elements.push_back(k.let("x", cast(compute_type(view.dtype()), view.load(indices(runs, at)))));
+    const DType type = sweep_.widens ? compute_type(view.dtype()) : view.dtype();
+    elements.push_back(k.let("x", cast(type, view.load(indices(runs, at)))));
   }
   const std::vector<Expr> values = sweep_.formula(elements);
   for (std::size_t i = 0; i < outputs_.size(); ++i)

@@ -54,6 +54,7 @@ class Space {
   template <class Window>
   Operand<Window> prepare(const Window& window) const;
   Expr extent(Loop loop, std::size_t from, std::size_t to) const;
+  Dims position(const Counters& at) const;
   Dims indices(const std::vector<Run>& runs, const Counters& at) const;
 
   const Sweep& sweep_;

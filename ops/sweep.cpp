@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "ops/shapes.h"
 #include "ops/space.h"
+#include "ops/transposed.h"
 
 namespace kiln::ops {
 
@@ -99,21 +101,6 @@ class Cut {
   Expr pieces_;
 };
 
-/// The columns for one workgroup of a map. If an input turns out at launch to be transposed, they are few, so
-/// that the cache lines that one row gathers from are still there for the next.
-Expr map_columns(const Sweep& sweep, const Space& space, const Target& target) {
-  const Tuning tuning = tuning_for(target);
-  Expr columns = cast(u32, tuning.map_tile);
-  if (!target.is_cpu() || fixed(space.size(Loop::rows)) == 1) return columns;
-  constexpr std::uint32_t cache_line = 16;
-  for (const View& input : sweep.inputs) {
-    if (const std::optional<Expr> stride = detail::last_stride(input)) {
-      columns = select(*stride >= cache_line, tuning.most_lanes, columns);
-    }
-  }
-  return columns;
-}
-
 /// Pieces run past the end of their loop, and their bounds must not wrap.
 void require_headroom(const OpCall& call, const Dims& shape) {
   constexpr std::uint32_t most = 0xffc0'0000;
@@ -130,8 +117,9 @@ void require_headroom(const OpCall& call, const Dims& shape) {
 /// A kernel that adds up the terms of a sweep, in one part or several for each total.
 class Summation {
  public:
-  Summation(const OpCall& call, const Sweep& sweep, const Dims& kept, bool in_parts)
+  Summation(const OpCall& call, const Sweep& sweep, const Dims& kept, Reducer reducer, bool in_parts)
       : call_(call),
+        reducer_(reducer),
         tuning_(tuning_for(call.target())),
         space_(sweep, kept, tuning_.enough_lanes),
         lanes_(lanes_for(space_.size(Loop::lanes), call.target())),
@@ -178,12 +166,13 @@ class Summation {
 
   /// The lanes share one total.
   void sum_across(Kernel& k, const Expr& row, const Sink& out) const {
-    const Var sum = k.var("sum", compute_type(out.dtype()), 0);
+    const Var sum = k.var("sum", identity(reducer_, compute_type(out.dtype())));
     terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
-      columns_.for_each_lane(k, k.group_id.x, lanes_,
-                             [&](const Expr& column) { sum += space_.visit(k, {row, term, column}); });
+      columns_.for_each_lane(k, k.group_id.x, lanes_, [&](const Expr& column) {
+        sum = combine(reducer_, sum, space_.visit(k, {row, term, column}));
+      });
     });
-    const Expr total = k.let("total", workgroup_sum(sum));
+    const Expr total = k.let("total", combine_workgroup(reducer_, sum));
     k.if_(k.local_index == 0,
           [&] { out.store({k.group_id.z * columns_.pieces() + k.group_id.x, row, 0}, total); });
   }
@@ -191,9 +180,10 @@ class Summation {
   /// Each lane has a total of its own.
   void sum_down(Kernel& k, const Expr& row, const Sink& out) const {
     columns_.for_each_lane(k, k.group_id.x, lanes_, [&](const Expr& column) {
-      const Var sum = k.var("sum", compute_type(out.dtype()), 0);
-      terms_.for_each(k, k.group_id.z,
-                      [&](const Expr& term) { sum += space_.visit(k, {row, term, column}); });
+      const Var sum = k.var("sum", identity(reducer_, compute_type(out.dtype())));
+      terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
+        sum = combine(reducer_, sum, space_.visit(k, {row, term, column}));
+      });
       out.store({k.group_id.z, row, column}, sum);
     });
   }
@@ -205,14 +195,18 @@ class Summation {
     const auto each_column = [&](const Kernel::LoopBody& body) {
       columns_.for_each_lane(k, k.group_id.x, lanes_, body);
     };
-    each_column([&](const Expr& column) { sums(column - first) = 0; });
+    each_column([&](const Expr& column) { sums(column - first) = identity(reducer_, sums.type()); });
     terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
-      each_column([&](const Expr& column) { sums(column - first) += space_.visit(k, {row, term, column}); });
+      each_column([&](const Expr& column) {
+        const Expr value = space_.visit(k, {row, term, column});
+        sums(column - first) = combine(reducer_, sums(column - first), value);
+      });
     });
     each_column([&](const Expr& column) { out.store({k.group_id.z, row, column}, sums(column - first)); });
   }
 
   const OpCall& call_;
+  Reducer reducer_;
   Tuning tuning_;
   Space space_;
   std::uint32_t lanes_;
@@ -229,27 +223,56 @@ void map(const OpCall& call, const Sweep& sweep) {
   const Tuning tuning = tuning_for(call.target());
   const Space space(sweep, sweep.shape, tuning.enough_lanes);
   const std::uint32_t lanes = lanes_for(space.size(Loop::lanes), call.target());
-  const Cut columns(b, "column", space.size(Loop::lanes), map_columns(sweep, space, call.target()));
+  const Cut columns(b, "column", space.size(Loop::lanes), cast(u32, tuning.map_tile));
   const Cut rows(b, "row", space.size(Loop::rows), tuning.map_tile / columns.longest());
-  b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces()}}, [&](Kernel& k) {
-    rows.for_each(k, k.group_id.y, [&](const Expr& row) {
-      columns.for_each_lane(k, k.group_id.x, lanes,
-                            [&](const Expr& column) { space.visit(k, {row, {}, column}); });
-    });
-  });
+  const Expr wanted = map_if_transposed(call, sweep);
+  b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces(), wanted}},
+           [&](Kernel& k) {
+             rows.for_each(k, k.group_id.y, [&](const Expr& row) {
+               columns.for_each_lane(k, k.group_id.x, lanes,
+                                     [&](const Expr& column) { space.visit(k, {row, {}, column}); });
+             });
+           });
+}
+
+void copy(const OpCall& call, const View& from, const Sink& to) {
+  map(call, {.shape = to.shape(), .inputs = {from}, .outputs = {to}, .formula = unchanged, .widens = false});
+}
+
+void for_each(const OpCall& call, const Dims& shape, const PositionBody& body) {
+  map(call, {.shape = shape, .body = body});
 }
 
 void sum(const OpCall& call, const Sweep& sweep, const Dims& shape, const Sink& totals) {
+  reduce(call, sweep, shape, totals, Reducer::sum);
+}
+
+void reduce(const OpCall& call, const Sweep& sweep, const Dims& shape, const Sink& totals, Reducer reducer) {
   require_headroom(call, sweep.shape);
-  const Summation first(call, sweep, shape, true);
+  const Summation first(call, sweep, shape, reducer, true);
   const Expr parts = first.parts();
   if (fixed(parts) == 1) return first.emit("sum", totals);
   const Array partial =
       call.builder().scratch("partial", compute_type(totals.dtype()), {parts, totals.type().size()});
   first.emit("partial_sums", partial);
-  const Sweep second{
-      partial.shape(), {partial}, {}, [](const std::vector<Expr>& elements) { return elements; }};
-  Summation(call, second, {totals.type().size()}, false).emit("sum", totals);
+  const Sweep second{partial.shape(), {partial}, {}, unchanged};
+  Summation(call, second, {totals.type().size()}, reducer, false).emit("sum", totals);
+}
+
+Expr identity(Reducer reducer, DType type) {
+  if (reducer == Reducer::sum) return cast(type, 0);
+  // The cast to an integer type saturates.
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  return cast(type, reducer == Reducer::min ? infinity : -infinity);
+}
+
+Expr combine(Reducer reducer, const Expr& a, const Expr& b) {
+  return reducer == Reducer::sum ? a + b : reducer == Reducer::min ? min(a, b) : max(a, b);
+}
+
+Expr combine_workgroup(Reducer reducer, const Expr& x, std::uint32_t run) {
+  if (reducer == Reducer::sum) return workgroup_sum(x, run);
+  return reducer == Reducer::min ? workgroup_min(x, run) : workgroup_max(x, run);
 }
 
 }  // namespace kiln::ops

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -72,6 +73,10 @@ class Pointwise {
  public:
   /// A number that the formula reads from its Attributes.
   Pointwise attribute(const std::string& name, double default_value, const std::string& summary = {}) const;
+  /// An attribute of any kind.
+  Pointwise attribute(const AttributeInfo& info) const;
+  /// Lets the forward take integer types. `formula` sees those of under 32 bits as i32 or u32.
+  Pointwise integers(const Formula& formula) const;
   /// Replaces the gradient that is derived for one operand. `formula` takes the operands, then `grad_out`.
   Pointwise gradient(const std::string& operand, const Formula& formula) const;
   /// Serves both ops: give `grad_out` beside the operands, and expect the gradients beside `out`.
@@ -86,6 +91,7 @@ class Pointwise {
 
   OpDef forward_;
   Formula formula_;
+  std::optional<Formula> integers_;
   std::map<std::string, Formula> gradients_;
 };
 

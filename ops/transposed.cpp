@@ -1,0 +1,138 @@
+#include "ops/transposed.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "ops/shapes.h"
+
+namespace kiln::ops {
+
+namespace {
+
+/// Along a shorter axis most of a tile would be empty.
+constexpr std::uint32_t shortest_side = 8;
+
+struct Tile {
+  std::uint32_t rows;
+  std::uint32_t columns;
+  std::uint32_t padding;  ///< Spreads the elements that the lanes read over the banks, or the cache's sets.
+  std::uint32_t lanes_x;
+  std::uint32_t lanes_y;
+};
+
+Tile tile_for(const Target& target) {
+  if (!target.is_cpu()) return {32, 32, 1, 32, 8};
+  const std::uint32_t lanes =
+      std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
+  return {64, 64, 0, lanes, 1};
+}
+
+/// The operand's indices at a position of the sweep that it is broadcast to.
+Dims indices_of(const Dims& shape, const Dims& position) {
+  Dims indices(position.end() - std::ssize(shape), position.end());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (fixed(shape[axis]) == 1) indices[axis] = cast(u32, 0);
+  }
+  return indices;
+}
+
+/// For each input, whether it goes through shared memory: never, or if a condition holds at launch.
+using Staging = std::vector<std::optional<Expr>>;
+
+void emit(const OpCall& call, const Sweep& sweep, const Staging& staging, const Expr& wanted) {
+  const Tile tile = tile_for(call.target());
+  const Dims batch(sweep.shape.begin(), sweep.shape.end() - 2);
+  const Expr& rows = sweep.shape[batch.size()];
+  const Expr& columns = sweep.shape.back();
+  const Grid grid{
+      {tile.lanes_x, tile.lanes_y},
+      {ceil_div(rows, tile.rows), ceil_div(columns, tile.columns), product(Dims{product(batch), wanted})}};
+  call.builder().kernel("map_tiles", grid, [&](Kernel& k) {
+    Dims position(sweep.shape.size());
+    Expr rest = k.group_id.z;
+    for (std::size_t axis = batch.size(); axis-- > 0;) {
+      position[axis] = k.let("index", axis == 0 ? rest : rest % batch[axis]);
+      rest = rest / batch[axis];
+    }
+    const Expr top = k.let("top", k.group_id.x * tile.rows);
+    const Expr left = k.let("left", k.group_id.y * tile.columns);
+    const auto extent = [&](const Expr& size, const Expr& first, std::uint32_t side) {
+      return fixed(size % side) == 0 ? cast(u32, side) : k.let("extent", min(size - first, side));
+    };
+    const Expr height = extent(rows, top, tile.rows);
+    const Expr width = extent(columns, left, tile.columns);
+    const auto move_to = [&](const Expr& row, const Expr& column) {
+      position[batch.size()] = top + row;
+      position.back() = left + column;
+    };
+    const auto load = [&](const View& input) { return input.load(indices_of(input.shape(), position)); };
+
+    std::vector<std::optional<Array>> tiles(staging.size());
+    for (std::size_t i = 0; i < staging.size(); ++i) {
+      const std::optional<Expr>& is_staged = staging[i];
+      if (!is_staged) continue;
+      const Array staged =
+          k.shared("tile", sweep.inputs[i].dtype(), {tile.columns, tile.rows + tile.padding});
+      k.if_(*is_staged, [&] {
+        k.for_("column", k.local_id.y, width, tile.lanes_y, [&](const Expr& column) {
+          k.for_("row", k.local_id.x, height, tile.lanes_x, [&](const Expr& row) {
+            move_to(row, column);
+            staged(column, row) = load(sweep.inputs[i]);
+          });
+        });
+      });
+      tiles[i] = staged;
+    }
+    k.barrier();
+    k.for_("row", k.local_id.y, height, tile.lanes_y, [&](const Expr& row) {
+      k.for_("column", k.local_id.x, width, tile.lanes_x, [&](const Expr& column) {
+        move_to(row, column);
+        std::vector<Expr> elements;
+        for (std::size_t i = 0; i < staging.size(); ++i) {
+          const std::optional<Expr>& is_staged = staging[i];
+          const std::optional<Array>& staged = tiles[i];
+          Expr x = load(sweep.inputs[i]);
+          if (is_staged && staged) x = select(*is_staged, (*staged)(column, row), x);
+          elements.push_back(k.let("x", cast(sweep.widens ? compute_type(x.type()) : x.type(), x)));
+        }
+        const std::vector<Expr> values = sweep.formula(elements);
+        for (std::size_t i = 0; i < sweep.outputs.size(); ++i)
+          sweep.outputs[i].store(indices_of(sweep.outputs[i].shape(), position), values.at(i));
+      });
+    });
+  });
+}
+
+bool has_long_sides(const Dims& shape) {
+  const auto is_long = [](const Expr& side) { return fixed(side).value_or(shortest_side) >= shortest_side; };
+  return shape.size() >= 2 && is_long(shape.back()) && is_long(shape[shape.size() - 2]);
+}
+
+}  // namespace
+
+void map_transposed(const OpCall& call, const Sweep& sweep) {
+  if (!has_long_sides(sweep.shape)) return map(call, sweep);
+  emit(call, sweep, Staging(sweep.inputs.size(), Expr(true)), cast(u32, 1));
+}
+
+Expr map_if_transposed(const OpCall& call, const Sweep& sweep) {
+  constexpr std::size_t most_tiles = 3;  // Of f64, they fit the shared memory of any GPU.
+  Staging staging(sweep.inputs.size());
+  std::optional<Expr> any;
+  std::size_t tiles = 0;
+  for (std::size_t i = 0; i < staging.size() && tiles < most_tiles; ++i) {
+    const std::optional<Expr> stride = detail::last_stride(sweep.inputs[i]);
+    if (!stride || !has_long_sides(sweep.inputs[i].shape())) continue;
+    const Expr is_transposed = call.builder().let("is_transposed", *stride >= shortest_side);
+    any = any ? *any || is_transposed : is_transposed;
+    staging[i] = is_transposed;
+    ++tiles;
+  }
+  if (!any) return cast(u32, 1);
+  const Expr wanted = call.builder().let("in_tiles", cast(u32, *any));
+  emit(call, sweep, staging, wanted);
+  return 1 - wanted;
+}
+
+}  // namespace kiln::ops

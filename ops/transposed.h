@@ -1,0 +1,17 @@
+#pragma once
+
+// Sweeps over inputs that are contiguous along the last axis but one. A tile of such an input passes through
+// shared memory, so that loads and stores both follow the order of memory.
+
+#include "ops/sweep.h"
+
+namespace kiln::ops {
+
+/// As `map`, for a sweep of rank 2 or more whose inputs all lie so.
+void map_transposed(const OpCall& call, const Sweep& sweep);
+
+/// Adds a kernel that does the sweep if, by its strides at launch, an input lies so. The result is 0 if it
+/// does, and 1 if the sweep is left to the caller: a number of workgroups.
+Expr map_if_transposed(const OpCall& call, const Sweep& sweep);
+
+}  // namespace kiln::ops
