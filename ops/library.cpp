@@ -8,6 +8,7 @@ Registry Registry::builtin() {
   ops::add_conv2d(registry);
   ops::add_gated_delta(registry);
   ops::add_ln_scale(registry);
+  ops::add_matmul(registry);
   ops::add_smooth_l1(registry);
   return registry;
 }

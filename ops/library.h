@@ -16,6 +16,7 @@ void add_binary_ops(Registry& registry);
 void add_conv2d(Registry& registry);
 void add_gated_delta(Registry& registry);
 void add_ln_scale(Registry& registry);
+void add_matmul(Registry& registry);
 void add_smooth_l1(Registry& registry);
 
 }  // namespace kiln::ops
