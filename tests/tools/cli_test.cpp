@@ -302,7 +302,7 @@ TEST_CASE_FIXTURE(Shell, "ir-ops describes, checks and times the registry") {
   failure("ir-ops check --backend cuda", 3, "unavailable");
 }
 
-TEST_CASE_FIXTURE(Shell, "the manual names every option, and its commands print what it shows") {
+TEST_CASE_FIXTURE(Shell, "the manual names every option") {
   const std::string manual = contents_of(KILN_SOURCE_DIR "/docs/tools.md");
   for (const std::string tool : {"ir-eval", "ir-dump", "ir-ops"}) {
     CHECK(output(tool + " --version").starts_with(tool));
@@ -311,6 +311,23 @@ TEST_CASE_FIXTURE(Shell, "the manual names every option, and its commands print 
       if (line.starts_with("  -"))
         CHECK_MESSAGE(has(manual, "`" + line.substr(2, line.find(' ', 2) - 2)), line);
     }
+  }
+}
+
+TEST_CASE_FIXTURE(Shell, "the commands of the manual and the README print what they show") {
+  std::string manual;
+  std::string example;
+  SUBCASE("tools") {
+    manual = contents_of(KILN_SOURCE_DIR "/docs/tools.md");
+    example = "scale.kir";
+  }
+  SUBCASE("performance") {
+    manual = contents_of(KILN_SOURCE_DIR "/docs/performance.md");
+    example = "columns.kir";
+  }
+  SUBCASE("README") {
+    manual = contents_of(KILN_SOURCE_DIR "/README.md");
+    example = "reverse.kir";
   }
   const auto blocks = [&](const std::string& language) {
     std::vector<std::string> found;
@@ -322,7 +339,7 @@ TEST_CASE_FIXTURE(Shell, "the manual names every option, and its commands print 
     REQUIRE_FALSE(found.empty());
     return found;
   };
-  write("scale.kir", blocks("kir")[0]);
+  write(example, blocks("kir")[0]);
   for (const std::string& block : blocks("console")) {
     std::string script = "exec 2>&1\n";
     std::string expected;
