@@ -59,9 +59,9 @@ ir::Module expand_collectives(const ir::Module& module, const Target& target);
 /// Needs: normalize, and accesses that are in bounds. Keeps: the declarations of buffers and views.
 ir::Module flatten(const ir::Module& module);
 
-/// Replaces each math function by its definition.
+/// Replaces each math function by its definition, but for `exp` and `exp2` on AVX-512.
 /// Needs: normalize. Keeps: every bit, since the definition is the meaning.
-ir::Module expand_math(const ir::Module& module);
+ir::Module expand_math(const ir::Module& module, const Target& target);
 
 /// Leaves only operations that the target has, on operands for which it defines them: see pipeline.h.
 /// Needs: expand_math. Keeps: every bit, except a NaN's sign and payload.

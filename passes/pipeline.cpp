@@ -38,7 +38,7 @@ std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) 
       // What these passes add needs no checks.
       {"expand_collectives", [&](const Module& module) { return expand_collectives(module, target); }},
       {"flatten", flatten},
-      {"expand_math", expand_math},
+      {"expand_math", [&](const Module& module) { return expand_math(module, target); }},
       {"expand_arithmetic", [&](const Module& module) { return expand_arithmetic(module, target); }},
       {"fold", fold},
   };

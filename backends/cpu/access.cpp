@@ -66,6 +66,26 @@ Lanes Accessor::load(const Array& array, const Lanes& index, const Active& activ
   return LaneOps::uniform(array.type, b_.from_memory(value, array.type));
 }
 
+void Accessor::prefetch_after(const Array& array, const Lanes& index, Value length, const Active& active) {
+  if (active.cold || index.stride != 1 || pattern(array, index) != Pattern::contiguous) return;
+  // Nearer would not hide the latency; from further, lines would leave the second-level cache unused.
+  constexpr std::uint64_t nearest = 4 << 10;
+  constexpr std::uint64_t furthest = 256 << 10;
+  constexpr std::int64_t line = 64;
+  constexpr int second_level = 2;
+  const auto size = static_cast<std::int64_t>(size_of(array.type));
+  const Value bytes = b_.mul(b_.resize(length, b_.integer(64)), size);
+  const Value is_apt =
+      b_.compare(Compare::ule, b_.sub(bytes, b_.constant(nearest)), b_.constant(furthest - nearest));
+  const Value start =
+      b_.offset(address(array, index), b_.integer(8), b_.select(is_apt, bytes, b_.constant(nearest)));
+  for (std::int64_t at = 0; at < size * ops_.width(); at += line) {
+    b_.intrinsic(
+        "llvm.prefetch", {},
+        {b_.offset(start, b_.integer(8), at), b_.constant(0), b_.constant(second_level), b_.constant(1)});
+  }
+}
+
 Value Accessor::load_vector(const Array& array, const Lanes& index, const Active& active) {
   const Pattern how = pattern(array, index);
   const Lanes at = in_memory(array, index);

@@ -37,6 +37,8 @@ class Accessor {
   Pattern pattern(const Array& array, const Lanes& index) const;
 
   Lanes load(const Array& array, const Lanes& index, const Active& active);
+  /// For a load in a loop over `length` elements: asks for the same part of the stretch that follows.
+  void prefetch_after(const Array& array, const Lanes& index, Value length, const Active& active);
   void store(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Lanes atomic(ir::Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
                const Active& active);

@@ -6,6 +6,7 @@
 
 #include "backends/backends.h"
 #include "backends/cpu/codegen.h"
+#include "backends/cpu/exponential.h"
 #include "backends/cpu/jit.h"
 #include "backends/cpu/threads.h"
 
@@ -33,7 +34,7 @@ double cost_of(const ir::Block& block) {
       const auto number = [&](std::size_t i) { return as_constant(stmt.exprs[i])->to_double(); };
       trips = std::max(0.0, number(1) - number(0)) / std::max(1.0, number(2));
     }
-    cost += 1;
+    cost += stmt.kind == ir::StmtKind::let && is_exponential(stmt.value()->op) ? exponential_operations : 1;
     for (const ir::Block& nested : stmt.blocks) cost += trips * cost_of(nested);
   }
   return cost;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "backends/cpu/access.h"
+#include "backends/cpu/rereads.h"
 #include "ir/plan.h"
 
 namespace kiln::cpu {
@@ -24,7 +25,8 @@ struct Frame {
         kernel(source),
         analysis(source, unit),
         ops(builder, analysis.layout.width),
-        memory(ops, unit) {}
+        memory(ops, unit),
+        rereads(find_rereads(source)) {}
 
   const Layout& layout() const { return analysis.layout; }
 
@@ -39,6 +41,7 @@ struct Frame {
   KernelAnalysis analysis;
   LaneOps ops;
   Accessor memory;
+  std::unordered_set<const ir::Node*> rereads;
   KernelFacts facts;
   int copies = 0;  ///< Bodies that have asked to be written twice.
 

@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backends/cpu/exponential.h"
+
 namespace kiln::cpu {
 
 using namespace ir;
@@ -59,7 +61,8 @@ class Demand {
       for (const Block& inner : stmt.blocks) nested |= scan(inner);
       if (stmt.is_loop() && !nested && !synchronizes(stmt)) weigh(stmt);
       found = found || nested || stmt.is_loop();
-      if (stmt.kind == StmtKind::let && divergence_.varies(*stmt.symbol)) ++operations;
+      if (stmt.kind == StmtKind::let && divergence_.varies(*stmt.symbol))
+        operations += is_exponential(stmt.value()->op) ? exponential_operations : 1;
       if (stmt.kind == StmtKind::var && stmt.symbol->is_array()) {
         private_bytes += *stmt.symbol->constant_size() * size_of(stmt.symbol->type);
       }

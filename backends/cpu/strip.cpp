@@ -1,5 +1,6 @@
 #include "backends/cpu/strip.h"
 
+#include "backends/cpu/exponential.h"
 #include "ir/messages.h"
 
 namespace kiln::cpu {
@@ -104,9 +105,11 @@ void Strip::emit(const Stmt& stmt, const Mode& mode) {
 
 Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
   if (expr->args.empty()) return value(expr);
+  if (is_exponential(expr->op)) return exponential(ops_, expr->op, value(expr->args[0]));
   if (!expr->symbol) return ops_.compute(expr->op, expr->type, values(expr->args));
   const Lanes index = value(expr->args[0]);
   const Array array = access(*expr->symbol, index, expr->where, expr->op != Op::load, mode);
+  if (swept_ && frame_.rereads.contains(expr.get())) frame_.memory.prefetch_after(array, index, swept_, mode);
   if (expr->op == Op::load) return frame_.memory.load(array, index, mode);
   return frame_.memory.atomic(expr->op, array, index, values(std::span(expr->args).subspan(1)), mode);
 }

@@ -1,7 +1,9 @@
 // Branches and loops within a strip.
 
 #include <algorithm>
+#include <utility>
 
+#include "backends/cpu/exponential.h"
 #include "backends/cpu/strip.h"
 #include "passes/ranges/ranges.h"
 
@@ -24,6 +26,7 @@ bool needs_no_branch(const Stmt& branch, int& budget) {
   const auto is_harmless = [&](const Stmt& stmt) {
     if (--budget < 0) return false;
     if (stmt.kind == StmtKind::if_) return needs_no_branch(stmt, budget);
+    if (stmt.kind == StmtKind::let && is_exponential(stmt.value()->op)) return false;
     if (stmt.kind == StmtKind::assign) return !stmt.symbol->is_array();
     return stmt.kind == StmtKind::let && (stmt.value()->args.empty() || !stmt.value()->symbol);
   };
@@ -164,7 +167,10 @@ void Strip::divergent_for(const Stmt& stmt, const Mode& mode) {
   b_.store(b_.zero(stride.getType()), distance);
   const auto run_trip = [&](Value travelled, const Mode& inner) {
     define(*stmt.symbol, ops_.apply(Op::add, lo, {lo.type, steps_vary, travelled}));
-    return trip(stmt, inner);
+    const Value outer = std::exchange(swept_, span.stride == -1 ? ops_.scalar(span) : Value());
+    const std::optional<Lanes> stop = trip(stmt, inner);
+    swept_ = outer;
+    return stop;
   };
 
   const auto common_trips = [&] {

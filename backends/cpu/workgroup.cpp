@@ -245,6 +245,30 @@ class Workgroup {
     const Op op = collective->op == Op::workgroup_sum   ? Op::add
                   : collective->op == Op::workgroup_min ? Op::min
                                                         : Op::max;
+    const DType type = collective->type;
+    return is_float(type) && op != Op::add ? float_extreme(op, type, values) : fold(op, type, values);
+  }
+
+  // A float `min` or `max` is a chain of several instructions. Floats order as their bits do, once the
+  // negative ones have all but the sign flipped, and whether there is a NaN is found on the side.
+  Value float_extreme(Op op, DType type, Value values) {
+    const DType word = type == f32 ? i32 : i64;
+    const auto flipped = [&](Value bits) {
+      const auto shifted = [&](Value x, DType as, std::int64_t by) {
+        return b_.compute(Op::shr, as, as, {x, b_.number(x.getType(), by)});
+      };
+      const Value sign = shifted(bits, word, type == f32 ? 31 : 63);
+      return b_.compute(Op::bit_xor, word, word, {bits, shifted(sign, type == f32 ? u32 : u64, 1)});
+    };
+    const Value bits = flipped(fold(op, word, flipped(b_.compute(Op::bitcast, word, type, {values}))));
+    const Type flags = b_.integer(LlvmBuilder::lanes_of(values.getType()));
+    const Value nans = b_.bitcast(b_.compute(Op::ne, boolean, type, {values, values}), flags);
+    const Value spoiled =
+        b_.select(b_.compare(Compare::ne, nans, b_.zero(flags)), b_.number(bits.getType(), -1), bits);
+    return b_.compute(Op::bitcast, type, word, {spoiled});
+  }
+
+  Value fold(Op op, DType type, Value values) {
     for (unsigned count = LlvmBuilder::lanes_of(values.getType()); count > 1;) {
       const unsigned half = std::bit_ceil(count) / 2;
       std::vector<int> low(half);
@@ -257,8 +281,7 @@ class Workgroup {
         paired[i] = static_cast<int>(has_partner ? i : i + half);
       }
       const Value first = b_.shuffle(values, values, low);
-      const Value combined =
-          b_.compute(op, collective->type, collective->type, {first, b_.shuffle(values, values, high)});
+      const Value combined = b_.compute(op, type, type, {first, b_.shuffle(values, values, high)});
       values = b_.shuffle(combined, first, paired);
       count = half;
     }

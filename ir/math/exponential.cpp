@@ -55,20 +55,22 @@ Expr shifted_expm1(const Expr& x, int shift) {
 
 // Underflow is settled by a select, not by clamping: a product that underflows is slow on many processors,
 // and a masked softmax is full of -inf.
-Expr exp(const Expr& x) {
+Expr scaled(const Unscaled& parts) { return select(parts.underflows, 0, scale(parts.value, parts.exponent)); }
+
+Unscaled unscaled_exp(const Expr& x) {
   const Expr bounded = at_most(x, overflow_exponent(x) * ln2);
   const Rounded k = wide_exponent(bounded, log2e);
   const Expr r = remainder(bounded, k);
   const Expr value = fma(fma(horner(constants_of(x).exp, r), r, 1), r, 1);
-  return select(x < underflow_exponent(x) * ln2, 0, scale(value, k));
+  return {value, k, x < underflow_exponent(x) * ln2};
 }
 
-Expr exp2(const Expr& x) {
+Unscaled unscaled_exp2(const Expr& x) {
   const Expr bounded = at_most(x, overflow_exponent(x));
   const Rounded k = wide_exponent(bounded, 1);
   const Expr r = bounded - k.value;
   const Expr value = fma(horner(constants_of(x).exp2, r), r, 1);
-  return select(x < underflow_exponent(x), 0, scale(value, k));
+  return {value, k, x < underflow_exponent(x)};
 }
 
 Expr precise_exp(const Pair& x) {

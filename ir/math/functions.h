@@ -8,8 +8,19 @@
 
 namespace kiln::ir::math {
 
-Expr exp(const Expr& x);
-Expr exp2(const Expr& x);
+/// `exp` or `exp2` before its last step, which some processors have one instruction for. The result is 0
+/// where it `underflows`, and otherwise `value * 2^exponent`, rounded once.
+struct Unscaled {
+  Expr value;
+  Rounded exponent;
+  Expr underflows;
+};
+Unscaled unscaled_exp(const Expr& x);
+Unscaled unscaled_exp2(const Expr& x);
+Expr scaled(const Unscaled& parts);
+
+inline Expr exp(const Expr& x) { return scaled(unscaled_exp(x)); }
+inline Expr exp2(const Expr& x) { return scaled(unscaled_exp2(x)); }
 Expr expm1(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);

@@ -252,6 +252,20 @@ TEST_CASE("subnormals are kept on a thread that flushes them") {
   CHECK_EQ(result["out"].data<float>()[0], 0x1p-131F);
 }
 
+TEST_CASE("a row that is read again after a reduction prefetches the next, and other loads do not") {
+  const auto prefetches = [](const std::string& first, const std::string& second) {
+    const Program program = program_with(fmt::format(R"(var sum = 0
+      for j in local_index..1024 step 64 {{ sum += {} }}
+      let total = workgroup_sum(sum)
+      for j in local_index..1024 step 64 {{ out[group_id.x * 1024 + j] = total + {} }})",
+                                                     first, second));
+    return cpu::to_asm(program, {}).find("prefetch") != std::string::npos;
+  };
+  CHECK(prefetches("a[group_id.x * 1024 + j]", "a[group_id.x * 1024 + j]"));
+  CHECK_FALSE(prefetches("j", "a[group_id.x * 1024 + j]"));
+  CHECK_FALSE(prefetches("a[j]", "a[j]"));
+}
+
 TEST_CASE("code is written for other vector widths, and an unknown processor is refused") {
   const Program program = program_with("if i < n { out[i] = fma(a[i], a[i], out[i]) }", "64", "f32");
   CHECK_NE(cpu::to_asm(program, {.arch = "znver5"}).find("%zmm"), std::string::npos);

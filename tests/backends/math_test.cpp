@@ -107,6 +107,24 @@ TEST_CASE("an exact device gives the reference's bits, and any other comes close
   }
 }
 
+TEST_CASE("on the CPU exp gives the reference's bits where it underflows and overflows, in any strip") {
+  constexpr const char* edges = R"(program edges {{
+    buffer out: write {0}[2, 2, 2048]
+    kernel main workgroup({1}) groups(2048 / {1}, 2) {{
+      let power = (group_id.y == 0 ? {2} : {3}) + {0}(global_id.x) / 32
+      out[0, group_id.y, global_id.x] = exp2(power)
+      out[1, group_id.y, global_id.x] = exp(power * 0.6931)
+    }}
+  }})";
+  for (const int lanes : {1, 8, 16, 64}) {
+    for (const std::string& text :
+         {fmt::format(edges, "f32", lanes, -160, 100), fmt::format(edges, "f64", lanes, -1080, 1000)}) {
+      const Program program = parse(text);
+      CHECK_EQ(test::difference(test::run_on("cpu", program, {}), evaluate(program, {})), "");
+    }
+  }
+}
+
 }  // namespace
 
 }  // namespace kiln

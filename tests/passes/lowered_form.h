@@ -68,7 +68,8 @@ class LoweredForm {
     const Op op = expr->op;
     if (op == Op::load || is_atomic(op)) access(*expr->symbol, indices_of(expr));
     const bool kept = target_.is_cpu() && op != Op::workgroup_scan && op != Op::workgroup_shuffle;
-    expect(info(op).form != ir::Form::math && (!is_collective(op) || kept), "expanded", expr);
+    const bool scales = target_.vector_lanes() == 16 && (op == Op::exp || op == Op::exp2);
+    expect((info(op).form != ir::Form::math || scales) && (!is_collective(op) || kept), "expanded", expr);
     for (const Op gone :
          {Op::logical_and, Op::logical_or, Op::clamp, Op::ceil_div, Op::isnan, Op::group_size}) {
       expect(op != gone, "expanded", expr);
