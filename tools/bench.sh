@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: tools/bench.sh [FILTER ...] [--rounds N] [-o FILE.md]
+# usage: tools/bench.sh [FILTER ...] [OPTION ...]    (--help lists the options)
 #
 # Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
 # To choose the cores: taskset -c 0,1 tools/bench.sh
@@ -17,4 +17,9 @@ unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE OMP_NUM_THREADS MKL_NUM_THREADS
 export JAX_PLATFORMS=cpu TORCHINDUCTOR_CACHE_DIR=$kiln_cache/inductor
 # conda-forge's PyTorch does not link its generated code to SLEEF, and torch.compile then gives up on SIMD.
 export LD_PRELOAD=$kiln_cache/peers/lib/libsleef.so
+# Each library reads its limit as it loads.
+if [[ " $* " == *" --avx2 "* ]]; then
+  export ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2
+  export XLA_FLAGS=--xla_cpu_max_isa=AVX2 TORCHINDUCTOR_CACHE_DIR=$kiln_cache/inductor-avx2
+fi
 PYTHONPATH=$kiln_root/tools with_python python -m bench --build "$kiln_build" "$@"

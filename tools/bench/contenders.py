@@ -4,7 +4,7 @@ import ctypes
 import json
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,12 @@ from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from .machine import CORES
 from .timing import median_ms
-from .workloads import Tensors, Workload
+from .workload import Tensors, Workload
 
 KILN = "kiln"
 PEERS = ("PyTorch", "torch.compile", "jax.jit")
+UNCHECKED = "kiln, `--unchecked`"
+OWN = "a user's own kernel"
 SERIAL = "kiln, `algorithm=serial`"
 LOOPS = "C++ loop nest at -O2, one thread"
 
@@ -35,6 +37,7 @@ class Contender:
     name: str
     outputs: Tensors
     time_ms: Callable[[], float]
+    compile_ms: list[float] = field(default_factory=list)  # Kiln compiles for every turn.
 
 
 def in_process(name: str, workload: Workload, run: Callable[[], Sequence[Any]]) -> Contender:
@@ -49,14 +52,14 @@ def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
         raise BenchmarkError("torch.compile cannot build vector code here, so its times would flatter kiln")
     torch.set_num_threads(CORES)
     torch.compiler.reset()
-    # Copies, so that each library has the alignment that it prefers.
-    tensors = [torch.tensor(array) for array in inputs.values()]
-    arrays = [jax.numpy.array(array) for array in inputs.values()]
 
+    # Each gets copies, with the alignment that its library prefers, and may work in place.
     def with_torch(name: str, form: Callable[..., Any]) -> Contender:
+        tensors = [torch.tensor(array) for array in inputs.values()]
         return in_process(name, workload, lambda: form(*tensors))
 
     def with_jax(name: str, form: Callable[..., Any]) -> Contender:
+        arrays = [jax.numpy.array(array) for array in inputs.values()]
         return in_process(name, workload, lambda: [out.block_until_ready() for out in form(*arrays)])
 
     eager, compiled, jitted = PEERS
@@ -67,20 +70,42 @@ def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
     ]
 
 
-def kiln(name: str, command: Sequence[str], inputs: Tensors, folder: Path) -> Contender:
-    """`command` is ir-eval with the op and its attributes. Bounds checks and asserts stay on."""
-    given, results = folder / "inputs.safetensors", folder / "outputs.safetensors"
-    save_file(inputs, given)
-    full = [*command, "--backend", "cpu", "--inputs", str(given), "-o", str(results), "--json"]
+@dataclass(frozen=True)
+class Kiln:
+    """ir-eval, on the CPU. Bounds checks and asserts are on unless a program's arguments say otherwise."""
 
-    def run(*flags: str) -> float:
-        process = subprocess.run([*full, *flags], capture_output=True, text=True, check=False)
+    ir_eval: Path
+    flags: Sequence[str]
+
+    def run(self, *arguments: str) -> dict[str, Any]:
+        """What it prints."""
+        command = [str(self.ir_eval), *arguments, "--backend", "cpu", "--json", *self.flags]
+        process = subprocess.run(command, capture_output=True, text=True, check=False)
         if process.returncode != 0:
             raise BenchmarkError(f"{' '.join(command)} failed:\n{process.stdout}{process.stderr}")
-        return float(json.loads(process.stdout)["run_ms"])
+        return dict(json.loads(process.stdout))
 
-    run()
-    return Contender(name, load_file(results), lambda: run("--bench"))
+    def contenders(self, programs: dict[str, list[str]], inputs: Tensors, folder: Path) -> list[Contender]:
+        """`programs` gives, by name, an op or a file and its arguments."""
+        given, results = folder / "inputs.safetensors", folder / "outputs.safetensors"
+        save_file(inputs, given)
+
+        def contender(name: str, program: list[str]) -> Contender:
+            compile_ms: list[float] = []
+
+            def run(*flags: str) -> float:
+                printed = self.run(*program, "--inputs", str(given), "-o", str(results), *flags)
+                compile_ms.append(printed["compile_ms"])
+                return float(printed["run_ms"])
+
+            run()
+            return Contender(name, load_file(results), lambda: run("--bench"), compile_ms)
+
+        return [contender(name, program) for name, program in programs.items()]
+
+    def tiny_launch_us(self) -> float:
+        """From starting a kernel of four invocations to knowing that it is done."""
+        return 1e3 * float(self.run("ln_scale", "--fixture", "--bench")["run_ms"])
 
 
 def convolution_loops(yardsticks: ctypes.CDLL, workload: Workload, inputs: Tensors) -> Contender:

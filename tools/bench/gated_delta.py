@@ -4,7 +4,8 @@ Within a chunk, the corrections u that the tokens write into the state S solve a
 (I + A) u = beta (v - decayed k S), where A[i, j] = beta[i] k[i].k[j] times the decay from j to i, for j < i.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -69,15 +70,23 @@ def jax_chunked(size: int, *operands: jax.Array) -> tuple[jax.Array, jax.Array]:
     return out.swapaxes(0, 1).reshape(operands[2].shape), state
 
 
+def token_step(xp: ModuleType, state: Array, token: Sequence[Array]) -> tuple[Array, Array]:
+    """The next state, and the token's output."""
+    q, k, v, beta, log_decay = token
+    state = state * xp.exp(log_decay)[:, None, None]
+    correction = (v - xp.einsum("hk,hkv->hv", k, state)) * beta[:, None]
+    state = state + k[:, :, None] * correction[:, None, :]
+    return state, xp.einsum("hk,hkv->hv", q, state)
+
+
+def torch_one_token(*operands: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Takes q, k, v, beta, log_decay and initial."""
+    state, out = token_step(torch, operands[-1], [x[:, 0] for x in operands[:-1]])
+    return out[:, None], state
+
+
 def jax_scan(*operands: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Takes q, k, v, beta, log_decay and initial."""
-
-    def step(state: jax.Array, token: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
-        q, k, v, beta, log_decay = token
-        state = state * jnp.exp(log_decay)[:, None, None]
-        correction = (v - jnp.einsum("hk,hkv->hv", k, state)) * beta[:, None]
-        state = state + k[:, :, None] * correction[:, None, :]
-        return state, jnp.einsum("hk,hkv->hv", q, state)
-
+    step = partial(token_step, jnp)
     state, out = jax.lax.scan(step, operands[-1], [x.swapaxes(0, 1) for x in operands[:-1]])
     return out.swapaxes(0, 1), state

@@ -23,8 +23,14 @@ TRIES = 3
 class Roofline:
     """What all the cores can do together."""
 
+    machine: str
     gflops: float
     gigabytes_per_second: float
+
+    def best_of(self, other: "Roofline") -> "Roofline":
+        """Of two measurements."""
+        bandwidth = max(self.gigabytes_per_second, other.gigabytes_per_second)
+        return Roofline(self.machine, max(self.gflops, other.gflops), bandwidth)
 
     def least_ms(self, flops: int, moved_bytes: int) -> float:
         """The time below which no program can do that work, unless its data stays in cache."""
@@ -45,14 +51,14 @@ def best_rate(total: int, on_core: Callable[[int], object]) -> float:
         )
 
 
-def measure_roofline(yardsticks: ctypes.CDLL) -> Roofline:
+def measure_roofline(yardsticks: ctypes.CDLL, avx2: bool) -> Roofline:
     """The bandwidth is the better of reading memory and updating it in place."""
     flops = ctypes.c_size_t(FLOPS_PER_CORE)
-    peak = best_rate(
-        CORES * FLOPS_PER_CORE, lambda _: yardsticks.kiln_multiply_add(flops, ctypes.c_float(0.5))
-    )
+    multiply_add = yardsticks.kiln_multiply_add_256 if avx2 else yardsticks.kiln_multiply_add
+    peak = best_rate(CORES * FLOPS_PER_CORE, lambda _: multiply_add(flops, ctypes.c_float(0.5)))
     data = np.ones((CORES, STREAMED_BYTES // 4 // CORES), np.float32)
     count = ctypes.c_size_t(data.shape[1])
     read = best_rate(data.nbytes, lambda core: yardsticks.kiln_read(data[core].ctypes, count))
     update = best_rate(2 * data.nbytes, lambda core: yardsticks.kiln_update(data[core].ctypes, count))
-    return Roofline(peak, max(read, update))
+    machine = f"{CORES} cores of {processor_name()}{', held to AVX2' * avx2}"
+    return Roofline(machine, peak, max(read, update))

@@ -2,28 +2,23 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import jax
 import torch
 
-from .contenders import KILN, LOOPS, PEERS, SERIAL
-from .machine import CORES, Roofline, processor_name
-from .workloads import Workload
+from .contenders import KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
+from .machine import Roofline
+from .race import Result
 
 
-@dataclass(frozen=True)
-class Result:
-    """One workload's times."""
+def title(result: Result) -> str:
+    """For the first column."""
+    return f"`{result.workload.op}`, {result.workload.size}"
 
-    workload: Workload
-    moved_bytes: int  # Each input and output, once.
-    ms: dict[str, float]  # By contender.
 
-    @property
-    def speedup(self) -> float:
-        """Of kiln over the best peer."""
-        return min(self.ms[peer] for peer in PEERS) / self.ms[KILN]
+def time(ms: float) -> str:
+    """Three significant digits."""
+    return f"{ms:.0f}" if ms >= 100 else f"{ms:#.3g}"
 
 
 def table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -38,34 +33,49 @@ def against_peers(results: Sequence[Result], roofline: Roofline) -> str:
     rows = []
     for result in results:
         least = roofline.least_ms(result.workload.flops, result.moved_bytes)
-        times = [f"{result.ms[name]:.2f}" for name in names]
+        times = [time(result.ms[name]) for name in names]
         ratios = [f"{result.speedup:.2f}x", f"{least / result.ms[KILN]:.0%}"]
-        rows.append([f"`{result.workload.op}`, {result.workload.size}", *times, *ratios])
+        rows.append([title(result), *times, *ratios])
     return table(
         ["Workload", *(f"{name}, ms" for name in names), "Over the best peer", "Of the roofline"], rows
     )
 
 
+def costs(results: Sequence[Result]) -> str:
+    """What compiling, the checks and writing one's own kernel cost."""
+    rows = []
+    for result in results:
+        ms = result.ms
+        own = (
+            [f"{ms[OWN] / ms[KILN]:.2f}x", f"{result.best_peer_ms / ms[OWN]:.2f}x"] if OWN in ms else ["", ""]
+        )
+        rows.append([title(result), f"{result.compile_ms:.0f}", f"{ms[KILN] / ms[UNCHECKED] - 1:+.0%}", *own])
+    heading = ["Workload", "Compiling, ms", "The checks", "Own kernel's time over the op's", "Its speed-up"]
+    return table(heading, rows)
+
+
 def against_loops(result: Result) -> str:
     """A tiled op beside its plain loop nests."""
     rows = [
-        [name, f"{result.ms[name]:.2f}", f"{result.ms[name] / result.ms[KILN]:.1f}x"]
+        [name, time(result.ms[name]), f"{result.ms[name] / result.ms[KILN]:.1f}x"]
         for name in (KILN, SERIAL, LOOPS)
     ]
-    return table([f"`{result.workload.op}`, {result.workload.size}", "ms", "Times kiln's time"], rows)
+    return table([title(result), "ms", "Times kiln's time"], rows)
 
 
-def report(results: Sequence[Result], roofline: Roofline, rounds: int) -> str:
-    """The whole page."""
+def report(results: Sequence[Result], roofline: Roofline, rounds: int, launch_us: float | None) -> str:
+    """The whole page. `launch_us` is given if the costs were measured."""
     speedups = [result.speedup for result in results]
     parts = [
-        f"{CORES} cores of {processor_name()}: {roofline.gflops:.0f} GFLOP/s in f32 FMAs, and "
+        f"{roofline.machine}: {roofline.gflops:.0f} GFLOP/s in f32 FMAs, and "
         f"{roofline.gigabytes_per_second:.0f} GB/s from memory.\n"
         f"PyTorch {torch.__version__} and JAX {jax.__version__}. Medians of warm runs; rounds: {rounds}.",
         against_peers(results, roofline),
         f"Over the best peer, the geometric mean is {statistics.geometric_mean(speedups):.2f}x "
         f"and the lowest is {min(speedups):.2f}x.\n"
         "The roofline counts each input and output once at the speed of memory, so a cache can beat it.",
-        *(against_loops(result) for result in results if LOOPS in result.ms),
     ]
+    if launch_us is not None:
+        parts += [costs(results), f"A tiny launch takes {launch_us:.2f} microseconds."]
+        parts += [against_loops(result) for result in results if LOOPS in result.ms]
     return "\n\n".join(parts) + "\n"

@@ -4,8 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 
-WARM_UP_SECONDS = 0.1
-SAMPLE_SECONDS = 0.4
+WARM_UP_SECONDS = 0.05
+SAMPLE_SECONDS = 0.25
 FEWEST_RUNS = 3
 
 
