@@ -48,6 +48,9 @@ kiln_library(ir ir)
 target_link_libraries(kiln_ir PRIVATE nlohmann_json::nlohmann_json)
 kiln_library(reference reference)
 target_link_libraries(kiln_reference PUBLIC kiln_ir)
+# These let the reference's loops become SIMD instructions, and change no result.
+target_compile_options(kiln_reference PRIVATE -fno-math-errno -fno-trapping-math
+  $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic> $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 kiln_library(passes passes)
 target_link_libraries(kiln_passes PUBLIC kiln_ir)
 kiln_library(ops ops)

@@ -2,6 +2,7 @@
 // race on the elements themselves.
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_set>
 
 #include "reference/machine.h"
@@ -12,19 +13,20 @@ namespace {
 
 using ir::SymbolKind;
 
-/// Calls `visit` with a zero of a type that widens as an index of `type` does: a negative one becomes huge.
+/// Calls `visit` with each lane and its element. The cases are set apart so that each has a tight loop.
 template <class Visit>
-auto visit_index(DType type, const Visit& visit) {
-  if (type == u32) return visit(std::uint32_t{});
-  if (type == i32) return visit(std::int32_t{});
-  return visit(std::uint64_t{});
-}
-
-template <class T>
-std::uint64_t index_at(const std::byte* indices, std::size_t lane) {
-  T index;
-  std::memcpy(&index, indices + lane * sizeof index, sizeof index);
-  return static_cast<std::uint64_t>(index);
+void each_element(Lanes lanes, Elements elements, const Visit& visit) {
+  if (!is_dense(lanes)) {
+    for (std::size_t i = 0; i < lanes.size(); ++i) visit(lanes[i], elements[i]);
+    return;
+  }
+  const std::size_t first = lanes.front();
+  if (elements.list != nullptr) {
+    for (std::size_t i = 0; i < lanes.size(); ++i) visit(first + i, elements.first + elements.list[i]);
+    return;
+  }
+  std::uint32_t element = elements.first;
+  for (std::size_t i = 0; i < lanes.size(); ++i, element += elements.step) visit(first + i, element);
 }
 
 template <class T>
@@ -44,63 +46,37 @@ void Machine::attach_arrays() {
   for (const Array& array : code_.arrays) {
     const ir::Symbol& root = array.symbol->root();
     if (root.kind == SymbolKind::private_array) {
-      storage_.push_back(
-          {private_.data() + array.private_offset * lanes_, nullptr, Tracking::none, true, root.kind});
+      storage_.push_back({.data = private_.data() + array.private_offset * lanes_, .kind = root.kind});
     } else if (root.kind == SymbolKind::shared_array) {
       SharedArray& shared = shared_.emplace_back();
       shared.data.resize(array.geometry.elements * size_of(root.type));
       shared.shadow.resize(array.geometry.elements);
-      storage_.push_back({shared.data.data(), shared.shadow.data(), Tracking::all, false, root.kind});
+      storage_.push_back({shared.data.data(), shared.shadow.data(), Tracking::all, false, 0, root.kind});
     } else {
-      Buffer& buffer = launch_.buffers.at(&root);
-      const Tracking if_only_read = buffer.starts_written ? Tracking::none : Tracking::written;
-      storage_.push_back({buffer.tensor.bytes().data(), buffer.shadow.data(),
-                          changed.contains(&root) ? Tracking::all : if_only_read, buffer.starts_written,
-                          root.kind});
+      const Buffer& buffer = launch_.buffers.at(&root);
+      const Tracking if_only_read = buffer.is_complete() ? Tracking::none : Tracking::written;
+      storage_.push_back({buffer.tensor.bytes().data(),
+                          buffer.shadow ? buffer.shadow->data<std::uint64_t>().data() : nullptr,
+                          changed.contains(&root) ? Tracking::all : if_only_read, buffer.is_complete(),
+                          static_cast<std::uint32_t>(array.geometry.offset), root.kind});
     }
   }
 }
 
 /// Finds each lane's element. False if an index is out of bounds, and that fault is to be passed over.
-inline bool Machine::locate(const Site& site, Lanes lanes, Touch touch) {
-  const ir::Geometry& geometry = code_.arrays[site.array].geometry;
-  const auto dim = [&](std::size_t axis) { return static_cast<std::uint64_t>(geometry.dims[axis]); };
-  const auto stride = [&](std::size_t axis) { return static_cast<std::uint64_t>(geometry.strides[axis]); };
-  std::uint64_t* const elements = elements_.data();
-  auto base = static_cast<std::uint64_t>(geometry.offset);
-  bool inside = true;
-  bool varies = false;
-  for (std::size_t axis = 0; axis < site.operands.size(); ++axis) {
-    const Operand operand = site.operands[axis];
-    varies |= !operand.uniform();
-    if (!operand.uniform()) continue;
-    const std::uint64_t index =
-        visit_index(operand.type, [&]<class T>(T) { return index_at<T>(address(operand), 0); });
-    inside &= index < dim(axis);
-    base += index * stride(axis);
+[[gnu::always_inline]] inline bool Machine::locate(const Site& site, Lanes lanes, Touch touch,
+                                                   Elements& elements) {
+  const Storage& storage = storage_[site.array];
+  elements = {storage.offset};
+  if (storage.kind == SymbolKind::private_array) {
+    if (is_dense(lanes)) {
+      elements = {lanes.front(), 1};
+    } else {
+      std::ranges::copy(lanes, list_.begin());
+      elements.list = list_.data();
+    }
   }
-  if (storage_[site.array].kind == SymbolKind::private_array) {
-    for (std::size_t i = 0; i < lanes.size(); ++i) elements[i] = base * lanes_ + lanes[i];
-  } else {
-    std::fill_n(elements, lanes.size(), base);
-  }
-  for (std::size_t axis = 0; varies && axis < site.operands.size(); ++axis) {
-    const Operand operand = site.operands[axis];
-    if (operand.uniform()) continue;
-    const std::uint64_t step =
-        stride(axis) * (storage_[site.array].kind == SymbolKind::private_array ? lanes_ : 1);
-    const std::uint64_t highest = visit_index(operand.type, [=, indices = address(operand)]<class T>(T) {
-      std::uint64_t most = 0;
-      for (std::size_t i = 0; i < lanes.size(); ++i) {
-        const std::uint64_t index = index_at<T>(indices, lanes[i]);
-        most = std::max(most, index);
-        elements[i] += index * step;
-      }
-      return most;
-    });
-    inside &= highest < dim(axis);
-  }
-  return inside || reject_indices(site, lanes, touch);
+  return add_axes(elements, site, registers_, lanes, list_.data()) || reject_indices(site, lanes, touch);
 }
 
 bool Machine::reject_indices(const Site& site, Lanes lanes, Touch touch) {
@@ -114,45 +90,62 @@ bool Machine::reject_indices(const Site& site, Lanes lanes, Touch touch) {
   throw Fault{out_of_bounds(describe(site, *stray, touch))};
 }
 
-inline void Machine::track(const Site& site, Lanes lanes, Touch touch) {
+void Machine::track(const Site& site, Lanes lanes, Touch touch, const Elements& elements) {
   const Storage& storage = storage_[site.array];
-  if (storage.tracking == Tracking::none) return;
-  if (launch_.watch != nullptr) {
-    show_to_watch(site, lanes, touch);
-  } else if (storage.tracking == Tracking::all) {
-    record(site, lanes, touch);
-  } else {
-    for (std::size_t i = 0; i < lanes.size(); ++i) {
-      if (!Shadow(storage.shadow[elements_[i]]).is_written())
-        reject_access(site, lanes[i], touch, elements_[i], false);
-    }
+  // If all touch one element, two of them are as good as all.
+  if (elements.are_one() && lanes.size() > 2) lanes = lanes.first(2);
+  if (launch_.watch != nullptr) return show_to_watch(site, lanes, touch, elements);
+  if (storage.tracking == Tracking::written) {
+    each_element(lanes, elements, [&, shadow = storage.shadow](std::size_t lane, std::uint32_t element) {
+      if (Shadow(shadow[element]).is_written()) return;
+      reject_access(site, static_cast<std::uint32_t>(lane), touch, element, false);
+    });
+    return;
+  }
+  const auto record_as = [&]<Touch kind>() {
+    if (storage.kind == SymbolKind::shared_array)
+      return record<kind, Sharing::this_group>(site, lanes, elements);
+    if (launch_.parallel) return record<kind, Sharing::all_threads>(site, lanes, elements);
+    record<kind, Sharing::this_thread>(site, lanes, elements);
+  };
+  switch (touch) {
+    case Touch::read: return record_as.template operator()<Touch::read>();
+    case Touch::atomic: return record_as.template operator()<Touch::atomic>();
+    case Touch::write: return record_as.template operator()<Touch::write>();
   }
 }
 
-void Machine::record(const Site& site, Lanes lanes, Touch touch) {
-  const Storage storage = storage_[site.array];
-  const Clock clock = clock_;
-  const bool is_shared = storage.kind == SymbolKind::shared_array;
-  const bool contended = launch_.parallel && !is_shared;
+template <Touch touch, Machine::Sharing sharing>
+[[gnu::flatten]] void Machine::record(const Site& site, Lanes lanes, Elements elements) {
+  const Storage& storage = storage_[site.array];
   const bool overwrites = touch == Touch::write || (site.op == ir::Op::atomic_exchange && site.discarded);
   const bool needs_value = !overwrites && !storage.starts_written;
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
-    const std::atomic_ref cell(storage.shadow[elements_[i]]);
-    std::uint64_t word = cell.load(std::memory_order_relaxed);
+  const auto visit = [&, shadow = storage.shadow, clock = clock_](std::size_t lane, std::uint32_t element) {
+    const std::atomic_ref cell(shadow[element]);
+    std::uint64_t word =
+        sharing == Sharing::all_threads ? cell.load(std::memory_order_relaxed) : shadow[element];
     while (true) {
-      const Shadow before = is_shared ? Shadow(word).within_group(clock) : Shadow(word);
-      const Shadow after = before.after(touch, lanes[i], clock);
-      if (after.has_race() || (needs_value && !before.is_written())) {
-        reject_access(site, lanes[i], touch, elements_[i], after.has_race());
+      Shadow before(word);
+      if (touch != Touch::write && before.is_settled_in_group(touch, clock)) return;
+      if constexpr (sharing == Sharing::this_group) {
+        before = before.within_group(clock);
+      } else if (touch != Touch::write && before.is_settled_in_kernel(touch, clock)) {
+        return;
       }
-      if (!contended) cell.store(after.word(), std::memory_order_relaxed);
-      if (!contended || after.word() == word || cell.compare_exchange_weak(word, after.word())) break;
+      const Shadow after = before.after(touch, lane, clock);
+      if (after.has_race() || (needs_value && !before.is_written())) {
+        reject_access(site, static_cast<std::uint32_t>(lane), touch, element, after.has_race());
+      }
+      if constexpr (sharing != Sharing::all_threads) shadow[element] = after.word();
+      if (sharing != Sharing::all_threads || after.word() == word) return;
+      if (cell.compare_exchange_weak(word, after.word())) return;
     }
-  }
+  };
+  each_element(lanes, elements, visit);
 }
 
-void Machine::reject_access(const Site& site, std::uint32_t lane, Touch touch, std::uint64_t element,
-                            bool race) {
+[[gnu::noinline]] void Machine::reject_access(const Site& site, std::uint32_t lane, Touch touch,
+                                              std::uint64_t element, bool race) {
   const Access access = describe(site, lane, touch);
   const Storage& storage = storage_[site.array];
   Fault fault{race ? data_race(access, nullptr) : uninitialized_read(access)};
@@ -163,12 +156,12 @@ void Machine::reject_access(const Site& site, std::uint32_t lane, Touch touch, s
   throw std::move(fault);
 }
 
-void Machine::show_to_watch(const Site& site, Lanes lanes, Touch touch) {
+void Machine::show_to_watch(const Site& site, Lanes lanes, Touch touch, const Elements& elements) {
   const Element& watched = launch_.watch->element();
   if (watched.root != &code_.arrays[site.array].symbol->root() || watched.group.value_or(group_) != group_)
     return;
   for (std::size_t i = 0; i < lanes.size(); ++i) {
-    if (elements_[i] == watched.index) launch_.watch->see(describe(site, lanes[i], touch));
+    if (elements[i] == watched.index) launch_.watch->see(describe(site, lanes[i], touch));
   }
 }
 
@@ -178,48 +171,66 @@ Access Machine::describe(const Site& site, std::uint32_t lane, Touch touch) {
 
 void Machine::load(const Instruction& instruction) {
   const Site& site = site_of(instruction);
-  Lanes lanes = mask_.active();
-  // If all read one element, two of them are as good as all for finding a race.
-  if (instruction.out.uniform() && lanes.size() > 2) lanes = lanes.first(2);
-  if (!locate(site, lanes, Touch::read)) return;
-  track(site, lanes, Touch::read);
-  std::byte* const out = address(instruction.out);
-  const std::size_t stride = instruction.out.stride;
-  visit_width(instruction.out.type,
-              [=, data = storage_[site.array].data, elements = elements_.data()]<class T>(T) {
-                for (std::size_t i = 0; i < lanes.size(); ++i) {
-                  std::memcpy(out + lanes[i] * stride, data + elements[i] * sizeof(T), sizeof(T));
-                }
-              });
-  if (instruction.out.type != boolean) return;
-  for (const std::size_t lane : lanes)
-    set(instruction.out, lane, get<std::uint8_t>(instruction.out, lane) != 0);
+  const Storage& storage = storage_[site.array];
+  const Lanes lanes = mask_.active();
+  const Operand result = instruction.out;
+  Elements elements;
+  if (!locate(site, lanes, Touch::read, elements)) return;
+  if (storage.tracking != Tracking::none) track(site, lanes, Touch::read, elements);
+  visit_width(result.type, [&, out = address(result), data = storage.data]<class T>(T) {
+    const auto read = [data, is_bool = sizeof(T) == 1 && result.type == boolean](std::size_t element) {
+      T value;
+      std::memcpy(&value, data + element * sizeof(T), sizeof(T));
+      return is_bool ? static_cast<T>(value != 0) : value;
+    };
+    if (result.uniform()) return reference::set_uniform(out, read(elements.first));
+    if (elements.are_one() && is_dense(lanes)) {
+      std::fill_n(reinterpret_cast<T*>(out) + lanes.front(), lanes.size(), read(elements.first));
+      return;
+    }
+    if (elements.are_consecutive() && result.type != boolean) {
+      std::memcpy(out + lanes.front() * sizeof(T), data + elements.first * sizeof(T),
+                  lanes.size() * sizeof(T));
+      return;
+    }
+    each_element(lanes, elements, [=](std::size_t lane, std::uint32_t element) {
+      const T value = read(element);
+      std::memcpy(out + lane * sizeof(T), &value, sizeof(T));
+    });
+  });
 }
 
 void Machine::store(const Instruction& instruction) {
   const Site& site = site_of(instruction);
+  const Storage& storage = storage_[site.array];
   const Lanes lanes = mask_.active();
-  if (!locate(site, lanes, Touch::write)) return;
-  track(site, lanes, Touch::write);
-  const std::byte* const in = address(instruction.in[0]);
-  const std::size_t stride = instruction.in[0].stride;
-  visit_width(instruction.in[0].type,
-              [=, data = storage_[site.array].data, elements = elements_.data()]<class T>(T) {
-                for (std::size_t i = 0; i < lanes.size(); ++i) {
-                  std::memcpy(data + elements[i] * sizeof(T), in + lanes[i] * stride, sizeof(T));
-                }
-              });
+  const Operand value = instruction.in[0];
+  Elements elements;
+  if (!locate(site, lanes, Touch::write, elements)) return;
+  if (storage.tracking != Tracking::none) track(site, lanes, Touch::write, elements);
+  visit_width(value.type, [&, in = address(value), data = storage.data]<class T>(T) {
+    if (elements.are_consecutive() && !value.uniform()) {
+      std::memcpy(data + elements.first * sizeof(T), in + lanes.front() * sizeof(T),
+                  lanes.size() * sizeof(T));
+      return;
+    }
+    each_element(lanes, elements, [=](std::size_t lane, std::uint32_t element) {
+      std::memcpy(data + element * sizeof(T), in + lane * value.stride, sizeof(T));
+    });
+  });
 }
 
 void Machine::atomic(const Instruction& instruction) {
   const Site& site = site_of(instruction);
   const Lanes lanes = mask_.active();
-  if (!locate(site, lanes, Touch::atomic)) return;
-  track(site, lanes, Touch::atomic);
+  Elements elements;
+  if (!locate(site, lanes, Touch::atomic, elements)) return;
+  track(site, lanes, Touch::atomic, elements);
+  const bool contended = launch_.parallel && storage_[site.array].kind == SymbolKind::buffer;
   const bool traps = launch_.options.trap_nan && launch_.watch == nullptr && instruction.out.type == f32;
   auto* const words = reinterpret_cast<std::uint32_t*>(storage_[site.array].data);
   for (std::size_t i = 0; i < lanes.size(); ++i) {
-    const std::atomic_ref cell(words[elements_[i]]);
+    const std::atomic_ref cell(words[elements[i]]);
     auto operand = get<std::uint32_t>(instruction.in[0], lanes[i]);
     std::uint32_t old = cell.load(std::memory_order_relaxed);
     std::uint32_t updated = operand;
@@ -229,7 +240,8 @@ void Machine::atomic(const Instruction& instruction) {
       } else if (site.op != ir::Op::atomic_exchange) {
         instruction.function(bytes_of(updated), bytes_of(old), bytes_of(operand), nullptr, 1);
       }
-    } while (!cell.compare_exchange_weak(old, updated, std::memory_order_relaxed));
+    } while (contended && !cell.compare_exchange_weak(old, updated, std::memory_order_relaxed));
+    if (!contended) cell.store(updated, std::memory_order_relaxed);
     set(instruction.out, lanes[i], old);
     if (!traps || is_finite(Scalar::from_bits(f32, updated))) continue;
     const std::array inputs = {Scalar::from_bits(f32, old), Scalar::from_bits(f32, operand)};
@@ -241,14 +253,22 @@ void Machine::atomic(const Instruction& instruction) {
 
 void Machine::fill(const Instruction& instruction) {
   const std::uint32_t array = site_of(instruction).array;
-  visit_width(instruction.in[0].type, [&]<class T>(T) {
-    std::byte* row = storage_[array].data;
-    for (std::uint64_t i = 0; i < code_.arrays[array].geometry.elements; ++i, row += lanes_ * sizeof(T)) {
-      for (const std::size_t lane : mask_.active()) {
-        std::memcpy(row + lane * sizeof(T), address(instruction.in[0], lane), sizeof(T));
+  const Lanes lanes = mask_.active();
+  const Operand value = instruction.in[0];
+  const std::uint64_t rows = code_.arrays[array].geometry.elements;
+  visit_width(value.type, [&, in = address(value), first = storage_[array].data]<class T>(T) {
+    const std::size_t row_bytes = lanes_ * sizeof(T);
+    const std::size_t start = lanes.front() * sizeof(T);
+    for (std::byte* row = first; row != first + rows * row_bytes; row += row_bytes) {
+      if (row != first && is_dense(lanes)) {
+        std::memcpy(row + start, first + start, lanes.size() * sizeof(T));
+        continue;
       }
+      for (const std::size_t lane : lanes)
+        std::memcpy(row + lane * sizeof(T), in + lane * value.stride, sizeof(T));
     }
   });
+  spend(static_cast<std::ptrdiff_t>(rows));
 }
 
 }  // namespace kiln::reference

@@ -4,16 +4,20 @@
 #include <limits>
 #include <queue>
 
+#include "reference/routines.h"
+
 namespace kiln::reference {
 
 namespace {
 
-constexpr std::size_t widest = 8;
+constexpr std::size_t cache_line = 64;
 constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
 
-std::uint32_t reserve(Code& code, std::size_t bytes) {
+std::size_t round_up(std::size_t value, std::size_t unit) { return (value + unit - 1) / unit * unit; }
+
+std::uint32_t reserve(Code& code, DType type, std::size_t lanes) {
   const std::size_t at = code.register_bytes;
-  code.register_bytes += bytes;
+  code.register_bytes += round_up(round_up(lanes, block_lanes) * size_of(type), cache_line);
   if (code.register_bytes > std::numeric_limits<std::uint32_t>::max()) {
     throw Error(ErrorCode::out_of_memory,
                 "kernel " + code.kernel->name + " holds over 4 GiB of values at once",
@@ -39,12 +43,22 @@ void each_varying(Code& code, Instruction& instruction, const Visit& visit) {
 Assembler::Assembler(Code& code) : code_(code), block_end_(new_label()) {}
 
 Operand Assembler::fresh(DType type, bool varies) {
-  if (!varies || code_.kernel->invocations() == 1) return {reserve(code_, widest), type, 0};
+  if (!varies || code_.kernel->invocations() == 1) return {reserve(code_, type, 1), type, 0};
   return {values_++, type, static_cast<std::uint8_t>(size_of(type))};
 }
 
 Operand Assembler::constant(Scalar value) {
-  return code_.constants.emplace_back(fresh(value.type(), false), value).first;
+  const auto [entry, is_new] = constants_.try_emplace({value.type(), value.bits()});
+  if (is_new) entry->second = code_.constants.emplace_back(fresh(value.type(), false), value).first;
+  return entry->second;
+}
+
+std::optional<Scalar> Assembler::as_constant(Operand operand) const {
+  // They were given their registers in order.
+  const auto found = std::ranges::lower_bound(code_.constants, operand.at, {},
+                                              [](const auto& constant) { return constant.first.at; });
+  if (!operand.uniform() || found == code_.constants.end() || found->first.at != operand.at) return {};
+  return found->second;
 }
 
 Operand Assembler::apply(ir::Op op, DType type, std::span<const Operand> operands) {
@@ -54,20 +68,17 @@ Operand Assembler::apply(ir::Op op, DType type, std::span<const Operand> operand
 }
 
 void Assembler::apply_into(Operand out, ir::Op op, std::span<const Operand> operands) {
-  Instruction instruction{out.uniform() ? Opcode::uniform : Opcode::varying, out};
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    instruction.in.at(i) = out.uniform() ? operands[i] : spread(operands[i]);
-  }
+  Instruction instruction{Opcode::compute, out};
+  std::ranges::copy(operands, instruction.in.begin());
   instruction.function = ir::lane_function(op, out.type, operands.back().type);
+  const Routines routines = routines_for(op, out.type, operands.back().type);
+  instruction.routine = out.uniform() ? routines.uniform : routines.varying;
   emit(instruction);
 }
 
 void Assembler::move(Operand to, Operand from) {
-  if (to.uniform()) {
-    apply_into(to, ir::Op::bitcast, {&from, 1});
-  } else {
-    emit({Opcode::move, to, {from}});
-  }
+  apply_into(to, ir::Op::bitcast, {&from, 1});
+  if (!to.uniform()) code_.instructions.back().opcode = Opcode::move;
 }
 
 Operand Assembler::copy(Operand value, bool varies) {
@@ -129,7 +140,19 @@ void Assembler::close(Opcode opcode) {
 void Assembler::finish() {
   place(block_end_);
   for (Instruction& instruction : code_.instructions) instruction.target = labels_[instruction.target];
-  assign_registers();
+  const std::vector<std::size_t> last = last_uses();
+  mark_updates(last);
+  assign_registers(last);
+}
+
+void Assembler::mark_updates(const std::vector<std::size_t>& last) {
+  for (std::size_t i = 1; i < code_.instructions.size(); ++i) {
+    Instruction& before = code_.instructions[i - 1];
+    const Instruction& move = code_.instructions[i];
+    if (before.opcode != Opcode::compute || move.opcode != Opcode::move) continue;
+    if (before.out.uniform() || move.in[0].uniform() || before.out.at != move.in[0].at) continue;
+    if (last[before.out.at] == i) before.opcode = Opcode::update;
+  }
 }
 
 /// For each value, the last instruction that needs it. One made outside a loop is needed until the loop ends.
@@ -154,20 +177,21 @@ std::vector<std::size_t> Assembler::last_uses() {
   return last;
 }
 
-void Assembler::assign_registers() {
-  const std::vector<std::size_t> last = last_uses();
-  const std::size_t bytes = widest * code_.kernel->invocations();
+/// Registers pass only between values of one width, so a result may share those of its operand.
+void Assembler::assign_registers(const std::vector<std::size_t>& last) {
+  const std::size_t lanes = code_.kernel->invocations();
   std::vector<std::optional<std::uint32_t>> homes(values_);
-  for (std::uint32_t value = 0; value < pinned_; ++value) homes[value] = reserve(code_, bytes);
+  for (std::uint32_t value = 0; value < pinned_; ++value) homes[value] = reserve(code_, u32, lanes);
 
   using Lease = std::pair<std::size_t, std::uint32_t>;  // Until when, and which registers.
-  std::priority_queue<Lease, std::vector<Lease>, std::greater<>> leases;
+  std::map<std::size_t, std::priority_queue<Lease, std::vector<Lease>, std::greater<>>> leases_by_width;
   for (std::size_t i = 0; i < code_.instructions.size(); ++i) {
     each_varying(code_, code_.instructions[i], [&](Operand& value) {
       std::optional<std::uint32_t>& home = homes[value.at];
       if (!home) {
+        auto& leases = leases_by_width[value.stride];
         const bool expired = !leases.empty() && leases.top().first < i;
-        home = expired ? leases.top().second : reserve(code_, bytes);
+        home = expired ? leases.top().second : reserve(code_, value.type, lanes);
         if (expired) leases.pop();
         leases.emplace(last[value.at], *home);
       }
@@ -179,7 +203,6 @@ void Assembler::assign_registers() {
     if (!id.uniform()) id.at = *homes[id.at];
   };
   std::ranges::for_each(code_.local_id, settle);
-  std::ranges::for_each(code_.global_id, settle);
   settle(code_.local_index);
 }
 

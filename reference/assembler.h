@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -26,9 +27,11 @@ class Assembler {
   explicit Assembler(Code& code);
 
   Operand fresh(DType type, bool varies);
-  /// Keeps every value made so far for the whole kernel.
+  /// Keeps every value made so far, each a `u32`, for the whole kernel.
   void pin_values() { pinned_ = values_; }
   Operand constant(Scalar value);
+  /// The value of an operand that `constant` gave.
+  std::optional<Scalar> as_constant(Operand operand) const;
 
   void emit(const Instruction& instruction) { code_.instructions.push_back(instruction); }
   Operand apply(ir::Op op, DType type, std::span<const Operand> operands);
@@ -63,9 +66,11 @@ class Assembler {
 
  private:
   std::vector<std::size_t> last_uses();
-  void assign_registers();
+  void mark_updates(const std::vector<std::size_t>& last);
+  void assign_registers(const std::vector<std::size_t>& last);
 
   Code& code_;
+  std::map<std::pair<DType, std::uint64_t>, Operand> constants_;
   std::vector<std::uint32_t> labels_;
   Label block_end_;
   std::uint32_t values_ = 0;

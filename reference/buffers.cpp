@@ -19,15 +19,23 @@ void fill(const Tensor& tensor, Scalar value) {
 
 Buffer make_buffer(const ir::Decl& decl, const ir::Geometry& geometry, const std::optional<Tensor>& given) {
   const ir::Symbol& symbol = *decl.symbol;
-  if (symbol.access == BufferAccess::read) return {*given, true};
+  if (symbol.access == BufferAccess::read) return {*given, std::nullopt, given->size()};
   const bool is_input = symbol.access == BufferAccess::read_write;
-  Buffer buffer{is_input ? given->to_host() : Tensor(symbol.type, geometry.dims), is_input || decl.value};
-  if (decl.value) fill(buffer.tensor, *ir::as_constant(decl.value));
-  buffer.shadow.resize(geometry.elements);
-  return buffer;
+  const Tensor tensor = is_input ? given->to_host() : Tensor(symbol.type, geometry.dims);
+  if (decl.value) fill(tensor, *ir::as_constant(decl.value));
+  return {tensor, Tensor(u64, {static_cast<std::int64_t>(tensor.size())}),
+          is_input || decl.value ? tensor.size() : 0};
 }
 
+bool is_unwritten(std::uint64_t word) { return !Shadow(word).is_written(); }
+
 }  // namespace
+
+void Buffer::count_written() {
+  if (is_complete()) return;
+  const std::span<const std::uint64_t> rest = shadow->data<std::uint64_t>().subspan(written);
+  written += static_cast<std::uint64_t>(std::ranges::find_if(rest, is_unwritten) - rest.begin());
+}
 
 Buffers make_buffers(const ir::Module& module, const ir::Binding& binding) {
   Buffers buffers;
@@ -40,16 +48,15 @@ Buffers make_buffers(const ir::Module& module, const ir::Binding& binding) {
   return buffers;
 }
 
-void check_outputs(const ir::Module& module, const Buffers& buffers) {
-  const auto unwritten = [](std::uint64_t word) { return !Shadow(word).is_written(); };
+void check_outputs(const ir::Module& module, Buffers& buffers) {
   for (const ir::SymbolRef& symbol : module.buffers()) {
-    const Buffer& buffer = buffers.at(symbol.get());
-    if (symbol->access != BufferAccess::write || buffer.starts_written) continue;
-    const auto first = std::ranges::find_if(buffer.shadow, unwritten);
-    if (first == buffer.shadow.end()) continue;
-    throw Error(unwritten_output(
-        module, *symbol, buffer.tensor.shape(), static_cast<std::uint64_t>(first - buffer.shadow.begin()),
-        static_cast<std::uint64_t>(std::ranges::count_if(buffer.shadow, unwritten))));
+    if (symbol->access != BufferAccess::write) continue;
+    Buffer& buffer = buffers.at(symbol.get());
+    buffer.count_written();
+    if (buffer.is_complete()) continue;
+    const auto gaps = std::ranges::count_if(buffer.shadow->data<std::uint64_t>(), is_unwritten);
+    throw Error(unwritten_output(module, *symbol, buffer.tensor.shape(), buffer.written,
+                                 static_cast<std::uint64_t>(gaps)));
   }
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
-#include <vector>
 
 #include "ir/binding.h"
 
@@ -10,9 +10,14 @@ namespace kiln::reference {
 
 struct Buffer {
   Tensor tensor;
-  bool starts_written = false;
-  /// A Shadow for each element; empty for a `read` buffer.
-  std::vector<std::uint64_t> shadow = {};
+  /// A Shadow for each element; none for a `read` buffer. The pages of a large one cost nothing until they
+  /// are used.
+  std::optional<Tensor> shadow = {};
+  std::uint64_t written = 0;  ///< So many elements, from the first, are known to have been written.
+
+  bool is_complete() const { return written == tensor.size(); }
+  /// Brings `written` up to date, between kernels. Over a whole run this looks at each element about once.
+  void count_written();
 };
 
 using Buffers = std::unordered_map<const ir::Symbol*, Buffer>;
@@ -21,6 +26,6 @@ using Buffers = std::unordered_map<const ir::Symbol*, Buffer>;
 Buffers make_buffers(const ir::Module& module, const ir::Binding& binding);
 
 /// Throws `unwritten-output` unless every `write` buffer is complete.
-void check_outputs(const ir::Module& module, const Buffers& buffers);
+void check_outputs(const ir::Module& module, Buffers& buffers);
 
 }  // namespace kiln::reference

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +14,21 @@
 #include "ir/module.h"
 
 namespace kiln::reference {
+
+/// Arithmetic is done on blocks of this many invocations. A uniform value fills one block, which stands for
+/// all.
+constexpr std::size_t block_lanes = 16;
+
+/// The blocks from lane `first`, which starts one, to the one that holds lane `end - 1`.
+struct Blocks {
+  std::uint32_t first = 0;
+  std::uint32_t end = 0;
+};
+
+template <class T>
+void set_uniform(std::byte* block, T value) {
+  for (std::size_t i = 0; i < block_lanes; ++i) std::memcpy(block + i * sizeof value, &value, sizeof value);
+}
 
 /// A value in a workgroup's registers. Invocation `i` finds its own at byte `at + i * stride`.
 struct Operand {
@@ -26,8 +42,8 @@ struct Operand {
 
 /// All but the last group act on the active invocations, of which there is always at least one.
 enum class Opcode : std::uint8_t {
-  uniform,       ///< out = function(in), once.
-  varying,       ///< out = function(in), none of them uniform. It may overwrite what inactive ones hold.
+  compute,       ///< out = routine(in). It may overwrite what inactive ones hold.
+  update,        ///< The same, for a value that only the `move` after it needs. A full workgroup skips that.
   move,          ///< out = in[0]
   check_finite,  ///< in[0] was computed from the site's operands.
   load,          ///< out = the site's element
@@ -55,6 +71,11 @@ enum class Opcode : std::uint8_t {
   return_,
 };
 
+struct Instruction;
+/// Applies an instruction's operation to its `in`. `out` is the address of the result's lane 0.
+using Routine = void (*)(std::byte* out, const Instruction& instruction, const std::byte* registers,
+                         Blocks blocks);
+
 struct Instruction {
   Opcode opcode = Opcode::jump;
   Operand out = {};
@@ -62,6 +83,14 @@ struct Instruction {
   ir::LaneFunction function = nullptr;
   std::uint32_t site = 0;
   std::uint32_t target = 0;
+  Routine routine = nullptr;
+};
+
+/// One index of an access. An element's number is below 2^32, so it is summed modulo that.
+struct Axis {
+  Operand index;
+  std::uint32_t stride = 0;
+  std::uint64_t limit = 0;  ///< The index is in bounds if its bits, as an unsigned number, are below this.
 };
 
 /// The rest of an instruction that touches memory, or has something to report.
@@ -74,6 +103,8 @@ struct Site {
   bool discarded = false;          ///< An atomic whose old value is not wanted.
   const ir::Stmt* stmt = nullptr;  ///< An `assert`, `print` or loop.
   std::uint32_t region = 0;
+  std::vector<Axis> axes = {};
+  bool has_varying_axis = false;
 };
 
 struct Array {
@@ -100,13 +131,16 @@ struct Code {
 
   // What the registers must hold before the first instruction. No instruction changes these.
   std::vector<std::pair<Operand, Scalar>> constants;
-  std::array<Operand, 3> group_id, local_id, global_id;
+  std::array<Operand, 3> group_id, local_id;
   Operand local_index;
 
   std::size_t register_bytes = 0;
   std::size_t private_bytes = 0;  ///< Of one invocation.
   std::size_t depth = 0;          ///< How many `open`s can be waiting for their `close`.
 };
+
+/// Gives the site of each load, store and atomic its `axes`, once its operands have their registers.
+void plan_accesses(Code& code);
 
 /// `trap_nan` adds the `check_finite` instructions.
 Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& sizes, bool trap_nan);

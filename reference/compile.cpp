@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "ir/math/math.h"
@@ -37,6 +38,14 @@ bool is_trivial(const Expr& expr, int depth = 2) {
                              [&](const Expr& arg) { return depth > 0 && is_trivial(arg, depth - 1); });
 }
 
+/// Whether the step is known to be positive, and to leave a counter that is below `hi` within its type.
+bool cannot_wrap(std::optional<Scalar> hi, std::optional<Scalar> step) {
+  if (!step || step->to_int() <= 0) return false;
+  constexpr std::int64_t half_of_i32 = 1 << 30;
+  const auto is_small = [](Scalar value) { return value.to_int() >= 0 && value.to_int() < half_of_i32; };
+  return step->to_int() == 1 || (hi && is_small(*hi) && is_small(*step));
+}
+
 ir::Geometry constant_geometry(const ir::Symbol& array) {
   ir::Geometry geometry{Shape(array.dims.size()), Shape(array.dims.size()), 0, 1};
   for (std::size_t axis = array.dims.size(); axis-- > 0;) {
@@ -57,10 +66,10 @@ class Compiler {
       const bool varies = code_.kernel->workgroup.at(axis) > 1;
       code_.group_id.at(axis) = out_.fresh(u32, false);
       code_.local_id.at(axis) = out_.fresh(u32, varies);
-      code_.global_id.at(axis) = out_.fresh(u32, varies);
     }
     code_.local_index = out_.fresh(u32, true);
     out_.pin_values();
+    for (std::size_t axis = 0; axis < 3; ++axis) global_id_.at(axis) = global_id(axis);
     block(code_.kernel->body);
     out_.finish();
   }
@@ -73,6 +82,13 @@ class Compiler {
     std::optional<Assembler::Branches> branches = {};
     Operand result = {};  // Of a lazy operator, whose arms assign it.
   };
+
+  Operand global_id(std::size_t axis) {
+    const std::uint32_t size = code_.kernel->workgroup.at(axis);
+    if (size == 1) return code_.group_id.at(axis);
+    const Operand first = compute(Op::mul, u32, {code_.group_id.at(axis), out_.constant(size)});
+    return compute(Op::add, u32, {first, code_.local_id.at(axis)});
+  }
 
   void block(const ir::Block& body) {
     const std::size_t outer = private_top_;
@@ -191,18 +207,18 @@ class Compiler {
     const std::vector<Operand> range = values(stmt.exprs);
     const Operand hi = snapshot(stmt.exprs[1], range[1]);
     const Operand step = snapshot(stmt.exprs[2], range[2]);
-    const bool by_one = ir::as_constant(stmt.exprs[2]) == Scalar::from_bits(type, 1);
-    if (!by_one) {
+    const bool may_wrap = !cannot_wrap(out_.as_constant(hi), out_.as_constant(step));
+    if (may_wrap) {
       const Operand zero = out_.constant(Scalar::from_bits(type, 0));
       check(compute(Op::gt, boolean, {step, zero}), stmt, stmt.where);
     }
-    const Operand counter = out_.copy(range[0], !by_one && !(hi.uniform() && step.uniform()));
+    const Operand counter = out_.copy(range[0], may_wrap && !(hi.uniform() && step.uniform()));
     names_[stmt.symbol.get()] = counter;
     const auto advance = [&] {
       // The last step is cut short at `hi`, so that it cannot wrap.
       const DType distance = size_of(type) == 4 ? u32 : u64;
       Operand stride = step;
-      if (!by_one) {
+      if (may_wrap) {
         Operand left = compute(Op::sub, type, {hi, counter});
         stride.type = left.type = distance;
         stride = compute(Op::min, distance, {stride, left});
@@ -293,7 +309,7 @@ class Compiler {
         if (node.symbol->kind == SymbolKind::uniform) return out_.constant(sizes_.uniforms.at(node.symbol.get()));
         return names_.at(node.symbol.get());
       case Op::load: return load(*node.symbol, operands, node.where);
-      case Op::global_id: return code_.global_id.at(node.bits);
+      case Op::global_id: return global_id_.at(node.bits);
       case Op::local_id: return code_.local_id.at(node.bits);
       case Op::group_id: return code_.group_id.at(node.bits);
       case Op::num_groups: return out_.constant(code_.groups.at(node.bits));
@@ -307,12 +323,23 @@ class Compiler {
   }
 
   Operand compute(Op op, DType type, const std::vector<Operand>& operands, ir::Span where = {}) {
+    if (const auto cheaper = divide_by_power_of_two(op, type, operands)) return *cheaper;
     const bool is_math = ir::info(op).form == ir::Form::math;
     const Operand result = is_math ? math(op, type, operands) : out_.apply(op, type, operands);
     if (trap_nan_ && is_float(type) && op != Op::bitcast) {
       emit({Opcode::check_finite, {}, {result}}, {.where = where, .op = op, .operands = operands});
     }
     return result;
+  }
+
+  std::optional<Operand> divide_by_power_of_two(Op op, DType type, const std::vector<Operand>& operands) {
+    if ((op != Op::div && op != Op::rem) || (type != u32 && type != u64)) return std::nullopt;
+    const std::uint64_t divisor = out_.as_constant(operands[1]).value_or(0U).bits();
+    if (!std::has_single_bit(divisor)) return std::nullopt;
+    const std::uint64_t bits =
+        op == Op::div ? static_cast<std::uint64_t>(std::countr_zero(divisor)) : divisor - 1;
+    return out_.apply(op == Op::div ? Op::shr : Op::bit_and, type,
+                      std::array{operands[0], out_.constant(Scalar::from_bits(type, bits))});
   }
 
   Operand math(Op op, DType type, const std::vector<Operand>& operands) {
@@ -370,6 +397,7 @@ class Compiler {
   Assembler out_;
   const ir::Sizes& sizes_;
   bool trap_nan_;
+  std::array<Operand, 3> global_id_;
   // A math function's symbols die with its definition; one that reuses an address overwrites the entry.
   std::unordered_map<const ir::Symbol*, Operand> names_;
   std::unordered_map<const ir::Symbol*, std::uint32_t> arrays_;
@@ -385,6 +413,7 @@ Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& size
   code.kernel = &module.kernels.at(kernel);
   code.groups = sizes.groups.at(kernel);
   Compiler(code, sizes, trap_nan).kernel();
+  plan_accesses(code);
   return code;
 }
 

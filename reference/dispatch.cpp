@@ -1,8 +1,11 @@
 #include "reference/dispatch.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cfenv>
+#include <deque>
 #include <exception>
+#include <future>
 #include <limits>
 #include <system_error>
 #include <thread>
@@ -36,17 +39,15 @@ std::uint64_t available_cores() {
   return static_cast<std::uint64_t>(CPU_COUNT(&cores));
 }
 
-/// It saturates, at a number that no run lives to reach.
-std::uint64_t group_count(const Code& code) {
-  constexpr std::uint64_t most = std::numeric_limits<std::int64_t>::max();
-  const std::uint64_t plane = std::uint64_t{code.groups[0]} * code.groups[1];
-  return code.groups[2] != 0 && plane > most / code.groups[2] ? most : plane * code.groups[2];
-}
-
 GroupId group_id(const Code& code, std::uint64_t number) {
   const auto [width, height, depth] = code.groups;
   return {static_cast<std::uint32_t>(number % width), static_cast<std::uint32_t>(number / width % height),
           static_cast<std::uint32_t>(number / width / height)};
+}
+
+/// To the next workgroup, x fastest.
+void advance(const Code& code, GroupId& group) {
+  for (std::size_t axis = 0; axis < 3 && ++group[axis] == code.groups[axis]; ++axis) group[axis] = 0;
 }
 
 /// Whether anything can show the order in which the workgroups ran. Atomics cannot if nobody looks at the old
@@ -63,65 +64,150 @@ bool shows_order(const Code& code) {
   });
 }
 
-}  // namespace
-
-std::uint64_t threads_for(const Code& code, int wanted) {
-  if (group_count(code) <= 1 || shows_order(code)) return 1;
-  const std::uint64_t threads = wanted > 0 ? static_cast<std::uint64_t>(wanted) : available_cores();
-  return std::min({threads, group_count(code), Clock::max_threads});
+/// Each thread has its own shared and private arrays, which can be tens of megabytes. Together they get four
+/// times the memory of the buffers, or a fixed amount if that is more.
+std::uint64_t threads_with_room(const Launch& launch) {
+  constexpr std::uint64_t granted = std::uint64_t{64} << 20;
+  std::uint64_t bytes = 0;
+  for (const auto& [symbol, buffer] : launch.buffers) bytes += buffer.tensor.bytes().size();
+  return std::max<std::uint64_t>(1, std::max(granted, 4 * bytes) / Machine::bytes_for(launch.code));
 }
 
-std::uint64_t dispatch(Launch& launch, std::uint64_t threads) {
-  struct Outcome {
-    std::uint64_t time = 0;
-    std::exception_ptr failure;
+std::uint64_t threads_for(const Launch& launch, int wanted) {
+  if (wanted == 1 || group_count(launch.code) <= 1 || shows_order(launch.code)) return 1;
+  const std::uint64_t threads = wanted > 0 ? static_cast<std::uint64_t>(wanted) : available_cores();
+  return std::min({threads, group_count(launch.code), Clock::max_threads, threads_with_room(launch)});
+}
+
+/// The threads that run one kernel. The caller's is the first, and starts the others.
+class Team {
+ public:
+  Team(Launch& launch, int wanted, Progress& progress)
+      : launch_(launch),
+        progress_(progress),
+        groups_(group_count(launch.code)),
+        most_threads_(threads_for(launch, wanted)),
+        batch_(std::max<std::uint64_t>(1, groups_ / (most_threads_ * 32))),
+        is_eager_(wanted > 0) {}
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team() {
+    cancelled_ = true;
+    workers_.clear();  // Waits for the helpers.
+  }
+
+  std::uint64_t run() {
+    Worker& own = workers_.emplace_back();
+    recruit();
+    std::uint64_t time = work(own, 0, [&] {
+      recruit();
+      progress_.report(groups_done());
+    });
+    for (std::size_t i = 1; i < workers_.size(); ++i) {
+      std::future<std::uint64_t>& end = workers_[i].end;
+      while (end.wait_for(Progress::interval / 4) != std::future_status::ready)
+        progress_.report(groups_done());
+      time = std::max(time, end.get());
+    }
+    return (time / Clock::tick + 1) * Clock::tick;
+  }
+
+ private:
+  struct alignas(64) Worker {
+    std::atomic<std::uint64_t> groups_done = 0;
+    std::future<std::uint64_t> end;
   };
-  const std::uint64_t count = group_count(launch.code);
-  const std::uint64_t batch = std::max<std::uint64_t>(1, count / (threads * 32));
-  std::atomic<std::uint64_t> next = 0;
-  std::vector<Outcome> outcomes(threads);
-  const auto work = [&](std::uint64_t thread) {
+  struct Cancelled {};
+
+  /// Starting a thread takes tens of microseconds, so unless the caller named a number, a kernel earns one
+  /// for each stretch that it has run.
+  void recruit() {
+    constexpr std::chrono::microseconds stretch{100};
+    while (workers_.size() < most_threads_ && next_.load(std::memory_order_relaxed) < groups_) {
+      if (!is_eager_ && Progress::Time::now() < start_ + stretch * static_cast<int>(workers_.size())) return;
+      const std::uint64_t thread = workers_.size();
+      if (thread == 1) launch_.parallel = true;
+      Worker& worker = workers_.emplace_back();
+      try {
+        worker.end =
+            std::async(std::launch::async, [this, &worker, thread] { return work(worker, thread, [] {}); });
+      } catch (const std::system_error&) {
+        workers_.pop_back();  // The threads that did start do all the work.
+        most_threads_ = workers_.size();
+      }
+    }
+  }
+
+  /// Returns the thread's time at its end.
+  std::uint64_t work(Worker& worker, std::uint64_t thread, const std::function<void()>& pulse) {
     try {
       const StandardFloats floats;
-      Machine machine(launch, thread);
-      for (std::uint64_t first = 0; !launch.cancelled && (first = next.fetch_add(batch)) < count;) {
-        for (std::uint64_t i = first; i < std::min(first + batch, count) && !launch.cancelled; ++i) {
-          machine.run(group_id(launch.code, i));
+      Machine machine(launch_, thread, [&] {
+        if (cancelled_.load(std::memory_order_relaxed)) throw Cancelled{};
+        pulse();
+      });
+      std::uint64_t done = 0;
+      for (std::uint64_t first = 0; (first = next_.fetch_add(batch_)) < groups_;) {
+        GroupId group = group_id(launch_.code, first);
+        for (std::uint64_t left = std::min(batch_, groups_ - first); left > 0; --left) {
+          machine.run(group);
+          worker.groups_done.store(++done, std::memory_order_relaxed);
+          advance(launch_.code, group);
         }
       }
-      outcomes[thread].time = machine.time();
+      return machine.time();
+    } catch (const Cancelled&) {
+      return 0;
     } catch (...) {
-      outcomes[thread].failure = std::current_exception();
-      launch.cancelled = true;
-    }
-  };
-
-  launch.parallel = threads > 1;
-  std::vector<std::jthread> helpers;
-  for (std::uint64_t thread = 1; thread < threads; ++thread) {
-    try {
-      helpers.emplace_back(work, thread);
-    } catch (const std::system_error&) {
-      break;  // The threads that did start do all the work.
+      cancelled_ = true;
+      throw;
     }
   }
-  work(0);
-  helpers.clear();
 
-  for (const Outcome& outcome : outcomes) {
-    if (outcome.failure) std::rethrow_exception(outcome.failure);
+  std::uint64_t groups_done() const {
+    std::uint64_t done = 0;
+    if (!launch_.options.progress) return done;
+    for (const Worker& worker : workers_) done += worker.groups_done.load(std::memory_order_relaxed);
+    return done;
   }
-  return (std::ranges::max(outcomes, {}, &Outcome::time).time / Clock::tick + 1) * Clock::tick;
+
+  Launch& launch_;
+  Progress& progress_;
+  std::uint64_t groups_;
+  std::uint64_t most_threads_;
+  std::uint64_t batch_;
+  bool is_eager_;
+  Progress::Time::time_point start_ = Progress::Time::now();
+  std::atomic<std::uint64_t> next_ = 0;
+  std::atomic<bool> cancelled_ = false;
+  std::deque<Worker> workers_;
+};
+
+}  // namespace
+
+std::uint64_t group_count(const Code& code) {
+  constexpr std::uint64_t most = std::numeric_limits<std::int64_t>::max();
+  const std::uint64_t plane = std::uint64_t{code.groups[0]} * code.groups[1];
+  return code.groups[2] != 0 && plane > most / code.groups[2] ? most : plane * code.groups[2];
 }
 
-void investigate(Launch& launch, const Element& suspect) {
+std::uint64_t dispatch(Launch& launch, int threads, Progress& progress) {
+  for (const Array& array : launch.code.arrays) {
+    const ir::Symbol& root = array.symbol->root();
+    if (root.kind == ir::SymbolKind::buffer) launch.buffers.at(&root).count_written();
+  }
+  return Team(launch, threads, progress).run();
+}
+
+void investigate(Launch& launch, const Element& suspect, Progress& progress) {
   Watch watch(suspect);
   launch.watch = &watch;
   const StandardFloats floats;
-  Machine machine(launch, 0);
+  std::uint64_t i = 0;
+  Machine machine(launch, 0, [&] { progress.report(i); });
   // A spoiled value may keep a workgroup from ever finishing, and each that does takes long to give up on.
   int endless_left = 3;
-  for (std::uint64_t i = 0; i < group_count(launch.code) && endless_left > 0; ++i) {
+  for (; i < group_count(launch.code) && endless_left > 0; ++i) {
     const GroupId group = group_id(launch.code, i);
     try {
       machine.run(group);

@@ -3,18 +3,19 @@
 #include <cstdint>
 
 #include "reference/machine.h"
+#include "reference/progress.h"
 
 namespace kiln::reference {
 
-/// How many threads may run this kernel, of the `wanted` (0 for every core), if what it computes and prints
-/// is not to depend on the number.
-std::uint64_t threads_for(const Code& code, int wanted);
+/// It saturates, at a number that no run lives to reach.
+std::uint64_t group_count(const Code& code);
 
-/// Runs every workgroup, and returns the time at which the next kernel may start. With one thread they run in
-/// order; with more, which Fault is thrown is a matter of chance.
-std::uint64_t dispatch(Launch& launch, std::uint64_t threads);
+/// Runs every workgroup on up to `threads` (0 for every core), and returns the time at which the next kernel
+/// may start. What it computes and prints does not depend on their number. Unless `launch.parallel` is then
+/// set, the workgroups ran in order; if it is, which Fault is thrown is a matter of chance.
+std::uint64_t dispatch(Launch& launch, int threads, Progress& progress);
 
 /// Runs the workgroups in order, and throws a Fault if there is a race on `suspect`.
-void investigate(Launch& launch, const Element& suspect);
+void investigate(Launch& launch, const Element& suspect, Progress& progress);
 
 }  // namespace kiln::reference

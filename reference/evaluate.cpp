@@ -17,39 +17,55 @@ namespace {
 /// One run of a program from its arguments, which can stop ahead of any kernel.
 class Run {
  public:
-  Run(const ir::Module& module, const ir::Binding& binding, const EvaluateOptions& options)
-      : module_(module), binding_(binding), options_(options), buffers_(make_buffers(module, binding)) {}
+  Run(const ir::Module& module, const ir::Binding& binding, const EvaluateOptions& options,
+      Progress& progress)
+      : module_(module),
+        binding_(binding),
+        options_(options),
+        progress_(progress),
+        buffers_(make_buffers(module, binding)) {}
 
   /// The kernel that is to run next, or that faulted.
   std::size_t kernel() const { return kernel_; }
-  /// Whether the latest kernel had more than one thread.
-  bool was_parallel() const { return threads_ > 1; }
-  const Buffers& buffers() const { return buffers_; }
+  /// Whether the kernel that faulted had more than one thread.
+  bool was_parallel() const { return was_parallel_; }
+  Buffers& buffers() { return buffers_; }
 
   /// Runs the kernels ahead of number `end`, each with up to `threads`.
   void run_until(std::size_t end, int threads) {
     for (; kernel_ < end; ++kernel_) {
       if (std::ranges::count(binding_.sizes.groups[kernel_], 0U) != 0) continue;
-      const Code code = compile(module_, kernel_, binding_.sizes, options_.trap_nan);
+      const Code code = compile_next(options_.trap_nan);
       Launch launch{code, buffers_, options_, time_};
-      threads_ = threads_for(code, threads);
-      time_ = dispatch(launch, threads_);
+      try {
+        time_ = dispatch(launch, threads, progress_);
+      } catch (const Fault&) {
+        was_parallel_ = launch.parallel;
+        throw;
+      }
     }
   }
 
   void investigate_next(const Element& suspect) {
-    const Code code = compile(module_, kernel_, binding_.sizes, false);
+    const Code code = compile_next(false);
     Launch launch{code, buffers_, options_, time_};
-    investigate(launch, suspect);
+    investigate(launch, suspect, progress_);
   }
 
  private:
+  Code compile_next(bool trap_nan) {
+    Code code = compile(module_, kernel_, binding_.sizes, trap_nan);
+    progress_.start_kernel(kernel_, group_count(code));
+    return code;
+  }
+
   const ir::Module& module_;
   const ir::Binding& binding_;
   const EvaluateOptions& options_;
+  Progress& progress_;
   Buffers buffers_;
   std::size_t kernel_ = 0;
-  std::uint64_t threads_ = 1;
+  bool was_parallel_ = false;
   std::uint64_t time_ = Clock::tick;
 };
 
@@ -63,11 +79,12 @@ struct Sighting {
 /// The kernel's first fault when its workgroups run in order, and the race, if any, that is behind it.
 /// Keeping what that needs would slow every run, so the program is run again.
 Diagnostic diagnose(const ir::Module& module, const ir::Binding& binding, EvaluateOptions options,
-                    const Sighting& sighting) {
+                    const Sighting& sighting, Progress& progress) {
+  progress.start_diagnosis();
   options.print = [](std::string_view) {};
   Fault fault = sighting.fault;
   const auto rerun = [&](const std::function<void(Run&)>& finish) {
-    Run run(module, binding, options);
+    Run run(module, binding, options, progress);
     run.run_until(sighting.kernel, options.threads);
     try {
       finish(run);
@@ -112,9 +129,10 @@ TensorMap results(const ir::Module& module, const ir::Binding& binding, const Bu
 }
 
 TensorMap run_program(const ir::Module& module, const ir::Binding& binding, const EvaluateOptions& options) {
+  Progress progress(module, options);
   Sighting sighting;
   {  // This run's memory is freed before a fault is diagnosed.
-    Run run(module, binding, options);
+    Run run(module, binding, options, progress);
     try {
       run.run_until(module.kernels.size(), options.threads);
       check_outputs(module, run.buffers());
@@ -123,7 +141,7 @@ TensorMap run_program(const ir::Module& module, const ir::Binding& binding, cons
       sighting = {fault, run.kernel(), run.was_parallel()};
     }
   }
-  throw Error(diagnose(module, binding, options, sighting));
+  throw Error(diagnose(module, binding, options, sighting, progress));
 }
 
 }  // namespace

@@ -21,28 +21,31 @@ void reduce(const Run& run, ir::LaneFunction combine) {
   for (std::size_t s = std::bit_ceil(run.count) / 2; s > 0; s /= 2) {
     combine(run[0], run[0], run[s], nullptr, std::min(s, run.count - s));
   }
-  for (std::size_t i = 1; i < run.count; ++i) std::memcpy(run[i], run[0], run.size);
 }
 
 void scan(const Run& run, ir::LaneFunction combine) {
+  std::array<std::byte, ir::limits::invocations * sizeof(std::uint64_t)> before;
   for (std::size_t s = 1; s < run.count; s *= 2) {
-    for (std::size_t i = run.count - 1; i >= s; --i) combine(run[i], run[i], run[i - s], nullptr, 1);
+    std::memcpy(before.data(), run[0], (run.count - s) * run.size);
+    combine(run[s], run[s], before.data(), nullptr, run.count - s);
   }
 }
 
 }  // namespace
 
-Machine::Machine(Launch& launch, std::uint64_t thread)
+Machine::Machine(Launch& launch, std::uint64_t thread, std::function<void()> pulse)
     : launch_(launch),
       code_(launch.code),
       lanes_(code_.kernel->invocations()),
       clock_{launch.start_time, 0, launch.start_time + thread},
       mask_(lanes_, code_.depth),
-      registers_(code_.register_bytes),
+      steps_(lanes_, launch.options.max_steps),
+      register_store_(code_.register_bytes / sizeof(CacheLine)),
+      registers_(reinterpret_cast<std::byte*>(register_store_.data())),
       private_(code_.private_bytes * lanes_),
-      elements_(lanes_),
-      own_steps_(lanes_) {
-  for (const auto& [operand, value] : code_.constants) set(operand, 0, value.bits());
+      list_(lanes_),
+      pulse_(std::move(pulse)) {
+  for (const auto& [operand, value] : code_.constants) set_uniform(operand, value.bits());
   const auto [width, height, depth] = code_.kernel->workgroup;
   for (std::uint32_t lane = 0; lane < lanes_; ++lane) {
     set(code_.local_index, lane, lane);
@@ -53,21 +56,30 @@ Machine::Machine(Launch& launch, std::uint64_t thread)
   attach_arrays();
 }
 
-void Machine::start(const GroupId& group) {
-  group_ = group;
-  for (std::size_t axis = 0; axis < 3; ++axis) {
-    set(code_.group_id[axis], 0, group[axis]);
-    const std::uint32_t first = group[axis] * code_.kernel->workgroup[axis];
-    const Operand local = code_.local_id[axis];
-    for (std::size_t lane = 0; lane < (local.uniform() ? 1 : lanes_); ++lane) {
-      set(code_.global_id[axis], lane, first + get<std::uint32_t>(local, lane));
-    }
+std::uint64_t Machine::bytes_for(const Code& code) {
+  const std::uint64_t each_lane = code.private_bytes + 2 * sizeof(std::uint16_t) * code.depth;
+  std::uint64_t bytes = code.register_bytes + each_lane * code.kernel->invocations();
+  for (const Array& array : code.arrays) {
+    if (array.symbol->kind != ir::SymbolKind::shared_array) continue;
+    bytes += array.geometry.elements * (size_of(array.symbol->type) + sizeof(Shadow));
   }
+  return bytes;
+}
+
+void Machine::set_uniform(Operand operand, std::uint64_t bits) {
+  visit_width(operand.type,
+              [&]<class T>(T) { reference::set_uniform(address(operand), static_cast<T>(bits)); });
+}
+
+void Machine::start(const GroupId& group) {
+  spend(std::ssize(code_.instructions) + 1);
+  group_ = group;
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    reference::set_uniform(address(code_.group_id[axis]), group[axis]);
   advance_clock();
   clock_.group_start = clock_.now;
   mask_.reset();
-  if (most_own_steps_ != 0) std::ranges::fill(own_steps_, 0);
-  common_steps_ = most_own_steps_ = 0;
+  steps_.reset();
 }
 
 void Machine::advance_clock() {
@@ -77,93 +89,76 @@ void Machine::advance_clock() {
               "check the program on a smaller input.");
 }
 
+inline void Machine::count_step(const Instruction& instruction) {
+  if (const auto lane = steps_.count(mask_.active())) reject_step(instruction, *lane);
+}
+
+void Machine::reject_step(const Instruction& instruction, std::uint32_t lane) {
+  throw Fault{step_limit(place(site_of(instruction), lane), launch_.options.max_steps)};
+}
+
 void Machine::run(const GroupId& group) {
   start(group);
   const Instruction* const first = code_.instructions.data();
   const Instruction* const end = first + code_.instructions.size();
-  std::byte* const registers = registers_.data();
+  std::byte* const registers = registers_;
   for (const Instruction* next = first; next != end;) {
     const Instruction& now = *next++;
-    if (now.opcode == Opcode::uniform) {
-      now.function(registers + now.out.at, registers + now.in[0].at, registers + now.in[1].at,
-                   registers + now.in[2].at, 1);
+    if (now.opcode <= Opcode::update) {
+      const Instruction& keeper = now.opcode == Opcode::update && mask_.is_full() ? *next++ : now;
+      now.routine(registers + keeper.out.at, now, registers, mask_.blocks());
       continue;
     }
-    bool go_on = false;
+    bool go_on = true;
     // clang-format off
     switch (now.opcode) {
-      case Opcode::jump: break;
+      case Opcode::compute: case Opcode::update: break;
+      case Opcode::move:
+        if (mask_.is_full()) {
+          now.routine(registers + now.out.at, now, registers, mask_.blocks());
+        } else {
+          move(now.out, now.in[0]);
+        }
+        break;
+      case Opcode::check_finite: check_finite(now); break;
+      case Opcode::load: load(now); break;
+      case Opcode::store: store(now); break;
+      case Opcode::atomic: atomic(now); break;
+      case Opcode::fill: fill(now); break;
+      case Opcode::collective: collective(now); break;
+      case Opcode::barrier: require_everyone(now); advance_clock(); break;
+      case Opcode::assert_: check_assertion(now); break;
+      case Opcode::print: print(now); break;
+      case Opcode::jump: go_on = false; break;
       case Opcode::jump_unless: go_on = condition(now)[0]; break;
+      case Opcode::open: mask_.open(); break;
       case Opcode::choose: go_on = mask_.choose(condition(now)); break;
       case Opcode::otherwise: go_on = mask_.otherwise(); break;
       case Opcode::close: go_on = mask_.close(); break;
       case Opcode::iterate:
-        if (launch_.cancelled.load(std::memory_order_relaxed)) return;
         go_on = mask_.iterate(condition(now));
         if (go_on) count_step(now);
         break;
-      case Opcode::repeat: go_on = !mask_.repeat(); break;
+      case Opcode::repeat: spend(next - (first + now.target)); go_on = !mask_.repeat(); break;
       case Opcode::close_loop: go_on = mask_.close_loop(); break;
-      case Opcode::break_: mask_.leave(Mask::Exit::broke); break;
-      case Opcode::continue_: mask_.leave(Mask::Exit::continued); break;
-      case Opcode::return_: mask_.leave(Mask::Exit::returned); break;
-      default: execute(now); continue;
+      case Opcode::break_: mask_.leave(Mask::Exit::broke); go_on = false; break;
+      case Opcode::continue_: mask_.leave(Mask::Exit::continued); go_on = false; break;
+      case Opcode::return_: mask_.leave(Mask::Exit::returned); go_on = false; break;
     }
     // clang-format on
     if (!go_on) next = first + now.target;
   }
 }
 
-/// An instruction that never jumps.
-inline void Machine::execute(const Instruction& instruction) {
-  // clang-format off
-  switch (instruction.opcode) {
-    case Opcode::varying: compute(instruction); break;
-    case Opcode::move: move(instruction.out, instruction.in[0]); break;
-    case Opcode::check_finite: check_finite(instruction); break;
-    case Opcode::load: load(instruction); break;
-    case Opcode::store: store(instruction); break;
-    case Opcode::atomic: atomic(instruction); break;
-    case Opcode::fill: fill(instruction); break;
-    case Opcode::collective: collective(instruction); break;
-    case Opcode::barrier: require_everyone(instruction); advance_clock(); break;
-    case Opcode::assert_: check_assertion(instruction); break;
-    case Opcode::print: print(instruction); break;
-    case Opcode::open: mask_.open(); break;
-    default: break;
-  }
-  // clang-format on
-}
-
-void Machine::compute(const Instruction& instruction) {
-  const std::size_t first = mask_.active().front();
-  const auto& [a, b, c] = instruction.in;
-  instruction.function(address(instruction.out, first), address(a, first), address(b, first),
-                       address(c, first), mask_.active().back() + 1 - first);
-}
-
 void Machine::move(Operand to, Operand from) {
   const Lanes lanes = mask_.active();
-  if (!from.uniform() && lanes.back() + 1U - lanes.front() == lanes.size()) {
+  if (!from.uniform() && is_dense(lanes)) {
     std::memmove(address(to, lanes.front()), address(from, lanes.front()), lanes.size() * to.stride);
     return;
   }
   visit_width(to.type, [out = address(to), in = address(from), stride = from.stride, lanes]<class T>(T) {
-    for (const std::size_t lane : lanes) std::memcpy(out + lane * sizeof(T), in + lane * stride, sizeof(T));
+    for (const std::size_t lane : lanes) std::memmove(out + lane * sizeof(T), in + lane * stride, sizeof(T));
   });
-}
-
-inline void Machine::count_step(const Instruction& instruction) {
-  if (mask_.is_full()) {
-    ++common_steps_;
-  } else {
-    for (const std::uint16_t lane : mask_.active())
-      most_own_steps_ = std::max(most_own_steps_, ++own_steps_[lane]);
-  }
-  if (common_steps_ + most_own_steps_ <= launch_.options.max_steps) return;
-  const auto busiest = std::ranges::max_element(own_steps_) - own_steps_.begin();
-  throw Fault{step_limit(place(site_of(instruction), static_cast<std::uint32_t>(busiest)),
-                         launch_.options.max_steps)};
 }
 
 void Machine::require_everyone(const Instruction& instruction) {
@@ -181,15 +176,19 @@ void Machine::collective(const Instruction& instruction) {
   const Operand input = instruction.in[0];
   for (std::size_t first = 0; first < lanes_; first += site.run) {
     const Run run{address(instruction.out, first), site.run, size_of(input.type)};
-    if (site.op == ir::Op::workgroup_shuffle) {
-      for (std::size_t i = 0; i < run.count; ++i) {
-        const std::size_t source = first + get<std::uint32_t>(instruction.in[1], first + i) % run.count;
-        std::memcpy(run[i], address(input, source), run.size);
+    visit_width(input.type, [&]<class T>(T) {
+      if (site.op == ir::Op::workgroup_shuffle) {
+        for (std::size_t i = 0; i < run.count; ++i) {
+          const std::size_t source = first + get<std::uint32_t>(instruction.in[1], first + i) % site.run;
+          std::memcpy(run[i], address(input, source), sizeof(T));
+        }
+        return;
       }
-    } else {
-      std::memcpy(run[0], address(input, first), run.count * run.size);
-      (site.op == ir::Op::workgroup_scan ? scan : reduce)(run, instruction.function);
-    }
+      std::memcpy(run[0], address(input, first), run.count * sizeof(T));
+      if (site.op == ir::Op::workgroup_scan) return scan(run, instruction.function);
+      reduce(run, instruction.function);
+      std::fill_n(reinterpret_cast<T*>(run[0]), run.count, get<T>(instruction.out, first));
+    });
   }
   if (launch_.options.trap_nan && launch_.watch == nullptr) check_collective_finite(instruction);
 }
@@ -212,6 +211,7 @@ void Machine::check_collective_finite(const Instruction& instruction) {
 void Machine::check_assertion(const Instruction& instruction) {
   if (launch_.watch != nullptr) return;
   const Condition holds = condition(instruction);
+  if (holds.stride == 0 && holds[0]) return;
   for (const std::uint16_t lane : mask_.active()) {
     if (!holds[lane]) throw Fault{failed_assertion(place(site_of(instruction), lane))};
   }

@@ -1,6 +1,7 @@
 #include "reference/mask.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace kiln::reference {
@@ -18,6 +19,16 @@ Lanes filter(Lanes lanes, std::vector<std::uint16_t>& store, const Keep& keep) {
   return {store.data(), count};
 }
 
+/// A quick test, which may fail though the condition holds for all. A true `bool` in a register is 1.
+bool plainly_holds_for_all(Lanes lanes, Condition condition) {
+  constexpr std::uint64_t all_true = 0x0101'0101'0101'0101;
+  if (condition.stride == 0 || lanes.size() % sizeof all_true != 0 || !is_dense(lanes)) return false;
+  for (std::size_t lane = lanes.front(); lane <= lanes.back(); lane += sizeof all_true) {
+    if (std::memcmp(condition.values + lane, &all_true, sizeof all_true) != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Mask::Mask(std::size_t lanes, std::size_t depth)
@@ -30,10 +41,34 @@ void Mask::reset() {
   if (exit_count_ != 0) std::ranges::fill(exits_, Exit::none);
   exit_count_ = 0;
   top_ = frames_.data();
-  active_ = everyone_;
+  activate(everyone_);
+}
+
+/// The common case, such as `i < n`, in which the condition changes at most once along the active lanes.
+inline std::optional<Mask::Split> Mask::split_in_two_runs(Condition condition) const {
+  if (!is_dense(active_)) return std::nullopt;
+  const Lanes all = Lanes(everyone_).subspan(active_.front(), active_.size());
+  const bool starts_true = condition[all.front()];
+  std::size_t head = all.size();
+  if (condition.stride != 0) {
+    const std::byte* const values = condition.values + all.front();
+    if (const void* change = std::memchr(values, starts_true ? 0 : 1, all.size())) {
+      head = static_cast<std::size_t>(static_cast<const std::byte*>(change) - values);
+      if (std::memchr(change, starts_true ? 1 : 0, all.size() - head) != nullptr) return std::nullopt;
+    }
+  }
+  return starts_true ? Split{all.first(head), all.subspan(head)} : Split{all.subspan(head), all.first(head)};
 }
 
 bool Mask::choose(Condition condition) {
+  if (plainly_holds_for_all(active_, condition)) {
+    top_->waiting = {};
+    return true;
+  }
+  if (const auto split = split_in_two_runs(condition)) {
+    top_->waiting = split->no;
+    return activate(split->yes);
+  }
   const Lanes taken = filter(active_, top_->active_store, [&](std::size_t lane) { return condition[lane]; });
   if (taken.empty()) {
     top_->waiting = active_;
@@ -46,7 +81,10 @@ bool Mask::choose(Condition condition) {
 }
 
 bool Mask::drop_finished(Condition condition) {
-  top_->waiting = filter(active_, top_->waiting_store, [&](std::size_t lane) { return condition[lane]; });
+  if (plainly_holds_for_all(active_, condition)) return true;
+  const auto split = split_in_two_runs(condition);
+  const auto goes_on = [&](std::size_t lane) { return condition[lane]; };
+  top_->waiting = split ? split->yes : filter(active_, top_->waiting_store, goes_on);
   return activate(top_->waiting);
 }
 

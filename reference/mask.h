@@ -2,13 +2,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
+
+#include "reference/code.h"
 
 namespace kiln::reference {
 
 /// Invocations of one workgroup, by `local_index`, ascending.
 using Lanes = std::span<const std::uint16_t>;
+
+/// Whether there is no gap among them, as there mostly is not. There must be at least one.
+inline bool is_dense(Lanes lanes) { return lanes.back() + 1U - lanes.front() == lanes.size(); }
 
 /// A `bool` for each lane; a stride of 0 gives all the same one.
 struct Condition {
@@ -29,6 +35,7 @@ class Mask {
   /// Everyone starts the kernel.
   void reset();
   Lanes active() const { return active_; }
+  Blocks blocks() const { return blocks_; }
   bool is_full() const { return active_.size() == exits_.size(); }
   Exit exit_of(std::size_t lane) const { return exits_[lane]; }
 
@@ -69,10 +76,18 @@ class Mask {
     std::vector<std::uint16_t> waiting_store;
   };
 
+  struct Split {
+    Lanes yes;
+    Lanes no;
+  };
+
   bool activate(Lanes lanes) {
     active_ = lanes;
-    return !lanes.empty();
+    if (lanes.empty()) return false;
+    blocks_ = {static_cast<std::uint32_t>(lanes.front() / block_lanes * block_lanes), lanes.back() + 1U};
+    return true;
   }
+  std::optional<Split> split_in_two_runs(Condition condition) const;
   bool rejoin(Exit ending);
   bool drop_finished(Condition condition);
   bool drop_departed();
@@ -84,6 +99,7 @@ class Mask {
   std::vector<Frame> frames_;
   Frame* top_;
   Lanes active_;
+  Blocks blocks_;  // Those that hold the active lanes.
 };
 
 }  // namespace kiln::reference

@@ -35,6 +35,17 @@ class Shadow {
     return field(groups_at) == (several | mixed) || field(lanes_at) == (several | mixed);
   }
 
+  /// Whether several have touched it in this way and in no other, so that one more changes nothing: in this
+  /// workgroup since its last barrier, or in this kernel.
+  bool is_settled_in_group(Touch touch, const Clock& clock) const {
+    constexpr std::uint64_t wanted = ~std::uint64_t{0} << time_at | (several | mixed) << lanes_at;
+    return (word_ & wanted) ==
+           (clock.now << time_at | (several | static_cast<std::uint64_t>(touch)) << lanes_at);
+  }
+  bool is_settled_in_kernel(Touch touch, const Clock& clock) const {
+    return time() >= clock.kernel_start && field(groups_at) == (several | static_cast<std::uint64_t>(touch));
+  }
+
   /// Shared memory starts afresh with each workgroup.
   Shadow within_group(const Clock& clock) const { return time() < clock.group_start ? Shadow(0) : *this; }
 
@@ -43,7 +54,6 @@ class Shadow {
     std::uint64_t groups = kind;
     std::uint64_t lanes = kind;
     if (time() >= clock.kernel_start) {
-      if (field(groups_at) == (several | kind)) return *this;
       const bool same_thread = time() % Clock::tick == clock.now % Clock::tick;
       groups |= field(groups_at) | (same_thread && time() >= clock.group_start ? 0 : several);
     }

@@ -4,6 +4,7 @@
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
+#include <kiln/builder.h>
 #include <kiln/evaluate.h>
 
 #include "tests/support/checks.h"
@@ -52,6 +53,51 @@ TEST_CASE("an index is checked against its own dimension") {
   CHECK_EQ(verdict("let x = flat[u64(1) << 32]"), "out-of-bounds");
   CHECK_EQ(verdict("var a: u32[3] = 0\n a[i] = 1"), "out-of-bounds");
   CHECK_EQ(verdict("atomic_add(tile[4], 1)"), "out-of-bounds");
+}
+
+TEST_CASE("indices that step evenly are in bounds only if all of them are") {
+  CHECK_EQ(verdict("let x = flat[15 - 5 * i]"), "none");
+  CHECK_EQ(verdict("let x = flat[14 - 5 * i]"), "out-of-bounds");
+  CHECK_EQ(verdict("let x = flat[i == 2 ? 99 : i]"), "out-of-bounds");
+  CHECK_EQ(verdict("if i != 2 { let x = flat[i == 2 ? 99 : i] }"), "none");
+  CHECK_EQ(verdict("if i < 3 { let x = flat[i << 31] }"), "out-of-bounds");  // It wraps back to 0.
+  const Program broad = parse(R"(program p {
+    buffer x: scratch u32[] = 0; view same: u32[0xffffffff] of x strides(0)
+    kernel main workgroup(4) groups(1) { let y = same[i32(local_index) - 9] }
+  })");
+  CHECK_EQ(test::error_of([&] { evaluate(broad, {}); }).code, ErrorCode::out_of_bounds);
+}
+
+TEST_CASE("a buffer that earlier kernels wrote in part is still checked") {
+  const auto read = [](int written, int at) {
+    const Program program = parse(fmt::format(R"(program p {{
+      buffer s: scratch u32[8]
+      kernel high workgroup(4) groups(1) {{ s[4 + local_index] = 1 }}
+      kernel low workgroup({}) groups(1) {{ s[local_index] = s[7] }}
+      kernel use workgroup(2) groups(1) {{ let x = s[{} + local_index] }}
+    }})",
+                                              written, at));
+    evaluate(program, {});
+  };
+  CHECK_NOTHROW(read(4, 2));
+  CHECK_NOTHROW(read(3, 4));
+  CHECK_EQ(test::error_of([&] { read(3, 2); }).message,
+           "invocation 1 reads s[3], which has not been written");
+}
+
+TEST_CASE("a built program's fault points at the C++ lines") {
+  Builder b("p");
+  const auto out = b.write("out", u32, {4});
+  const std::uint32_t line = __LINE__;
+  b.kernel("main", {.workgroup = {4}, .groups = {1}}, [&](Kernel& k) {
+    out(k.local_index) = 1;
+    out(3 - k.local_index) = 2;
+  });
+  const Diagnostic fault = test::error_of([&] { evaluate(b.finish(), {}); });
+  CHECK_EQ(fault.code, ErrorCode::data_race);
+  CHECK(fault.location.file.ends_with("faults_test.cpp"));
+  CHECK_EQ(fault.location.line, line + 3);
+  CHECK_EQ(fault.notes.at(0).location.line, line + 2);
 }
 
 TEST_CASE("assertions and steps") {
@@ -170,6 +216,9 @@ TEST_CASE("steps are counted for each invocation, over all its loops") {
   const std::string twelve_each = "for j in 0..2 { }\n for j in 0..3 * i { }\n for j in 3 * i..10 { }";
   CHECK_EQ(verdict(twelve_each, 3, {.max_steps = 12}), "none");
   CHECK_EQ(verdict(twelve_each, 3, {.max_steps = 11}), "step-limit");
+  const std::string scattered = "for j in 0..i % 2 * 5 { }\n for j in 0..i / 2 * 4 { }";
+  CHECK_EQ(verdict(scattered, 2, {.max_steps = 9}), "none");
+  CHECK_EQ(fault_of(scattered, 2, {.max_steps = 8}).message, "invocation 3 runs more than 8 loop iterations");
   CHECK_EQ(fault_of("while i == 2 { }").message, "invocation 2 runs more than 10000000 loop iterations");
 }
 
@@ -190,7 +239,7 @@ TEST_CASE("the fault that is reported does not depend on the number of threads")
     const auto report = [&](int threads) {
       return std::string(Error(fault_of(body, 200, {.threads = threads})).what());
     };
-    for (const int threads : {2, 5, 16}) CHECK_EQ(report(threads), report(1));
+    for (const int threads : {0, 2, 5, 16}) CHECK_EQ(report(threads), report(1));
   }
 }
 

@@ -1,12 +1,16 @@
 #include <cfenv>
 #include <cmath>
+#include <cstring>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 #include <kiln/evaluate.h>
 
+#include "ir/arithmetic.h"
+#include "reference/routines.h"
 #include "tests/support/checks.h"
 
 namespace kiln {
@@ -190,6 +194,103 @@ TEST_CASE("print gives a line for each invocation, once, even if a fault follows
   const auto collect = [&](std::string_view line) { printed.append(line).append("\n"); };
   test::error_of([&] { evaluate(program, {}, {.threads = 3, .print = collect}); });
   CHECK_EQ(printed, "[main (1, 0, 0)] at 1 0.5\n[main (3, 0, 0)] at 3 0.5\n");
+}
+
+TEST_CASE("progress is told on the caller's thread, and what it throws stops every thread") {
+  const Program program = parse(R"(program p {
+    param quick: u32
+    kernel first workgroup(1) groups(1) { }
+    kernel spin workgroup(4) groups(3, 2) { while group_id.x + 3 * group_id.y >= quick { } }
+  })");
+  struct Stop {};
+  // With 5, the caller's thread may well be done, and only waiting.
+  for (const auto& [threads, quick] : {std::pair(1, 2U), {0, 2U}, {4, 2U}, {6, 5U}}) {
+    EvaluateOptions options = {.threads = threads, .max_steps = ~std::uint64_t{0}};
+    options.progress = [&, goal = quick, caller = std::this_thread::get_id()](const EvaluateProgress& now) {
+      CHECK((std::this_thread::get_id() == caller));
+      if (now.kernel == 0 || now.groups_done < goal) return;
+      CHECK_EQ(fmt::format("{} {}/{} {}/{} {}", now.kernel_name, now.kernel, now.kernels, now.groups_done,
+                           now.groups, now.diagnosing),
+               fmt::format("spin 1/2 {}/6 false", goal));
+      throw Stop{};
+    };
+    CHECK_THROWS_AS(evaluate(program, {{"quick", quick}}, options), Stop);
+  }
+}
+
+/// Edge cases, then random bits.
+std::vector<Scalar> samples_of(DType type, std::size_t count) {
+  std::vector<Scalar> samples;
+  for (const double value :
+       {0.0, 1.0, 0.5, 2.5, 3.0, 33.0, 1e-40, 65520.0, 0x1p31, 0x1p32 - 2, 0x1p32, 0x1p63, HUGE_VAL}) {
+    for (const double sign : {1, -1}) samples.push_back(Scalar(sign * value).cast(type));
+  }
+  samples.push_back(Scalar(NAN).cast(type));
+  const Tensor bits = test::random_tensor(u64, {static_cast<std::int64_t>(count)}, 1);
+  while (samples.size() < count) samples.push_back(Scalar::from_bits(type, bits.get(samples.size()).bits()));
+  return samples;
+}
+
+/// Holds both routines against `ir::compute`, on each pair of samples. The first operand is uniform.
+void check_routines(ir::Op op, DType result, const std::vector<DType>& types, reference::Routines routines) {
+  constexpr std::uint32_t lanes = 32;
+  constexpr std::uint32_t bytes = 8 * lanes;
+  reference::Instruction instruction{.out = {3 * bytes, result, static_cast<std::uint8_t>(size_of(result))},
+                                     .function = ir::lane_function(op, result, types.back())};
+  std::vector<std::byte> registers(std::size_t{4} * bytes);
+  std::vector<std::vector<Scalar>> inputs;
+  for (std::uint32_t i = 0; i < types.size(); ++i) {
+    const bool is_uniform = i == 0 && types.size() > 1;
+    instruction.in.at(i) = {i * bytes, types[i],
+                            static_cast<std::uint8_t>(is_uniform ? 0 : size_of(types[i]))};
+    inputs.push_back(samples_of(types[i], lanes));
+  }
+  if (types.size() == 3) std::ranges::reverse(inputs[2]);
+  const std::vector<Scalar> firsts = inputs[0];
+  for (std::size_t turn = 0; turn < (types.size() > 1 ? lanes : 1); ++turn) {
+    if (types.size() > 1) inputs[0].assign(lanes, firsts[turn]);
+    std::vector<Scalar> expected;
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      std::vector<Scalar> operands;
+      for (std::size_t i = 0; i < types.size(); ++i) {
+        const std::uint64_t bits = operands.emplace_back(inputs[i][lane]).bits();
+        std::memcpy(&registers[i * bytes + lane * size_of(types[i])], &bits, size_of(types[i]));
+      }
+      expected.push_back(ir::compute(op, result, operands));
+    }
+    const auto check = [&](reference::Routine routine, std::size_t count, std::size_t stride) {
+      routine(&registers[instruction.out.at], instruction, registers.data(), {0, lanes});
+      for (std::size_t lane = 0; lane < count; ++lane) {
+        std::uint64_t bits = 0;
+        std::memcpy(&bits, &registers[instruction.out.at + lane * size_of(result)], size_of(result));
+        const Scalar want = expected[lane * stride];
+        if (bits == want.bits()) continue;
+        INFO(std::string(ir::info(op).name), " of ", inputs[0][lane].to_string(), ", ",
+             inputs.back()[lane].to_string());
+        CHECK_EQ(Scalar::from_bits(result, bits).to_string(), want.to_string());  // Only a NaN may differ.
+      }
+    };
+    check(routines.varying, lanes, 1);
+    check(routines.uniform, reference::block_lanes, 0);
+  }
+}
+
+TEST_CASE("arithmetic on blocks gives the bits of arithmetic on scalars, with and without SIMD") {
+  const std::array types = {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64};
+  const auto check = [](ir::Op op, DType result, const std::vector<DType>& operands) {
+    check_routines(op, result, operands, reference::routines_for(op, result, operands.back()));
+    check_routines(op, result, operands, reference::portable_routines());
+  };
+  for (const DType type : types) {
+    check(ir::Op::select, type, {boolean, type, type});
+    for (const DType from : types) check(ir::Op::cast, type, {from});
+    for (const ir::OpInfo& op : ir::all_ops()) {
+      const bool is_exact =
+          op.form == ir::Form::prefix || op.form == ir::Form::infix || op.form == ir::Form::function;
+      if (!is_exact || !op.accepts(type)) continue;
+      check(op.op, op.gives_bool ? boolean : type, std::vector(static_cast<std::size_t>(op.arity), type));
+    }
+  }
 }
 
 TEST_CASE("long programs need neither a deep stack nor a register for each value") {
