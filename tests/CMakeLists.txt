@@ -46,6 +46,8 @@ endfunction()
 kiln_tests(ir kiln_ir)
 
 kiln_tests(reference kiln_reference)
+target_sources(reference_mutation_test PRIVATE reference/mutants.cpp reference/naive_checker.cpp)
+set_source_files_properties(reference/naive_checker.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 kiln_tests(passes kiln_passes)
 

@@ -8,8 +8,7 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/binding.h"
-#include "tests/support/checks.h"
+#include "tests/reference/arguments.h"
 
 using namespace kiln;
 
@@ -35,31 +34,6 @@ void collect(const std::filesystem::path& page, std::vector<Example>& examples) 
   }
 }
 
-/// 64 for each param that has no default, and random contents for each input.
-Arguments arguments_for(const Program& program) {
-  ir::Module sized = ir::module_of(program);
-  Arguments arguments;
-  for (const ParamInfo& param : program.params()) {
-    if (!param.default_value) arguments.push_back({param.name, Scalar(64).cast(param.type)});
-  }
-  // With no buffer to be given, binding works out the sizes from the params alone.
-  std::vector<ir::SymbolRef> inputs;
-  for (ir::Decl& decl : sized.decls) {
-    if (decl.kind != ir::DeclKind::buffer) continue;
-    ir::Symbol buffer = *decl.symbol;
-    if (buffer.access != BufferAccess::read && buffer.access != BufferAccess::read_write) continue;
-    buffer.access = BufferAccess::scratch;
-    inputs.push_back(decl.symbol = ir::make_symbol(std::move(buffer)));
-  }
-  std::erase_if(sized.decls, [](const ir::Decl& decl) { return decl.kind == ir::DeclKind::view; });
-  const ir::Sizes sizes = ir::bind_arguments(sized, arguments).sizes;
-  for (const ir::SymbolRef& input : inputs) {
-    const Shape& shape = sizes.arrays.at(input.get()).dims;
-    arguments.push_back({input->name, test::random_tensor(input->type, shape, arguments.size())});
-  }
-  return arguments;
-}
-
 }  // namespace
 
 TEST_CASE("the manual's programs run without a fault") {
@@ -76,6 +50,6 @@ TEST_CASE("the manual's programs run without a fault") {
         is_whole ? example.text
                  : fmt::format("program p {{ kernel k workgroup(64) groups(1) {{{}}} }}", example.text);
     const Program program = parse(text, {.file_name = example.file});
-    CHECK_NOTHROW(evaluate(program, arguments_for(program)));
+    CHECK_NOTHROW(evaluate(program, test::arguments_for(program, [] { return 64; })));
   }
 }
