@@ -179,6 +179,18 @@ TEST_CASE("every op passes its fixtures everywhere, and its backward is register
   }
 }
 
+TEST_CASE("the reference finds no fault in any op's fixtures at the remaining tilings") {
+  const Registry registry = Registry::builtin();
+  for (const std::string& id : registry.ids()) {
+    // AVX2, SSE and NEON. The places above have AVX-512's and CUDA's.
+    for (const Target& target :
+         {Target::vulkan(), Target::cpu(8, 16), Target::cpu(4, 16), Target::cpu(4, 32)}) {
+      INFO(id, ", tiled for ", target.name(), " with ", target.vector_lanes(), " lanes");
+      CHECK_NOTHROW(check(registry.at(id), target));
+    }
+  }
+}
+
 TEST_CASE("ln_scale_backward gives exact bits, under the caller's names, in a region named by its id") {
   const Tensor input = Tensor::of<float>({1, 2, 3, 4});
   const Tensor scale = Tensor::of<float>({0.5, 2, 1, 0.1F});
