@@ -10,6 +10,7 @@
 #include "ir/layout.h"
 #include "tools/cli/agreement.h"
 #include "tools/cli/command_line.h"
+#include "tools/cli/interrupt.h"
 #include "tools/cli/json.h"
 #include "tools/cli/request.h"
 #include "tools/cli/running.h"
@@ -78,6 +79,7 @@ class Destination {
   }
 
   void write(const TensorMap& outputs) const {
+    const InterruptsDeferred deferred;  // Or a folder could be left with some files old and some new.
     if (is_folder_) return write_npy_folder(path_, outputs);
     if (path_.ends_with(".safetensors")) return write_safetensors(path_, outputs);
     if (outputs.size() == 1) return write_npy(path_, outputs.begin()->second);
@@ -162,8 +164,8 @@ class Evaluation {
       return std::tuple(target.kind(), target.vector_lanes(), target.vector_registers());
     };
     if (tiling(backend.target()) == tiling(Target::cpu())) return outputs();
-    return evaluate(call.program, call.arguments,
-                    {.threads = options_.reference.threads, .max_steps = options_.reference.max_steps});
+    return evaluate_attended(
+        call, {.threads = options_.reference.threads, .max_steps = options_.reference.max_steps});
   }
 
   std::string as_json() const {

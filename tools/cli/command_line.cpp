@@ -14,6 +14,7 @@
 
 #include "ir/files/file.h"
 #include "ir/messages.h"
+#include "tools/cli/interrupt.h"
 #include "tools/cli/json.h"
 #include "tools/cli/text.h"
 
@@ -173,13 +174,16 @@ int exit_status(ErrorCode code) {
 int run_tool(const Usage& usage, std::span<char*> argv, const std::function<int(const CommandLine&)>& body) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then a failed write, which is cleaned up.
   try {
-    return run_body(usage, argv, body);
+    const int status = run_body(usage, argv, body);
+    die_if_interrupted();
+    return status;
   } catch (const Error& error) {
     // The command line itself may be what is wrong, so `--json` is looked for by hand.
     if (std::ranges::any_of(argv, [](std::string_view word) { return word == "--json"; })) {
       std::puts(JsonObject().add("error", to_json(error.diagnostic())).text().c_str());
     }
     print_aside(std::string(error.what()) + "\n");
+    die_if_interrupted();
     return exit_status(error.code());
   }
 }

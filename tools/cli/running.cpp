@@ -6,6 +6,8 @@
 
 #include "ir/staging.h"
 #include "tools/cli/fixing.h"
+#include "tools/cli/interrupt.h"
+#include "tools/cli/progress_line.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {
@@ -32,14 +34,14 @@ void benchmark(Outcome& outcome, const std::function<double()>& timed_run) {
 
 Outcome run_on_reference(const Call& call, const RunOptions& options) {
   const Stopwatch first;
-  Outcome outcome{evaluate(call.program, call.arguments, options.reference)};
+  Outcome outcome{evaluate_attended(call, options.reference)};
   outcome.run_ms = first.ms();
   if (!options.bench) return outcome;
   EvaluateOptions quiet = options.reference;
   quiet.print = [](std::string_view) {};
   benchmark(outcome, [&] {
     const Stopwatch clock;
-    evaluate(call.program, call.arguments, quiet);
+    evaluate_attended(call, quiet);
     return clock.ms();
   });
   return outcome;
@@ -138,6 +140,24 @@ std::vector<Backend> open_backends(const std::string& choice, const CommandLine&
                 "give a number or part of a name from `ir-ops devices`.");
   }
   return backends;
+}
+
+TensorMap evaluate_attended(const Call& call, EvaluateOptions options) {
+  const InterruptsDeferred deferred;
+  ProgressLine line;
+  options.progress = [&](const EvaluateProgress& progress) {
+    throw_if_interrupted();
+    line.show(progress);
+  };
+  if (!options.print) {
+    options.print = [&](std::string_view text) {
+      line.erase();
+      print_aside(std::string(text) + "\n");
+    };
+  }
+  TensorMap outputs = evaluate(call.program, call.arguments, options);
+  throw_if_interrupted();
+  return outputs;
 }
 
 Outcome run(const Backend& backend, const Call& call, const RunOptions& options) {

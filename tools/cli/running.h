@@ -65,6 +65,9 @@ struct Outcome {
   std::size_t runs = 1;
 };
 
+/// Runs on the reference, which shows its progress on a terminal, and throws `interrupted` after a Ctrl-C.
+TensorMap evaluate_attended(const Call& call, EvaluateOptions options);
+
 Outcome run(const Backend& backend, const Call& call, const RunOptions& options);
 
 /// "compiled in 21.4 ms, ran in 0.0120 ms (median of 1000)"

@@ -29,6 +29,7 @@ Verdict attempt(const Backend& backend, const std::function<void(Verdict&)>& wor
   try {
     work(verdict);
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::interrupted) throw;
     verdict.error = error;
     verdict.detail = error.diagnostic().message;
   }
