@@ -92,7 +92,6 @@ Value Accessor::load_vector(const Array& array, const Lanes& index, const Active
   // Other lanes' private elements are ours to read.
   const Value mask = array.kind == Array::Kind::per_lane ? Value() : active.mask;
   if (how == Pattern::strided && !active.cold) {
-    constexpr std::int64_t longest_shuffled_stride = 4;
     const bool is_short = at.stride > 0 && at.stride <= longest_shuffled_stride;
     if (is_short && (!mask || can_mask(array.type))) return load_shuffled(array, at, mask);
     if (!mask) return load_apart(array, at);
@@ -199,6 +198,10 @@ void Accessor::store(const Array& array, const Lanes& index, const Lanes& value,
 }
 
 void Accessor::scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
+  // Only with mask registers is a masked store cheap.
+  const bool is_short = index.stride > 1 && index.stride <= longest_shuffled_stride;
+  if (pattern(array, index) == Pattern::strided && is_short && unit_.least_masked_bytes == 1 && !active.cold)
+    return store_spread(array, index, b_.to_memory(ops_.vector(value), array.type), active.mask);
   if (active.mask || active.cold || index.is_uniform()) {
     const LaneReader index_at = reader(index, 0);
     const LaneReader value_at = reader(value, 1);

@@ -39,17 +39,24 @@ class Accessor {
   Lanes load(const Array& array, const Lanes& index, const Active& active);
   /// For a load in a loop over `length` elements: asks for the same part of the stretch that follows.
   void prefetch_after(const Array& array, const Lanes& index, Value length, const Active& active);
+  /// Whether `load_run` beats a `load` for each element.
+  bool transposes(const Array& array, const Lanes& index, const Active& active) const;
+  /// Loads `first` and the elements after it. `length` is a power of two, and at most the strip's width.
+  std::vector<Lanes> load_run(const Array& array, const Lanes& first, std::size_t length,
+                              const Active& active);
   void store(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Lanes atomic(ir::Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
                const Active& active);
 
  private:
   using LaneReader = std::function<Value(Value lane)>;
+  static constexpr std::int64_t longest_shuffled_stride = 4;
 
   Value load_vector(const Array& array, const Lanes& index, const Active& active);
   Value load_shuffled(const Array& array, const Lanes& index, Value mask);
   Value load_apart(const Array& array, const Lanes& index);
   Value gather(const Array& array, const Lanes& index, const Active& active);
+  void store_spread(const Array& array, const Lanes& index, Value stored, Value mask);
   void scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Value shared_atomic(ir::Op op, DType type, Value address, const std::vector<Value>& operands);
 

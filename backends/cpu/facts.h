@@ -15,7 +15,7 @@ inline constexpr std::int64_t address_margin = std::int64_t{1} << 20;
 inline constexpr std::uint64_t most_addressed_elements = (std::uint64_t{1} << 32) - 2 * address_margin;
 
 /// How the lanes of a strip reach memory, from the cheapest to the dearest.
-enum class Pattern : std::uint8_t { uniform, contiguous, strided, gather };
+enum class Pattern : std::uint8_t { uniform, contiguous, transposed, strided, gather };
 
 /// What writing a kernel's code found out, for those who run it and for `ir-dump --emit report`.
 struct KernelFacts {

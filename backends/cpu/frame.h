@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "backends/cpu/access.h"
 #include "backends/cpu/rereads.h"
+#include "backends/cpu/runs.h"
 #include "ir/plan.h"
 
 namespace kiln::cpu {
@@ -26,7 +28,8 @@ struct Frame {
         analysis(source, unit),
         ops(builder, analysis.layout.width),
         memory(ops, unit),
-        rereads(find_rereads(source)) {}
+        rereads(find_rereads(source)),
+        runs(find_runs(source, analysis.in_strip, std::min(analysis.layout.width, unit.lanes))) {}
 
   const Layout& layout() const { return analysis.layout; }
 
@@ -42,6 +45,7 @@ struct Frame {
   LaneOps ops;
   Accessor memory;
   std::unordered_set<const ir::Node*> rereads;
+  std::unordered_map<const ir::Symbol*, Run> runs;
   KernelFacts facts;
   int copies = 0;  ///< Bodies that have asked to be written twice.
 

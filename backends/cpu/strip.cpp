@@ -87,7 +87,7 @@ void Strip::emit(const ir::Block& block, const Mode& mode) {
 
 void Strip::emit(const Stmt& stmt, const Mode& mode) {
   switch (stmt.kind) {
-    case StmtKind::let: return define(*stmt.symbol, evaluate(stmt.value(), mode));
+    case StmtKind::let: return let(stmt, mode);
     case StmtKind::evaluate: evaluate(stmt.value(), mode); return;
     case StmtKind::var:
       if (stmt.symbol->is_array()) return fill(*stmt.symbol, value(stmt.value()));
@@ -101,6 +101,24 @@ void Strip::emit(const Stmt& stmt, const Mode& mode) {
     case StmtKind::region: return emit(stmt.blocks[0], mode);
     default: ir::bug("a statement that should have been lowered reached the CPU back end");
   }
+}
+
+void Strip::let(const Stmt& stmt, const Mode& mode) {
+  if (loaded_ahead_.erase(stmt.symbol.get()) != 0) return;
+  const Expr& expr = stmt.value();
+  const auto found = frame_.runs.find(stmt.symbol.get());
+  if (found == frame_.runs.end()) return define(*stmt.symbol, evaluate(expr, mode));
+  const Lanes index = value(expr->args[0]);
+  const Array array = memory_of(*expr->symbol);
+  if (!frame_.memory.transposes(array, index, mode)) return define(*stmt.symbol, evaluate(expr, mode));
+  const Run& run = found->second;
+  const Lanes first = ops_.apply(Op::sub, index, ops_.constant(static_cast<std::uint32_t>(run.first)));
+  const std::vector<Lanes> loaded = frame_.memory.load_run(array, first, run.lets.size(), mode);
+  for (std::size_t i = 0; i < loaded.size(); ++i) {
+    define(*run.lets[i], loaded[i]);
+    if (i != run.first) loaded_ahead_.insert(run.lets[i]);
+  }
+  frame_.facts.accesses.push_back({expr->where, expr->symbol->root().name, false, Pattern::transposed});
 }
 
 Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
@@ -137,7 +155,7 @@ void Strip::fill(const Symbol& array, const Lanes& value) {
   b_.times(count, [&](Value index) { frame_.memory.store(memory, LaneOps::uniform(u32, index), value, {}); });
 }
 
-Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, bool stores, const Mode& mode) {
+Array Strip::memory_of(const Symbol& symbol) {
   Array array{frame_.address(frame_.arrays.at(&symbol), number_), symbol.type};
   if (symbol.kind == SymbolKind::private_array) {
     array.kind = Array::Kind::per_lane;
@@ -149,6 +167,11 @@ Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, bo
     array.elements = known->second;
   }
   if (frame_.only_stored.contains(&symbol.root())) array.streams = frame_.streams;
+  return array;
+}
+
+Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, bool stores, const Mode& mode) {
+  const Array array = memory_of(symbol);
   if (!mode.cold)
     frame_.facts.accesses.push_back({where, symbol.root().name, stores, frame_.memory.pattern(array, index)});
   return array;

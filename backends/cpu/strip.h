@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "backends/cpu/frame.h"
 
@@ -46,12 +47,15 @@ class Strip {
   };
 
   void emit(const ir::Block& block, const Mode& mode);
+  void let(const ir::Stmt& stmt, const Mode& mode);
   Lanes evaluate(const ir::Expr& expr, const Mode& mode);
   std::vector<Lanes> values(std::span<const ir::Expr> atoms);
   const Lanes& id(ir::Op op, std::uint64_t axis) const { return ids_.at({op, axis}); }
   void define_ids();
   void assign(const ir::Stmt& stmt, const Mode& mode);
   void fill(const ir::Symbol& array, const Lanes& value);
+  Array memory_of(const ir::Symbol& array);
+  /// The same, and notes the access for the report.
   Array access(const ir::Symbol& array, const Lanes& index, ir::Span where, bool stores, const Mode& mode);
   void report(const ir::Stmt& assertion, const Mode& mode);
 
@@ -77,6 +81,7 @@ class Strip {
   Value swept_;  ///< In a loop whose lanes count through a range together: the length of that range.
   std::map<std::pair<ir::Op, std::uint64_t>, Lanes> ids_;
   std::unordered_map<const ir::Symbol*, Lanes> values_;
+  std::unordered_set<const ir::Symbol*> loaded_ahead_;  ///< With an earlier `let` of their run.
   std::unordered_map<const ir::Symbol*, Variable> variables_;
 };
 

@@ -108,6 +108,8 @@ TEST_CASE("each way of reaching memory stays inside the array") {
            "if i < n && i % 3 != 0 { out[i] = a[i * i % n] }",
            "if i == 70 { out[n - 1] = a[i / 2] }",
            "if i64(i) - 2 >= 0 && i64(i) - 2 < i64(n) { out[i64(i) - 2] = a[u64(global_id.x) % u64(n)] }",
+           "if i * 2 + 1 < n { out[i * 2 + 1] = a[i] }",
+           "if i < n / 4 && i % 5 != 0 { out[i * 4 + 3] = a[i] }",
            "for j in i..n step 192 { out[j] = a[j] }",
            "for j in i..n + 1 step 192 { out[j] = a[j] }",
        }) {
@@ -117,6 +119,41 @@ TEST_CASE("each way of reaching memory stays inside the array") {
       check_against_reference(program_with(body, "64", type));
     }
   }
+}
+
+TEST_CASE("runs of neighbouring loads are transposed") {
+  const auto program = [](const char* start, const char* guard, const char* type, const char* workgroup) {
+    return parse(fmt::format(R"(program p {{
+      param n: u32
+      buffer a: read {2}[200]
+      buffer out: write {2}[20, 128] = 0
+      kernel main workgroup({3}) groups(1) {{
+        let i = local_index
+        let start = min({0}, 180)
+        if {1} {{ unroll for j in 0..20 {{ out[j, i] = a[start + (j + 7) % 20] }} }}
+      }}
+    }})",
+                             start, guard, type, workgroup));
+  };
+  const Device cpu = Device::open("cpu");
+  for (const auto& [type, workgroup] : {std::pair{f32, "64"}, {f64, "16"}, {u8, "20"}, {f16, "8, 2"}}) {
+    for (const auto& [start, guard] :
+         {std::pair{"i * 9", "true"}, {"i + n", "true"}, {"i * n", "i % 3 != 0"}}) {
+      const Program p = program(start, guard, std::string(name_of(type)).c_str(), workgroup);
+      CHECK_NE(cpu::to_report(p, {}).find("load a: transposed"), std::string::npos);
+      const Tensor values = test::random_tensor(type, {200}, 1);
+      const Fenced a(values, true);
+      CHECK_EQ(test::difference(cpu.compile(p).run({{"n", 5U}, {"a", a.tensor()}}),
+                                evaluate(p, {{"n", 5U}, {"a", values}})),
+               "");
+    }
+  }
+  // A store between two loads ends their run.
+  check_against_reference(program_with(R"(shared t: u32[64, 8]
+      unroll for j in 0..8 { t[local_index, j] = i + j }
+      var s = 0
+      unroll for j in 0..8 { s = s * 3 + t[local_index, j]; if j == 4 { t[local_index, (n + 5) % 3 + 5] = s } }
+      if i < n { out[i] = s })"));
 }
 
 TEST_CASE("control flow agrees with the reference in every layout of strips") {
