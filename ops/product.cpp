@@ -20,21 +20,22 @@ double cycles(std::int64_t rows, std::int64_t registers_per_row) {
   return std::max({latency, multiplies / 2, loads / 2}) + 0.25;
 }
 
-TileShape choose_cpu_tile(const Target& target, DType type, std::int64_t rows, std::int64_t columns) {
-  constexpr std::int64_t widest_strip = 64;
+/// The best tile whose rows have the columns and lanes of one of `candidates`.
+TileShape choose_cpu_tile(const Target& target, DType type, std::int64_t rows, std::int64_t columns,
+                          const std::vector<TileShape>& candidates) {
   constexpr std::int64_t most_rows = 12;  // Each may need an address register.
   TileShape best{1, 1, target.vector_lanes()};
   double least = std::numeric_limits<double>::infinity();
-  for (std::int64_t lanes = target.vector_lanes(); lanes <= widest_strip; lanes *= 2) {
-    const std::int64_t per_row = lanes / target.vector_lanes() * (type == f64 ? 2 : 1);
+  for (TileShape tile : candidates) {
+    const std::int64_t per_row = tile.width() / target.vector_lanes() * (type == f64 ? 2 : 1);
     // Beside the sums, the registers hold a row of the right operand and an element of the left.
     const std::int64_t fitting = (target.vector_registers() - 1) / per_row - 1;
-    for (std::int64_t height = 1; height <= std::min({fitting, most_rows, rows}); ++height) {
-      const double time = cycles(height, per_row) * static_cast<double>(blocks_of(rows, height)) *
-                          static_cast<double>(blocks_of(columns, lanes));
-      if (time >= least) continue;
+    for (tile.rows = 1; tile.rows <= std::min({fitting, most_rows, rows}); ++tile.rows) {
+      const double time = cycles(tile.rows, per_row) * static_cast<double>(blocks_of(rows, tile.rows)) *
+                          static_cast<double>(blocks_of(columns, tile.width()));
+      if (time > least) continue;  // Of two that tie, the wider has fewer rows to address.
       least = time;
-      best = {height, 1, lanes};
+      best = tile;
     }
   }
   return best;
@@ -48,8 +49,28 @@ TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
                       std::optional<std::int64_t> columns) {
   constexpr std::int64_t many = 1 << 16;
   constexpr std::int64_t gpu_rows = 8;
-  if (target.is_cpu()) return choose_cpu_tile(target, type, rows, columns.value_or(many));
+  if (target.is_cpu()) {
+    std::vector<TileShape> strips;
+    for (const std::int64_t registers : {1, 2, 4})
+      strips.push_back({1, 1, registers * target.vector_lanes()});
+    return choose_cpu_tile(target, type, rows, columns.value_or(many), strips);
+  }
   return {blocks_of(rows, blocks_of(rows, gpu_rows)), columns.value_or(many) > warp ? 2 : 1, warp};
+}
+
+TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64_t columns) {
+  std::vector<TileShape> widths;
+  for (const std::int64_t registers : {1, 2, 3, 4}) widths.push_back({1, registers, target.vector_lanes()});
+  return choose_cpu_tile(target, f32, rows, columns, widths);
+}
+
+void for_in_runs(Kernel& k, const Expr& count, std::int64_t run,
+                 const std::function<void(const Expr&)>& visit) {
+  const Expr runs = k.let("runs", count / run);
+  k.for_("run", 0, runs, [&](const Expr& number) {
+    for (std::int64_t i = 0; i < run; ++i) visit(number * run + i);
+  });
+  if (fixed(count % run) != 0) k.for_("rest", runs * run, count, visit);
 }
 
 RegisterTile::RegisterTile(Kernel& k, const TileShape& shape, const Line& initial) : k_(k), shape_(shape) {
@@ -64,6 +85,12 @@ RegisterTile::RegisterTile(Kernel& k, const TileShape& shape, DType type)
 
 const Var& RegisterTile::sum(std::int64_t row, std::int64_t column) const {
   return sums_.at(static_cast<std::size_t>(row * shape_.columns + column));
+}
+
+void RegisterTile::each(const std::function<void(std::int64_t, std::int64_t, const Expr&)>& visit) const {
+  for (std::int64_t row = 0; row < shape_.rows; ++row) {
+    for (std::int64_t column = 0; column < shape_.columns; ++column) visit(row, column, at(row, column));
+  }
 }
 
 void RegisterTile::accumulate(const Line& lhs, const Line& rhs) const {

@@ -29,6 +29,13 @@ std::int64_t simd_lanes(const Target& target);
 TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
                       std::optional<std::int64_t> columns);
 
+/// For f32 on the CPU, in a workgroup that is one vector wide.
+TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64_t columns);
+
+/// Visits 0 up to `count`, `run` in a row while there are as many, so that they share their addresses.
+void for_in_runs(Kernel& k, const Expr& count, std::int64_t run,
+                 const std::function<void(const Expr&)>& visit);
+
 /// One invocation's part of a tile, in variables.
 class RegisterTile {
  public:
@@ -42,6 +49,7 @@ class RegisterTile {
   /// `rhs` is a contiguous load.
   void accumulate(const Line& lhs, const Line& rhs) const;
   Expr at(std::int64_t row, std::int64_t column) const { return sum(row, column); }
+  void each(const std::function<void(std::int64_t row, std::int64_t column, const Expr& sum)>& visit) const;
 
  private:
   const Var& sum(std::int64_t row, std::int64_t column) const;

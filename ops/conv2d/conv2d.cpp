@@ -131,7 +131,8 @@ void forward(const OpCall& call) {
   const Forward tensors{call.input("input").reshape(geometry.input_shape()), call.input("weight"),
                         call.has("bias") ? std::optional(call.input("bias")) : std::nullopt,
                         call.output("out", output_type(call, geometry)).reshape(geometry.output_shape())};
-  (is_tiled(call, geometry) ? tiled_forward : serial_forward)(call, geometry, tensors);
+  if (!is_tiled(call, geometry)) return serial_forward(call, geometry, tensors);
+  (suits_winograd(call, geometry) ? winograd_forward : tiled_forward)(call, geometry, tensors);
 }
 
 void backward(const OpCall& call) {
@@ -146,8 +147,9 @@ void backward(const OpCall& call) {
                          call.output("grad_weight", weight),
                          call.output("grad_bias", {weight.dtype, {weight.shape[0]}})};
   if (!is_tiled(call, geometry)) return serial_backward(call, geometry, tensors);
-  tiled_input_gradient(call, geometry, tensors);
-  tiled_weight_gradient(call, geometry, tensors);
+  const bool winograd = suits_winograd(call, geometry);
+  (winograd ? winograd_input_gradient : tiled_input_gradient)(call, geometry, tensors);
+  (winograd ? winograd_weight_gradient : tiled_weight_gradient)(call, geometry, tensors);
   tiled_bias_gradient(call, geometry, tensors);
 }
 

@@ -59,6 +59,12 @@ void tiled_input_gradient(const OpCall& call, const Geometry& geometry, const Ba
 void tiled_weight_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
 void tiled_bias_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
 
+/// Whether these three can stand in for the tiled kernels, and are faster.
+bool suits_winograd(const OpCall& call, const Geometry& geometry);
+void winograd_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
+void winograd_input_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
+void winograd_weight_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
+
 /// An element, in the type to compute in.
 inline Expr widened(const View& view, const Dims& indices, const Site& site = {}) {
   return cast(compute_type(view.dtype()), view.load(indices, site));

@@ -126,7 +126,8 @@ void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geo
   sums.finish();
 }
 
-/// The gradient as [groups * panels, pixels, width]. A panel is `width` output channels, padded with zeros.
+/// The gradient as [groups * panels, pixels, width]. A panel is `width` output channels; spare ones repeat
+/// the last.
 Array transposed(const OpCall& call, const Geometry& g, const View& grad_out, std::int64_t panels,
                  std::int64_t width) {
   Builder& b = call.builder();
@@ -135,15 +136,19 @@ Array transposed(const OpCall& call, const Geometry& g, const View& grad_out, st
   const Array copy =
       b.scratch("transposed", compute_type(grad_out.dtype()), {g.groups * panels, g.batch * area, width});
   const std::int64_t lanes = simd_lanes(call.target());
-  b.kernel("transpose", {{lanes}, {ceil_div(area, lanes), g.batch, g.groups * panels}}, [&](Kernel& k) {
-    const Expr pixel = k.global_id.x;
+  constexpr std::int64_t piece = 256;
+  const Grid grid = {{lanes}, {ceil_div(area, piece), g.batch, g.groups * panels}};
+  b.kernel("transpose", grid, [&](Kernel& k) {
     const Expr image = k.group_id.y;
     const Expr panel = k.group_id.z;
-    k.if_(pixel < area, [&] {
-      k.for_("column", 0, width, [&](const Expr& column) {
-        const Expr output = k.let("output", panel % panels * width + column);
-        copy(panel, image * area + pixel, column) = select(
-            output < g.outputs, widened(images, {image, panel / panels * g.outputs + output, pixel}), 0);
+    const Expr begin = k.let("begin", k.group_id.x * piece);
+    k.for_("vector", 0, width / lanes, [&](const Expr& vector) {
+      const Expr column = k.let("column", vector * lanes + k.local_id.x);
+      const Expr wanted = panel % panels * width + column;
+      const Expr output = k.let("output", g.outputs % width == 0 ? wanted : min(wanted, g.outputs - 1));
+      for_in_runs(k, k.let("pixels", min(area - begin, piece)), lanes, [&](const Expr& number) {
+        copy(panel, image * area + begin + number, column) =
+            widened(images, {image, panel / panels * g.outputs + output, begin + number});
       });
     });
   });

@@ -96,7 +96,11 @@ class Block {
   void emit() const {
     k_.for_("chunk", 0, chunks_, [&](const Expr& number) {
       const Expr begin = k_.let("begin", min(begin_ + number * blocking_.chunk, end_));
-      const Chunk chunk = {number, begin, k_.let("steps", min(end_ - begin, blocking_.chunk))};
+      const bool is_whole =
+          fixed(p_.depth()).value_or(0) > 0 && fixed(p_.depth() % (blocking_.chunk * blocking_.parts)) == 0;
+      const Expr steps =
+          is_whole ? cast(u32, blocking_.chunk) : k_.let("steps", min(end_ - begin, blocking_.chunk));
+      const Chunk chunk = {number, begin, steps};
       if (blocking_.packs) pack(chunk);
       k_.for_("tile", 0, rows_, tile_.rows, [&](const Expr& first) {
         multiply_rows(chunk, first);
@@ -114,21 +118,6 @@ class Block {
 
   Element sum_at(const Expr& first, const Expr& row, const Expr& column) const {
     return sums_(is_one_chunk_ ? row : first + row, column);
-  }
-
-  /// Visits the chunk's steps, `run` of them in a row while there are as many.
-  void each_step(const Chunk& chunk, std::int64_t run, const std::function<void(const Expr&)>& visit) const {
-    if (blocking_.chunk < run) return k_.for_("step", 0, chunk.steps, visit);
-    const Expr runs = k_.let("runs", chunk.steps / run);
-    k_.for_("run", 0, runs, [&](const Expr& number) {
-      for (std::int64_t i = 0; i < run; ++i) visit(number * run + i);
-    });
-    if (!has_whole_runs(run)) k_.for_("step", runs * run, chunk.steps, visit);
-  }
-
-  bool has_whole_runs(std::int64_t run) const {
-    return fixed(p_.depth()).value_or(1) % run == 0 && blocking_.chunk % run == 0 &&
-           blocks_of(*fixed(p_.depth()), blocking_.parts) % run == 0;
   }
 
   /// Lanes past the last column get zeros.
@@ -149,8 +138,8 @@ class Block {
       const bool is_whole = fixed(p_.columns()).value_or(1) % tile_.lanes == 0;
       const Expr column =
           k_.let("column", is_whole ? column_of(panel) : min(column_of(panel), p_.columns() - 1));
-      each_step(chunk, cache_line / 2,
-                [&](const Expr& step) { packed_(panel, step, lane_) = load(column, step); });
+      for_in_runs(k_, chunk.steps, cache_line / 2,
+                  [&](const Expr& step) { packed_(panel, step, lane_) = load(column, step); });
     });
   }
 
@@ -163,7 +152,7 @@ class Block {
       const Expr column = k_.let("column", column_of(panel));
       const auto multiply = [&] {
         const RegisterTile tile(k_, tile_, p_.type());
-        each_step(chunk, unrolled_steps, [&](const Expr& step) {
+        for_in_runs(k_, chunk.steps, unrolled_steps, [&](const Expr& step) {
           tile.accumulate(
               [&](std::int64_t row) {
                 return p_.lhs.load(batch_, rows[static_cast<std::size_t>(row)], chunk.begin + step);

@@ -170,6 +170,20 @@ TEST_CASE("random geometries on the devices") {
   }
 }
 
+TEST_CASE("Winograd's kernels are exact on small integers") {
+  const std::vector<Problem> problems = {
+      problem_of(5, 1, 12, 13, {4, 3, 1, 1}, {5, 3, 1, 1}),        // Several images in a patch.
+      problem_of(1, 2, 17, 12, {7, 3, 1, 0}, {71, 3, 1, 2}, f16),  // Several patches across a line.
+      problem_of(1, 1, 70, 67, {7, 3, 1, 2}, {9, 3, 1, 0}),        // Several blocks of channels.
+      problem_of(3, 1, 16, 12, {29, 3, 1, 1}, {22, 3, 1, 1})};     // Several parts.
+  for (const Problem& problem : problems) {
+    const OpProgram op(registry().at("conv2d_backward"), to_inputs(problem.tensors), problem.attributes);
+    CHECK_NE(op.program().to_text().find("shared factors"), std::string::npos);
+    check(problem,
+          {{Target::cpu(16, 32)}, {Target::cpu(8, 16)}, {Target::cpu(4, 32)}, {Target::cpu(), "cpu"}});
+  }
+}
+
 TEST_CASE("long sums are split, so that no GPU invocation loops for long") {
   const EvaluateOptions brief = {.max_steps = 50'000};
   const auto check_brief = [&](const Problem& problem) {
