@@ -54,6 +54,8 @@ target_compile_options(kiln_reference PRIVATE -fno-math-errno -fno-trapping-math
 kiln_library(passes passes)
 target_link_libraries(kiln_passes PUBLIC kiln_ir)
 kiln_library(ops ops)
+# Ops only call the builder, which does the work. Optimising those calls makes them four times as slow to compile.
+target_compile_options(kiln_ops PRIVATE -O0)
 target_link_libraries(kiln_ops PUBLIC kiln_ir kiln_passes kiln_reference)
 add_subdirectory(backends)
 
