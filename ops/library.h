@@ -14,9 +14,18 @@ inline Tensor floats(const std::vector<float>& values, Shape shape) {
 
 void add_binary_ops(Registry& registry);
 void add_conv2d(Registry& registry);
+void add_cumsum(Registry& registry);
+void add_dropout(Registry& registry);
 void add_gated_delta(Registry& registry);
+void add_indexing(Registry& registry);
 void add_ln_scale(Registry& registry);
+void add_losses(Registry& registry);
 void add_matmul(Registry& registry);
-void add_smooth_l1(Registry& registry);
+void add_movement(Registry& registry);
+void add_optimizers(Registry& registry);
+void add_pad(Registry& registry);
+void add_reductions(Registry& registry);
+void add_topk(Registry& registry);
+void add_unary_ops(Registry& registry);
 
 }  // namespace kiln::ops

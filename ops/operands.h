@@ -17,6 +17,8 @@ constexpr DType wide_type(DType type) {
   return is_signed(type) ? i32 : u32;
 }
 inline Expr widened(const Expr& x) { return cast(wide_type(x.type()), x); }
+/// The type of a sum: as in PyTorch, integers and bool give 64 bits.
+constexpr DType sum_type(DType type) { return is_float(type) || type == u64 ? type : i64; }
 
 /// Any type but bool.
 void expect_number(const OpCall& call, const std::string& input);

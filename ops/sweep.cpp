@@ -243,6 +243,24 @@ void for_each(const OpCall& call, const Dims& shape, const PositionBody& body) {
   map(call, {.shape = shape, .body = body});
 }
 
+void for_each_line(const OpCall& call, const Expr& outer, const Expr& inner, const PositionBody& body) {
+  constexpr std::int64_t fewest_lanes = 8;
+  const bool is_cpu = call.target().is_cpu();
+  if (is_cpu && fixed(inner).value_or(fewest_lanes) >= fewest_lanes) {
+    const std::uint32_t lanes = lanes_for(inner, call.target());
+    return call.builder().kernel("lines", {{lanes}, {ceil_div(inner, lanes), outer}}, [&](Kernel& k) {
+      k.if_(k.global_id.x < inner, [&] { body(k, {k.group_id.y, k.global_id.x}); });
+    });
+  }
+  // On the CPU, lanes that are lines apart in memory are slower than one line at a time.
+  const std::uint32_t lanes = is_cpu ? 1 : 128;
+  const Expr lines = product(Dims{outer, inner});
+  call.builder().kernel("lines", {{lanes}, {ceil_div(lines, lanes)}}, [&](Kernel& k) {
+    k.if_(k.global_id.x < lines,
+          [&] { body(k, {k.let("outer", k.global_id.x / inner), k.let("inner", k.global_id.x % inner)}); });
+  });
+}
+
 void sum(const OpCall& call, const Sweep& sweep, const Dims& shape, const Sink& totals) {
   reduce(call, sweep, shape, totals, Reducer::sum);
 }

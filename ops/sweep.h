@@ -41,6 +41,10 @@ void copy(const OpCall& call, const View& from, const Sink& to);
 /// Adds a kernel that runs `body` at each position, with neighbours along the last axis side by side.
 void for_each(const OpCall& call, const Dims& shape, const PositionBody& body);
 
+/// Adds a kernel that runs `body` at each of {outer, inner}, for a body that walks along an axis between
+/// those.
+void for_each_line(const OpCall& call, const Expr& outer, const Expr& inner, const PositionBody& body);
+
 /// Adds kernels that store the sweep's outputs, and that add up its terms over each axis along which `shape`
 /// is stretched. `totals` is flat, with as many elements as `shape`, and the terms have its compute type.
 /// The order of the additions depends only on the sizes and the target.

@@ -297,8 +297,7 @@ TEST_CASE("a mistake gets a message that names the op and both sides") {
   CHECK_EQ(message("add", {{"lhs", "f32[2,3]"}, {"rhs", "f32[4]"}}),
            "add: `lhs` is [2, 3] and `rhs` is [4], which do not broadcast");
   CHECK_EQ(message("add", {{"lhs", "f32[2]"}, {"rhs", "f16[2]"}}), "add: `rhs` is f16, but `lhs` is f32");
-  CHECK_EQ(message("add", {{"lhs", "i32[2]"}, {"rhs", "i32[2]"}}),
-           "add: `lhs` must be f16, bf16, f32 or f64, but is i32");
+  CHECK_EQ(message("exp", {{"input", "i32[2]"}}), "exp: `input` must be f16, bf16, f32 or f64, but is i32");
   CHECK_EQ(message("add", {{"lhs", "f32[2]"}}), "add: the input `rhs` is not given");
   CHECK_EQ(message("add", {{"lhs", "f32[2]"}, {"rsh", "f32[2]"}}), "add: there is no input `rsh`");
   CHECK_EQ(message("add", {{"lhs", "f32[1,1,1,1,1,1,1,1,1]"}}), "add: `lhs` has rank 9, past the limit of 8");

@@ -17,3 +17,8 @@ def _seeded():
 @pytest.fixture(params=BACKENDS)
 def kiln(request, tmp_path):
     return Kiln(request.param, tmp_path)
+
+
+@pytest.fixture
+def reference(tmp_path):
+    return Kiln("reference", tmp_path)
