@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include <fmt/core.h>
 #include <kiln/error.h>
@@ -13,6 +14,7 @@
 #include "ir/files/file.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
+#include "ir/reject.h"
 
 namespace kiln {
 
@@ -22,6 +24,7 @@ using Json = nlohmann::json;
 
 constexpr std::uint64_t length_bytes = 8;
 constexpr std::uint64_t longest_header = 100'000'000;  // The format's own limit.
+constexpr std::size_t highest_rank = 64;               // NumPy's and PyTorch's.
 constexpr std::string_view metadata_key = "__metadata__";
 constexpr const char* save_again = "save the file again with the safetensors library, or copy all of it.";
 
@@ -42,22 +45,6 @@ struct Entry {
   std::uint64_t begin = 0;  ///< Bytes after the header.
   std::uint64_t end = 0;
 };
-
-/// Whether brackets nest deeper than in any real header. Parsing such text would take far more memory than
-/// its size.
-bool nests_deeply(std::string_view json) {
-  constexpr int deepest = 32;
-  int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < json.size() && depth <= deepest; ++i) {
-    const char c = json[i];
-    if (c == '"') in_string = !in_string;
-    if (in_string && c == '\\') ++i;
-    if (!in_string && (c == '[' || c == '{')) ++depth;
-    if (!in_string && (c == ']' || c == '}')) --depth;
-  }
-  return depth > deepest;
-}
 
 std::string read_header(const ir::InputFile& file) {
   const std::string start = file.text(0, length_bytes + 1);
@@ -81,52 +68,143 @@ std::string read_header(const ir::InputFile& file) {
   return file.text(length_bytes, length);
 }
 
-/// The list of non-negative integers under `key`, if there is one.
-std::optional<Shape> sizes_at(const Json& object, const char* key) {
-  const auto list = object.find(key);
-  if (list == object.end() || !list->is_array()) return std::nullopt;
-  Shape sizes;
-  for (const Json& item : *list) {
-    if (!item.is_number_unsigned() || item.get<std::int64_t>() < 0) return std::nullopt;
-    sizes.push_back(item.get<std::int64_t>());
-  }
-  return sizes;
+void check_size(const ir::InputFile& file, const Entry& entry) {
+  const std::optional<std::uint64_t> count = ir::count_elements(entry.shape);
+  if (!count)
+    file.reject(fmt::format("the size of tensor {} overflows", ir::in_quotes(entry.name)), save_again);
+  const std::optional<DType> known = type_named(entry.type);
+  if (!known || *count * size_of(*known) == entry.end - entry.begin) return;
+  file.reject(
+      fmt::format("tensor {} is {}, which takes {} bytes, but its offsets span {}", ir::in_quotes(entry.name),
+                  ir::format_type(*known, entry.shape), *count * size_of(*known), entry.end - entry.begin),
+      save_again);
 }
 
-Entry parse_entry(const ir::InputFile& file, const std::string& name, const Json& json) {
-  const auto type = json.find("dtype");
-  const std::optional<Shape> shape = sizes_at(json, "shape");
-  const std::optional<Shape> offsets = sizes_at(json, "data_offsets");
-  if (type == json.end() || !type->is_string() || !shape || !offsets || offsets->size() != 2 ||
-      offsets->front() > offsets->back()) {
-    file.reject(fmt::format("tensor `{}` lacks a valid `dtype`, `shape` or `data_offsets`", name),
-                save_again);
+/// Takes the tensors from the header as it is parsed. A tree of the JSON could take 30 times its size.
+class HeaderReader final : public Json::json_sax_t {
+ public:
+  explicit HeaderReader(const ir::InputFile& file) : file_(file) {}
+
+  /// In the order of their data.
+  std::vector<Entry> read(const std::string& header) {
+    Json::sax_parse(header, this);
+    std::ranges::sort(entries_, {}, [](const Entry& e) { return std::tie(e.begin, e.end, e.name); });
+    return std::move(entries_);
   }
-  Entry entry{name, type->get<std::string>(), *shape, static_cast<std::uint64_t>(offsets->front()),
-              static_cast<std::uint64_t>(offsets->back())};
-  const std::optional<std::uint64_t> count = ir::count_elements(entry.shape);
-  if (!count) file.reject(fmt::format("the size of tensor `{}` overflows", name), save_again);
-  const std::optional<DType> known = type_named(entry.type);
-  if (known && *count * size_of(*known) != entry.end - entry.begin) {
-    file.reject(
-        fmt::format("tensor `{}` is {}, which takes {} bytes, but its offsets span {}", name,
-                    ir::format_type(*known, entry.shape), *count * size_of(*known), entry.end - entry.begin),
+
+  bool null() override { return other_value(); }
+  bool boolean(bool /*value*/) override { return other_value(); }
+  bool number_integer(std::int64_t /*value*/) override { return other_value(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return other_value(); }
+  bool binary(Json::binary_t& /*value*/) override { return other_value(); }
+
+  bool number_unsigned(std::uint64_t value) override {
+    std::optional<Shape>* list = list_at(in_list);
+    if (list == nullptr) return other_value();
+    if (!std::in_range<std::int64_t>(value) || (*list)->size() == highest_rank) bad_entry();
+    (*list)->push_back(static_cast<std::int64_t>(value));
+    return true;
+  }
+
+  bool string(std::string& value) override {
+    if (depth_ != in_entry || field_ != "dtype") return other_value();
+    type_ = std::move(value);
+    return true;
+  }
+
+  bool key(std::string& text) override {
+    if (depth_ == in_header) {
+      name_ = std::move(text);
+      field_.clear();
+      type_.reset();
+      shape_.reset();
+      offsets_.reset();
+    } else if (depth_ == in_entry && name_ != metadata_key) {
+      field_ = std::move(text);
+    }
+    return true;
+  }
+
+  bool start_object(std::size_t /*size*/) override {
+    if (depth_++ > in_header) other_value();
+    return true;
+  }
+
+  bool end_object() override {
+    if (--depth_ == in_header && name_ != metadata_key) add_entry();
+    return true;
+  }
+
+  bool start_array(std::size_t /*size*/) override {
+    if (std::optional<Shape>* list = list_at(in_entry)) {
+      list->emplace();
+    } else {
+      other_value();
+    }
+    ++depth_;
+    return true;
+  }
+
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& /*why*/) override {
+    bad_header();
+  }
+
+ private:
+  // Depths.
+  static constexpr std::size_t in_header = 1;
+  static constexpr std::size_t in_entry = 2;
+  static constexpr std::size_t in_list = 3;
+
+  [[noreturn]] void bad_header() const {
+    file_.reject("the safetensors header is not a JSON object of tensors", save_again);
+  }
+
+  [[noreturn]] void bad_entry() const {
+    file_.reject(
+        fmt::format("tensor {} lacks a valid `dtype`, `shape` or `data_offsets`", ir::in_quotes(name_)),
         save_again);
   }
-  return entry;
-}
 
-/// In the order of their data.
-std::vector<Entry> parse_entries(const ir::InputFile& file, const std::string& header) {
-  const Json json = nests_deeply(header) ? Json() : Json::parse(header, nullptr, false);
-  if (!json.is_object()) file.reject("the safetensors header is not a JSON object of tensors", save_again);
-  std::vector<Entry> entries;
-  for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
-    if (name != metadata_key) entries.push_back(parse_entry(file, name, value));
+  /// The list that the present field is, if it is one and the parser is at `depth`.
+  std::optional<Shape>* list_at(std::size_t depth) {
+    if (depth_ != depth) return nullptr;
+    return field_ == "shape" ? &shape_ : field_ == "data_offsets" ? &offsets_ : nullptr;
   }
-  std::ranges::sort(entries, {}, [](const Entry& e) { return std::tie(e.begin, e.end, e.name); });
-  return entries;
-}
+
+  /// Anything may stand in the metadata, and in a field that the format does not have.
+  bool other_value() const {
+    if (depth_ == 0) bad_header();
+    if (name_ == metadata_key) return true;
+    if (depth_ == in_header || field_ == "dtype" || field_ == "shape" || field_ == "data_offsets")
+      bad_entry();
+    return true;
+  }
+
+  void add_entry() {
+    if (!type_ || !shape_ || !offsets_ || offsets_->size() != 2 || offsets_->front() > offsets_->back()) {
+      bad_entry();
+    }
+    entries_.push_back({name_, *type_, *shape_, static_cast<std::uint64_t>(offsets_->front()),
+                        static_cast<std::uint64_t>(offsets_->back())});
+    check_size(file_, entries_.back());
+  }
+
+  const ir::InputFile& file_;
+  std::vector<Entry> entries_;
+  std::size_t depth_ = 0;
+  // Of the entry being read.
+  std::string name_;
+  std::string field_;
+  std::optional<std::string> type_;
+  std::optional<Shape> shape_;
+  std::optional<Shape> offsets_;
+};
 
 void check_offsets(const ir::InputFile& file, const std::vector<Entry>& entries, std::uint64_t data_bytes) {
   const Entry* previous = nullptr;
@@ -183,9 +261,12 @@ struct SafetensorsFile::State {
   explicit State(const std::string& path) : file(path) {
     const std::string header = read_header(file);
     data_start = length_bytes + header.size();
-    entries = parse_entries(file, header);
+    entries = HeaderReader(file).read(header);
+    for (const Entry& entry : entries) {
+      if (by_name.emplace(entry.name, &entry).second) continue;
+      file.reject(fmt::format("the header has tensor {} twice", ir::in_quotes(entry.name)), save_again);
+    }
     check_offsets(file, entries, file.size() - data_start);
-    for (const Entry& entry : entries) by_name.emplace(entry.name, &entry);
   }
 
   ir::InputFile file;

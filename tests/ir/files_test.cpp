@@ -123,10 +123,11 @@ TEST_CASE("a safetensors file is read a tensor at a time") {
 
 TEST_CASE("one tensor comes from a file far larger than memory, unaligned, whatever the metadata") {
   const Folder folder;
-  for (const std::string metadata : {"null", "{}", R"({"a":"[[\"{"})"}) {
+  for (const std::string metadata :
+       {"null", "{}", R"({"a":"[[\"{"})", R"({"dtype":7,"shape":[{"b":[-1]}]})"}) {
     const std::string contents = safetensors(
         R"({"__metadata__":)" + metadata + R"(,"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},
-          "b":{"dtype":"U32","shape":[],"data_offsets":[1,5]},
+          "b":{"dtype":"U32","note":{"shape":[2]},"shape":[],"data_offsets":[1,5]},
           "huge":{"dtype":"U8","shape":[200000000000],"data_offsets":[5,200000000005]}})",
         "x\x01\x02\x03\x04");
     const std::string path = folder.write("sparse.safetensors", contents);
@@ -151,6 +152,13 @@ TEST_CASE("a safetensors header may not lie") {
   refused("{" + entry("a", "[4294967296,4294967296]", "[0,0]") + "}", "", "overflows");
   refused("{" + entry("a", "[-3]", "[0,3]") + "}", "xyz", "lacks a valid");
   refused("{" + entry("a", "[3]", "[3,0]") + "}", "xyz", "lacks a valid");
+  refused("{" + entry("a", "[[3]]", "[0,3]") + "}", "xyz", "lacks a valid");
+  refused("{" + entry("a", "[3.0]", "[0,3]") + "}", "xyz", "lacks a valid");
+  refused("{" + entry("a", "{}", "[0,3]") + "}", "xyz", "lacks a valid");
+  refused("{" + entry("a", "[9223372036854775808,0]", "[0,0]") + "}", "", "lacks a valid");
+  refused("{" + entry("a", "[1]", "[0,1]") + "," + entry("a", "[2]", "[1,3]") + "}", "xyz", "twice");
+  refused("{" + entry("a", "[3]", "[0,3]") + R"(,"b":{"dtype":"U8"}})", "xyz", "`b` lacks a valid");
+  refused("{" + entry("a", "[3]", "[0,3]") + "}}", "xyz", "not a JSON object");
   refused(R"({"a":7})", "", "lacks a valid");
   refused(std::string(100'000, '['), "", "not a JSON object");
 }
