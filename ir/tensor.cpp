@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include <kiln/error.h>
 
+#include "ir/access.h"
 #include "ir/driver.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
@@ -13,6 +14,8 @@
 namespace kiln {
 
 namespace {
+
+using detail::Access;
 
 static_assert(std::endian::native == std::endian::little, "an element is the low bytes of a Scalar's bits");
 
@@ -78,7 +81,9 @@ bool Tensor::is_contiguous() const {
   return true;
 }
 
-std::string Tensor::device() const { return memory_->host() != nullptr ? "cpu" : memory_->driver()->name(); }
+std::string Tensor::device() const {
+  return Access::memory(*this)->host() != nullptr ? "cpu" : Access::memory(*this)->driver()->name();
+}
 
 Tensor Tensor::reshape(Shape shape) const {
   if (ir::count_elements(shape) != size()) {
@@ -137,7 +142,7 @@ Tensor Tensor::expand(Shape shape) const {
 }
 
 Tensor Tensor::to_host() const {
-  memory_->throw_recorded_fault();
+  Access::memory(*this)->throw_recorded_fault();
   Tensor copy(type_, shape_);
   ir::copy_elements(*this, copy);
   return copy;
@@ -166,20 +171,20 @@ void Tensor::copy_from(const Tensor& source) const {
     throw Error(ErrorCode::aliasing, "a broadcast tensor cannot be written: its elements share memory",
                 "copy into the tensor that it was expanded from.");
   }
-  source.memory_->throw_recorded_fault();
+  Access::memory(source)->throw_recorded_fault();
   const bool overlap = detail::overlap(ir::region_of(source), ir::region_of(*this));
   ir::copy_elements(overlap ? source.to_host() : source, *this);
 }
 
 std::span<std::byte> Tensor::bytes() const {
   if (!ir::is_dense_on_host(*this)) {
-    const bool on_host = memory_->host() != nullptr;
+    const bool on_host = Access::memory(*this)->host() != nullptr;
     throw Error(on_host ? ErrorCode::invalid_argument : ErrorCode::device_mismatch,
                 fmt::format("the elements of a tensor {} cannot be reached directly",
                             on_host ? "that is not contiguous" : "on the " + device() + " device"),
                 "read a copy from `to_host`, or write with `copy_from`.");
   }
-  return {memory_->host() + byte_offset_, size() * size_of(type_)};
+  return {Access::memory(*this)->host() + byte_offset_, size() * size_of(type_)};
 }
 
 Scalar Tensor::get(std::size_t index) const { return read_element(type_, element_of(*this, index).data()); }

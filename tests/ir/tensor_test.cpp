@@ -4,6 +4,7 @@
 
 #include <doctest/doctest.h>
 #include <kiln/compare.h>
+#include <kiln/program.h>
 #include <kiln/tensor.h>
 
 #include "tests/support/checks.h"
@@ -122,4 +123,21 @@ TEST_CASE("a difference names its first and its worst element") {
   CHECK_EQ(compare({}, {{"m", matrix()}})->message, "`m` is missing");
   CHECK_EQ(compare({{"m", matrix().reshape({6})}}, {{"m", matrix()}})->message,
            "`m` is i32[6], not i32[2, 3]");
+}
+
+TEST_CASE("a tensor or a program that was moved from is refused") {
+  std::vector tensors = {matrix()};
+  const Tensor kept = std::move(tensors[0]);
+  const Tensor& gone = tensors[0];
+  std::vector programs = {parse("program p {}")};
+  const Program program = std::move(programs[0]);
+  for (const std::function<void()>& use : std::vector<std::function<void()>>{
+           [&] { gone.to_host(); }, [&] { gone.get(0); }, [&] { gone.device(); }, [&] { gone.cast(f64); },
+           [&] { gone.reshape({1}).bytes(); }, [&] { Tensor(i32, {}).copy_from(gone); },
+           [&] { gone.copy_from(Tensor(i32, {})); }, [&] { programs[0].to_text(); },
+           [&] { programs[0].name(); }}) {
+    CHECK(error_of(use).message.ends_with("moved from"));
+  }
+  tensors[0] = kept;
+  CHECK_EQ(gone.get(5), Scalar(5));
 }
