@@ -82,12 +82,26 @@ std::string excerpt(const Location& at) {
   return result;
 }
 
+/// A program's own messages may hold any byte. A zero would cut `what()` short, and others drive a terminal.
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char byte : text) {
+    const auto code = static_cast<unsigned char>(byte);
+    if ((code < 0x20 && byte != '\n' && byte != '\t') || code == 0x7f) {
+      result += fmt::format("\\x{:02x}", code);
+    } else {
+      result += byte;
+    }
+  }
+  return result;
+}
+
 std::string render(const Diagnostic& d) {
   std::string text = fmt::format("{}error[{}]: {}\n", prefix(d.location), name_of(d.code), d.message);
   text += excerpt(d.location);
   for (const Note& note : d.notes) text += fmt::format("{}note: {}\n", prefix(note.location), note.message);
   if (!d.context.empty()) text += fmt::format("  {}\n", d.context);
-  return text + "Fix: " + d.fix;
+  return printable(text + "Fix: " + d.fix);
 }
 
 }  // namespace

@@ -77,6 +77,8 @@ class SizeChecker {
     return std::move(sizes_);
   }
 
+  const Node* overflow_in(const Expr& expr) { return evaluate(expr).overflow; }
+
  private:
   /// A size, for messages: "a dimension" of "buffer" `x`.
   struct Role {
@@ -257,6 +259,10 @@ class SizeChecker {
 
 Sizes compute_sizes(const Module& module, const std::unordered_map<const Symbol*, Scalar>& params) {
   return SizeChecker(module).run(params);
+}
+
+const Node* first_overflow(const Module& module, const Expr& expr) {
+  return SizeChecker(module).overflow_in(expr);
 }
 
 const Symbol* lone_name(const Expr& expr) {

@@ -5,6 +5,7 @@
 #include "ir/messages.h"
 #include "ir/names.h"
 #include "ir/reject.h"
+#include "ir/sizes.h"
 #include "ir/text/syntax.h"
 #include "ir/typing.h"
 
@@ -29,12 +30,34 @@ Expr ExpressionParser::value(std::optional<DType> type) {
   return type ? terms_.with_type(term, *type) : terms_.without_context(term);
 }
 
-Expr ExpressionParser::integer() { return terms_.without_context(outermost(), Width::as_needed); }
-
-std::vector<Expr> ExpressionParser::integers(std::string_view open) {
-  std::vector<Expr> result;
-  list(open, [&] { result.push_back(integer()); });
+Expr ExpressionParser::size() {
+  Expr result = terms_.without_context(outermost(), Width::as_needed);
+  refuse_wrapped();
   return result;
+}
+
+std::vector<Expr> ExpressionParser::sizes(std::string_view open) {
+  std::vector<Expr> result;
+  list(open, [&] { result.push_back(size()); });
+  return result;
+}
+
+std::vector<Expr> ExpressionParser::subscripts() {
+  std::vector<Expr> result;
+  list("[", [&] { result.push_back(terms_.without_context(outermost(), Width::as_needed)); });
+  return result;
+}
+
+Scalar ExpressionParser::fold(const Expr& expr, std::string_view role) {
+  const Scalar value = evaluate_constant(module_, expr, role);
+  if (const Node* node = first_overflow(module_, expr)) wrapped_ = node->where;
+  return value;
+}
+
+void ExpressionParser::refuse_wrapped() const {
+  if (!wrapped_) return;
+  reject(module_, {ErrorCode::invalid_size, *wrapped_, "a size depends on this value, which has overflowed",
+                   "sizes do not wrap: use smaller numbers, or compute it in a wider or signed type."});
 }
 
 std::vector<Expr> ExpressionParser::range() {
@@ -49,7 +72,7 @@ std::vector<Expr> ExpressionParser::range() {
 
 Expr ExpressionParser::typed_constant(DType type, std::string_view role) {
   const Expr expr = value(type);
-  const Scalar result = evaluate_constant(module_, expr, role);
+  const Scalar result = fold(expr, role);
   if (result.type() != type) {
     reject(module_,
            {ErrorCode::type_mismatch, expr->where,
@@ -69,7 +92,7 @@ Term ExpressionParser::constant_term() {
 Meaning ExpressionParser::untyped_constant() {
   const Term term = constant_term();
   if (const Literal* bare = terms_.bare_literal(term)) return *bare;
-  const Scalar result = evaluate_constant(module_, terms_.without_context(term, Width::wide), "a constant");
+  const Scalar result = fold(terms_.without_context(term, Width::wide), "a constant");
   return std::holds_alternative<Draft>(term) ? Meaning(Literal(result)) : Meaning(result);
 }
 
@@ -79,19 +102,20 @@ DType ExpressionParser::skip_constant() {
 }
 
 std::vector<Expr> ExpressionParser::fixed_sizes(std::string_view open, std::string_view role) {
-  std::vector<Expr> sizes;
+  std::vector<Expr> result;
   list(open, [&] {
     const Expr expr = terms_.without_context(constant_term(), Width::wide);
-    const Scalar size = evaluate_constant(module_, expr, role);
+    const Scalar size = fold(expr, role);
     check_integer(module_, expr, role);
+    refuse_wrapped();
     if (size.to_double() < 0) {
       reject(module_, {ErrorCode::invalid_program, expr->where,
                        fmt::format("{} is negative: {}", role, size.to_string()), "make it at least 1."});
     }
     // Anything larger is far past a limit, which the validator names.
-    sizes.push_back(constant(Scalar::from_bits(u32, std::min(size.bits(), limits::elements)), expr->where));
+    result.push_back(constant(Scalar::from_bits(u32, std::min(size.bits(), limits::elements)), expr->where));
   });
-  return sizes;
+  return result;
 }
 
 DType ExpressionParser::type() {
@@ -108,8 +132,17 @@ Token ExpressionParser::new_name() {
 }
 
 void ExpressionParser::list(std::string_view open, const std::function<void()>& item) {
+  // No valid list is longer than the highest rank. A shorter one is left to a check that can say more.
+  constexpr std::size_t longest = 8 * limits::rank;
   const Token bracket = lexer_.expect(open);
-  while (!lexer_.at(")") && !lexer_.at("]")) {
+  for (std::size_t count = 0; !lexer_.at(")") && !lexer_.at("]"); ++count) {
+    if (count == longest) {
+      reject(module_,
+             {ErrorCode::limit_exceeded, bracket.where,
+              fmt::format("this list has more than {} items, and the limit of rank is {}", longest,
+                          limits::rank),
+              "merge neighbouring dimensions, or give a function only the arguments that it takes."});
+    }
     item();
     if (!lexer_.accept(",")) break;
   }
@@ -118,6 +151,7 @@ void ExpressionParser::list(std::string_view open, const std::function<void()>& 
 
 Term ExpressionParser::outermost() {
   terms_.clear();
+  wrapped_.reset();
   return conditional();
 }
 
@@ -221,6 +255,7 @@ Term ExpressionParser::word(const Token& name) {
     return terms_.checked(load(array, std::move(at), lexer_.since(name.where)));
   }
   const Meaning& meaning = scope_.resolve(name);
+  if (scope_.is_wrapped(name.text)) wrapped_ = name.where;
   if (const auto* untyped = std::get_if<Literal>(&meaning)) return terms_.literal(*untyped, name.where);
   if (const auto* typed = std::get_if<Scalar>(&meaning)) return constant(*typed, name.where);
   return terms_.checked(ref(std::get<SymbolRef>(meaning), name.where));

@@ -19,10 +19,12 @@ class ExpressionParser {
 
   /// An expression whose context asks for `type`, if for any.
   Expr value(std::optional<DType> type = {});
-  /// An expression where any integer type will do.
-  Expr integer();
-  /// `[i, j]`, or `(i, j)` if `open` is "(".
-  std::vector<Expr> integers(std::string_view open = "[");
+  /// A dimension, stride, offset or group count, of any integer type.
+  Expr size();
+  /// `[m, n]`, or `(m, n)` if `open` is "(".
+  std::vector<Expr> sizes(std::string_view open);
+  /// `[i, j]`, where a statement stores.
+  std::vector<Expr> subscripts();
   /// `lo..hi step s`: all three, of one type.
   std::vector<Expr> range();
 
@@ -34,6 +36,8 @@ class ExpressionParser {
   std::vector<Expr> fixed_sizes(std::string_view open, std::string_view role);
   /// Moves past the value of a `const` that is overridden, and gives the type that it has without context.
   DType skip_constant();
+  /// Whether the latest expression depends on a constant that overflowed.
+  bool wrapped() const { return wrapped_.has_value(); }
 
   DType type();
   /// A name that is being declared.
@@ -55,6 +59,8 @@ class ExpressionParser {
   Term atomic_call(Op op, const Token& name);
   bool at_bitcast_type() const;
   Term constant_term();
+  Scalar fold(const Expr& expr, std::string_view role);
+  void refuse_wrapped() const;
   std::vector<Expr> indices();
   /// Calls `item` for each element of a list in brackets.
   void list(std::string_view open, const std::function<void()>& item);
@@ -65,6 +71,7 @@ class ExpressionParser {
   const Scope& scope_;
   Terms terms_;
   int depth_ = 0;
+  std::optional<Span> wrapped_;  // Constants are folded, so the check of sizes at launch cannot see this.
 };
 
 }  // namespace kiln::ir

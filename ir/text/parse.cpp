@@ -1,6 +1,7 @@
 #include "ir/text/parse.h"
 
 #include <algorithm>
+#include <new>
 
 #include <fmt/core.h>
 
@@ -68,19 +69,25 @@ class ProgramParser {
     std::optional<DType> type;
     if (lexer_.accept(":")) type = expressions_.type();
     lexer_.expect("=");
+    bool wrapped = false;
     const ReadMeaning read = [&](ExpressionParser& parser) {
-      return type ? Meaning(*as_constant(parser.typed_constant(*type, "a constant")))
-                  : parser.untyped_constant();
+      Meaning value = type ? Meaning(*as_constant(parser.typed_constant(*type, "a constant")))
+                           : parser.untyped_constant();
+      wrapped = parser.wrapped();
+      return value;
     };
     std::optional<Meaning> given =
         override_for(name, read, "give a number, `true`, `false`, or an expression over earlier constants.");
-    if (!given) return scope_.declare(name, read(expressions_));
+    if (!given) {
+      Meaning written = read(expressions_);
+      return scope_.declare(name, std::move(written), wrapped);
+    }
     // `scale=2` for `const scale = 1.5` must not turn `scale / 4` into an integer division.
     const bool was_float = is_float(expressions_.skip_constant());
     if (const auto* literal = std::get_if<Literal>(&*given); literal != nullptr && was_float) {
       given = literal->as_float();
     }
-    scope_.declare(name, *given);
+    scope_.declare(name, *given, wrapped);
   }
 
   void type_declaration() {
@@ -112,11 +119,11 @@ class ProgramParser {
     }
   }
 
-  Decl declare(DeclKind kind, const Token& name, Symbol symbol, Expr value = {}) {
+  Decl declare(DeclKind kind, const Token& name, Symbol symbol, Expr value = {}, bool wrapped = false) {
     symbol.name = name.text;
     symbol.where = name.where;
     Decl decl{.kind = kind, .symbol = make_symbol(std::move(symbol)), .value = std::move(value)};
-    scope_.declare(name, decl.symbol);
+    scope_.declare(name, decl.symbol, wrapped);
     return decl;
   }
 
@@ -136,7 +143,8 @@ class ProgramParser {
     lexer_.expect("=");
     const Expr value = expressions_.value(type);
     return declare(DeclKind::let, name,
-                   {.kind = SymbolKind::uniform, .name = {}, .type = type.value_or(value->type)}, value);
+                   {.kind = SymbolKind::uniform, .name = {}, .type = type.value_or(value->type)}, value,
+                   expressions_.wrapped());
   }
 
   Decl require() {
@@ -150,7 +158,7 @@ class ProgramParser {
     symbol.type = expressions_.type();
     if (!lexer_.at("["))
       lexer_.unexpected("`[`", "give its dimensions, as in `f32[n]`; `f32[]` is a scalar.");
-    symbol.dims = expressions_.integers();
+    symbol.dims = expressions_.sizes("[");
   }
 
   Decl buffer() {
@@ -179,13 +187,13 @@ class ProgramParser {
     lexer_.expect("of");
     symbol.base = scope_.symbol(lexer_.expect(TokenKind::word, "a buffer's name"));
     symbol.access = symbol.base->access;
-    if (lexer_.accept("strides")) symbol.strides = expressions_.integers("(");
+    if (lexer_.accept("strides")) symbol.strides = expressions_.sizes("(");
     if (lexer_.accept("offset")) {
       const Token open = lexer_.expect("(");
-      symbol.offset = expressions_.integer();
+      symbol.offset = expressions_.size();
       lexer_.close(open);
     }
-    if (symbol.strides.empty() && lexer_.accept("strides")) symbol.strides = expressions_.integers("(");
+    if (symbol.strides.empty() && lexer_.accept("strides")) symbol.strides = expressions_.sizes("(");
     return declare(DeclKind::view, name, std::move(symbol));
   }
 
@@ -212,7 +220,7 @@ class ProgramParser {
     const auto sizes = axes("workgroup", [&] { return expressions_.fixed_sizes("(", "a workgroup's size"); });
     for (std::size_t axis = 0; axis < 3; ++axis)
       kernel.workgroup[axis] = static_cast<std::uint32_t>(sizes[axis]->bits);
-    kernel.groups = axes("groups", [&] { return expressions_.integers("("); });
+    kernel.groups = axes("groups", [&] { return expressions_.sizes("("); });
     kernel.body = parse_body(module_, lexer_, scope_);
     module_.kernels.push_back(std::move(kernel));
   }
@@ -261,11 +269,17 @@ std::vector<std::string> overridable_names(std::string_view text) {
 namespace kiln {
 
 Program parse(std::string_view text, const ParseOptions& options) {
-  ir::Module module{.name = {}, .sources = {ir::make_source(options.file_name, text)}};
-  ir::ProgramParser(module, options).run();
-  ir::check_overrides(text, options);
-  ir::validate(module);
-  return ir::to_program(std::move(module));
+  try {
+    ir::Module module{.name = {}, .sources = {ir::make_source(options.file_name, text)}};
+    ir::ProgramParser(module, options).run();
+    ir::check_overrides(text, options);
+    ir::validate(module);
+    return ir::to_program(std::move(module));
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorCode::out_of_memory, "there is no room in memory for the program",
+                "use loops in place of repeated statements, or a machine with more memory.",
+                {options.file_name});
+  }
 }
 
 }  // namespace kiln

@@ -5,8 +5,8 @@
 
 namespace kiln::ir {
 
-void Scope::declare(const Token& name, Meaning meaning) {
-  const auto [entry, is_new] = entries_.emplace(name.text, Entry{std::move(meaning), name.where});
+void Scope::declare(const Token& name, Meaning meaning, bool wrapped) {
+  const auto [entry, is_new] = entries_.emplace(name.text, Entry{std::move(meaning), name.where, wrapped});
   if (!is_new) reject_duplicate(module_, name.text, name.where, entry->second.where);
   order_.push_back(name.text);
 }

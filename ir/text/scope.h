@@ -19,7 +19,10 @@ class Scope {
  public:
   explicit Scope(const Module& module) : module_(module) {}
 
-  void declare(const Token& name, Meaning meaning);
+  /// `wrapped` says that a constant overflowed on the way to its value, so that no size may depend on it.
+  void declare(const Token& name, Meaning meaning, bool wrapped = false);
+  /// Of a name in scope.
+  bool is_wrapped(std::string_view name) const { return entries_.at(name).wrapped; }
   /// Null if it is not in scope.
   const Meaning* find(std::string_view name) const;
   /// Throws if it is not in scope.
@@ -39,6 +42,7 @@ class Scope {
   struct Entry {
     Meaning meaning;
     Span where;
+    bool wrapped;
   };
   const Module& module_;
   std::unordered_map<std::string_view, Entry> entries_;

@@ -207,7 +207,7 @@ class StatementParser {
     const Token name = lexer_.take();
     Stmt stmt{.kind = StmtKind::assign, .symbol = scope_.symbol(name)};
     if (lexer_.at("[")) {
-      stmt.exprs = expressions_.integers();
+      stmt.exprs = expressions_.subscripts();
       // With no indices the statement alone could not tell `x[] = 1` from `x = 1`.
       if (stmt.exprs.empty()) check_node(module_, load(stmt.symbol, {}, lexer_.since(name.where)));
     } else {

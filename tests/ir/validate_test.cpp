@@ -215,6 +215,40 @@ TEST_CASE("limits") {
   CHECK_EQ(huge.code, ErrorCode::limit_exceeded);
 }
 
+TEST_CASE("a list that is far too long is refused before it is read") {
+  std::string ones;
+  for (int i = 0; i < 65; ++i) ones += "1, ";
+  // Reading on would meet the `$`.
+  for (const char* start : {"out@[", "let v = source@[", "let v = min@(", "var v: f32@["}) {
+    check(ErrorCode::limit_exceeded, inside, {{start + ones + "$", "limit of rank is 8"}});
+  }
+}
+
+TEST_CASE("no size depends on a constant that has overflowed") {
+  check(ErrorCode::invalid_size, outside,
+        {{"const k: u32 = 65536 * 65537; buffer b: read f32[@k]", "overflowed"},
+         {"const k: u32 = 1 - 2; const j = k >> 30; let m2 = j + n; view v: f32[n] of source offset(@m2)",
+          "overflowed"},
+         {"const k = (1 << 62) * 4 + 1; kernel g workgroup(1) groups(@k) {}", "overflowed"},
+         {"const k: i32 = 2147483647 * 2147483647; kernel g workgroup(@k) groups(1) {}", "overflowed"}});
+  check(ErrorCode::invalid_size, inside, {{"shared t: f32[@4611686018427387904 * 4 + 1]", "overflowed"}});
+  const std::string sized = outside("const k: u32 = 2; buffer b: read f32[k]");
+  CHECK_EQ(error_of([&] { parse(sized, {.overrides = {{"k", "65536 * 65536"}}}); }).code,
+           ErrorCode::invalid_size);
+  // Elsewhere it wraps like any other arithmetic, and an arm that is not chosen does not count.
+  const Program program = parse(outside(
+      "const hash: u32 = 65536 * 65537; const pad: u32 = tile > 8 ? tile - 8 : 2; buffer b: read u32[pad]; "
+      "kernel k workgroup(1) groups(1) { m[hash % 2, 0] = hash }"));
+  CHECK_EQ(program.buffers().back().dims.at(0), "2");
+  CHECK(program.to_text().find("] = 65536\n") != std::string::npos);
+}
+
+TEST_CASE("a report shows control characters as escapes") {
+  using namespace std::string_literals;
+  const Error error(ErrorCode::assertion, "a\0b\x1b[2J\r"s, "look.");
+  CHECK_EQ(std::string(error.what()), "error[assertion]: a\\x00b\\x1b[2J\\x0d\nFix: look.");
+}
+
 TEST_CASE("encodings") {
   using namespace std::string_view_literals;
   const auto message = [](std::string_view text) { return error_of([&] { parse(text); }).message; };
