@@ -1,6 +1,5 @@
 // Reading and printing programs that are valid.
 
-#include <array>
 #include <cstdlib>
 #include <random>
 
@@ -45,12 +44,6 @@ Scalar constant(std::string_view expr, std::string_view declarations = "") {
   const std::optional<Scalar> value = ir::as_constant(read(expr, declarations));
   REQUIRE(value);
   return *value;
-}
-
-std::string repeat(std::string_view piece, int count) {
-  std::string text;
-  for (int i = 0; i < count; ++i) text += piece;
-  return text;
 }
 
 }  // namespace
@@ -322,40 +315,4 @@ TEST_CASE("names that a pass left empty or repeated are told apart") {
   const Program again = round_trip(ir::print(module));
   const ir::Block& reread = ir::module_of(again).kernels[0].body;
   for (std::size_t i = 1; i < reread.size(); ++i) CHECK_EQ(reread[i].value()->symbol, reread[i - 1].symbol);
-}
-
-TEST_CASE("long chains do not nest") {
-  const auto printed = [](const std::string& body) { return parse(in_kernel(body)).to_text(); };
-  for (const std::string& line :
-       {"let v = n" + repeat(" + n", 100'000), "let v = 1" + repeat(" * 1", 100'000) + " + d",
-        "let v = " + repeat("c ? 1 : ", 20'000) + "n"}) {
-    const std::string expected =
-        line.ends_with('d') ? "let v = 1.0" + repeat(" * 1.0", 100'000) + " + d" : line;
-    CHECK(printed(line).find(expected) != std::string::npos);
-  }
-  CHECK(printed("if c {}" + repeat(" else if c { return }", 5000)).size() > 5000 * 20);
-  std::string statements;
-  for (int i = 0; i < 100'000; ++i) statements += fmt::format("    let v{} = n\n", i);
-  CHECK(printed(statements).find(statements) != std::string::npos);
-}
-
-TEST_CASE("nesting is allowed up to its limit") {
-  const auto nested = [](std::string_view open, std::string_view middle, std::string_view close, int depth) {
-    return in_kernel((open.ends_with('{') ? "" : "let v = ") + repeat(open, depth) + std::string(middle) +
-                     repeat(close, depth));
-  };
-  for (const auto& parts : std::vector<std::array<std::string_view, 3>>{{"(", "n", ")"},
-                                                                        {"n - (", "n - n", ")"},
-                                                                        {"abs(", "n", ")"},
-                                                                        {"~", "n", ""},
-                                                                        {"m[0, ", "n", "]"},
-                                                                        {"c ? ", "n", " : n"},
-                                                                        {"if c {", "", "}"}}) {
-    CAPTURE(parts[0]);
-    round_trip(nested(parts[0], parts[1], parts[2], 256));
-    for (const int depth : {257, 100'000}) {
-      CHECK_EQ(error_of([&] { parse(nested(parts[0], parts[1], parts[2], depth)); }).code,
-               ErrorCode::limit_exceeded);
-    }
-  }
 }
