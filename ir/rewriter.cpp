@@ -46,7 +46,8 @@ Expr Rewriter::translate(const Expr& expr) {
   if (!expr->symbol) return expr;
   if (const auto value = values_.find(expr->symbol.get()); value != values_.end()) return value->second;
   const SymbolRef& symbol = renamed(expr->symbol);
-  if (symbol == expr->symbol) return expr;
+  // A read is always a new node, which `atom` cannot take for an earlier one.
+  if (symbol == expr->symbol && !touches_state(expr)) return expr;
   Node node = *expr;
   node.symbol = symbol;
   return Expr(std::move(node));
@@ -58,9 +59,9 @@ const SymbolRef& Rewriter::renamed(const SymbolRef& old) const {
 }
 
 SymbolRef Rewriter::redeclare(const SymbolRef& old) {
-  SymbolRef fresh = make_symbol(*old);
-  rename(old, fresh);
-  return fresh;
+  SymbolRef symbol = symbols_.contains(old.get()) ? make_symbol(*old) : old;
+  rename(old, symbol);
+  return symbol;
 }
 
 void Rewriter::rename(const SymbolRef& old, SymbolRef replacement) {

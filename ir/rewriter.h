@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory_resource>
 #include <unordered_map>
 
 #include "ir/emitter.h"
@@ -8,8 +9,8 @@ namespace kiln::ir {
 
 /// The generic rewrite. By default it copies each kernel; a pass overrides what it changes.
 ///
-/// Each declaration that is copied gets a fresh symbol, so a block can be rewritten more than once, as
-/// unrolling does. Declarations outside the kernels keep their symbols.
+/// The first copy of a declaration keeps its symbol, so that what a pass leaves alone is shared, not rebuilt.
+/// Each further copy gets a fresh one, so a block can be rewritten more than once, as unrolling does.
 class Rewriter : public Emitter {
  public:
   Rewriter() = default;
@@ -37,7 +38,7 @@ class Rewriter : public Emitter {
 
   /// The new symbol for an old variable or array.
   const SymbolRef& renamed(const SymbolRef& old) const;
-  /// Makes and returns a fresh copy of `old`, which takes its place from here on.
+  /// The symbol for one more copy of the declaration of `old`. It takes its place from here on.
   SymbolRef redeclare(const SymbolRef& old);
   void rename(const SymbolRef& old, SymbolRef replacement);
   /// From here on the old `let`, counter or uniform is this atom.
@@ -52,8 +53,9 @@ class Rewriter : public Emitter {
 
   const Module* module_ = nullptr;
   const Kernel* kernel_ = nullptr;
-  std::unordered_map<const Symbol*, SymbolRef> symbols_;
-  std::unordered_map<const Symbol*, Expr> values_;
+  std::pmr::monotonic_buffer_resource arena_;  // Keeps the maps' entries from fragmenting the heap.
+  std::pmr::unordered_map<const Symbol*, SymbolRef> symbols_{&arena_};
+  std::pmr::unordered_map<const Symbol*, Expr> values_{&arena_};
 };
 
 }  // namespace kiln::ir

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <utility>
 
@@ -56,7 +57,8 @@ class KnownValues {
   }
 
  private:
-  std::unordered_map<Expr, Expr, HashOperation, SameOperation> values_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<Expr, Expr, HashOperation, SameOperation> values_{&arena_};
   std::vector<std::pair<Expr*, Expr>> trail_;
 };
 

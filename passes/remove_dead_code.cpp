@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -73,8 +74,11 @@ class Liveness {
     }
   }
 
-  std::unordered_map<const Stmt*, Entry> entries_;
-  std::unordered_map<const Symbol*, std::vector<const Stmt*>> setters_;  // Of the symbols not yet used.
+  // Left to the heap, these small entries would fragment it for every later pass.
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Stmt*, Entry> entries_{&arena_};
+  // Of the symbols not yet used.
+  std::pmr::unordered_map<const Symbol*, std::pmr::vector<const Stmt*>> setters_{&arena_};
   std::vector<const Stmt*> work_;
 };
 

@@ -46,13 +46,22 @@ bool is_or(Op op) { return op == Op::bit_or || op == Op::logical_or; }
 
 }  // namespace
 
-Knowledge::Knowledge(const ir::Module& module, const ir::Kernel& kernel) {
+Knowledge::Knowledge(const ir::Module& module) {
   for (const ir::Decl& decl : module.decls) {
     if (decl.kind == ir::DeclKind::param) analyze(ir::ref(decl.symbol));
     if (decl.kind == ir::DeclKind::let) define(*decl.symbol, decl.value);
     if (decl.kind == ir::DeclKind::require) assume(decl.value, true);
   }
-  define_ids(kernel);
+}
+
+void Knowledge::in_kernel(const ir::Kernel& kernel, const std::function<void()>& body) {
+  const std::size_t divisions = division_order_.size();
+  scoped([&] {
+    define_ids(kernel);
+    body();
+  });
+  for (; division_order_.size() > divisions; division_order_.pop_back())
+    divisions_.erase(division_order_.back());
 }
 
 void Knowledge::define_ids(const ir::Kernel& kernel) {
@@ -239,8 +248,10 @@ const Knowledge::Value* Knowledge::divide_by_constant(bool remainder, DType type
                                                       Wide divisor) {
   if (divisor > range_of(u32).hi) return nullptr;
   const Linear dividend = equal_form(a);
-  auto& [quotient, rest] = divisions_[{&a, static_cast<std::uint64_t>(divisor)}];
+  const Division division{&a, static_cast<std::uint64_t>(divisor)};
+  auto& [quotient, rest] = divisions_[division];
   if (quotient == nullptr) {
+    division_order_.push_back(division);
     // These outlive the present scope, so their ranges may not rest on its facts.
     const Interval range = prover_.bounds(a.self);
     const auto floor = [&](Wide x) { return (x - (x < 0 ? divisor - 1 : 0)) / divisor; };

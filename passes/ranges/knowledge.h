@@ -15,8 +15,11 @@ namespace kiln::passes {
 /// each declaration and branch on the way. Variables and memory may hold anything.
 class Knowledge {
  public:
-  /// Starts from the module's `let`s and `require`s, and the kernel's ids.
-  Knowledge(const ir::Module& module, const ir::Kernel& kernel);
+  /// Starts from the module's `let`s and `require`s.
+  explicit Knowledge(const ir::Module& module);
+
+  /// Runs `body` with the kernel's ids known, and then forgets all that was learnt in it.
+  void in_kernel(const ir::Kernel& kernel, const std::function<void()>& body);
 
   void define(const ir::Symbol& let, const ir::Expr& value);
   /// For the body of the `for` whose counter this is.
@@ -68,8 +71,10 @@ class Knowledge {
   std::deque<Value> values_;
   std::unordered_map<const ir::Symbol*, const Value*> symbols_;
   std::map<std::pair<ir::Op, std::uint64_t>, const Value*> ids_;
+  using Division = std::pair<const Value*, std::uint64_t>;
   /// Quotient and remainder, by dividend and constant divisor, so that the two are known to belong together.
-  std::map<std::pair<const Value*, std::uint64_t>, std::array<const Value*, 2>> divisions_;
+  std::map<Division, std::array<const Value*, 2>> divisions_;
+  std::vector<Division> division_order_;
   std::unordered_map<const Value*, bool> truths_;
   std::vector<const Value*> truth_order_;
 };

@@ -11,10 +11,12 @@ using namespace ir;
 
 /// Knowledge is kept about the old symbols, since those are what statements arrive with.
 class ProvenChecks : public Rewriter {
+ public:
+  explicit ProvenChecks(const Module& module) : known_(module) {}
+
  protected:
   void on_kernel(const Kernel& kernel) override {
-    known_.emplace(module(), kernel);
-    inline_block(kernel.body);
+    known_.in_kernel(kernel, [&] { inline_block(kernel.body); });
   }
 
   void on_stmt(const Stmt& stmt) override {
@@ -22,14 +24,14 @@ class ProvenChecks : public Rewriter {
       case StmtKind::let: return on_let(stmt);
       case StmtKind::if_: return on_if(stmt);
       case StmtKind::for_:
-        return known_->scoped([&] {
-          known_->define_counter(*stmt.symbol, stmt.exprs[0], stmt.exprs[1], stmt.exprs[2]);
+        return known_.scoped([&] {
+          known_.define_counter(*stmt.symbol, stmt.exprs[0], stmt.exprs[1], stmt.exprs[2]);
           copy(stmt);
         });
-      case StmtKind::while_: return known_->scoped([&] { copy(stmt); });
+      case StmtKind::while_: return known_.scoped([&] { copy(stmt); });
       case StmtKind::assert_:
         // Nothing is assumed after it: compiled code goes on past a fault.
-        if (known_->decide(stmt.exprs[0]) != true) copy(stmt);
+        if (known_.decide(stmt.exprs[0]) != true) copy(stmt);
         return;
       default: return copy(stmt);
     }
@@ -38,7 +40,7 @@ class ProvenChecks : public Rewriter {
  private:
   void on_let(const Stmt& stmt) {
     const Expr chosen = chosen_operand(stmt.value());
-    known_->define(*stmt.symbol, chosen ? chosen : stmt.value());
+    known_.define(*stmt.symbol, chosen ? chosen : stmt.value());
     if (chosen) return substitute(stmt.symbol, rewrite(chosen));
     if (stmt.value()->op == Op::bit_and && stmt.value()->type == boolean)
       conjunctions_[stmt.symbol.get()] = &stmt;
@@ -49,12 +51,12 @@ class ProvenChecks : public Rewriter {
   Expr chosen_operand(const Expr& value) {
     const std::vector<Expr>& args = value->args;
     if (value->op == Op::select) {
-      const std::optional<bool> condition = known_->decide(args[0]);
+      const std::optional<bool> condition = known_.decide(args[0]);
       return condition ? args[*condition ? 1 : 2] : Expr();
     }
     if ((value->op != Op::min && value->op != Op::max) || !is_integer(value->type)) return {};
     for (const std::size_t low : {0U, 1U}) {
-      if (known_->decide(args[low] <= args[1 - low]) == true)
+      if (known_.decide(args[low] <= args[1 - low]) == true)
         return args[value->op == Op::min ? low : 1 - low];
     }
     return {};
@@ -63,12 +65,12 @@ class ProvenChecks : public Rewriter {
   void on_if(const Stmt& stmt) {
     const Expr& condition = stmt.exprs[0];
     const auto arm = [&](bool taken) {
-      known_->scoped([&] {
-        known_->assume(condition, taken);
+      known_.scoped([&] {
+        known_.assume(condition, taken);
         inline_block(stmt.blocks[taken ? 0 : 1]);
       });
     };
-    const std::optional<bool> decided = known_->decide(condition);
+    const std::optional<bool> decided = known_.decide(condition);
     if (decided == false && !stmt.has_else()) return;
     // A loop's `break` stays inside its `if`.
     const bool breaks = !stmt.blocks[0].empty() && stmt.blocks[0].back().kind == StmtKind::break_;
@@ -85,19 +87,19 @@ class ProvenChecks : public Rewriter {
     if (found == conjunctions_.end() || depth == deepest) return rewrite(condition);
     const std::vector<Expr>& args = found->second->value()->args;
     for (const std::size_t side : {0U, 1U}) {
-      if (known_->decide(args[side]) == true) return undecided_part(args[1 - side], depth + 1);
+      if (known_.decide(args[side]) == true) return undecided_part(args[1 - side], depth + 1);
     }
     const Expr left = undecided_part(args[0], depth + 1);
     return is_atom(left) && left->symbol == rewrite(args[0])->symbol ? rewrite(condition)
                                                                      : left & rewrite(args[1]);
   }
 
-  std::optional<Knowledge> known_;
+  Knowledge known_;
   std::unordered_map<const Symbol*, const Stmt*> conjunctions_;
 };
 
 }  // namespace
 
-ir::Module remove_proven_checks(const ir::Module& module) { return ProvenChecks().run(module); }
+ir::Module remove_proven_checks(const ir::Module& module) { return ProvenChecks(module).run(module); }
 
 }  // namespace kiln::passes
