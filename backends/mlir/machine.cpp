@@ -8,6 +8,7 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
+#include <llvm/Passes/StandardInstrumentations.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
@@ -57,6 +58,14 @@ void check_processor(const llvm::Target& target, const llvm::Triple& triple, con
   throw Error(ErrorCode::usage,
               "there is no " + triple.getArchName().str() + " processor `" + processor + "`",
               ir::suggest(processor, known));
+}
+
+/// LLVM's register allocator and loop passes take more than linear time: past these sizes, minutes. No kernel
+/// that is written for speed comes near them, since its code would not fit the instruction caches.
+bool is_huge(const llvm::Function& function) {
+  constexpr std::size_t most_blocks = 8192;
+  constexpr unsigned most_instructions = 100'000;
+  return function.size() > most_blocks || function.getInstructionCount() > most_instructions;
 }
 
 }  // namespace
@@ -127,15 +136,31 @@ void LlvmModule::optimize(const std::string& pipeline) {
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager calls;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine_.llvm());
+  llvm::PassInstrumentationCallbacks callbacks;
+  llvm::OptNoneInstrumentation skip_optnone(false);
+  skip_optnone.registerCallbacks(callbacks);
+  llvm::PassBuilder builder(&machine_.llvm(), {}, std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(calls);
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, calls, modules);
+  const auto parse = [&](auto& passes, llvm::StringRef text) {
+    if (llvm::Error error = builder.parsePassPipeline(passes, text))
+      ir::bug(llvm::toString(std::move(error)));
+  };
+  for (llvm::Function& function : *module_) {
+    if (!is_huge(function)) continue;
+    llvm::FunctionPassManager cheap;
+    parse(cheap, "sroa,early-cse,simplifycfg,adce");
+    cheap.run(function, functions);
+    // From here on the optimiser leaves it alone, and the code generator takes its quick paths.
+    function.removeFnAttr(llvm::Attribute::AlwaysInline);
+    function.addFnAttr(llvm::Attribute::NoInline);
+    function.addFnAttr(llvm::Attribute::OptimizeNone);
+  }
   llvm::ModulePassManager passes;
-  if (llvm::Error error = builder.parsePassPipeline(passes, pipeline))
-    ir::bug(llvm::toString(std::move(error)));
+  parse(passes, pipeline);
   passes.run(*module_, modules);
 }
 
