@@ -16,6 +16,7 @@
 #include "ir/messages.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/json.h"
+#include "tools/cli/last_words.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {
@@ -105,6 +106,18 @@ CommandLine parse(const Usage& usage, std::span<char*> argv) {
   return line;
 }
 
+Error out_of_memory() {
+  return {ErrorCode::out_of_memory, "the process ran out of memory",
+          "use smaller sizes, or a machine with more memory."};
+}
+
+/// What a failure puts on standard output. The command line itself may be what is wrong, so `--json` is
+/// looked for by hand.
+std::string json_report(std::span<char*> argv, const Error& error) {
+  if (std::ranges::none_of(argv, [](std::string_view word) { return word == "--json"; })) return "";
+  return JsonObject().add("error", to_json(error.diagnostic())).text() + "\n";
+}
+
 int run_body(const Usage& usage, std::span<char*> argv, const std::function<int(const CommandLine&)>& body) {
   try {
     const CommandLine line = parse(usage, argv);
@@ -114,8 +127,7 @@ int run_body(const Usage& usage, std::span<char*> argv, const std::function<int(
   } catch (const Error&) {
     throw;
   } catch (const std::bad_alloc&) {
-    throw Error(ErrorCode::out_of_memory, "the process ran out of memory",
-                "use smaller sizes, or a machine with more memory.");
+    throw out_of_memory();
   } catch (const std::exception& error) {
     ir::bug(error.what());
   }
@@ -173,15 +185,15 @@ int exit_status(ErrorCode code) {
 
 int run_tool(const Usage& usage, std::span<char*> argv, const std::function<int(const CommandLine&)>& body) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then a failed write, which is cleaned up.
+  const Error no_memory = out_of_memory();
+  set_last_words(json_report(argv, no_memory), std::string(no_memory.what()) + "\n",
+                 exit_status(no_memory.code()));
   try {
     const int status = run_body(usage, argv, body);
     die_if_interrupted();
     return status;
   } catch (const Error& error) {
-    // The command line itself may be what is wrong, so `--json` is looked for by hand.
-    if (std::ranges::any_of(argv, [](std::string_view word) { return word == "--json"; })) {
-      std::puts(JsonObject().add("error", to_json(error.diagnostic())).text().c_str());
-    }
+    std::fputs(json_report(argv, error).c_str(), stdout);
     print_aside(std::string(error.what()) + "\n");
     die_if_interrupted();
     return exit_status(error.code());
