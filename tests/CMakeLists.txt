@@ -26,7 +26,9 @@ function(kiln_add_test name program)
 endfunction()
 
 # kiln_tests(folder libraries...): each FOLDER/NAME_test.cpp is the program FOLDER_NAME_test, and one test.
+# The target FOLDER_tests builds them all.
 function(kiln_tests folder)
+  add_custom_target(${folder}_tests)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
   foreach(source ${sources})
     get_filename_component(stem ${source} NAME_WE)
@@ -35,6 +37,7 @@ function(kiln_tests folder)
     kiln_configure_test(${name})
     target_link_libraries(${name} PRIVATE kiln_test_support ${ARGN})
     kiln_add_test(${name} ${name})
+    add_dependencies(${folder}_tests ${name})
     file(STRINGS ${source} uses_vulkan REGEX "\"vulkan\"|backend (vulkan|all)|\"all\"|devices.h|places.h")
     if(KILN_SECOND_VULKAN_ICD AND uses_vulkan AND folder MATCHES "^(backends|ops|tools)$")
       kiln_add_test(${name}_second_vulkan ${name} KILN_TEST_DEVICE=vulkan
@@ -50,6 +53,12 @@ target_sources(reference_mutation_test PRIVATE reference/mutants.cpp reference/n
 set_source_files_properties(reference/naive_checker.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 kiln_tests(passes kiln_passes)
+
+add_subdirectory(fuzz)
+
+if(NOT KILN_BUILD_BACKENDS)
+  return()
+endif()
 
 kiln_tests(backends kiln::kiln)
 find_program(KILN_PTXAS ptxas HINTS /usr/local/cuda/bin DOC "NVIDIA's assembler, without which the PTX test fails")

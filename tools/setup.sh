@@ -112,3 +112,19 @@ need_targets() {
   [[ -f $kiln_build/build.ninja || -f $kiln_build/Makefile ]] || configure "$kiln_build"
   build "$kiln_build" "$@"
 }
+
+# need_sanitized address|thread TARGET...: these targets in build-address/ or build-thread/, with no back ends.
+need_sanitized() {
+  local folder=$kiln_build-$1
+  need_debian clang-22 libclang-rt-22-dev cmake ninja-build lld libfmt-dev nlohmann-json3-dev doctest-dev
+  configure "$folder" -DKILN_SANITIZE="$1" -DKILN_BUILD_BACKENDS=OFF -DKILN_BUILD_TESTS=ON \
+    -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
+  build "$folder" "${@:2}"
+}
+
+# test_sanitized address|thread: the tests of ir/ and reference/.
+test_sanitized() {
+  need_sanitized "$1" ir_tests reference_tests
+  aside ctest --test-dir "$kiln_build-$1" -R '^(ir|reference)_' --output-on-failure --no-tests=error \
+    --parallel "$(nproc)"
+}

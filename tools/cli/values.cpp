@@ -10,7 +10,6 @@
 
 #include "ir/layout.h"
 #include "ir/text/parse.h"
-#include "tools/cli/command_line.h"
 
 namespace kiln::cli {
 
@@ -109,6 +108,9 @@ std::optional<Tensor> file_value(const Setting& setting) {
     return SafetensorsFile(value.substr(0, end)).read(value.substr(end + 1));
   }
   if (value.ends_with(extension)) return SafetensorsFile(value).read(setting.name);
+  if (const std::size_t at = value.find(".npz:"); at != std::string::npos) {
+    return read_npy(value.substr(0, value.find(':', at)));  // Which refuses it by name.
+  }
   // Another kind of file is opened too, to say what it is. A file that is named like a number is not.
   std::error_code ignored;
   const bool other_file = value.find_first_not_of("0123456789+-.e") != std::string::npos &&
@@ -126,7 +128,7 @@ std::vector<Setting> parse_settings(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     const std::size_t equals = word.find('=');
     if (equals == 0 || equals == std::string::npos || equals + 1 == word.size()) {
-      usage_error(fmt::format("`{}` is not NAME=VALUE", abridge(word)),
+      throw Error(ErrorCode::usage, fmt::format("`{}` is not NAME=VALUE", abridge(word)),
                   "write it with no spaces, as in x=[1,2], or put all of it in quotes.");
     }
     settings.push_back({word.substr(0, equals), word.substr(equals + 1)});
