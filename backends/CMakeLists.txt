@@ -22,6 +22,8 @@ find_package(spirv_cross_c_shared REQUIRED CONFIG)
 target_include_directories(kiln_spirv SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
 target_link_libraries(kiln_spirv PRIVATE SPIRV-Tools-opt spirv-cross-c-shared ${CMAKE_DL_LIBS})
 
+target_link_libraries(kiln_ptx PRIVATE ${CMAKE_DL_LIBS})
+
 foreach(name cpu spirv ptx)
   target_link_libraries(kiln_${name} PRIVATE kiln_mlir)
   target_link_libraries(kiln_backends PRIVATE kiln_${name})

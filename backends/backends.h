@@ -33,6 +33,9 @@ std::string to_glsl(const Program& program, const CompileOptions& options);
 }  // namespace kiln::spirv
 
 namespace kiln::ptx {
+/// As for SPIR-V.
+std::vector<std::string> list_devices();
+std::shared_ptr<detail::Driver> open_driver(std::size_t index);
 std::string to_mlir(const Program& program, const CompileOptions& options);
 /// After LLVM's optimiser.
 std::string to_llvm(const Program& program, const CompileOptions& options);

@@ -20,10 +20,7 @@ struct GpuBackend {
 
 GpuBackend gpu_backend(std::string_view backend) {
   if (backend == "vulkan") return {spirv::list_devices, spirv::open_driver};
-  if (backend == "cuda") {
-    throw Error(ErrorCode::unavailable, "kiln emits PTX, but has no CUDA device to run it on",
-                "use the `cpu` or `vulkan` back end, or take the PTX from `ir-dump --emit ptx`.");
-  }
+  if (backend == "cuda") return {ptx::list_devices, ptx::open_driver};
   throw Error(ErrorCode::unknown_name, "there is no back end `" + std::string(backend) + "`",
               ir::suggest(backend, {"cpu", "vulkan", "cuda"}));
 }

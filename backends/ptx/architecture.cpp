@@ -28,6 +28,12 @@ constexpr auto architectures = std::to_array<Architecture>({
 
 }  // namespace
 
+std::span<const Architecture> all_architectures() { return architectures; }
+
+int capability_of(const Architecture& architecture) {
+  return std::stoi(std::string(architecture.name.substr(3)));
+}
+
 const Architecture& architecture_named(std::string_view name) {
   std::string known;
   for (const Architecture& architecture : architectures) {

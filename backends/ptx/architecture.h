@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace kiln::ptx {
@@ -11,6 +12,11 @@ struct Architecture {
   int ptx_version;             ///< Ten times the oldest that serves it, so that old drivers load the code.
   std::uint64_t shared_bytes;  ///< The most that one block may ask for.
 };
+
+/// The oldest first.
+std::span<const Architecture> all_architectures();
+/// 86 for sm_86.
+int capability_of(const Architecture& architecture);
 
 /// An empty name means sm_80. Throws `usage` for one that is not known.
 const Architecture& architecture_named(std::string_view name);

@@ -1,7 +1,7 @@
 #include "backends/backends.h"
 #include "backends/mlir/machine.h"
+#include "backends/ptx/cuda/driver.h"
 #include "backends/ptx/entry.h"
-#include "passes/pipeline.h"
 
 namespace kiln {
 
@@ -9,9 +9,7 @@ namespace ptx {
 
 namespace {
 
-codegen::Unit build_unit(const Program& program, const CompileOptions& options) {
-  const Architecture& architecture = architecture_named(options.arch);
-  const ir::Plan plan = ir::make_plan(passes::lower(ir::module_of(program), Target::cuda(), options));
+codegen::Unit build_unit(const ir::Plan& plan, const Architecture& architecture) {
   codegen::Unit unit;
   NvvmBuilder out(unit);
   for (std::size_t i = 0; i < plan.kernels.size(); ++i)
@@ -21,31 +19,39 @@ codegen::Unit build_unit(const Program& program, const CompileOptions& options) 
 
 /// Optimises the program, and gives it to `print`.
 template <class Print>
-std::string compile(const Program& program, const CompileOptions& options, Print print) {
-  const Architecture& architecture = architecture_named(options.arch);
+std::string compile(const ir::Plan& plan, const Architecture& architecture, Print print) {
   const codegen::Machine machine("nvptx64-nvidia-cuda", std::string(architecture.name),
                                  "+ptx" + std::to_string(architecture.ptx_version));
-  codegen::LlvmModule module(build_unit(program, options), machine);
+  codegen::LlvmModule module(build_unit(plan, architecture), machine);
   module.optimize("default<O2>");
   return std::invoke(print, module);
 }
 
+std::string to_text(const ir::Plan& plan, const Architecture& architecture) {
+  return compile(plan, architecture, &codegen::LlvmModule::to_assembly);
+}
+
 }  // namespace
 
+std::shared_ptr<detail::Driver> open_driver(std::size_t index) { return cuda::open_driver(index, to_text); }
+
 std::string to_mlir(const Program& program, const CompileOptions& options) {
-  const codegen::Unit unit = build_unit(program, options);
+  const Architecture& architecture = architecture_named(options.arch);
+  const codegen::Unit unit = build_unit(plan_for(ir::module_of(program), options), architecture);
   unit.verify();
   return unit.to_text();
 }
 
 std::string to_llvm(const Program& program, const CompileOptions& options) {
-  return compile(program, options, &codegen::LlvmModule::to_text);
+  const Architecture& architecture = architecture_named(options.arch);
+  return compile(plan_for(ir::module_of(program), options), architecture, &codegen::LlvmModule::to_text);
 }
 
 }  // namespace ptx
 
 std::string to_ptx(const Program& program, const CompileOptions& options) {
-  return ptx::compile(program, options, &codegen::LlvmModule::to_assembly);
+  const ptx::Architecture& architecture = ptx::architecture_named(options.arch);
+  return ptx::to_text(ptx::plan_for(ir::module_of(program), options), architecture);
 }
 
 }  // namespace kiln

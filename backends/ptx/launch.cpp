@@ -1,6 +1,10 @@
 #include "backends/ptx/launch.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
+
+#include "passes/pipeline.h"
 
 namespace kiln::ptx {
 
@@ -17,6 +21,20 @@ std::uint64_t argument_bytes(const ir::KernelPlan& kernel) {
 }
 
 }  // namespace
+
+ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
+  return ir::make_plan(passes::lower(module, Target::cuda(), options));
+}
+
+std::vector<std::size_t> buffer_alignments(const ir::Plan& plan) {
+  std::vector<std::size_t> alignments(plan.buffers.size(), 1);
+  for (const ir::Decl& decl : plan.module().decls) {
+    if (!decl.symbol || !decl.symbol->is_array()) continue;
+    std::size_t& alignment = alignments[plan.binding_of(*decl.symbol)];
+    alignment = std::max(alignment, size_of(decl.symbol->type));
+  }
+  return alignments;
+}
 
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture) {
   const ir::Kernel& kernel = plan.module().kernels[kernel_index];

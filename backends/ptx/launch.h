@@ -2,18 +2,20 @@
 
 // How an entry of the PTX module is launched. Its arguments are, in order:
 //
-// 1. The address of each of KernelPlan::buffers, aligned to the widest element that it is read as.
+// 1. The address of each of KernelPlan::buffers, aligned as `buffer_alignments` says.
 // 2. The address of the status word.
 // 3. Each of KernelPlan::uniforms, as the 4 or 8 bytes of its slot.
 // 4. Three u32: the kernel's group counts, x, y and z.
-// 5. Three u32: the id of the group that block (0, 0, 0) runs. With these, a grid that is too large for CUDA
-// is
-//    launched in pieces.
+// 5. Three u32: the id of the group that block (0, 0, 0) runs. With these, a grid that is too large for
+//    CUDA is launched in pieces.
 //
 // A block has one dimension, in which a thread's index is its `local_index`: CUDA allows only 64 along z.
 
 #include <cstdint>
 #include <unordered_map>
+#include <vector>
+
+#include <kiln/compile_options.h>
 
 #include "backends/ptx/architecture.h"
 #include "ir/plan.h"
@@ -31,6 +33,13 @@ struct Launch {
 
 /// Lets neighbouring elements be read with one instruction.
 inline constexpr unsigned shared_alignment = 16;
+
+/// Lowers a program for CUDA.
+ir::Plan plan_for(const ir::Module& module, const CompileOptions& options);
+
+/// By binding number: what the entries take each buffer's address to be a multiple of. The device copies a
+/// buffer that starts elsewhere.
+std::vector<std::size_t> buffer_alignments(const ir::Plan& plan);
 
 /// Throws `unsupported` if the kernel needs more of anything than the architecture has.
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture);

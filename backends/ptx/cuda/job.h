@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/ptx/cuda/module.h"
+#include "ir/driver.h"
+
+namespace kiln::cuda {
+
+/// Lays out every launch's arguments, so that a run only queues them.
+std::unique_ptr<detail::Job> prepare_job(std::shared_ptr<const Module> module, const ir::Schedule& schedule,
+                                         std::span<const detail::Region> buffers);
+
+}  // namespace kiln::cuda
