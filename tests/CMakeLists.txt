@@ -3,6 +3,14 @@ find_package(doctest REQUIRED)
 set(KILN_SECOND_VULKAN_ICD "" CACHE PATH
   "The JSON file of a second Vulkan driver, or its folder. The tests that use Vulkan run on it too.")
 
+if(EXISTS /dev/nvidiactl OR EXISTS /dev/dxg AND EXISTS /usr/lib/wsl/lib/libcuda.so.1)
+  set(has_nvidia_gpu ON)
+endif()
+option(KILN_TEST_CUDA_GPU "Run the device tests on a real NVIDIA GPU, as well as on the simulator" ${has_nvidia_gpu})
+if(NOT KILN_TEST_CUDA_GPU)
+  message(NOTICE "kiln: the tests skip a real NVIDIA GPU (KILN_TEST_CUDA_GPU is off); CUDA is only simulated")
+endif()
+
 # Tests are compiled without optimisation: building them takes far longer than running them.
 function(kiln_configure_test target)
   kiln_configure(${target})
@@ -17,7 +25,12 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(kiln_test_support STATIC ${support})
 kiln_configure_test(kiln_test_support)
 target_include_directories(kiln_test_support PRIVATE ../backends/include ../ops/include)
-target_link_libraries(kiln_test_support PUBLIC kiln_reference)
+target_link_libraries(kiln_test_support PUBLIC kiln_reference PRIVATE ${CMAKE_DL_LIBS})
+
+add_subdirectory(simulator)
+add_dependencies(kiln_test_support kiln_simulator)
+set_property(SOURCE support/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+  KILN_SIMULATOR="$<TARGET_SONAME_FILE:kiln_simulator>")
 
 # Whatever a test runs on Vulkan runs under the validation layer, whose first complaint ends it.
 function(kiln_add_test name program)
@@ -42,6 +55,11 @@ function(kiln_tests folder)
     if(KILN_SECOND_VULKAN_ICD AND uses_vulkan AND folder MATCHES "^(backends|ops|tools)$")
       kiln_add_test(${name}_second_vulkan ${name} KILN_TEST_DEVICE=vulkan
         VK_DRIVER_FILES=${KILN_SECOND_VULKAN_ICD} VK_ICD_FILENAMES=${KILN_SECOND_VULKAN_ICD})
+    endif()
+    file(STRINGS ${source} uses_devices REGEX "[^.]devices\\(\\)|check_everywhere|in_each_place|\"cuda\"")
+    if(KILN_TEST_CUDA_GPU AND uses_devices AND folder MATCHES "^(backends|ops)$"
+       AND NOT stem MATCHES "^(cuda|simulator)_test")
+      kiln_add_test(${name}_cuda_gpu ${name} KILN_TEST_DEVICE=cuda KILN_TEST_CUDA_GPU=1)
     endif()
   endforeach()
 endfunction()

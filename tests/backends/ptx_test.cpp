@@ -1,5 +1,5 @@
-// No GPU runs these. They hold the PTX against ptxas, and against what the PTX ISA says its instructions
-// mean.
+// These hold the PTX against ptxas, and against what the PTX ISA says its instructions mean. The tests of
+// every device run it.
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -12,6 +12,7 @@
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
+#include <kiln/registry.h>
 
 #include "backends/backends.h"
 #include "ir/op.h"
@@ -242,10 +243,31 @@ TEST_CASE("no name or message of the user's becomes code") {
   CHECK_EQ(occurrences(ptx, ".visible .entry "), 3);
 }
 
+std::string architecture_in_turn(std::uint64_t turn) {
+  return std::array{"sm_75", "sm_80", "sm_90", "sm_120"}[turn % 4];
+}
+
+TEST_CASE("ptxas accepts the ops") {
+  const Registry registry = Registry::builtin();
+  const std::vector<std::string> ids = registry.ids();
+  const bool is_full = std::getenv("KILN_FULL_TESTS") != nullptr;
+  const std::size_t stride = is_full ? 1 : ids.size() / 16 + 1;
+  std::uint64_t turn = 0;
+  for (std::size_t i = 0; i < ids.size(); i += stride) {
+    const OpDef& op = registry.at(ids[i]);
+    INFO(op.id);
+    for (const Fixture& fixture : op.fixtures) {
+      const OpProgram built(op, to_inputs(fixture.inputs), fixture.attributes, {.target = Target::cuda()});
+      checked_ptx(built.program().to_text(), {architecture_in_turn(turn++)});
+      if (!is_full) break;
+    }
+  }
+}
+
 TEST_CASE("ptxas accepts random programs") {
-  for_each_seed(20, [](std::uint64_t seed) {
+  for_each_seed(16, [](std::uint64_t seed) {
     checked_ptx(without_marks(random_program(seed, {}, seed % 4 == 0).marked_text),
-                {seed % 2 == 0 ? "sm_80" : "sm_90"});
+                {architecture_in_turn(seed + seed / 4)});
   });
 }
 

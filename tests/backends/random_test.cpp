@@ -35,6 +35,22 @@ TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(!__builtin_cpu_supports("av
 
 TEST_CASE("vulkan") { check_device(25, device("vulkan")); }
 
+TEST_CASE("cuda: each card in turn") {
+  set_up_cuda();
+  const std::size_t cards = Device::list("cuda").size();
+  REQUIRE_GT(cards, 0);
+  for_each_seed(40, [&](std::uint64_t seed) {
+    // A card is opened for each run, since one that has met a stray access runs nothing more. Every fourth
+    // seed has a fault, so the turn also moves on with each four.
+    const DeviceOptions card = {.device = std::to_string((seed + seed / 4) % cards)};
+    INFO(Device::open("cuda", card).description());
+    const std::string mismatch = find_mismatch(seed, [&](const Trial& trial) {
+      return Device::open("cuda", card).compile(trial.program, trial.options).run(trial.arguments);
+    });
+    CHECK_MESSAGE(mismatch.empty(), mismatch);
+  });
+}
+
 TEST_CASE("what random programs have found") {
   const auto check = [](const std::string& body) {
     const Program program = parse(

@@ -32,7 +32,8 @@ inline void in_each_place(const std::function<void(const Place&)>& test) {
   std::vector<Place> places = {{"reference", Target::cpu(16, 32)}, {"reference", Target::cuda()}};
   for (const Device& each : devices()) places.push_back({each.name(), each.target()});
   for (const Place& place : places) {
-    INFO("on ", place.backend, ", tiled for ", place.target.name());
+    const std::string note = place.backend == "cuda" && cuda_is_simulated() ? " (simulated)" : "";
+    INFO("on ", place.backend, note, ", tiled for ", place.target.name());
     test(place);
   }
 }

@@ -1,7 +1,12 @@
 #include "tests/support/devices.h"
 
+#include <dlfcn.h>
+
+#include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
+#include <utility>
 
 #include <doctest/doctest.h>
 #include <kiln/evaluate.h>
@@ -10,7 +15,22 @@
 
 namespace kiln::test {
 
+bool cuda_is_simulated() { return std::getenv("KILN_TEST_CUDA_GPU") == nullptr; }
+
+void set_up_cuda() {
+  static bool is_done = false;
+  if (std::exchange(is_done, true) || !cuda_is_simulated()) return;
+  // Once it is loaded, it is what the name libcuda.so.1 finds.
+  if (dlopen(KILN_SIMULATOR, RTLD_NOW | RTLD_LOCAL) == nullptr) throw std::runtime_error(dlerror());
+  std::string path = std::filesystem::path(KILN_SIMULATOR).parent_path();
+  if (const char* rest = std::getenv("LD_LIBRARY_PATH")) path += std::string(":") + rest;
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  std::puts("[kiln] cuda is simulated: no GPU runs these tests");
+}
+
 const Device& device(std::string_view backend) {
+  if (backend == "cuda") set_up_cuda();
   // Never destroyed: by then a driver may have torn down its own statics.
   static auto& open = *new std::map<std::string, Device, std::less<>>;
   const auto found = open.find(backend);
@@ -19,7 +39,7 @@ const Device& device(std::string_view backend) {
 
 std::vector<Device> devices() {
   if (const char* only = std::getenv("KILN_TEST_DEVICE")) return {device(only)};
-  return {device("cpu"), device("vulkan")};
+  return {device("cpu"), device("vulkan"), device("cuda")};
 }
 
 TensorMap run_on(std::string_view backend, const Program& program, const Arguments& arguments) {
@@ -30,7 +50,7 @@ TensorMap run_on(std::string_view backend, const Program& program, const Argumen
 TensorMap check_everywhere(const Program& program, const Arguments& arguments) {
   TensorMap expected = evaluate(program, arguments);
   for (const Device& each : devices()) {
-    INFO(program.name(), " on ", each.name());
+    INFO(program.name(), " on ", each.name(), ": ", each.description());
     CHECK_EQ(difference(each.compile(program).run(arguments), expected), "");
   }
   return expected;

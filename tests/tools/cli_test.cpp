@@ -6,6 +6,7 @@
 #include <kiln/files.h>
 
 #include "tests/support/checks.h"
+#include "tests/support/devices.h"
 #include "tests/tools/shell.h"
 #include "tools/cli/agreement.h"
 
@@ -91,6 +92,17 @@ TEST_CASE_FIXTURE(Shell, "a fault exits with 1, and an absent back end with 3") 
   }
   CHECK_EQ(listing(), "");
   failure(gather + "index=[0] --backend cuda", 3, "unavailable");
+}
+
+TEST_CASE_FIXTURE(Shell, "a CUDA device, here a simulated one, is listed, chosen, compared and timed") {
+  set_up_cuda();
+  const std::string visible = "unset CUDA_VISIBLE_DEVICES; ";
+  CHECK(has(output(visible + "ir-ops devices --backend cuda"), "simulated GPU (sm_120"));
+  const std::string call = visible + gather + "index=[1,0] --backend ";
+  CHECK_EQ(data(call + "cuda --device sm_75", "picked"), "[3.0,4.0,1.0,2.0]");
+  CHECK(matches(output(call + "all"), "...cuda       ok  agrees bit for bit..."));
+  CHECK(json(call + "cuda --bench")["run_ms"] > 0);
+  CHECK(failure(visible + gather + "index=[2] --backend cuda", 1, "out-of-bounds")["line"] == 18);
 }
 
 TEST_CASE_FIXTURE(Shell, "every back end is held against the reference") {

@@ -1,0 +1,200 @@
+// What is particular to the CUDA device, on simulated cards and drivers of several ages. The stand-in ends
+// the process if anything leaks, or is released while it is in use.
+
+#include <cstdlib>
+
+#include <doctest/doctest.h>
+#include <fmt/core.h>
+
+#include "backends/ptx/cuda/card.h"
+#include "tests/support/checks.h"
+#include "tests/support/devices.h"
+
+namespace kiln::test {
+namespace {
+
+/// An environment variable, for as long as this lives.
+class Setting {
+ public:
+  Setting(const char* name, const std::string& value) : name_(name) {
+    set_up_cuda();
+    setenv(name, value.c_str(), 1);
+  }
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+Device open_card(const std::string& which = "") {
+  set_up_cuda();
+  return Device::open("cuda", {.device = which});
+}
+
+bool has(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
+
+/// Reverses `words` numbers through shared memory.
+Program reversal(int words) {
+  return parse(fmt::format(R"(program reversal {{
+    const n = {}
+    param past: u32 = 0
+    buffer out: write u32[n] = 1
+    kernel main workgroup(96) groups(1) {{
+      shared flag: u8[3]
+      shared t: u32[n]
+      if local_index == 0 {{ flag[past] = 2 }}
+      for i in local_index..n step 96 {{ t[i] = i }}
+      barrier
+      for i in local_index..n step 96 {{ out[i + past] = t[n - 1 - i] * u32(flag[past]) }}
+    }}
+  }})",
+                           words));
+}
+
+TEST_CASE("the cards that are new enough are listed, and any may be chosen") {
+  const Setting cards("KILN_SIMULATED_CARDS", "61,86,75");
+  CHECK_EQ(Device::list("cuda"),
+           std::vector<std::string>{"simulated GPU (sm_86, CUDA 13.0)", "simulated GPU (sm_75, CUDA 13.0)"});
+  CHECK(has(open_card().description(), "sm_86"));
+  CHECK(has(open_card("1").description(), "sm_75"));
+  CHECK(has(open_card("SM_75").description(), "sm_75"));
+  CHECK_EQ(error_of([] { open_card("2"); }).code, ErrorCode::unavailable);
+}
+
+TEST_CASE("no card, an old card or an old driver leaves the back end absent") {
+  for (const auto& [name, value] : {std::pair{"CUDA_VISIBLE_DEVICES", ""},
+                                    {"KILN_SIMULATED_CARDS", "70"},
+                                    {"KILN_SIMULATED_DRIVER", "10020"},
+                                    {"KILN_SIMULATED_FAILURE", "cuInit=34"}}) {
+    const Setting setting(name, value);
+    CHECK_EQ(error_of([] { open_card(); }).code, ErrorCode::unavailable);
+    CHECK(Device::list("cuda").empty());
+  }
+}
+
+TEST_CASE("the PTX is the newest that both the card and the driver take") {
+  struct Machine {
+    const char* card;
+    const char* driver;
+    const char* architecture;
+  };
+  for (const Machine& machine : {Machine{"75", "13000", "sm_75"},
+                                 {"86", "11000", "sm_80"},
+                                 {"89", "11070", "sm_87"},
+                                 {"90", "11080", "sm_90"},
+                                 {"100", "12060", "sm_90"},
+                                 {"120", "12080", "sm_120"},
+                                 {"121", "12080", "sm_120"},
+                                 {"150", "14020", "sm_121"}}) {
+    const Setting card("KILN_SIMULATED_CARDS", machine.card);
+    const Setting driver("KILN_SIMULATED_DRIVER", machine.driver);
+    CHECK_EQ(std::string(cuda::usable_cards({}).front().architecture("").name), machine.architecture);
+    CHECK_EQ(open_card().compile(reversal(100)).run({})["out"].get(0).to_int(), 198);
+  }
+  const Device card = open_card("sm_80");
+  CHECK_EQ(card.compile(reversal(100), {.arch = "sm_75"}).run({})["out"].get(0).to_int(), 198);
+  CHECK_EQ(error_of([&] { card.compile(reversal(1), {.arch = "sm_90"}); }).code, ErrorCode::unsupported);
+  CHECK_EQ(error_of([&] { card.compile(reversal(1), {.arch = "haswell"}); }).code, ErrorCode::usage);
+}
+
+TEST_CASE("shared memory goes past 48 KiB, up to the card's own limit") {
+  for (const int words : {12284, 12285, 227 * 256 - 4})
+    CHECK_EQ(open_card("sm_90").compile(reversal(words)).run({})["out"].get(1).to_int(), 2 * (words - 2));
+  const Diagnostic refusal =
+      error_of([] { open_card("sm_120").compile(reversal(30000), {.arch = "sm_90"}); });
+  CHECK_EQ(refusal.code, ErrorCode::unsupported);
+  CHECK(has(refusal.message, "(sm_120, CUDA 13.0) allows 101376"));
+}
+
+TEST_CASE("a buffer of any width is filled to its last element, and no further") {
+  const Device card = open_card();
+  for (const DType type : {u8, i16, f32, i64, f64}) {
+    const Executable fill = card.compile(parse(fmt::format(
+        "program p {{ param n: u32; buffer out: write {}[n] = 77; kernel k workgroup(1) groups(0) {{}} }}",
+        name_of(type))));
+    for (const int n : {1, 2, 7, 33}) {
+      const Tensor all = card.zeros(type, {n + 2});
+      fill.bind({{"out", all.slice(0, 1, n + 1)}}).start();
+      std::vector<int> expected(n + 2, 77);
+      expected.front() = expected.back() = 0;
+      CHECK_EQ(all.cast(i32).to_vector<int>(), expected);
+    }
+  }
+}
+
+TEST_CASE("a buffer of more than 4 GiB is indexed in 64 bits") {
+  const Device card = open_card();
+  const Program program = parse(R"(program far {
+    param n: u32
+    buffer x: read_write u64[n]
+    kernel main workgroup(2) groups(1) { x[n - 1 - local_index] += u64(7 + local_index) }
+  })");
+  constexpr std::int64_t count = (std::int64_t{1} << 29) + 3;
+  const Tensor x = card.zeros(u64, {count});
+  card.compile(program).bind({{"x", x}}).start();
+  CHECK_EQ(x.slice(0, count - 3, count).to_vector<std::uint64_t>(), std::vector<std::uint64_t>{0, 8, 7});
+  CHECK_EQ(x.slice(0, 0, 3).to_vector<std::uint64_t>(), std::vector<std::uint64_t>{0, 0, 0});
+  CHECK_EQ(error_of([&] { card.zeros(f64, {std::int64_t{1} << 31}); }).code, ErrorCode::out_of_memory);
+}
+
+TEST_CASE("a grid may be too large along two axes at once, but not beyond all use") {
+  const Executable idle =
+      open_card().compile(parse("program p { param n: u32; buffer out: write u32[] = 0; kernel k "
+                                "workgroup(1) groups(1, n, n) { out[] = 1 } }"));
+  CHECK_NOTHROW(idle.bind({{"n", 70000}}));
+  CHECK_EQ(error_of([&] { idle.bind({{"n", 4'000'000'000U}}); }).code, ErrorCode::unsupported);
+}
+
+TEST_CASE("two cards may be used in turn, and a run is timed by events") {
+  const Launch first = open_card("0").compile(reversal(500)).bind({});
+  const Launch second = open_card("1").compile(reversal(300)).bind({{"past", 1}});
+  second.start();
+  CHECK_GT(first.time(), 0);
+  CHECK_EQ(first.outputs()["out"].to_vector<std::uint32_t>()[0], 998);
+  CHECK_EQ(error_of([&] { second.wait(); }).code, ErrorCode::out_of_bounds);
+  CHECK_EQ(error_of([&] { second.time(); }).code, ErrorCode::out_of_bounds);
+}
+
+TEST_CASE("a stray access in unchecked code is reported, and the card is lost until it is opened anew") {
+  {
+    const Device card = open_card();
+    const Executable stray = card.compile(reversal(8), {.unchecked = true});
+    CHECK_EQ(error_of([&] { stray.run({{"past", 1}}); }).code, ErrorCode::out_of_bounds);
+    CHECK_EQ(error_of([&] { stray.run({}); }).code, ErrorCode::out_of_bounds);
+  }
+  CHECK_EQ(open_card().compile(reversal(8)).run({})["out"].get(0).to_int(), 14);
+}
+
+TEST_CASE("whichever call fails, its code becomes a message and nothing leaks") {
+  const auto failure = [](const std::string& call, int code) {
+    CAPTURE(call);
+    const Tensor source(u8, {1});
+    const Setting setting("KILN_SIMULATED_FAILURE", fmt::format("{}={}", call, code));
+    return error_of([&] {
+      const Device own = open_card();
+      own.upload(source);
+      own.compile(reversal(13000)).bind({}).time();
+    });
+  };
+  for (const char* call :
+       {"cuDriverGetVersion",  "cuDeviceGetCount",         "cuDeviceGet",          "cuDeviceGetAttribute",
+        "cuDeviceGetName",     "cuDevicePrimaryCtxRetain", "cuCtxPushCurrent_v2",  "cuStreamCreate",
+        "cuMemAlloc_v2",       "cuMemsetD8Async",          "cuMemcpyHtoDAsync_v2", "cuModuleLoadDataEx",
+        "cuModuleGetFunction", "cuFuncSetAttribute",       "cuEventCreate",        "cuEventRecord",
+        "cuMemsetD32Async",    "cuLaunchKernel",           "cuEventElapsedTime",   "cuMemcpyDtoHAsync_v2"}) {
+    const Diagnostic report = failure(call, 2);
+    CHECK_EQ(report.code, ErrorCode::out_of_memory);
+    CHECK(has(report.message, "(CUDA_ERROR_OUT_OF_MEMORY)"));
+  }
+  CHECK_EQ(failure("cuModuleLoadDataEx", 222).code, ErrorCode::unsupported);
+  CHECK_EQ(failure("cuModuleLoadDataEx", 218).code, ErrorCode::internal);
+  CHECK_EQ(failure("cuLaunchKernel", 701).code, ErrorCode::unsupported);
+  const Diagnostic unknown = failure("cuLaunchKernel", 12345);
+  CHECK_EQ(unknown.code, ErrorCode::unavailable);
+  CHECK_EQ(unknown.message, "CUDA could not launch a kernel: error 12345");
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,7 @@
+# The PTX simulator, as a stand-in for NVIDIA's driver. It uses nothing of kiln's, and unlike the tests it is
+# optimised.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(kiln_simulator SHARED ${sources})
+kiln_configure(kiln_simulator)
+target_compile_options(kiln_simulator PRIVATE -O2)
+set_target_properties(kiln_simulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET hidden)

@@ -1,0 +1,226 @@
+// Loads, stores and atomics.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "tests/simulator/decoder.h"
+
+namespace simulator {
+
+namespace {
+
+/// The bytes that one thread is to access, which are known to be aligned and in bounds.
+class Place {
+ public:
+  Place(const Instruction& in, Warp& warp, unsigned lane, std::size_t bytes)
+      : warp_(warp), thread_(warp.first_thread + lane) {
+    Block& block = *warp.block;
+    std::uint64_t address = warp.registers[in.slots[0]][lane] + static_cast<std::uint64_t>(in.offset);
+    if ((address & (bytes - 1)) != 0) bad_access(Status::misaligned_address, "misaligned", address, bytes);
+    Space space = in.space;
+    if (const std::uint64_t window = address >> window_shift;
+        space == Space::generic && (window == shared_window || window == local_window)) {
+      space = window == shared_window ? Space::shared : Space::local;
+      address -= window << window_shift;
+    }
+    if (space == Space::shared) {
+      const std::size_t offset = block.shared_layout.locate(address, bytes);
+      data_ = &block.shared[offset];
+      writers_ = &block.writers[offset];
+    } else if (space == Space::local) {
+      data_ = &block.local[thread_ * block.local_layout.bytes() + block.local_layout.locate(address, bytes)];
+    } else {
+      data_ = block.global.at(address, bytes);
+    }
+  }
+
+  bool is_shared() const { return writers_ != nullptr; }
+
+  /// A byte of shared memory is junk unless a store to it is ordered before this load. That is no fault,
+  /// since a compiler may load what it does not use.
+  template <class T>
+  T load(std::size_t element, bool is_atomic = false) const {
+    std::array<std::byte, sizeof(T)> bytes;
+    std::memcpy(bytes.data(), data_ + element * sizeof(T), sizeof(T));
+    if (is_shared()) {
+      const Writer* writers = writers_ + element * sizeof(T);
+      if (writers[0] != writers[sizeof(T) - 1] || !is_ordered(writers[0], is_atomic)) {
+        for (std::size_t i = 0; i < sizeof(T); ++i) {
+          if (!is_ordered(writers[i], is_atomic)) bytes[i] = static_cast<std::byte>(junk & 0xff);
+        }
+      }
+    }
+    return std::bit_cast<T>(bytes);
+  }
+
+  template <class T>
+  void store(std::size_t element, T value, bool is_atomic = false) const {
+    std::memcpy(data_ + element * sizeof(T), &value, sizeof(T));
+    if (!is_shared()) return;
+    std::fill_n(writers_ + element * sizeof(T), sizeof(T),
+                Writer{warp_.block->now, static_cast<std::uint16_t>(thread_), is_atomic});
+  }
+
+ private:
+  bool is_ordered(const Writer& writer, bool is_atomic) const {
+    if (writer.time < warp_.block->started) return false;
+    return writer.time < warp_.block->synchronized || writer.thread == thread_ ||
+           (writer.was_atomic && is_atomic) ||
+           (writer.thread / warp_size == thread_ / warp_size && writer.time < warp_.synchronized);
+  }
+
+  Warp& warp_;
+  unsigned thread_;
+  std::byte* data_ = nullptr;
+  Writer* writers_ = nullptr;
+};
+
+template <class T>
+void load(const Instruction& in, Warp& warp, Mask mask) {
+  for_lanes(mask, [&](unsigned lane) {
+    const Place place(in, warp, lane, in.elements * sizeof(T));
+    for (std::size_t i = 0; i < in.elements; ++i)
+      warp.registers[in.slots[i + 1]][lane] = to_bits(place.load<T>(i));
+  });
+}
+
+template <class T>
+void store(const Instruction& in, Warp& warp, Mask mask) {
+  for_lanes(mask, [&](unsigned lane) {
+    const Place place(in, warp, lane, in.elements * sizeof(T));
+    for (std::size_t i = 0; i < in.elements; ++i)
+      place.store(i, from_bits<T>(warp.registers[in.slots[i + 1]][lane]));
+  });
+}
+
+enum class Atomic : std::uint8_t { bit_and, bit_or, bit_xor, exchange, compare, add, min, max, float_add };
+
+/// On global memory it flushes subnormal operands and results to zero.
+std::uint32_t atomic_sum(std::uint64_t a, std::uint64_t b, bool is_shared) {
+  const auto flush = [&](float x) {
+    return !is_shared && std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
+  };
+  return static_cast<std::uint32_t>(to_bits(flush(flush(from_bits<float>(a)) + flush(from_bits<float>(b)))));
+}
+
+/// Its slots are the address, the result and the operands, and `target` is the operation.
+template <class T>
+void atomic(const Instruction& in, Warp& warp, Mask mask) {
+  for_lanes(mask, [&](unsigned lane) {
+    const Place place(in, warp, lane, sizeof(T));
+    const T old = place.load<T>(0, true);
+    const T b = from_bits<T>(warp.registers[in.slots[2]][lane]);
+    T value = b;
+    switch (static_cast<Atomic>(in.target)) {
+      case Atomic::bit_and: value = old & b; break;
+      case Atomic::bit_or: value = old | b; break;
+      case Atomic::bit_xor: value = old ^ b; break;
+      case Atomic::exchange: break;
+      case Atomic::compare: value = old == b ? from_bits<T>(warp.registers[in.slots[3]][lane]) : old; break;
+      case Atomic::add: value = from_bits<T>(to_bits(old) + to_bits(b)); break;
+      case Atomic::min: value = std::min(old, b); break;
+      case Atomic::max: value = std::max(old, b); break;
+      case Atomic::float_add:
+        value = from_bits<T>(atomic_sum(to_bits(old), to_bits(b), place.is_shared()));
+        break;
+    }
+    place.store(0, value, true);
+    warp.registers[in.slots[1]][lane] = to_bits(old);
+  });
+}
+
+Space take_space(Decoder& d) {
+  const std::optional<unsigned> named = d.take_one({"global", "shared", "local"});
+  return named ? static_cast<Space>(*named + 1) : Space::generic;
+}
+
+/// Threads run one at a time, so any order and scope is kept. But that of a block is not enough for global
+/// memory.
+void take_ordering(Decoder& d, Space space) {
+  d.take_one({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel"});
+  if (!d.take_one({"gpu", "sys"}) && space == Space::shared) d.take("cta");
+}
+
+Action transfer(Type type, bool is_load) {
+  if (!is_load) type.kind = 'u';
+  if (type.bits == 8)
+    return !is_load ? store<std::uint8_t> : type.kind == 's' ? load<std::int8_t> : load<std::uint8_t>;
+  return for_integer(type, [&]<class T>(T) { return is_load ? load<T> : store<std::make_unsigned_t<T>>; });
+}
+
+void load_or_store(Decoder& d, bool is_load) {
+  const Type type = d.take_type("busf");
+  d.expect_operands(2);
+  const Operand& address = d.operands()[is_load ? 1 : 0];
+  const Operand& data = d.operands()[is_load ? 0 : 1];
+  if (is_load && d.take("param")) {
+    d.emit(extend(type), {d.result(data, type, true), d.param(address, type)});
+    return;
+  }
+  const Space space = take_space(d);
+  if (!is_load || space != Space::global || !d.take("nc")) take_ordering(d, space);
+  const std::optional<unsigned> vector = d.take_one({"v2", "v4"});
+  const unsigned elements = vector ? 2U << *vector : 1;
+  if (data.words.size() != elements || elements * type.bits > 128) refuse("the vector has the wrong length");
+  decltype(Instruction::slots) slots = {d.address(address, space)};
+  for (unsigned i = 0; i < elements; ++i) {
+    const Operand element = {.words = {data.words[i]}};
+    slots[i + 1] = is_load ? d.result(element, type, true) : d.source(element, type, true);
+  }
+  Instruction& in = d.emit(transfer(type, is_load), {});
+  in.slots = slots;
+  in.space = space;
+  in.elements = static_cast<std::uint8_t>(elements);
+  in.offset = address.offset;
+}
+
+void read_modify_write(Decoder& d, bool has_result) {
+  const std::optional<unsigned> named = d.take_one({"and", "or", "xor", "exch", "cas", "add", "min", "max"});
+  if (!named) refuse("the atomic operation is not known");
+  auto operation = static_cast<Atomic>(*named);
+  const Type type = d.take_type(operation < Atomic::add ? "b" : operation == Atomic::add ? "usf" : "us");
+  if (type.kind == 'f') operation = Atomic::float_add;
+  const Space space = take_space(d);
+  take_ordering(d, space);
+  if (type.bits != 32 || space == Space::local) refuse("the atomic's type or space is not known");
+  const std::size_t first = has_result ? 1 : 0;
+  d.expect_operands(first + (operation == Atomic::compare ? 3 : 2));
+  const std::vector<Operand>& operands = d.operands();
+  Instruction& in = d.emit(type.kind == 's' ? atomic<std::int32_t> : atomic<std::uint32_t>,
+                           {d.address(operands[first], space), has_result ? d.result(operands[0], type) : 0,
+                            d.source(operands[first + 1], type), d.source(operands.back(), type)});
+  in.space = space;
+  in.target = static_cast<std::uint32_t>(operation);
+  in.offset = operands[first].offset;
+}
+
+void convert_address(Decoder& d) {
+  const Type type = d.take_type("u");
+  const bool is_from_generic = d.take("to");
+  const Space space = take_space(d);
+  if (type.bits != 64 || space == Space::generic) refuse("the address's type or space is not known");
+  const std::uint64_t window = space == Space::global   ? 0
+                               : space == Space::shared ? shared_window
+                                                        : local_window;
+  d.emit_plain(each_lane([](std::uint64_t address, std::uint64_t base) { return address + base; }), type,
+               {type}, is_from_generic ? 0 - (window << window_shift) : window << window_shift);
+}
+
+}  // namespace
+
+bool decode_access(Decoder& d) {
+  const std::string_view op = d.opcode();
+  if (op == "ld" || op == "st") {
+    load_or_store(d, op == "ld");
+  } else if (op == "atom" || op == "red") {
+    read_modify_write(d, op == "atom");
+  } else if (op == "cvta") {
+    convert_address(d);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace simulator

@@ -1,0 +1,93 @@
+#include "tests/simulator/context.h"
+
+#include <cstring>
+#include <map>
+
+namespace simulator {
+
+namespace {
+
+constexpr std::size_t kib = 1024;
+constexpr std::size_t default_shared_limit = 48 * kib;
+
+/// From the ISA's release history.
+int newest_ptx(int driver_version) {
+  const std::map<int, int> first_read_by = {{0, 65},     {11000, 70}, {11010, 71}, {11020, 72}, {11030, 73},
+                                            {11040, 74}, {11050, 75}, {11060, 76}, {11070, 77}, {11080, 78},
+                                            {12000, 80}, {12010, 81}, {12020, 82}, {12030, 83}, {12040, 84},
+                                            {12050, 85}, {12070, 86}, {12080, 87}, {12090, 88}, {13000, 90}};
+  return std::prev(first_read_by.upper_bound(driver_version))->second;
+}
+
+}  // namespace
+
+std::size_t shared_limit_of(int capability) {
+  if (capability < 80) return 64 * kib;
+  if (capability == 80 || capability == 87) return 163 * kib;
+  return capability >= 90 && capability < 120 ? 227 * kib : 99 * kib;
+}
+
+void Context::finish(Stream& stream) {
+  try {
+    for (; !stream.queued.empty(); stream.queued.pop_front()) stream.queued.front()();
+  } catch (const Fault& fault) {
+    lost = fault;
+    for (Stream& each : streams) each.queued.clear();
+    throw;
+  }
+}
+
+LoadedModule& Context::load(std::string_view text, int driver_version) {
+  Module module = parse(text);
+  require(module.version <= newest_ptx(driver_version), Status::unsupported_ptx_version,
+          "the PTX is newer than the driver");
+  require(module.target <= capability, Status::invalid_ptx, "the PTX is for a newer card");
+  LoadedModule loaded;
+  for (Kernel& kernel : module.kernels) {
+    const std::size_t shared = Layout(kernel.shared, 0).bytes();
+    require(shared <= default_shared_limit, Status::invalid_ptx, "an entry declares too much shared memory");
+    std::size_t params = 0;
+    for (const std::size_t bytes : kernel.param_bytes) params = (params + bytes - 1) / bytes * bytes + bytes;
+    require(params <= 4 * kib, Status::invalid_ptx, "an entry has too many parameters");
+    loaded.functions.push_back({nullptr, std::move(kernel), shared, default_shared_limit - shared});
+  }
+  LoadedModule& kept = modules.emplace_back(std::move(loaded));
+  for (Function& each : kept.functions) each.module = &kept;
+  return kept;
+}
+
+Function& Context::function(const Function* handle) {
+  for (LoadedModule& module : modules) {
+    for (Function& each : module.functions) {
+      if (&each == handle) return each;
+    }
+  }
+  throw Fault(Status::invalid_handle, "the function is in no module of the current context");
+}
+
+void Context::launch(Function& function, Launch launch, Stream& stream, void* const* params) {
+  const Kernel& kernel = function.kernel;
+  constexpr Dim3 block_limits = {1024, 1024, 64};
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    require(launch.grid[axis] > 0 && launch.grid[axis] <= grid_limits[axis], Status::invalid_value,
+            "the grid is empty or too large");
+    require(launch.threads[axis] > 0 && launch.threads[axis] <= block_limits[axis], Status::invalid_value,
+            "the block is empty or too large");
+  }
+  require(launch.threads[0] * launch.threads[1] * launch.threads[2] <= kernel.most_threads &&
+              (kernel.required_threads == Dim3{} || kernel.required_threads == launch.threads),
+          Status::invalid_value, "the block is not of a size that the entry allows");
+  require(launch.dynamic_shared_bytes <= function.dynamic_shared_limit, Status::invalid_value,
+          "the launch asks for more shared memory than the function's attribute allows");
+  for (const std::size_t bytes : kernel.param_bytes) {
+    require(params != nullptr, Status::invalid_value, "the parameters are missing");
+    std::memcpy(&launch.params.emplace_back(), *params++, bytes);
+  }
+  ++function.module->queued;
+  stream.queued.emplace_back([this, &function, launch = std::move(launch)] {
+    run(function.kernel, launch, memory);
+    --function.module->queued;
+  });
+}
+
+}  // namespace simulator

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <bit>
+
+#include "tests/simulator/memory.h"
+
+namespace simulator {
+
+struct Launch {
+  Dim3 grid = {};
+  Dim3 threads = {};
+  std::size_t dynamic_shared_bytes = 0;
+  std::vector<std::uint64_t> params = {};
+};
+
+/// Runs one block after another, and each warp of a block from one barrier to the next.
+void run(const Kernel& kernel, const Launch& launch, GlobalMemory& global);
+
+/// The variables of one space, end to end.
+class Layout {
+ public:
+  Layout(const std::vector<Variable>& variables, std::size_t dynamic_bytes);
+
+  std::size_t bytes() const { return starts_.back(); }
+  std::size_t locate(std::uint64_t address, std::size_t bytes) const {
+    const std::uint64_t index = (address >> variable_shift) - 1;
+    const std::uint64_t offset = address % (1U << variable_shift);
+    if (index >= starts_.size() - 1 || starts_[index] + offset + bytes > starts_[index + 1])
+      bad_access(Status::illegal_address, "outside every variable", address, bytes);
+    return starts_[index] + offset;
+  }
+
+ private:
+  std::vector<std::size_t> starts_ = {0};
+};
+
+/// The last store to a byte of shared memory.
+struct Writer {
+  std::uint32_t time = 0;
+  std::uint16_t thread = 0;
+  bool was_atomic = false;
+
+  bool operator==(const Writer&) const = default;
+};
+
+/// The memory that the running block can reach.
+struct Block {
+  GlobalMemory& global;
+  Layout shared_layout;
+  Layout local_layout;
+  std::vector<std::byte> shared = {};
+  std::vector<Writer> writers = {};
+  std::vector<std::byte> local = {};  ///< Thread after thread.
+
+  // The time moves on whenever threads synchronise.
+  std::uint32_t now = 0;
+  std::uint32_t started = 0;
+  std::uint32_t synchronized = 0;
+};
+
+struct Warp {
+  Block* block;
+  Lanes* registers = nullptr;
+  unsigned first_thread = 0;
+  Mask threads = 0;  ///< The last warp may have fewer than 32.
+
+  std::array<std::uint32_t, warp_size> positions = {};
+  Mask alive = 0;
+  Mask at_barrier = 0;
+  Mask gathering = 0;
+  std::uint32_t synchronized = 0;
+};
+
+template <class Visit>
+void for_lanes(Mask mask, Visit visit) {
+  if (mask == ~Mask{0}) {
+    for (unsigned lane = 0; lane < warp_size; ++lane) visit(lane);
+    return;
+  }
+  for (; mask != 0; mask &= mask - 1) visit(static_cast<unsigned>(std::countr_zero(mask)));
+}
+
+}  // namespace simulator
