@@ -2,6 +2,26 @@
 
 namespace kiln {
 
+namespace ops {
+void add_binary_ops(Registry& registry);
+void add_conv2d(Registry& registry);
+void add_cumsum(Registry& registry);
+void add_dropout(Registry& registry);
+void add_gated_delta(Registry& registry);
+void add_indexing(Registry& registry);
+void add_ln_scale(Registry& registry);
+void add_losses(Registry& registry);
+void add_matmul(Registry& registry);
+void add_movement(Registry& registry);
+void add_optimizers(Registry& registry);
+void add_pad(Registry& registry);
+void add_pooling(Registry& registry);
+void add_quantised(Registry& registry);
+void add_reductions(Registry& registry);
+void add_topk(Registry& registry);
+void add_unary_ops(Registry& registry);
+}  // namespace ops
+
 Registry Registry::builtin() {
   Registry registry;
   ops::add_binary_ops(registry);
@@ -16,6 +36,8 @@ Registry Registry::builtin() {
   ops::add_movement(registry);
   ops::add_optimizers(registry);
   ops::add_pad(registry);
+  ops::add_pooling(registry);
+  ops::add_quantised(registry);
   ops::add_reductions(registry);
   ops::add_topk(registry);
   ops::add_unary_ops(registry);

@@ -86,7 +86,7 @@ need_build_packages() {
 # PyTorch and JAX to compare with, and the linters.
 need_python() {
   need_conda "$kiln_cache/peers" python=3.12 pytorch-cpu=2.10 jax=0.10 'jaxlib=0.10=cpu*' numpy safetensors \
-    huggingface_hub matplotlib-base pillow mpmath pytest ruff=0.16 mypy=1.20
+    huggingface_hub matplotlib-base pillow mpmath gguf pytest ruff=0.16 mypy=1.20
 }
 
 # with_python COMMAND...: only that command gets them on PATH, where CMake would find their C++ libraries.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "ops/family.h"
 #include "ops/library.h"
 #include "ops/matmul/matrices.h"
 #include "ops/shapes.h"
@@ -130,12 +131,12 @@ void linear_backward(const OpCall& call) {
   const View grad = backward(call, linear_shapes(call));
   if (!wants(call, "bias")) return;
   const Expr& outputs = grad.shape().back();
-  sum(call, {grad.shape(), {grad}, {}, [](const std::vector<Expr>& terms) { return terms; }}, {outputs},
+  sum(call, {grad.shape(), {grad}, {}, unchanged}, {outputs},
       call.output("grad_bias", {grad.dtype(), bias_shape(call)}).reshape({outputs}));
 }
 
 /// `fixtures` give `grad_out` beside the operands, and expect the gradients beside `out`.
-std::vector<OpDef> with_backward(OpDef forward, OpDef backward, const std::vector<Fixture>& fixtures) {
+std::vector<OpDef> pair_of(OpDef forward, OpDef backward, const std::vector<Fixture>& fixtures) {
   backward.id = forward.backward = forward.id + "_backward";
   backward.category = forward.category = "product";
   backward.tolerance = forward.tolerance = {.rtol = 1e-4, .atol = 1e-4};
@@ -143,18 +144,8 @@ std::vector<OpDef> with_backward(OpDef forward, OpDef backward, const std::vecto
   backward.inputs.push_back({"grad_out"});
   backward.attributes.insert(backward.attributes.begin(), forward.attributes.begin(),
                              forward.attributes.end());
-  for (const Fixture& both : fixtures) {
-    Fixture there = {.attributes = both.attributes};
-    Fixture back = {.inputs = both.inputs, .attributes = both.attributes};
-    for (const auto& [name, tensor] : both.inputs) {
-      if (name != "grad_out") there.inputs.set(name, tensor);
-    }
-    for (const auto& [name, tensor] : both.expected)
-      (name == "out" ? there : back).expected.set(name, tensor);
-    forward.fixtures.push_back(there);
-    backward.fixtures.push_back(back);
-  }
-  return {forward, backward};
+  forward.fixtures = fixtures;
+  return sharing_fixtures(std::move(forward), std::move(backward));
 }
 
 }  // namespace
@@ -166,7 +157,7 @@ void add_matmul(Registry& registry) {
   using namespace matmul;
   const Tensor wide = floats({1, 2, 3, 4, 5, 6}, {2, 3});
   const Tensor grad = floats({1, -1, 2, 0}, {2, 2});
-  registry.add(with_backward(
+  registry.add(pair_of(
       {.id = "matmul",
        .summary =
            "The matrix product over the last two axes; the others broadcast. An operand of rank 1 is a "
@@ -193,7 +184,7 @@ void add_matmul(Registry& registry) {
         .expected = {{"out", floats({-3, -5, -7, -9}, {2, 2})},
                      {"grad_lhs", floats({8, 10})},
                      {"grad_rhs", floats({1, -2, -1, 2, 2, -4, 0, 0}, {2, 2, 2})}}}}));
-  registry.add(with_backward(
+  registry.add(pair_of(
       {.id = "linear",
        .summary = "input [..., inputs] times the transpose of weight [outputs, inputs], plus bias [outputs].",
        .inputs = {{"input"}, {"weight"}, {.name = "bias", .optional = true}},

@@ -36,9 +36,10 @@ test_ops = against_pytorch([Case("conv2d", conv2d, differs_at_edges=NO_CHANNELS)
         ((2, 3, 17, 19), (5, 3, 3, 3), {"padding": 1}),
         ((1, 19, 9, 35), (21, 19, 1, 1), {}),
         ((1, 5, 8, 8), (5, 1, 3, 3), {"groups": 5, "padding": 4}),
+        ((2, 70, 13, 19), (21, 70, 3, 3), {"padding": 1}),
         ((2, 4, 3, 3), (3, 4, 3, 3), {"stride": 5}),
     ],
-    ids=["3x3", "1x1", "depthwise", "unused input"],
+    ids=["3x3", "1x1", "depthwise", "Winograd", "unused input"],
 )
 def test_usual_shapes(kiln, image, weight, attributes):
     kiln.hold("conv2d", trial_of(Draw("f32", 1), image, weight, attributes))

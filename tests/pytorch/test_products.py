@@ -1,0 +1,126 @@
+"""Matrix products, pooling and quantised weights against PyTorch and the gguf package."""
+
+from functools import partial
+
+import gguf
+import pytest
+import torch
+from harness import Case, Draw, Trial, against_pytorch
+from torch.nn import functional
+
+
+def matmul(draw):
+    rows, depth, columns = draw.size(), draw.size(300), draw.size()
+    batch = draw.shape(0, 2, elements=6) if draw.flag() else ()
+    flips = {"transpose_lhs": draw.flag(), "transpose_rhs": draw.flag()}
+
+    def operand(matrix, flipped):
+        if draw.edge == "least_rank" or draw.integer(0, 5) == 0:
+            return draw.normal((depth,))
+        return draw.normal((*draw.narrowed(batch), *(matrix[::-1] if flipped else matrix)))
+
+    def product(*operands):
+        lhs, rhs = (
+            x.mT if flip and x.dim() > 1 else x for x, flip in zip(operands, flips.values(), strict=True)
+        )
+        return lhs @ rhs
+
+    inputs = {
+        "lhs": operand((rows, depth), flips["transpose_lhs"]),
+        "rhs": operand((depth, columns), flips["transpose_rhs"]),
+    }
+    return Trial(product, inputs, flips)
+
+
+def linear(draw):
+    depth, outputs = draw.size(300), draw.size()
+    inputs = {
+        "input": draw.normal((*draw.shape(0, 2, elements=90), depth)),
+        "weight": draw.normal((outputs, depth)),
+    }
+    if draw.flag():
+        inputs["bias"] = draw.normal((outputs,))
+    return Trial(functional.linear, inputs)
+
+
+def windows(draw, dilated):
+    kernel = [draw.integer(1, 4), draw.integer(1, 4)]
+    attributes = {
+        "kernel_size": kernel,
+        "padding": [draw.integer(0, taps // 2) for taps in kernel],
+        "ceil_mode": draw.flag(),
+    }
+    if draw.integer(0, 3):
+        attributes["stride"] = [draw.integer(1, 3), draw.integer(1, 5)]
+    apart = [draw.integer(1, 2), draw.integer(1, 3)] if dilated else [1, 1]
+    if dilated:
+        attributes["dilation"] = apart
+    plane = [(taps - 1) * step + draw.size(40) for taps, step in zip(kernel, apart, strict=True)]
+    return (*draw.shape(1, 2, elements=12), *plane), attributes
+
+
+def max_pool2d(draw):
+    shape, attributes = windows(draw, dilated=True)
+    attributes["return_indices"] = draw.flag()
+
+    def pool(x):
+        result = functional.max_pool2d(x, **attributes)
+        return {"out": result[0], "indices": result[1]} if attributes["return_indices"] else result
+
+    # Rounding makes ties.
+    return Trial(pool, {"input": draw.normal(shape, scale=2).round()}, attributes)
+
+
+def avg_pool2d(draw):
+    shape, attributes = windows(draw, dilated=False)
+    attributes["count_include_pad"] = draw.flag()
+    if draw.integer(0, 4) == 0:
+        attributes["divisor_override"] = draw.choice(3, -2)
+    return Trial(partial(functional.avg_pool2d, **attributes), {"input": draw.normal(shape)}, attributes)
+
+
+def blocks(draw, leading):
+    """Random weights as the gguf package packs and unpacks them."""
+    name = draw.choice("q4_0", "q8_0")
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    width = 32 * draw.size(9)
+    packed_shape = (*leading, gguf.quant_shape_to_byte_shape((width,), kind)[0])
+    if 0 in packed_shape:
+        return torch.zeros(packed_shape, dtype=torch.uint8), torch.zeros((*leading, width)), {"format": name}
+    packed = gguf.quantize(draw.normal((*leading, width), dtype=torch.float32).numpy(), kind)
+    return torch.tensor(packed), torch.tensor(gguf.dequantize(packed, kind)), {"format": name}
+
+
+def quantized_linear(draw):
+    packed, weights, attributes = blocks(draw, (draw.size(),))
+    inputs = {"input": draw.normal((*draw.shape(0, 2, elements=6), weights.shape[1])), "weight": packed}
+    return Trial(lambda x, _: functional.linear(x, weights.to(x.dtype)), inputs, attributes)
+
+
+NO_CHANNELS = "An input with no channels gives an empty result."
+test_ops = against_pytorch(
+    [
+        Case("matmul", matmul),
+        Case("linear", linear),
+        Case("max_pool2d", max_pool2d, differs_at_edges=NO_CHANNELS),
+        Case("avg_pool2d", avg_pool2d, differs_at_edges=NO_CHANNELS),
+        Case("quantized_linear", quantized_linear, dtypes=("f32", "f16", "bf16")),
+    ]
+)
+
+
+@pytest.mark.parametrize(("seed", "dtype"), [(0, "f32"), (1, "f32"), (2, "f16"), (3, "bf16")])
+def test_dequantize_gives_the_bits_of_gguf(kiln, seed, dtype):
+    draw = Draw(dtype, seed)
+    packed, weights, attributes = blocks(draw, draw.shape(0, 2, elements=9))
+    out = kiln.run("dequantize", {"input": packed}, dtype=dtype, **attributes)["out"]
+    assert torch.equal(out.view(torch.uint8), weights.to(draw.dtype).view(torch.uint8))
+
+
+def test_a_nan_wins_its_windows(kiln):
+    x = torch.arange(24.0).reshape(1, 4, 6)
+    x[0, 1, 2] = x[0, 2, 2] = torch.nan
+    x[0, :2, 4:] = -torch.inf
+    out, indices = functional.max_pool2d(x, 2, [1, 2], return_indices=True)
+    results = kiln.run("max_pool2d", {"input": x}, kernel_size=2, stride=[1, 2], return_indices=True)
+    torch.testing.assert_close(results, {"out": out, "indices": indices}, rtol=0, atol=0, equal_nan=True)
