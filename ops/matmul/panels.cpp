@@ -42,7 +42,7 @@ Blocking choose_blocking(const Target& target, const Product& p, const Extents& 
   // A right side that is read only once or twice is not worth packing. A few of its rows are then read at a
   // time, in long runs.
   blocking.packs = p.rhs.runs_along_depth || e.rows > 2 * tile.rows;
-  std::int64_t columns = blocking.packs ? 128 : 2048;
+  std::int64_t columns = blocking.packs ? 128 : e.rows <= 2 ? 4096 : 1024;
   std::int64_t rows = blocking.packs ? cached / columns * 2 : e.rows;
 
   constexpr double least_work = 1 << 20;  // Multiplications that are worth a workgroup.
@@ -52,7 +52,7 @@ Blocking choose_blocking(const Target& target, const Product& p, const Extents& 
   const auto wanted = static_cast<std::int64_t>(std::clamp<double>(work / least_work, 1, enough_groups));
   const auto groups = [&] { return e.batch * blocks_of(e.rows, rows) * blocks_of(e.columns, columns); };
   // Narrower blocks read the left side more often, and lower ones pack the right side more often.
-  while (groups() < wanted && columns > (blocking.packs ? 64 : 512)) columns /= 2;
+  if (groups() < wanted && blocking.packs) columns /= 2;
   while (2 * groups() < wanted && rows > 256) rows /= 2;
   constexpr std::int64_t shallowest_part = 256;
   const std::int64_t thrifty = e.depth * (e.rows + e.columns) / (e.rows * e.columns) / 4;
@@ -60,11 +60,14 @@ Blocking choose_blocking(const Target& target, const Product& p, const Extents& 
     blocking.parts =
         std::max<std::int64_t>(1, std::min({wanted / groups(), e.depth / shallowest_part, thrifty}));
   while (2 * groups() * blocking.parts < wanted && rows > 64) rows /= 2;
+  while (2 * groups() * blocking.parts < wanted && columns > 256) columns /= 2;
 
   blocking.rows = evened(e.rows, rounded_up(rows, tile.rows), tile.rows);
   blocking.panels = evened(e.columns, columns, tile.lanes) / tile.lanes;
   const std::int64_t depth = blocks_of(e.depth, blocking.parts);
-  const std::int64_t deepest = blocking.packs ? std::min<std::int64_t>(1024, cached / blocking.columns()) : 8;
+  const std::int64_t deepest = blocking.packs ? std::min<std::int64_t>(1024, cached / blocking.columns())
+                               : e.rows <= 2  ? 8
+                                              : 16;
   blocking.chunk = depth <= deepest ? depth : evened(depth, deepest, blocking.packs ? cache_line : 1);
   return blocking;
 }
