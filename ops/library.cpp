@@ -3,12 +3,16 @@
 namespace kiln {
 
 namespace ops {
+void add_batch_norm(Registry& registry);
 void add_binary_ops(Registry& registry);
 void add_conv2d(Registry& registry);
+void add_cross_entropy(Registry& registry);
 void add_cumsum(Registry& registry);
 void add_dropout(Registry& registry);
 void add_gated_delta(Registry& registry);
+void add_group_norm(Registry& registry);
 void add_indexing(Registry& registry);
+void add_layer_norms(Registry& registry);
 void add_ln_scale(Registry& registry);
 void add_losses(Registry& registry);
 void add_matmul(Registry& registry);
@@ -18,18 +22,23 @@ void add_pad(Registry& registry);
 void add_pooling(Registry& registry);
 void add_quantised(Registry& registry);
 void add_reductions(Registry& registry);
+void add_softmax(Registry& registry);
 void add_topk(Registry& registry);
 void add_unary_ops(Registry& registry);
 }  // namespace ops
 
 Registry Registry::builtin() {
   Registry registry;
+  ops::add_batch_norm(registry);
   ops::add_binary_ops(registry);
   ops::add_conv2d(registry);
+  ops::add_cross_entropy(registry);
   ops::add_cumsum(registry);
   ops::add_dropout(registry);
   ops::add_gated_delta(registry);
+  ops::add_group_norm(registry);
   ops::add_indexing(registry);
+  ops::add_layer_norms(registry);
   ops::add_ln_scale(registry);
   ops::add_losses(registry);
   ops::add_matmul(registry);
@@ -39,6 +48,7 @@ Registry Registry::builtin() {
   ops::add_pooling(registry);
   ops::add_quantised(registry);
   ops::add_reductions(registry);
+  ops::add_softmax(registry);
   ops::add_topk(registry);
   ops::add_unary_ops(registry);
   return registry;

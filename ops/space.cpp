@@ -30,7 +30,7 @@ bool is_stretched(const Dims& shape, const Dims& to) {
   return false;
 }
 
-Space::Space(const Sweep& sweep, const Dims& kept, std::int64_t enough)
+Space::Space(const Sweep& sweep, const Dims& kept, std::int64_t enough, std::optional<bool> sums_lanes)
     : sweep_(sweep), loop_of_(sweep.shape.size(), Loop::rows) {
   const Dims& shape = sweep.shape;
   std::vector<std::size_t> kept_axes;  // Innermost first.
@@ -47,6 +47,7 @@ Space::Space(const Sweep& sweep, const Dims& kept, std::int64_t enough)
   const std::int64_t inner = count(shape, sums_lanes_ ? summed_axes : kept_axes);
   const std::int64_t other = count(shape, sums_lanes_ ? kept_axes : summed_axes);
   if (!summed_axes.empty() && inner < too_few && other > inner) sums_lanes_ = !sums_lanes_;
+  sums_lanes_ = sums_lanes.value_or(sums_lanes_);
   for (const std::size_t axis : choose_lanes(sums_lanes_ ? summed_axes : kept_axes, enough))
     loop_of_[axis] = Loop::lanes;
 
@@ -149,14 +150,20 @@ Expr Space::visit(Kernel& k, const Counters& at) const {
   }
   std::vector<Expr> elements;
   elements.reserve(inputs_.size());
-  for (const auto& [view, runs] : inputs_) {
-    const DType type = sweep_.widens ? compute_type(view.dtype()) : view.dtype();
-    elements.push_back(k.let("x", cast(type, view.load(indices(runs, at)))));
-  }
+  for (std::size_t i = 0; i < inputs_.size(); ++i) elements.push_back(k.let("x", load(i, at)));
   const std::vector<Expr> values = sweep_.formula(elements);
-  for (std::size_t i = 0; i < outputs_.size(); ++i)
-    outputs_[i].window.store(indices(outputs_[i].runs, at), values.at(i));
+  for (std::size_t i = 0; i < outputs_.size(); ++i) store(i, at, values.at(i));
   return values.back();
+}
+
+Expr Space::load(std::size_t input, const Counters& at) const {
+  const auto& [view, runs] = inputs_.at(input);
+  return cast(sweep_.widens ? compute_type(view.dtype()) : view.dtype(), view.load(indices(runs, at)));
+}
+
+void Space::store(std::size_t output, const Counters& at, const Expr& value) const {
+  const auto& [sink, runs] = outputs_.at(output);
+  sink.store(indices(runs, at), value);
 }
 
 }  // namespace kiln::ops

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "ops/sweep.h"
@@ -26,8 +27,8 @@ class Space {
  public:
   /// Sums over the axes along which `kept` is stretched. The lanes get either only such axes or none, the
   /// innermost first; where those are fewer than `enough` elements, they get more, at the cost of gathers.
-  /// Call it outside the kernels.
-  Space(const Sweep& sweep, const Dims& kept, std::int64_t enough);
+  /// `sums_lanes`, if given, says which of the two they get. Call it outside the kernels.
+  Space(const Sweep& sweep, const Dims& kept, std::int64_t enough, std::optional<bool> sums_lanes = {});
 
   /// The number of positions that a loop counts through.
   const Expr& size(Loop loop) const { return sizes_[static_cast<std::size_t>(loop)]; }
@@ -35,6 +36,9 @@ class Space {
 
   /// Loads the inputs at a position and stores the outputs there. Returns the formula's last value.
   Expr visit(Kernel& k, const Counters& at) const;
+  /// One input at a position, as the formula would see it.
+  Expr load(std::size_t input, const Counters& at) const;
+  void store(std::size_t output, const Counters& at, const Expr& value) const;
 
  private:
   /// One index of an operand: neighbouring axes, first to last, that belong to one loop.

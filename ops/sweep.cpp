@@ -101,19 +101,6 @@ class Cut {
   Expr pieces_;
 };
 
-/// Pieces run past the end of their loop, and their bounds must not wrap.
-void require_headroom(const OpCall& call, const Dims& shape) {
-  constexpr std::uint32_t most = 0xffc0'0000;
-  const Expr size = product(shape);
-  if (!fixed(size) && std::ranges::all_of(shape, [](const Expr& dim) { return fixed(dim).has_value(); })) {
-    throw Error(ErrorCode::limit_exceeded,
-                "a result of shape " + format(shape) + " has over 2^32 - 1 elements",
-                "split the inputs, and run the op on each part.");
-  }
-  call.require(size <= most, "a tensor has more than the limit of 2^32 - 2^22 elements",
-               ErrorCode::limit_exceeded, "split the inputs, and run the op on each part.");
-}
-
 /// A kernel that adds up the terms of a sweep, in one part or several for each total.
 class Summation {
  public:
@@ -216,6 +203,18 @@ class Summation {
 };
 
 }  // namespace
+
+void require_headroom(const OpCall& call, const Dims& shape) {
+  constexpr std::uint32_t most = 0xffc0'0000;
+  const Expr size = product(shape);
+  if (!fixed(size) && std::ranges::all_of(shape, [](const Expr& dim) { return fixed(dim).has_value(); })) {
+    throw Error(ErrorCode::limit_exceeded,
+                "a result of shape " + format(shape) + " has over 2^32 - 1 elements",
+                "split the inputs, and run the op on each part.");
+  }
+  call.require(size <= most, "a tensor has more than the limit of 2^32 - 2^22 elements",
+               ErrorCode::limit_exceeded, "split the inputs, and run the op on each part.");
+}
 
 void map(const OpCall& call, const Sweep& sweep) {
   require_headroom(call, sweep.shape);

@@ -32,6 +32,9 @@ enum class Reducer : std::uint8_t { sum, min, max };
 /// Whether `shape`, broadcast to `to`, repeats elements.
 bool is_stretched(const Dims& shape, const Dims& to);
 
+/// Pieces of a loop run past its end, and their bounds must not wrap: this limits the elements of `shape`.
+void require_headroom(const OpCall& call, const Dims& shape);
+
 /// Adds the kernel that stores the sweep's outputs.
 void map(const OpCall& call, const Sweep& sweep);
 
