@@ -19,6 +19,7 @@
 
 #include <kiln/error.h>
 
+#include "backends/mlir/masked_stores.h"
 #include "ir/messages.h"
 
 namespace kiln::codegen {
@@ -162,6 +163,7 @@ void LlvmModule::optimize(const std::string& pipeline) {
   llvm::ModulePassManager passes;
   parse(passes, pipeline);
   passes.run(*module_, modules);
+  if (machine_.has("avx512f")) hide_constant_store_masks(*module_);
 }
 
 std::string LlvmModule::to_text() const {

@@ -156,6 +156,23 @@ TEST_CASE("runs of neighbouring loads are transposed") {
       if i < n { out[i] = s })"));
 }
 
+TEST_CASE("a narrowed value that only one lane stores leaves the next elements alone") {
+  for (const DType type : {u8, u16, bf16}) {
+    const std::string name(name_of(type));
+    const std::string body = fmt::format(R"(if n >= 16 && group_id.x == 0 {{
+        let x = {}(bitcast<u32>(f32(a[local_index]) * 1.1) >> 3)
+        if local_index < 1 {{ out[local_index] = x }}
+      }})",
+                                         name);
+    const Program program = program_with(body, "16", name);
+    const Arguments arguments = {{"a", test::random_tensor(type, {16}, 1)},
+                                 {"out", test::random_tensor(type, {16}, 2)}};
+    CHECK_EQ(
+        test::difference(Device::open("cpu").compile(program).run(arguments), evaluate(program, arguments)),
+        "");
+  }
+}
+
 TEST_CASE("control flow agrees with the reference in every layout of strips") {
   const std::array bodies = {
       // Counters at the very top of their type, and lanes whose start has wrapped.
