@@ -4,18 +4,14 @@
 
 #include "backends/backends.h"
 #include "backends/spirv/kernel.h"
+#include "backends/spirv/plan.h"
 #include "backends/spirv/toolchain.h"
-#include "passes/pipeline.h"
 
 namespace kiln::spirv {
 
 namespace {
 
 constexpr int max_nesting = 1023;  // One of SPIR-V's universal limits.
-
-ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
-  return ir::make_plan(passes::lower(module, Target::vulkan(), options));
-}
 
 ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
   ShaderInterface interface;

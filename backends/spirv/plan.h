@@ -1,0 +1,15 @@
+#pragma once
+
+#include <kiln/compile_options.h>
+
+#include "ir/plan.h"
+#include "passes/pipeline.h"
+
+namespace kiln::spirv {
+
+/// Lowers a program for Vulkan.
+inline ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
+  return ir::make_plan(passes::lower(module, Target::vulkan(), options));
+}
+
+}  // namespace kiln::spirv
