@@ -78,6 +78,7 @@ if(NOT KILN_BUILD_BACKENDS)
   return()
 endif()
 
+target_link_libraries(kiln_test_support PRIVATE kiln_bundle)
 kiln_tests(backends kiln::kiln)
 find_program(KILN_PTXAS ptxas HINTS /usr/local/cuda/bin DOC "NVIDIA's assembler, without which the PTX test fails")
 target_compile_definitions(backends_ptx_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
@@ -87,6 +88,12 @@ kiln_tests(ops kiln::kiln)
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
 add_dependencies(tools_cli_test ir-eval ir-dump ir-ops)
 target_compile_definitions(tools_cli_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
+
+add_executable(kiln_bundle_pack bundle/pack.cpp)
+kiln_configure_test(kiln_bundle_pack)
+target_link_libraries(kiln_bundle_pack PRIVATE kiln_test_support kiln_bundle kiln_cli)
+add_test(NAME bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle/check.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(bundle PROPERTIES TIMEOUT 3600 ENVIRONMENT KILN_VULKAN_VALIDATE=1)
 
 # kiln_example(name page): docs/examples/NAME.cpp is built on the public headers alone, and held to its page.
 function(kiln_example name page)

@@ -12,6 +12,7 @@
 #include <kiln/evaluate.h>
 
 #include "tests/support/checks.h"
+#include "tests/support/recording.h"
 
 namespace kiln::test {
 
@@ -49,6 +50,7 @@ TensorMap run_on(std::string_view backend, const Program& program, const Argumen
 
 TensorMap check_everywhere(const Program& program, const Arguments& arguments) {
   TensorMap expected = evaluate(program, arguments);
+  for (const char* backend : {"cuda", "vulkan"}) record_case(backend, program, arguments);
   for (const Device& each : devices()) {
     INFO(program.name(), " on ", each.name(), ": ", each.description());
     CHECK_EQ(difference(each.compile(program).run(arguments), expected), "");
