@@ -82,6 +82,12 @@ target_link_libraries(kiln_test_support PRIVATE kiln_bundle)
 kiln_tests(backends kiln::kiln)
 find_program(KILN_PTXAS ptxas HINTS /usr/local/cuda/bin DOC "NVIDIA's assembler, without which the PTX test fails")
 target_compile_definitions(backends_ptx_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
+add_library(kiln_vulkan_card MODULE backends/vulkan_card.cpp)
+kiln_configure(kiln_vulkan_card)
+target_include_directories(kiln_vulkan_card SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
+target_link_libraries(kiln_vulkan_card PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(backends_vulkan_test kiln_vulkan_card)
+target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARGET_FILE:kiln_vulkan_card>")
 
 kiln_tests(ops kiln::kiln)
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <unordered_map>
 
 #include <fmt/core.h>
@@ -100,9 +101,16 @@ Value Arithmetic::apply(Op op, DType type, const std::vector<Value>& args) {
   if (op == Op::abs && is_integer(type) && !is_signed(type)) return args[0];
   if (op == Op::round && type == f64 && b_.profile().emulate_round)
     return emulate(round_double, f64, args[0]);
-  const Value result = b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
+  Value result = b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
+  if (ir::is_comparison(op) && size_of(type) == 8 && b_.profile().hide_origins)
+    return cast_integer(boolean, u32, disguise(u32, cast_integer(u32, boolean, result)));
+  if (op != Op::sqrt) return result;
   // Such a driver also takes every root to be positive, but that of -0 is -0.
-  return op == Op::sqrt && b_.profile().hide_floats ? disguise(type, result) : result;
+  if (b_.profile().hide_floats) result = disguise(type, result);
+  // SPIR-V leaves the root of a negative number undefined.
+  const Value zero = constant(Scalar(0).cast(type));
+  const Value is_negative = apply(Op::lt, type, {args[0], zero});
+  return b_.op("Select", type, {is_negative, constant(Scalar(std::nan("")).cast(type)), result});
 }
 
 Value Arithmetic::bitcast(DType to, DType from, Value value) {

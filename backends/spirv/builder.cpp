@@ -79,6 +79,8 @@ struct Builder::State {
         capabilities.insert(Capability::AtomicFloat32AddEXT);
         extensions.insert(Extension::SPV_EXT_shader_atomic_float_add);
         break;
+      case Feature::specials32:
+      case Feature::specials64: break;
     }
   }
 
@@ -138,18 +140,24 @@ struct Builder::State {
     --entry.depth;
   }
 
-  void set_float_modes(DType type) {
-    const auto set = [&](spv::ExecutionMode mode, Capability capability) {
-      capabilities.insert(capability);
-      extensions.insert(Extension::SPV_KHR_float_controls);
-      spv::ExecutionModeOp::create(b, loc, entry.function, mode, {type == f32 ? 32 : 64});
+  void set_float_modes() {
+    std::set<std::pair<spv::ExecutionMode, int>> declared;
+    const auto set = [&](spv::ExecutionMode mode, Capability capability, const std::set<int>& widths) {
+      for (const int width : widths) {
+        capabilities.insert(capability);
+        extensions.insert(Extension::SPV_KHR_float_controls);
+        if (declared.emplace(mode, width).second)
+          spv::ExecutionModeOp::create(b, loc, entry.function, mode, {width});
+      }
     };
-    const FloatModes& modes = type == f32 ? profile.f32 : profile.f64;
-    if (modes.preserve_specials) {
-      set(spv::ExecutionMode::SignedZeroInfNanPreserve, Capability::SignedZeroInfNanPreserve);
+    for (const DType type : entry.floats) {
+      const FloatModes& modes = type == f32 ? profile.f32 : profile.f64;
+      need(type == f32 ? Feature::specials32 : Feature::specials64);
+      set(spv::ExecutionMode::SignedZeroInfNanPreserve, Capability::SignedZeroInfNanPreserve,
+          {type == f32 ? 32 : 64});
+      set(spv::ExecutionMode::DenormPreserve, Capability::DenormPreserve, modes.preserve_subnormals);
+      set(spv::ExecutionMode::RoundingModeRTE, Capability::RoundingModeRTE, modes.round_to_even);
     }
-    if (modes.preserve_subnormals) set(spv::ExecutionMode::DenormPreserve, Capability::DenormPreserve);
-    if (modes.round_to_even) set(spv::ExecutionMode::RoundingModeRTE, Capability::RoundingModeRTE);
   }
 };
 
@@ -181,7 +189,7 @@ int Builder::entry_point(const std::string& name, const std::array<std::uint32_t
   spv::EntryPointOp::create(s.b, s.loc, spv::ExecutionModel::GLCompute, s.entry.function, s.entry.inputs);
   const std::vector<std::int32_t> size(workgroup.begin(), workgroup.end());
   spv::ExecutionModeOp::create(s.b, s.loc, s.entry.function, spv::ExecutionMode::LocalSize, size);
-  for (const DType type : s.entry.floats) s.set_float_modes(type);
+  s.set_float_modes();
   return s.entry.deepest;
 }
 

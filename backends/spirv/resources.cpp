@@ -1,5 +1,6 @@
 #include "backends/spirv/resources.h"
 
+#include <algorithm>
 #include <cstddef>
 
 #include "ir/messages.h"
@@ -8,6 +9,25 @@ namespace kiln::spirv {
 
 using ir::Op;
 
+namespace {
+
+/// A driver may lay the arrays out in any order, each aligned to its element.
+std::uint64_t padded_shared_bytes(const ir::Kernel& kernel) {
+  std::vector<std::uint64_t> sizes;
+  std::uint64_t alignment = 1;
+  ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+    if (stmt.kind != ir::StmtKind::shared) return;
+    const std::uint64_t element = size_of(stmt.symbol->type);
+    sizes.push_back(std::max<std::uint64_t>(stmt.symbol->constant_size().value_or(0), 1) * element);
+    alignment = std::max(alignment, element);
+  });
+  std::uint64_t total = 0;
+  for (const std::uint64_t size : sizes) total += (size + alignment - 1) / alignment * alignment;
+  return total;
+}
+
+}  // namespace
+
 Resources::Resources(Builder& builder, const ir::Plan& plan, std::size_t kernel)
     : b_(builder), plan_(plan), kernel_(plan.kernels[kernel]) {
   constexpr std::uint32_t header = sizeof(LaunchHeader);
@@ -15,6 +35,7 @@ Resources::Resources(Builder& builder, const ir::Plan& plan, std::size_t kernel)
   interface_.push_bytes = header + (interface_.spills_uniforms ? 0 : kernel_.uniform_bytes);
   for (const ir::UniformSlot& slot : kernel_.uniforms) uniform_offsets_[slot.symbol.get()] = slot.offset;
   survey(plan.module().kernels[kernel]);
+  interface_.shared_bytes = padded_shared_bytes(plan.module().kernels[kernel]);
 }
 
 void Resources::survey(const ir::Kernel& kernel) {

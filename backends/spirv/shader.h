@@ -25,13 +25,15 @@ enum class Feature : std::uint8_t {
   storage16,
   buffer_float_add,
   shared_float_add,
+  specials32,  ///< Signed zeros, infinities and NaNs in f32.
+  specials64,
 };
 
-/// The execution modes that a device offers for one width of float.
+/// The execution modes that a device offers for one width of float. Each is the widths to declare it for,
+/// since a device may only set it for several at once, and is empty if it is not offered.
 struct FloatModes {
-  bool preserve_specials = true;  ///< Signed zeros, infinities and NaNs.
-  bool preserve_subnormals = false;
-  bool round_to_even = false;
+  std::set<int> preserve_subnormals = {};
+  std::set<int> round_to_even = {};
 };
 
 /// What the code is written for. The default suits a device that is not known yet.
@@ -49,7 +51,8 @@ struct Profile {
   /// The driver ends loops early once they have spent a budget, so each kernel must see whether it did.
   bool watch_loops = false;
   /// The driver miscompiles a comparison of a sign-extended i64 with a constant, and an operation that it
-  /// finds both inside a loop and after it. It must not see where such values come from.
+  /// finds both inside a loop and after it, and can abort on a choice that a 64-bit comparison makes. It must
+  /// not see where such values come from.
   bool hide_origins = false;
 };
 
@@ -77,7 +80,8 @@ struct KernelInterface {
   /// The uniform block is at `uniforms_binding`. Otherwise it follows the header in the push constants.
   bool spills_uniforms = false;
   std::uint32_t push_bytes = 0;
-  int nesting = 0;  ///< The depth of its deepest branch or loop.
+  std::uint64_t shared_bytes = 0;  ///< With the padding that a driver may put between its arrays.
+  int nesting = 0;                 ///< The depth of its deepest branch or loop.
 };
 
 /// What a module's code needs from a launch.

@@ -6,6 +6,8 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/spirv/shader.h"
+#include "backends/spirv/toolchain.h"
 #include "tests/backends/programs.h"
 
 namespace kiln::test {
@@ -70,6 +72,22 @@ TEST_CASE("no signed remainder is used, since Vulkan leaves it undefined for neg
   CHECK_EQ(after(text, "OpSDiv").size(), 1);
   CHECK(after(text, "OpSRem").empty());
   CHECK(after(text, "OpSMod").empty());
+}
+
+TEST_CASE("the root of a negative number, which SPIR-V leaves undefined, is not used") {
+  const std::string text = assembly("f32", "a[0] = sqrt(a[1])");
+  CHECK_EQ(after(text, "OpFOrdLessThan ").size(), 1);
+  CHECK_EQ(after(text, "OpSelect ").size(), 1);
+}
+
+TEST_CASE("a float mode is declared once for each width that the device ties together") {
+  const spirv::FloatModes tied = {.round_to_even = {16, 32, 64}};
+  const Program program = parse(
+      "program p { buffer a: read_write f32[]; kernel k workgroup(1) groups(1) { a[] = f32(f64(a[]) / 3) } "
+      "}");
+  const std::string text =
+      spirv::disassemble(spirv::compile(ir::module_of(program), {}, {.f32 = tied, .f64 = tied}).words);
+  CHECK_EQ(after(text, "RoundingModeRTE "), std::vector<std::string>{"16", "32", "64"});
 }
 
 TEST_CASE("a barrier orders buffers as well as shared memory") {

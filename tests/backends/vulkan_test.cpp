@@ -1,12 +1,19 @@
 // What is particular to Vulkan: lesser devices, their limits, and drivers that cut loops short.
 
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <random>
+
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 #include <kiln/evaluate.h>
 
 #include "backends/spirv/vulkan/abilities.h"
 #include "tests/backends/programs.h"
+#include "tests/backends/vulkan_card.h"
 #include "tests/support/devices.h"
+#include "tests/support/folder.h"
 
 namespace kiln::test {
 namespace {
@@ -42,14 +49,6 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("a tensor larger than the staging buffer goes there and back") {
-  const Device device = lesser([](Abilities& abilities) { abilities.unified_memory = false; });
-  const Tensor bytes(u8, {(17 << 20) + 3});
-  for (std::size_t i = 0; i < bytes.size(); i += 4099) bytes.set(i, static_cast<std::uint8_t>(i));
-  const Tensor back = device.upload(bytes).slice(0, 1, bytes.shape()[0]).to_host();
-  CHECK(std::ranges::equal(back.bytes(), bytes.bytes().subspan(1)));
-}
-
 Program one_kernel(std::string_view declarations, std::string_view workgroup, std::string_view body) {
   return parse(fmt::format("program p {{\n{}\nkernel main workgroup({}) groups(1) {{\n{}\n}}\n}}",
                            declarations, workgroup, body));
@@ -57,7 +56,7 @@ Program one_kernel(std::string_view declarations, std::string_view workgroup, st
 
 TEST_CASE("a missing feature is refused by name, and only if the program needs it") {
   const Device device = lesser([](Abilities& abilities) {
-    abilities.features.clear();
+    abilities.features = {spirv::Feature::specials32};
     abilities.profile.buffer_float_add = abilities.profile.shared_float_add = false;
   });
   const auto copy_of = [](std::string_view type) {
@@ -72,6 +71,9 @@ TEST_CASE("a missing feature is refused by name, and only if the program needs i
   const Program rounds = one_kernel("buffer a: read_write f32[]", "1", "a[] = f32(f16(a[])) + f32(u8(a[]))");
   CHECK_EQ(device.compile(rounds).run({{"a", Tensor::of<float>({2049}, {})}})["a"].get(0),
            Scalar(2048.0F + 255));
+  const Device careless =
+      lesser([](Abilities& abilities) { abilities.features.erase(spirv::Feature::specials32); });
+  check_unsupported([&] { careless.compile(rounds); }, "shaderSignedZeroInfNanPreserveFloat32");
 }
 
 TEST_CASE("a limit is refused with the device's figure") {
@@ -91,6 +93,10 @@ TEST_CASE("a limit is refused with the device's figure") {
   refused(one_kernel("", "1, 1, 65", ""), "allows 64");
   refused(one_kernel("buffer a: write u32[]", "1", "shared s: u32[251]; s[0] = 1; a[] = s[0]"),
           "allows 1000");
+  refused(one_kernel("buffer a: write u32[]", "1",
+                     "shared b: u8[1]; shared s: u32[249]; shared c: u8[1]; s[0] = 1; b[0] = 1; c[0] = 1; "
+                     "barrier; a[] = s[0] + u32(b[0]) + u32(c[0])"),
+          "needs 1004 bytes");
   refused(one_kernel("buffer a: write u32[]; buffer b: write u32[]; buffer c: write u32[]", "1",
                      "a[] = 1; b[] = 1; c[] = 1"),
           "allows 2");
@@ -134,14 +140,219 @@ TEST_CASE("a loop is never cut short in silence") {
   }
 }
 
+// Lavapipe 22.3 aborted on these, but only when it wrote code for AVX2.
+TEST_CASE("a 64-bit comparison may choose between values after a barrier") {
+  for (const char* condition : {"wide > 3", "f64(real) > 3.1"}) {
+    check_everywhere(parse(fmt::format(R"(program p {{
+      param blocks: u32 = 3; param real: f32 = 169; param wide: u64 = 4
+      let total = blocks * 42
+      buffer other: write u32[total] = 0
+      buffer out: write i64[total, 2] = 3
+      kernel k workgroup(7, 2, 3) groups(blocks) {{
+        let me = ((group_id.z * num_groups.y + group_id.y) * num_groups.x + group_id.x) * 42 + local_index
+        shared c: f32[3]
+        for i in local_index..3 step 42 {{ c[i] = 5 }}
+        barrier
+        out[me, 0] = i64(1 < real ? 1 : ({} ? num_groups.x : global_id.z))
+        other[me] = 0
+      }}
+    }})",
+                                       condition)),
+                     {});
+  }
+}
+
 TEST_CASE("of a driver that cannot be probed in full, only what Vulkan guarantees is promised") {
   const Numerics numerics = lesser([](Abilities& abilities) {
                               abilities.is_lavapipe = false;
-                              abilities.profile.f32.preserve_subnormals = false;
+                              abilities.profile.f32.preserve_subnormals = {};
                             }).numerics();
-  CHECK_FALSE(numerics.fused_fma);
+  CHECK_EQ(numerics.fused_fma, device("vulkan").numerics().fused_fma);
   CHECK_FALSE(numerics.keeps_subnormals);
   CHECK_FALSE(numerics.exact_division);
+}
+
+/// Sets an environment variable for as long as it lives.
+class Variable {
+ public:
+  Variable(const char* name, const std::string& value) : name_(name) {
+    if (const char* old = std::getenv(name)) old_ = old;
+    setenv(name, value.c_str(), 1);
+  }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> old_;
+};
+
+/// While this lives the Vulkan devices are lavapipe and the card of vulkan_card.h, which the loader finds in
+/// that order.
+class WithCard {
+ public:
+  WithCard() { card = {.storage_buffers = 32}; }
+  WithCard(const WithCard&) = delete;
+  WithCard& operator=(const WithCard&) = delete;
+  ~WithCard() { CHECK_EQ(card.allocations, 0); }
+
+  Card& card = load();
+
+  const Program count = one_kernel("param past: u32 = 0; buffer a: read_write u32[1]", "1", "a[past] += 1");
+
+ private:
+  static Card& load() {
+    device("vulkan");  // Loads whichever lavapipe the tests are run on.
+    void* library = dlopen(KILN_VULKAN_CARD, RTLD_NOW | RTLD_LOCAL);
+    REQUIRE(library != nullptr);
+    return *static_cast<Card*>(dlsym(library, "kiln_card"));
+  }
+
+  std::string manifest(const std::string& name, std::string_view library) const {
+    return folder_.write(
+        name,
+        fmt::format(
+            R"({{"file_format_version": "1.0.0", "ICD": {{"api_version": "1.3.0", "library_path": "{}"}}}})",
+            library));
+  }
+
+  Folder folder_;
+  Variable drivers_{"VK_DRIVER_FILES", manifest("lavapipe.json", "libvulkan_lvp.so") + ":" +
+                                           manifest("card.json", KILN_VULKAN_CARD)};
+  Variable loader_order_{"VK_LOADER_DISABLE_SELECT", "1"};
+  Variable mesa_order_{"NODEVICE_SELECT", "1"};
+};
+
+TEST_CASE_FIXTURE(WithCard, "the default device is a GPU, and another is chosen by its number or name") {
+  const std::vector<std::string> devices = Device::list("vulkan");
+  REQUIRE_EQ(devices.size(), 2);
+  CHECK(devices[0].starts_with("Stand-in Card"));
+  CHECK(devices[1].starts_with("llvmpipe"));
+  for (const auto& [wanted, index] : {std::pair{"", 0}, {"4090", 0}, {"1", 1}, {"LLVMpipe", 1}})
+    CHECK_EQ(Device::open("vulkan", {.device = wanted}).description(), devices[index]);
+  CHECK_EQ(error_of([] { Device::open("vulkan", {.device = "2"}); }).code, ErrorCode::unavailable);
+}
+
+TEST_CASE_FIXTURE(WithCard,
+                  "a card with the least limits, and memory that is not coherent, runs everything") {
+  const Device device = Device::open("vulkan");
+  for (const Case& each : all_cases()) {
+    const Program program = parse(each.text);
+    INFO(program.name());
+    CHECK_EQ(difference(device.compile(program).run(each.arguments), evaluate(program, each.arguments)), "");
+  }
+}
+
+TEST_CASE_FIXTURE(WithCard, "a card that binds four buffers can be probed") {
+  card.storage_buffers = 4;
+  CHECK_EQ(Device::open("vulkan").numerics().fused_fma, device("vulkan").numerics().fused_fma);
+}
+
+TEST_CASE_FIXTURE(WithCard, "a tensor larger than the staging buffer goes to a card and back") {
+  card.is_integrated = true;  // Without memory that is fit to share, it is staged all the same.
+  const Tensor bytes(u8, {(17 << 20) + 3});
+  for (std::size_t i = 0; i < bytes.size(); i += 4099) bytes.set(i, static_cast<std::uint8_t>(i));
+  const Tensor back = Device::open("vulkan").upload(bytes).slice(0, 1, bytes.shape()[0]).to_host();
+  CHECK(std::ranges::equal(back.bytes(), bytes.bytes().subspan(1)));
+}
+
+TEST_CASE_FIXTURE(WithCard, "a card reports each launch's own fault, once") {
+  const Device device = Device::open("vulkan");
+  const Executable executable = device.compile(count);
+  const Tensor a = device.zeros(u32, {1});
+  const Launch good = executable.bind({{"a", a}});
+  const Launch bad = executable.bind({{"a", a}, {"past", 1}});
+  for (int i = 0; i < 2; ++i) {
+    bad.start();
+    CHECK_EQ(error_of([&] { bad.wait(); }).code, ErrorCode::out_of_bounds);
+    CHECK_EQ(error_of([&] { bad.time(); }).code, ErrorCode::out_of_bounds);
+    good.start();
+    CHECK_GT(good.time(), 0);
+  }
+  CHECK_EQ(a.to_vector<std::uint32_t>()[0], 4);
+}
+
+TEST_CASE_FIXTURE(WithCard, "a job does not wait for work that was queued after it") {
+  const std::shared_ptr<detail::Driver> driver = vulkan::open_driver({});
+  const std::unique_ptr<detail::Code> code = driver->compile(ir::module_of(count), {});
+  const ir::Binding binding = ir::bind_arguments(ir::module_of(count), {{"a", Tensor(u32, {1})}});
+  const auto job = [&] {
+    return code->prepare(ir::make_schedule(code->plan(), binding.sizes),
+                         std::array{detail::Region{driver->allocate(4), 0, 4}});
+  };
+  std::unique_ptr<detail::Job> first = job();
+  const std::unique_ptr<detail::Job> second = job();
+  first->start();
+  second->start();
+  CHECK_EQ(first->wait(), 0);
+  first.reset();
+  CHECK_EQ(card.waiting, 1);
+  CHECK_EQ(second->wait(), 0);
+  CHECK_EQ(card.waiting, 0);
+}
+
+TEST_CASE_FIXTURE(WithCard, "tensors outnumber a card's allocations, never overlap, and start as zeros") {
+  const Variable quick("KILN_VULKAN_VALIDATE", "0");
+  const Device device = Device::open("vulkan");
+  std::vector<Tensor> small;
+  while (small.size() < 4200) small.push_back(device.zeros(u8, {3}));
+  CHECK_EQ(card.allocations, 1);
+
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same on every run.
+  std::vector<std::pair<Tensor, std::uint8_t>> live;
+  const auto holds = [](const Tensor& tensor, std::uint8_t value) {
+    return tensor.to_vector<std::uint8_t>() == std::vector<std::uint8_t>(tensor.size(), value);
+  };
+  for (int round = 1; round < 250; ++round) {
+    const std::size_t bytes = random() % (std::size_t{2} << random() % 20);
+    const auto value = static_cast<std::uint8_t>(round);
+    live.emplace_back(device.zeros(u8, {static_cast<std::int64_t>(bytes)}), value);
+    CHECK(holds(live.back().first, 0));
+    live.back().first.copy_from(Tensor::of(std::vector(bytes, value)));
+    if (random() % 3 != 0) live.erase(live.begin() + static_cast<std::ptrdiff_t>(random() % live.size()));
+  }
+  for (const auto& [tensor, value] : live) CHECK(holds(tensor, value));
+  live.clear();
+  small.clear();
+  CHECK_LE(card.allocations, 2);
+}
+
+TEST_CASE_FIXTURE(WithCard, "a card that is full says so, and has room again once tensors are released") {
+  const Device device = Device::open("vulkan");
+  constexpr auto most = static_cast<std::int64_t>(card_memory_bytes);
+  check_unsupported([&] { device.zeros(u8, {most + 1}); }, std::to_string(most));
+  {
+    const Tensor large = device.zeros(u8, {most / 3 * 2});
+    CHECK_EQ(error_of([&] { device.zeros(u8, {most / 2}); }).code, ErrorCode::out_of_memory);
+  }
+  device.zeros(u8, {1});  // What it is a part of must not stand in the way.
+  CHECK_EQ(device.zeros(u8, {most}).size(), most);
+}
+
+TEST_CASE_FIXTURE(WithCard, "wherever a card is lost, that is the error from then on, and it opens again") {
+  // The layer does not know that a lost device's work is over.
+  const Variable unvalidated("KILN_VULKAN_VALIDATE", "0");
+  int losses = 0;
+  for (bool finished = false; !finished;) {
+    const Device device = Device::open("vulkan");
+    const Executable executable = device.compile(count);
+    card.calls_until_lost = losses + 1;
+    try {
+      const Launch launch = executable.bind({{"a", device.upload(Tensor::of({7U}))}});
+      launch.start();
+      launch.time();
+      CHECK_EQ(launch.outputs()["a"].to_vector<std::uint32_t>()[0], 9);
+      finished = true;
+    } catch (const Error& error) {
+      ++losses;
+      CHECK_EQ(error.code(), ErrorCode::unavailable);
+      const std::string again = error_of([&] { executable.run({{"a", Tensor::of({7U})}}); }).message;
+      CHECK(again.ends_with("the device was lost"));
+    }
+    card.calls_until_lost = 0;
+  }
+  CHECK_GE(losses, 8);
 }
 
 }  // namespace

@@ -26,9 +26,14 @@ struct Abilities {
   int max_nesting = 0;
   std::uint64_t max_binding_bytes = 0;
   std::uint64_t max_allocation_bytes = 0;
+  std::uint32_t max_allocations = 0;
   std::uint64_t binding_alignment = 0;
+  std::uint64_t atom_bytes = 0;  ///< The unit in which memory that is not coherent is flushed.
 
-  /// The device works on the host's memory, so tensors need no staging.
+  int clock_bits = 0;  ///< Of a timestamp; 0 if the queue has none.
+  double tick_ns = 0;
+
+  /// The device works on the host's memory, so tensors may need no staging.
   bool unified_memory = false;
   /// It runs on the host's processor, whose arithmetic a few samples show in full.
   bool is_lavapipe = false;

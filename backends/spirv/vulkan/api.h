@@ -18,7 +18,10 @@ namespace kiln::vulkan {
   X(vkDestroyInstance) X(vkEnumeratePhysicalDevices) X(vkEnumerateDeviceExtensionProperties)              \
   X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceFeatures2)      \
   X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceQueueFamilyProperties)                      \
-  X(vkCreateDevice) X(vkDestroyDevice) X(vkGetDeviceQueue) X(vkQueueSubmit) X(vkQueueWaitIdle)            \
+  X(vkCreateDevice) X(vkDestroyDevice) X(vkGetDeviceQueue) X(vkQueueSubmit)                               \
+  X(vkCreateSemaphore) X(vkDestroySemaphore) X(vkWaitSemaphores)                                          \
+  X(vkCreateQueryPool) X(vkDestroyQueryPool) X(vkGetQueryPoolResults)                                     \
+  X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp)                                                           \
   X(vkCreateBuffer) X(vkDestroyBuffer) X(vkGetBufferMemoryRequirements) X(vkBindBufferMemory)             \
   X(vkAllocateMemory) X(vkFreeMemory) X(vkMapMemory)                                                      \
   X(vkFlushMappedMemoryRanges) X(vkInvalidateMappedMemoryRanges)                                          \

@@ -1,5 +1,7 @@
 #include "backends/spirv/vulkan/commands.h"
 
+#include <array>
+
 namespace kiln::vulkan {
 
 Commands::Commands(ContextRef context, const std::function<void(const Commands&)>& record)
@@ -21,7 +23,13 @@ Commands::Commands(ContextRef context, const std::function<void(const Commands&)
   // Every submission ends with this, so none has to begin with it.
   barrier();
   check(api.vkEndCommandBuffer(handle_), doing);
-  cleanup_.add([this] { context_->drain(); });
+  cleanup_.add([this] { context_->outlast(last_run_); });
+}
+
+void Commands::submit() { last_run_ = context_->submit({&handle_, 1}); }
+
+void Commands::submit_between(const Commands& before, const Commands& after) {
+  last_run_ = context_->submit(std::array{before.handle_, handle_, after.handle_});
 }
 
 void Commands::barrier() const {

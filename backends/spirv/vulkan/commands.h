@@ -12,7 +12,12 @@ class Commands {
  public:
   Commands(ContextRef context, const std::function<void(const Commands&)>& record);
 
-  void submit() const { context_->submit(handle_); }
+  // One thread at a time may use these.
+  void submit();
+  /// In one submission with two others, which must be waited for before they are destroyed.
+  void submit_between(const Commands& before, const Commands& after);
+  /// Waits for its runs, and for no work that was queued after them.
+  void wait() const { context_->wait(last_run_); }
 
   // For `record`.
   VkCommandBuffer handle() const { return handle_; }
@@ -26,6 +31,7 @@ class Commands {
  private:
   ContextRef context_;
   VkCommandBuffer handle_ = VK_NULL_HANDLE;
+  Ticket last_run_ = 0;
   Cleanup cleanup_;
 };
 

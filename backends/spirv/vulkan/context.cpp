@@ -7,31 +7,46 @@ Context::Context(std::size_t index, const std::function<void(Abilities&)>& restr
   if (index >= devices.size()) throw_unavailable("the Vulkan device has gone");
   physical_ = devices[index];
   if (restrict) restrict(physical_.abilities);
-  api().vkGetPhysicalDeviceMemoryProperties(physical_.handle, &memory_);
   device_ = create_device(api(), physical_);
   cleanup_.add([this] { api().vkDestroyDevice(device_, nullptr); });
+  allocator_ = std::make_unique<Allocator>(api(), physical_, device_);
   api().vkGetDeviceQueue(device_, physical_.queue_family, 0, &queue_);
+  const VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
+                                          VK_SEMAPHORE_TYPE_TIMELINE, 0};
+  const VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type, 0};
+  timeline_ = create(api().vkCreateSemaphore, info, api().vkDestroySemaphore, cleanup_, "open the device");
 }
 
-void Context::submit(VkCommandBuffer commands) {
+VkResult Context::note(VkResult result) {
+  if (result == VK_ERROR_DEVICE_LOST) is_lost_ = true;
+  return is_lost_ ? VK_ERROR_DEVICE_LOST : result;
+}
+
+Ticket Context::submit(std::span<const VkCommandBuffer> commands) {
+  const std::scoped_lock lock(queue_mutex_);
+  const Ticket ticket = submitted_ + 1;
+  const VkTimelineSemaphoreSubmitInfo values = {
+      VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &ticket};
   auto info = zeroed<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
-  info.commandBufferCount = 1;
-  info.pCommandBuffers = &commands;
-  const std::scoped_lock lock(queue_mutex_);
-  busy_ = true;
-  check(api().vkQueueSubmit(queue_, 1, &info, VK_NULL_HANDLE), "queue work");
+  info.pNext = &values;
+  info.commandBufferCount = static_cast<std::uint32_t>(commands.size());
+  info.pCommandBuffers = commands.data();
+  info.signalSemaphoreCount = 1;
+  info.pSignalSemaphores = &timeline_;
+  const VkResult result =
+      is_lost_ ? VK_ERROR_DEVICE_LOST : api().vkQueueSubmit(queue_, 1, &info, VK_NULL_HANDLE);
+  if (result != VK_SUCCESS) check(note(result), "queue work");
+  return submitted_ = ticket;
 }
 
-void Context::when_idle(const std::function<void()>& action) {
-  const std::scoped_lock lock(queue_mutex_);
-  if (busy_) check(api().vkQueueWaitIdle(queue_), "finish its work");
-  busy_ = false;
-  action();
+VkResult Context::reach(Ticket ticket) {
+  const VkSemaphoreWaitInfo info = {
+      VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, nullptr, 0, 1, &timeline_, &ticket};
+  return note(api().vkWaitSemaphores(device_, &info, ~std::uint64_t{0}));
 }
 
-void Context::drain() noexcept {
-  const std::scoped_lock lock(queue_mutex_);
-  if (busy_) busy_ = api().vkQueueWaitIdle(queue_) != VK_SUCCESS;
-}
+void Context::wait(Ticket ticket) { check(reach(ticket), "finish its work"); }
+
+void Context::outlast(Ticket ticket) noexcept { reach(ticket); }
 
 }  // namespace kiln::vulkan

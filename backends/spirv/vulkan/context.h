@@ -1,12 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 
-#include "backends/spirv/vulkan/physical.h"
+#include "backends/spirv/vulkan/allocator.h"
 
 namespace kiln::vulkan {
+
+/// A submission's place in its queue, counted from 1.
+using Ticket = std::uint64_t;
 
 /// An open device and its one queue. Any thread may use it.
 class Context {
@@ -17,7 +22,7 @@ class Context {
   VkDevice device() const { return device_; }
   const Abilities& abilities() const { return physical_.abilities; }
   std::uint32_t queue_family() const { return physical_.queue_family; }
-  const VkPhysicalDeviceMemoryProperties& memory() const { return memory_; }
+  Allocator& allocator() const { return *allocator_; }
 
   /// Makes an object with a `vkCreate` function, and leaves it to `owner` to destroy.
   template <class Handle, class Info>
@@ -31,22 +36,31 @@ class Context {
   }
 
   /// Queues the commands behind all earlier ones.
-  void submit(VkCommandBuffer commands);
-  /// Waits for all that is queued, then runs `action`, during which nothing is submitted.
-  void when_idle(const std::function<void()>& action);
-  /// Waits, for a destructor. A device that is lost runs nothing, so it counts as idle.
-  void drain() noexcept;
+  Ticket submit(std::span<const VkCommandBuffer> commands);
+  /// That of the last submission so far.
+  Ticket latest() const { return submitted_; }
+  /// Waits for a submission, and so for all before it, while other threads go on submitting. Once the device
+  /// is lost it always throws, since the memory's contents are then undefined.
+  void wait(Ticket ticket);
+  /// Waits, for a destructor. A device that is lost runs nothing, so its work counts as over.
+  void outlast(Ticket ticket) noexcept;
 
  private:
+  /// Remembers a loss of the device.
+  VkResult note(VkResult result);
+  VkResult reach(Ticket ticket);
+
   Instance instance_;
   Physical physical_;
-  VkPhysicalDeviceMemoryProperties memory_ = {};
   VkDevice device_ = VK_NULL_HANDLE;
   Cleanup cleanup_;
+  std::unique_ptr<Allocator> allocator_;
 
   std::mutex queue_mutex_;
   VkQueue queue_ = VK_NULL_HANDLE;
-  bool busy_ = false;
+  VkSemaphore timeline_ = VK_NULL_HANDLE;  ///< Its value is the ticket of the last submission to finish.
+  std::atomic<Ticket> submitted_ = 0;
+  std::atomic<bool> is_lost_ = false;
 };
 
 using ContextRef = std::shared_ptr<Context>;

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <list>
+#include <mutex>
 #include <optional>
 
 #include <fmt/core.h>
 
 #include "backends/spirv/vulkan/commands.h"
 #include "backends/spirv/vulkan/memory.h"
+#include "backends/spirv/vulkan/stopwatch.h"
 
 namespace kiln::vulkan {
 
@@ -29,20 +31,30 @@ class RecordedJob final : public detail::Job {
       : pipelines_(std::move(pipelines)),
         context_(pipelines_->context()),
         regions_(buffers.begin(), buffers.end()),
-        status_(context_, sizeof(std::uint32_t), Buffer::Place::host) {
-    clear_status();
+        status_(context_, sizeof(std::uint32_t), Place::host) {
+    status_.clear();
     for (std::size_t i = 0; i < regions_.size(); ++i) bound_.push_back(place(i));
     commands_.emplace(context_, [&](const Commands& commands) { record(commands, schedule); });
   }
 
-  void start() override { commands_->submit(); }
+  void start() override {
+    const std::scoped_lock lock(mutex_);
+    commands_->submit();
+  }
+
+  std::optional<double> start_timed() override {
+    if (context_->abilities().clock_bits == 0) return Job::start_timed();
+    const std::scoped_lock lock(mutex_);
+    if (!stopwatch_) stopwatch_.emplace(context_);
+    return stopwatch_->time(*commands_);
+  }
 
   std::uint32_t wait() override {
+    const std::scoped_lock lock(mutex_);
+    commands_->wait();
     std::uint32_t status = 0;
-    context_->when_idle([&] {
-      status_.read(0, std::as_writable_bytes(std::span(&status, 1)));
-      if (status != 0) clear_status();
-    });
+    status_.read(0, std::as_writable_bytes(std::span(&status, 1)));
+    if (status != 0) status_.clear();
     if (status != spirv::loop_cut_status) return status;
     throw Error(
         ErrorCode::unsupported,
@@ -54,8 +66,6 @@ class RecordedJob final : public detail::Job {
   }
 
  private:
-  void clear_status() const { status_.write(0, std::array<std::byte, sizeof(std::uint32_t)>{}); }
-
   /// Where the kernels find a buffer. One that starts where the device cannot bind gets a stand-in, which
   /// each run copies it to and from.
   Range place(std::size_t binding) {
@@ -63,11 +73,11 @@ class RecordedJob final : public detail::Job {
     const Range home = range_of(regions_[binding]);
     if (home.offset % context_->abilities().binding_alignment == 0) return home;
     moved_.push_back(binding);
-    return part_of(owned_.emplace_back(context_, home.range, Buffer::Place::device).whole(), 0, home.range);
+    return part_of(owned_.emplace_back(context_, home.range, Place::device).whole(), 0, home.range);
   }
 
   Range hold(std::span<const std::byte> bytes) {
-    const Buffer& buffer = owned_.emplace_back(context_, bytes.size(), Buffer::Place::host);
+    const Buffer& buffer = owned_.emplace_back(context_, bytes.size(), Place::host);
     buffer.write(0, bytes);
     return part_of(buffer.whole(), 0, bytes.size());
   }
@@ -205,6 +215,8 @@ class RecordedJob final : public detail::Job {
   std::vector<Range> bound_;        ///< By binding number.
   std::vector<std::size_t> moved_;  ///< The bindings that have a stand-in.
   Cleanup cleanup_;
+  std::mutex mutex_;  ///< No run starts while the status word is read and cleared.
+  std::optional<Stopwatch> stopwatch_;
   std::optional<Commands> commands_;  ///< Last, so that it waits before anything that it uses is destroyed.
 };
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <optional>
 
 #include <fmt/core.h>
 
@@ -31,6 +30,8 @@ class FeatureChain {
   ~FeatureChain() = default;
 
   VkPhysicalDeviceFeatures2* head() { return &core_; }
+  /// Every device of Vulkan 1.2 has them.
+  void enable_timelines() { v12_.timelineSemaphore = VK_TRUE; }
 
   std::vector<Flag> flags() {
     return {
@@ -71,16 +72,22 @@ std::set<Feature> query_features(const Api& api, VkPhysicalDevice device) {
   return features;
 }
 
-/// A mode is used only for a width that may differ from the others, since a kernel sets just those it has.
-void note_float_modes(const VkPhysicalDeviceVulkan12Properties& p, spirv::Profile& profile) {
-  constexpr auto all = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
-  constexpr auto none = VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
-  profile.f32 = {p.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE,
-                 p.shaderDenormPreserveFloat32 == VK_TRUE && p.denormBehaviorIndependence != none,
-                 p.shaderRoundingModeRTEFloat32 == VK_TRUE && p.roundingModeIndependence != none};
-  profile.f64 = {p.shaderSignedZeroInfNanPreserveFloat64 == VK_TRUE,
-                 p.shaderDenormPreserveFloat64 == VK_TRUE && p.denormBehaviorIndependence == all,
-                 p.shaderRoundingModeRTEFloat64 == VK_TRUE && p.roundingModeIndependence == all};
+/// The widths to declare a mode for so that `width` has it: those that the device ties to it as well. None,
+/// if one of them lacks it.
+std::set<int> widths_for(int width, VkShaderFloatControlsIndependence independence, VkBool32 has16,
+                         VkBool32 has32, VkBool32 has64) {
+  std::set<int> widths = {width};
+  if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) widths = {16, 32, 64};
+  if (independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY && width != 32) widths = {16, 64};
+  const auto has = [&](int each) { return (each == 16 ? has16 : each == 32 ? has32 : has64) == VK_TRUE; };
+  return std::ranges::all_of(widths, has) ? widths : std::set<int>();
+}
+
+spirv::FloatModes float_modes(const VkPhysicalDeviceVulkan12Properties& p, int width) {
+  return {widths_for(width, p.denormBehaviorIndependence, p.shaderDenormPreserveFloat16,
+                     p.shaderDenormPreserveFloat32, p.shaderDenormPreserveFloat64),
+          widths_for(width, p.roundingModeIndependence, p.shaderRoundingModeRTEFloat16,
+                     p.shaderRoundingModeRTEFloat32, p.shaderRoundingModeRTEFloat64)};
 }
 
 /// What lavapipe gets wrong without reporting it.
@@ -113,7 +120,10 @@ Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
   abilities.profile.push_bytes = limits.maxPushConstantsSize;
   abilities.profile.buffer_float_add = abilities.features.contains(Feature::buffer_float_add);
   abilities.profile.shared_float_add = abilities.features.contains(Feature::shared_float_add);
-  note_float_modes(v12, abilities.profile);
+  if (v12.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE) abilities.features.insert(Feature::specials32);
+  if (v12.shaderSignedZeroInfNanPreserveFloat64 == VK_TRUE) abilities.features.insert(Feature::specials64);
+  abilities.profile.f32 = float_modes(v12, 32);
+  abilities.profile.f64 = float_modes(v12, 64);
   std::ranges::copy(limits.maxComputeWorkGroupCount, abilities.max_groups.begin());
   std::ranges::copy(limits.maxComputeWorkGroupSize, abilities.max_workgroup.begin());
   abilities.max_invocations = limits.maxComputeWorkGroupInvocations;
@@ -123,21 +133,15 @@ Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
   abilities.max_nesting = std::numeric_limits<int>::max();
   abilities.max_binding_bytes = limits.maxStorageBufferRange;
   abilities.max_allocation_bytes = v11.maxMemoryAllocationSize;
+  abilities.max_allocations = limits.maxMemoryAllocationCount;
+  abilities.atom_bytes = limits.nonCoherentAtomSize;
+  abilities.tick_ns = limits.timestampPeriod;
   // A view may have 8-byte elements, whatever its buffer has.
   abilities.binding_alignment = std::max<std::uint64_t>(limits.minStorageBufferOffsetAlignment, 8);
   abilities.unified_memory = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
                              all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) note_lavapipe(all.properties.driverVersion, abilities);
   return abilities;
-}
-
-std::optional<std::uint32_t> compute_family(const Api& api, VkPhysicalDevice device) {
-  const auto families =
-      enumerate<VkQueueFamilyProperties>(api.vkGetPhysicalDeviceQueueFamilyProperties, device);
-  for (std::uint32_t i = 0; i < families.size(); ++i) {
-    if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0) return i;
-  }
-  return std::nullopt;
 }
 
 int preference(VkPhysicalDeviceType type) {
@@ -164,9 +168,15 @@ std::vector<Physical> usable_devices(const Instance& instance) {
   });
   std::vector<Physical> usable;
   for (VkPhysicalDevice device : all) {
-    const std::optional<std::uint32_t> family = compute_family(api, device);
-    if (properties_of(device).apiVersion >= VK_API_VERSION_1_2 && family)
-      usable.push_back({device, *family, query_abilities(api, device)});
+    const auto families =
+        enumerate<VkQueueFamilyProperties>(api.vkGetPhysicalDeviceQueueFamilyProperties, device);
+    const auto family = std::ranges::find_if(families, [](const VkQueueFamilyProperties& each) {
+      return (each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
+    });
+    if (properties_of(device).apiVersion < VK_API_VERSION_1_2 || family == families.end()) continue;
+    usable.push_back(
+        {device, static_cast<std::uint32_t>(family - families.begin()), query_abilities(api, device)});
+    usable.back().abilities.clock_bits = static_cast<int>(family->timestampValidBits);
   }
   if (usable.empty()) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
   return usable;
@@ -177,6 +187,7 @@ VkDevice create_device(const Api& api, const Physical& physical) {
   const bool atomics =
       features.contains(Feature::buffer_float_add) || features.contains(Feature::shared_float_add);
   FeatureChain chain(atomics);
+  chain.enable_timelines();
   for (const FeatureChain::Flag& flag : chain.flags())
     *flag.value = features.contains(flag.feature) ? VK_TRUE : VK_FALSE;
 
@@ -195,6 +206,8 @@ VkDevice create_device(const Api& api, const Physical& physical) {
 }
 
 std::string_view name_of(Feature feature) {
+  if (feature == Feature::specials32) return "shaderSignedZeroInfNanPreserveFloat32";
+  if (feature == Feature::specials64) return "shaderSignedZeroInfNanPreserveFloat64";
   const std::vector<FeatureChain::Flag> flags = FeatureChain(false).flags();
   return std::ranges::find(flags, feature, &FeatureChain::Flag::feature)->name;
 }

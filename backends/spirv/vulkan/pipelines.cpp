@@ -38,7 +38,7 @@ void Pipelines::check_features() const {
     throw Error(
         ErrorCode::unsupported,
         fmt::format("the program needs the feature {}, which this Vulkan device lacks", name_of(feature)),
-        "use 32-bit types in place of those that need it, or use another device or back end.");
+        "do without the types that need it, or use another device or back end.");
   }
 }
 
@@ -60,7 +60,7 @@ void Pipelines::check_limits(std::size_t kernel) const {
     limit(source.workgroup[axis], device.max_workgroup[axis],
           fmt::format("invocations along {} in a workgroup", "xyz"[axis]), "reshape the workgroup");
   }
-  limit(plan().kernels[kernel].shared_bytes, device.max_shared_bytes, "bytes of shared memory",
+  limit(interface(kernel).shared_bytes, device.max_shared_bytes, "bytes of shared memory",
         "make its shared arrays smaller");
   limit(bindings_of(kernel).size(), device.max_bindings, "storage buffers, with kiln's own",
         "split the kernel or merge buffers");

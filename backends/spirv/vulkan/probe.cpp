@@ -7,21 +7,19 @@ namespace kiln::vulkan {
 
 namespace {
 
+// A device need allow a kernel no more than four buffers.
 constexpr std::string_view probe_text = R"(program probe {
   type F = f32
   param n: u32
   buffer a: read F[n]
   buffer b: read F[n]
-  buffer product: write F[n]
-  buffer residue: write F[n]
-  buffer quotient: write F[n]
-  buffer root: write F[n]
+  buffer results: write F[n, 4]
   kernel main workgroup(64) groups(n / 64) {
     let i = global_id.x
-    product[i] = a[i] * b[i]
-    residue[i] = fma(a[i], b[i], -1)
-    quotient[i] = a[i] / b[i]
-    root[i] = sqrt(a[i])
+    results[i, 0] = a[i] * b[i]
+    results[i, 1] = fma(a[i], b[i], -1)
+    results[i, 2] = a[i] / b[i]
+    results[i, 3] = sqrt(a[i])
   }
 })";
 
@@ -38,30 +36,32 @@ void probe(const Device& device, Numerics& numerics) {
   const Program program =
       parse(probe_text, {.overrides = {{"F", std::string(kiln::name_of(dtype_of<Float>()))}}});
   const TensorMap results = device.compile(program).run({{"a", Tensor::of(a)}, {"b", Tensor::of(b)}});
-  const std::span<Float> residue = results["residue"].data<Float>();
-  const std::span<Float> quotient = results["quotient"].data<Float>();
-  const std::span<Float> root = results["root"].data<Float>();
+  const std::span<Float> found = results["results"].data<Float>();
   numerics.keeps_subnormals &=
-      results["product"].get(0) == Scalar(6 * std::numeric_limits<Float>::denorm_min());
+      results["results"].get(0) == Scalar(6 * std::numeric_limits<Float>::denorm_min());
   for (std::size_t i = 1; i < a.size(); ++i) {
-    numerics.fused_fma &= residue[i] == std::fma(a[i], b[i], Float{-1});
-    numerics.exact_division &= quotient[i] == a[i] / b[i] && root[i] == std::sqrt(a[i]);
+    numerics.fused_fma &= found[4 * i + 1] == std::fma(a[i], b[i], Float{-1});
+    numerics.exact_division &= found[4 * i + 2] == a[i] / b[i] && found[4 * i + 3] == std::sqrt(a[i]);
   }
 }
 
 }  // namespace
 
 Numerics probe_numerics(const Device& device, const Abilities& abilities) {
-  const bool has_f64 = abilities.features.contains(spirv::Feature::float64);
+  using spirv::Feature;
+  const bool has_f32 = abilities.features.contains(Feature::specials32);
+  const bool has_f64 =
+      abilities.features.contains(Feature::float64) && abilities.features.contains(Feature::specials64);
   Numerics numerics;
+  // Samples do settle `fma`: SPIR-V has a driver compute every one that is `NoContraction` alike. But an
+  // approximate division is right for most operands, and subnormals may be flushed here and not there.
   if (!abilities.is_lavapipe) {
     const spirv::Profile& profile = abilities.profile;
-    numerics = {
-        .fused_fma = false,
-        .keeps_subnormals = profile.f32.preserve_subnormals && (!has_f64 || profile.f64.preserve_subnormals),
-        .exact_division = false};
+    numerics.keeps_subnormals =
+        !profile.f32.preserve_subnormals.empty() && (!has_f64 || !profile.f64.preserve_subnormals.empty());
+    numerics.exact_division = false;
   }
-  probe<float>(device, numerics);
+  if (has_f32) probe<float>(device, numerics);
   if (has_f64) probe<double>(device, numerics);
   return numerics;
 }
