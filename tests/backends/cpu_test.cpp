@@ -1,8 +1,5 @@
 // What is particular to the CPU back end: strips, masks, addresses and threads.
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <numeric>
 #include <thread>
 
@@ -13,6 +10,7 @@
 #include <kiln/evaluate.h>
 
 #include "backends/backends.h"
+#include "tests/backends/fenced.h"
 #include "tests/support/checks.h"
 
 #if defined(__x86_64__)
@@ -36,32 +34,6 @@ Program program_with(const std::string& body, const std::string& workgroup = "64
                            body, workgroup, type));
 }
 
-/// Memory whose first or last element lies against a page that cannot be touched.
-class Fenced {
- public:
-  Fenced(const Tensor& values, bool at_end)
-      : page_(static_cast<std::size_t>(sysconf(_SC_PAGESIZE))),
-        inner_((values.bytes().size() + page_ - 1) / page_ * page_),
-        start_(static_cast<std::byte*>(
-            mmap(nullptr, inner_ + 2 * page_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))),
-        tensor_(Tensor::borrow(start_ + page_ + (at_end ? inner_ - values.bytes().size() : 0), values.dtype(),
-                               values.shape())) {
-    REQUIRE_EQ(mprotect(start_ + page_, inner_, PROT_READ | PROT_WRITE), 0);
-    tensor_.copy_from(values);
-  }
-  Fenced(const Fenced&) = delete;
-  Fenced& operator=(const Fenced&) = delete;
-  ~Fenced() { munmap(start_, inner_ + 2 * page_); }
-
-  const Tensor& tensor() const { return tensor_; }
-
- private:
-  std::size_t page_;
-  std::size_t inner_;
-  std::byte* start_;
-  Tensor tensor_;
-};
-
 /// Compiled code gives the reference's bits or its fault, and touches nothing beside its buffers.
 void check_against_reference(const Program& program, const std::string& arch = "") {
   const Executable compiled = Device::open("cpu").compile(program, {.arch = arch});
@@ -78,8 +50,8 @@ void check_against_reference(const Program& program, const std::string& arch = "
       REQUIRE_EQ(error.code(), ErrorCode::out_of_bounds);
     }
     for (const bool at_end : {false, true}) {
-      const Fenced input(a, at_end);
-      const Fenced output(out, at_end);
+      const test::Fenced input(a, at_end);
+      const test::Fenced output(out, at_end);
       const Launch launch = compiled.bind({{"a", input.tensor()}, {"out", output.tensor()}});
       launch.start();
       if (expected) {
@@ -254,6 +226,44 @@ TEST_CASE("indices reach the end of the largest buffer") {
   CHECK_EQ(last_byte(4'200'000'000, {}), 100);
   CHECK_EQ(last_byte(0xffffffff, {.fixed = {{"n", 0xffffffffU}}}), 100);
   CHECK_EQ(test::error_of([&] { last_byte(0xffffffff, {}); }).code, ErrorCode::unsupported);
+}
+
+TEST_CASE("each way of reaching memory finds elements more than 4 GiB into a buffer") {
+  const Executable far = Device::open("cpu").compile(parse(R"(program far {
+    param rows: u32
+    buffer big: read_write u32[rows, 1024]
+    buffer lanes: read u32[64]
+    buffer out: write u32[64]
+    view last: u32[1024] of big offset((rows - 1) * 1024)
+    kernel store workgroup(64) groups(1) {
+      let i = local_index
+      big[rows - 1, i] = i + 1
+      big[rows - 2, 2 * i] = i + 101
+      big[rows - 3 - lanes[i], 5] = i + 201
+      atomic_add(big[rows - 70, 0], i)
+    }
+    kernel load workgroup(64) groups(1) {
+      let i = local_index
+      out[i] = last[i] + big[rows - 2, 2 * i] + big[rows - 3 - lanes[i], 5] + big[rows - 70, 0]
+    }
+  })"));
+  std::vector<std::uint32_t> lanes(64);
+  for (std::uint32_t i = 0; i < 64; ++i) lanes[i] = i * 37 % 64;
+  // Past 2^32 bytes, and past 2^31 elements, where a signed index turns negative. Pages that are never
+  // touched cost nothing.
+  for (const std::size_t rows : {(1U << 20) + 100, (1U << 21) + 100}) {
+    const Tensor big(u32, {static_cast<std::int64_t>(rows), 1024});
+    const Launch launch = far.bind({{"big", big}, {"lanes", Tensor::of(lanes)}});
+    launch.start();
+    launch.wait();
+    const std::span<std::uint32_t> data = big.data<std::uint32_t>();
+    for (std::size_t i = 0; i < 64; ++i) {
+      CHECK_EQ(data[(rows - 1) * 1024 + i], i + 1);
+      CHECK_EQ(data[(rows - 2) * 1024 + 2 * i], i + 101);
+      CHECK_EQ(data[(rows - 3 - lanes[i]) * 1024 + 5], i + 201);
+      CHECK_EQ(launch.outputs()["out"].data<std::uint32_t>()[i], 3 * i + 303 + 2016);
+    }
+  }
 }
 
 TEST_CASE("results that outgrow the cache arrive whole, aligned or not") {

@@ -1,7 +1,11 @@
 // Every device gives the reference's bits, or its fault, on random programs.
 
+#include <list>
+
 #include <doctest/doctest.h>
 
+#include "tests/backends/fenced.h"
+#include "tests/support/checks.h"
 #include "tests/support/devices.h"
 #include "tests/support/random_program.h"
 
@@ -10,30 +14,67 @@ using namespace kiln::test;
 
 namespace {
 
-void check_device(std::uint64_t count, const Device& device, const std::string& arch = "") {
-  const Runner run = [&](const Trial& trial) {
-    CompileOptions options = trial.options;
-    options.arch = arch;
-    Arguments arguments = trial.arguments;
-    std::erase_if(arguments, [&](const Argument& argument) { return options.fixed.contains(argument.name); });
-    return device.compile(trial.program, options).run(arguments);
-  };
-  check_random_programs(count, run, device.numerics());
+Arguments unfixed_arguments(const Trial& trial) {
+  Arguments arguments = trial.arguments;
+  std::erase_if(arguments,
+                [&](const Argument& argument) { return trial.options.fixed.contains(argument.name); });
+  return arguments;
+}
+
+/// Runs with one end of every buffer that is given or returned against a page that cannot be touched.
+TensorMap run_fenced(const Executable& executable, Arguments arguments, bool at_end) {
+  const TensorMap outputs = executable.bind(arguments).outputs();
+  for (const auto& [name, tensor] : outputs) {
+    if (std::ranges::count(arguments, name, &Argument::name) == 0) arguments.push_back({name, tensor});
+  }
+  std::list<Fenced> fences;
+  for (Argument& argument : arguments) {
+    if (auto* tensor = std::get_if<Tensor>(&argument.value))
+      *tensor = fences.emplace_back(*tensor, at_end).tensor();
+  }
+  const Launch launch = executable.bind(arguments);
+  launch.start();
+  launch.wait();
+  TensorMap results;
+  for (const auto& [name, tensor] : launch.outputs()) results.set(name, tensor.to_host());
+  return results;
+}
+
+void check_cpu(std::uint64_t count, const DeviceOptions& options) {
+  const Device device = Device::open("cpu", options);
+  check_random_programs(count, [&](const Trial& trial) {
+    const Executable executable = device.compile(trial.program, trial.options);
+    std::optional<TensorMap> first;
+    try {
+      first = run_fenced(executable, unfixed_arguments(trial), false);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the second run must report it too.
+    }
+    TensorMap second = run_fenced(executable, unfixed_arguments(trial), true);
+    if (!first || !difference(*first, second).empty())
+      throw Error(ErrorCode::mismatch, "two runs of the same code differ", "fix the back end.");
+    return second;
+  });
 }
 
 }  // namespace
 
-TEST_CASE("cpu: the host, on two threads") { check_device(40, Device::open("cpu", {.threads = 2})); }
+TEST_CASE("cpu: the host, on three threads") { check_cpu(120, {.threads = 3}); }
 
 #ifdef __x86_64__
-TEST_CASE("cpu: SSE2, on one thread") { check_device(12, Device::open("cpu", {.threads = 1}), "x86-64"); }
+TEST_CASE("cpu: SSE2, on two threads") { check_cpu(30, {.threads = 2, .cpu = "x86-64"}); }
 
 TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(!__builtin_cpu_supports("avx2"))) {
-  check_device(12, Device::open("cpu", {.threads = 1}), "haswell");
+  check_cpu(50, {.threads = 1, .cpu = "x86-64-v3"});
 }
 #endif
 
-TEST_CASE("vulkan") { check_device(25, device("vulkan")); }
+TEST_CASE("vulkan") {
+  const Device& vulkan = device("vulkan");
+  const Runner run = [&](const Trial& trial) {
+    return vulkan.compile(trial.program, trial.options).run(unfixed_arguments(trial));
+  };
+  check_random_programs(50, run, vulkan.numerics());
+}
 
 TEST_CASE("cuda: each card in turn") {
   set_up_cuda();

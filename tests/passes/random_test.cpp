@@ -1,12 +1,17 @@
 // Every pass keeps the results and the faults of random programs.
 
+#include <bit>
+
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
 #include <kiln/evaluate.h>
 
+#include "ir/operators.h"
+#include "ir/rewriter.h"
 #include "ir/validate.h"
 #include "passes/pipeline.h"
+#include "tests/passes/lowered_form.h"
 #include "tests/support/checks.h"
 #include "tests/support/random_program.h"
 
@@ -42,9 +47,49 @@ void check_each_pass(const Trial& trial, const Target& target) {
       throw Error(ErrorCode::mismatch, fmt::format("after {}: {}", pass, change), "fix the pass.");
   };
   const Program lowered = ir::to_program(passes::lower(ir::module_of(trial.program), target, options));
+  CHECK_EQ(LoweredForm::violation(ir::module_of(lowered), target), "");
   const std::string text = lowered.to_text();
   CHECK(parse(text).to_text() == text);
 }
+
+/// A last pass with a mistake that compilers have shipped.
+class Miscompile : public ir::Rewriter {
+ public:
+  enum class Kind : std::uint8_t { fuses_products, loses_nan_in_max, divides_by_shifting };
+
+  explicit Miscompile(Kind kind) : kind_(kind) {}
+
+ private:
+  void on_stmt(const ir::Stmt& stmt) override {
+    if (stmt.kind == ir::StmtKind::let && stmt.value()->op == ir::Op::mul)
+      products_[stmt.symbol.get()] = stmt.value();
+    if (kind_ == Kind::fuses_products && stmt.kind == ir::StmtKind::let && stmt.value()->op == ir::Op::add &&
+        is_float(stmt.value()->type)) {
+      const std::vector<ir::Expr>& terms = stmt.value()->args;
+      for (std::size_t i = 0; i < 2; ++i) {
+        const auto product = products_.find(terms[i]->symbol.get());
+        if (product == products_.end()) continue;
+        ir::Stmt fused = stmt;
+        fused.exprs = {ir::fma(product->second->args[0], product->second->args[1], terms[1 - i])};
+        return copy(fused);
+      }
+    }
+    copy(stmt);
+  }
+
+  ir::Expr on_expr(const ir::Expr& expr) override {
+    const std::vector<ir::Expr>& args = expr->args;
+    if (kind_ == Kind::loses_nan_in_max && expr->op == ir::Op::max && is_float(expr->type))
+      return atom(ir::select(ir::ne(args[0], args[0]), args[1], ir::max(args[0], args[1])));
+    if (kind_ == Kind::divides_by_shifting && expr->op == ir::Op::div && is_integer(expr->type) &&
+        args[1]->op == ir::Op::constant && std::has_single_bit(args[1]->bits))
+      return atom(args[0] >> std::countr_zero(args[1]->bits));
+    return expr;
+  }
+
+  Kind kind_;
+  std::unordered_map<const ir::Symbol*, ir::Expr> products_;
+};
 
 }  // namespace
 
@@ -55,5 +100,20 @@ TEST_CASE("each pass, for each target") {
       check_each_pass(trial, target);
       return evaluate(trial.program, trial.arguments, {.threads = 2});
     });
+  }
+}
+
+TEST_CASE("a planted miscompile is caught, and shrunk to a small program") {
+  using Kind = Miscompile::Kind;
+  for (const Kind kind : {Kind::fuses_products, Kind::loses_nan_in_max, Kind::divides_by_shifting}) {
+    const Runner run = [&](const Trial& trial) {
+      const ir::Module lowered = passes::lower(ir::module_of(trial.program), Target::cpu(8, 16), {});
+      return evaluate(ir::to_program(Miscompile(kind).run(lowered)), trial.arguments, {.threads = 1});
+    };
+    std::string report;
+    for (int seed = 0; seed < 2000 && report.empty(); ++seed) report = find_mismatch(seed, run);
+    CAPTURE(report);
+    REQUIRE_FALSE(report.empty());
+    CHECK_LE(ir::count_statements(ir::module_of(parse(report)).kernels.back().body), 12);
   }
 }

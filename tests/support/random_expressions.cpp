@@ -26,10 +26,8 @@ std::string bits_of(const NamedValue& value) {
               {value.name, spell(unsigned_like(value.type)), value.type == f64 ? "f64" : "f32"});
 }
 
-bool is_exact(const ir::OpInfo& op, DType type, Numerics numerics) {
+bool gives_same_bits(const ir::OpInfo& op, DType type, Numerics numerics) {
   if (!is_float(type)) return true;
-  if (op.form == Form::math)
-    return numerics.fused_fma && numerics.exact_division && numerics.keeps_subnormals;
   if (op.op == Op::fma) return numerics.fused_fma;
   return numerics.exact_division || (op.op != Op::div && op.op != Op::sqrt);
 }
@@ -46,7 +44,10 @@ DType Dice::any_type() {
   return percent(70) ? number_type() : pick<DType>({boolean, boolean, i8, u8, i16, u16, f16, bf16});
 }
 
-DType Dice::number_type() { return percent(60) ? integer_type() : pick<DType>({f32, f32, f64}); }
+DType Dice::number_type() {
+  if (percent(50)) return favourite_;
+  return percent(70) ? integer_type() : pick<DType>({f32, f32, f64});
+}
 
 DType Dice::integer_type() { return pick<DType>({u32, u32, u32, i32, i32, u64, i64}); }
 
@@ -59,7 +60,8 @@ Scalar Dice::value(DType type) {
     return Scalar::from_bits(type, (std::uint64_t{1} << power) - static_cast<std::uint64_t>(between(-1, 2)));
   }
   if (!is_float(type)) return Scalar(between(is_signed(type) ? -9 : 0, percent(70) ? 9 : 70)).cast(type);
-  if (percent(80)) return Scalar(between(-400, 400) / pick<double>({2, 64, 97})).cast(type);
+  if (percent(4)) return Scalar(std::numeric_limits<double>::quiet_NaN()).cast(type);
+  if (percent(75)) return Scalar(between(-400, 400) / pick<double>({2, 64, 97})).cast(type);
   const double edge =
       pick<double>({0, 0.5, 1, 255.5, 65504, 65520, 0x1p-14, 0x1p-24, 0x1p-126, 0x1p23, 0x1p31, 0x1p32,
                     0x1p63, 0x1p64, 0x1.fffffep127, std::numeric_limits<double>::infinity()});
@@ -79,6 +81,24 @@ std::string fill(std::string_view pattern, std::initializer_list<std::string> pa
 }
 
 std::string spell(DType type) { return std::string(name_of(type)); }
+
+std::string NamedArray::declaration(const std::string& access) const {
+  std::string shape;
+  for (const std::string& dim : dims) shape += (shape.empty() ? "" : ", ") + dim;
+  return fill("#0: #1#2[#3]", {name, access, spell(type), shape});
+}
+
+void RandomExpressions::give(const NamedArray& buffer) {
+  Shape shape;
+  for (const std::string& dim : buffer.dims)
+    shape.push_back(sizes.contains(dim) ? sizes.at(dim) : std::stoi(dim));
+  const Tensor tensor(buffer.type, shape);
+  // A large buffer repeats itself, since drawing a value takes longer than anything that is done with it.
+  constexpr std::size_t period = 751;
+  for (std::size_t i = 0; i < tensor.size(); ++i)
+    tensor.set(i, i < period ? dice_.value(buffer.type) : tensor.get(i - period));
+  arguments.push_back({buffer.name, tensor});
+}
 
 std::string RandomExpressions::any(DType type, Demand demand) {
   const bool stops = demand.depth <= 0 || dice_.percent(12);
@@ -108,7 +128,9 @@ std::string RandomExpressions::leaf(DType type, Demand demand) {
   const auto same = those(usable, [&](const NamedValue& value) { return value.type == type; });
   if (dice_.percent(20)) return literal(type);
   if (!same.empty() && dice_.percent(80)) return dice_.pick(same).name;
-  const NamedValue other = dice_.pick(usable);
+  // The latest values come from data, where the first are small ids.
+  const int last = static_cast<int>(usable.size()) - 1;
+  const NamedValue other = usable[dice_.between(dice_.percent(60) ? std::max(last - 3, 0) : 0, last)];
   return converted(type, other.type, other.name);
 }
 
@@ -141,19 +163,33 @@ std::string RandomExpressions::condition(Demand demand) {
 }
 
 std::string RandomExpressions::operation(DType type, Demand demand) {
+  if (is_float(type) && numerics_.keeps_subnormals &&
+      dice_.percent(10)) {  // What a compiler would like to fuse.
+    return fill(dice_.word({"(#0 * #1 + #2)", "(#2 - #0 * #1)"}),
+                {leaf(type, demand), leaf(type, demand), any(type, demand.deeper())});
+  }
+  if (is_integer(type) && dice_.percent(10)) {  // What it would like to turn into shifts and products.
+    return fill(dice_.word({"(#0 / #1)", "(#0 / #1)", "(#0 % #1)", "(#0 * #1)", "ceil_div(#0, #1)"}),
+                {any(type, demand.deeper()),
+                 fill("#0(#1)", {spell(type), dice_.word({"2", "4", "16", "256", "3", "7", "10"})})});
+  }
   // Math functions expand to long code, and so are kept rare.
-  const Form form = is_float(type) && dice_.percent(8) ? Form::math : Form::function;
+  const bool is_math = is_float(type) && is_exact() && dice_.percent(7);
   std::vector<ir::OpInfo> ops;
   for (const ir::OpInfo& op : ir::all_ops()) {
-    const bool is_candidate = op.form == form || op.form == Form::prefix || op.form == Form::infix;
+    const bool is_candidate =
+        is_math ? op.form == Form::math
+                : op.form == Form::function || op.form == Form::prefix || op.form == Form::infix;
     if (!is_candidate || !op.accepts(type) || (op.gives_bool && type != boolean)) continue;
-    if (is_exact(op, type, numerics_)) ops.insert(ops.end(), op.form == Form::infix ? 2 : 1, op);
+    if (gives_same_bits(op, type, numerics_)) ops.insert(ops.end(), op.form == Form::infix ? 2 : 1, op);
   }
   const ir::OpInfo op = dice_.pick(ops);
   const std::string name(op.name);
   std::string text = any(type, demand.deeper());
   if (op.form == Form::prefix) return fill("(#0#1)", {name, text});
   const Demand rest = ir::is_lazy(op.op) ? demand.conditional() : demand.deeper();
+  if (op.form == Form::infix && dice_.percent(15))
+    return tame(type, fill("(#0 #1 #2)", {text, name, literal(type)}));
   if (op.form == Form::infix) return tame(type, fill("(#0 #1 #2)", {text, name, any(type, rest)}));
   for (int i = 1; i < op.arity; ++i) text += ", " + any(type, rest);
   return tame(type, fill("#0(#1)", {name, text}));
@@ -219,10 +255,11 @@ std::string RandomExpressions::index(const std::string& dim, Demand demand) {
 
 /// In bounds only because of the values that the params happen to have, so its check cannot be proven away.
 std::string RandomExpressions::roomy_index(bool uniform) {
-  // `me` is below 2,304 and the others below 192; they are scaled by at most 5, and the offset is at most
+  // `me` is below 3,072 and the terms below 192; they are scaled by at most 5, and the offset is at most
   // 150.
   const auto terms = those(values, [&](const NamedValue& value) {
-    return !value.below.empty() && value.name != "me" && (value.uniform || !uniform);
+    return !value.below.empty() && value.name != "me" &&
+           (value.name != "local_index" || invocations <= 192) && (value.uniform || !uniform);
   });
   const bool has_me = !uniform && !terms.empty() && dice_.percent(40);
   std::string text = dice_.word({"0", "1", "3", "m", "n"}) + (has_me ? " + me" : "");

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <random>
 #include <string>
 #include <vector>
@@ -15,7 +16,8 @@ namespace kiln::test {
 /// Seeded choices, the same with every compiler and standard library.
 class Dice {
  public:
-  explicit Dice(std::uint64_t seed) : engine_(seed) {}
+  explicit Dice(std::uint64_t seed)
+      : engine_(seed), favourite_(pick<DType>({u32, i32, i32, u64, i64, f32, f32, f32, f64})) {}
 
   std::uint64_t bits() { return engine_(); }
   int between(int least, int most) { return least + static_cast<int>(bits() % (most - least + 1)); }
@@ -27,6 +29,7 @@ class Dice {
   }
   std::string word(const std::vector<std::string>& words) { return pick(words); }
 
+  DType favourite_type() const { return favourite_; }
   DType any_type();
   DType number_type();
   DType integer_type();
@@ -35,6 +38,7 @@ class Dice {
 
  private:
   std::mt19937_64 engine_;
+  DType favourite_;  ///< Rewrites match chains of operations on one type, which an even mix seldom makes.
 };
 
 /// `pattern` with `#0`, `#1`, ... replaced. Unlike a call's arguments, the parts are evaluated in order.
@@ -59,6 +63,9 @@ struct NamedArray {
   bool takes_atomics = false;
   std::vector<std::string> own = {};  ///< The index that keeps an invocation to its own part, or "" for any.
   std::string guard = {};             ///< Whether it has such a part; empty for always.
+
+  /// "name: read f32[n, 2]", if `access` is "read ".
+  std::string declaration(const std::string& access = "") const;
 };
 
 /// What an expression must keep to.
@@ -83,11 +90,23 @@ class RandomExpressions {
   std::vector<NamedValue> values;
   std::vector<NamedArray> arrays;
   int invocations = 1;
+  int length = 1;  ///< The statements at a kernel's top level.
+  int budget = 0;  ///< The statements that it may yet have at any depth, before it stops nesting.
+
+  Arguments arguments;
+  std::map<std::string, int> sizes;  ///< The value of each name that is used as a dimension.
+  /// Adds random contents for a buffer to the arguments.
+  void give(const NamedArray& buffer);
+  /// Whether the device keeps to IEEE 754 in everything.
+  bool is_exact() const {
+    return numerics_.fused_fma && numerics_.keeps_subnormals && numerics_.exact_division;
+  }
 
   std::string any(DType type, Demand demand);
   std::string literal(DType type);
   /// A u32 of the kind that indices are made of, which may wrap. It has no marks, so it can be repeated.
   std::string affine(bool uniform, int depth = 2);
+  std::string collective(DType type, Demand demand);
   /// An index in bounds, of any integer type.
   std::string index(const std::string& dim, Demand demand);
   /// An element in bounds, given the array's guard.
@@ -106,7 +125,6 @@ class RandomExpressions {
   std::string load(DType type, Demand demand);
   std::string reinterpretation(DType type, Demand demand);
   std::string atomic(DType type, Demand demand);
-  std::string collective(DType type, Demand demand);
   std::string converted(DType to, DType from, const std::string& text) const;
 
   Dice& dice_;
