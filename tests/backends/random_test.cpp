@@ -1,5 +1,6 @@
 // Every device gives the reference's bits, or its fault, on random programs.
 
+#include <cstdlib>
 #include <list>
 
 #include <doctest/doctest.h>
@@ -13,6 +14,12 @@ using namespace kiln;
 using namespace kiln::test;
 
 namespace {
+
+/// Whether KILN_TEST_DEVICE asks for another back end alone.
+bool is_left_out(std::string_view backend) {
+  const char* only = std::getenv("KILN_TEST_DEVICE");
+  return only != nullptr && only != backend;
+}
 
 Arguments unfixed_arguments(const Trial& trial) {
   Arguments arguments = trial.arguments;
@@ -58,17 +65,21 @@ void check_cpu(std::uint64_t count, const DeviceOptions& options) {
 
 }  // namespace
 
-TEST_CASE("cpu: the host, on three threads") { check_cpu(120, {.threads = 3}); }
+TEST_CASE("cpu: the host, on three threads" * doctest::skip(is_left_out("cpu"))) {
+  check_cpu(120, {.threads = 3});
+}
 
 #ifdef __x86_64__
-TEST_CASE("cpu: SSE2, on two threads") { check_cpu(30, {.threads = 2, .cpu = "x86-64"}); }
+TEST_CASE("cpu: SSE2, on two threads" * doctest::skip(is_left_out("cpu"))) {
+  check_cpu(30, {.threads = 2, .cpu = "x86-64"});
+}
 
-TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(!__builtin_cpu_supports("avx2"))) {
+TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(is_left_out("cpu") || !__builtin_cpu_supports("avx2"))) {
   check_cpu(50, {.threads = 1, .cpu = "x86-64-v3"});
 }
 #endif
 
-TEST_CASE("vulkan") {
+TEST_CASE("vulkan" * doctest::skip(is_left_out("vulkan"))) {
   const Device& vulkan = device("vulkan");
   const Runner run = [&](const Trial& trial) {
     return vulkan.compile(trial.program, trial.options).run(unfixed_arguments(trial));
@@ -76,7 +87,7 @@ TEST_CASE("vulkan") {
   check_random_programs(50, run, vulkan.numerics());
 }
 
-TEST_CASE("cuda: each card in turn") {
+TEST_CASE("cuda: each card in turn" * doctest::skip(is_left_out("cuda"))) {
   set_up_cuda();
   const std::size_t cards = Device::list("cuda").size();
   REQUIRE_GT(cards, 0);
