@@ -248,6 +248,25 @@ TEST_CASE_FIXTURE(Shell, "ir-ops describes, checks and times the registry") {
   failure("ir-ops check --backend cuda", 3, "unavailable");
 }
 
+TEST_CASE_FIXTURE(Shell, "a device is chosen by its number or its name") {
+  const Json first = json("ir-ops devices --backend vulkan")[0];
+  CHECK(first["device"] == 0);
+  for (const char* key : {"keeps_subnormals", "fused_fma", "exact_division"}) CHECK(first[key].is_boolean());
+  const std::string name = first["detail"].get<std::string>().substr(1, 6);
+  const std::string call = axpy + "x=[1] y=[1] ";
+  output(call + "--backend vulkan --device 0");
+  output(call + "--backend all --device \"$(echo '" + name + "' | tr a-z A-Z)\"");
+  CHECK(has(failure(call + "--backend vulkan --device 99", 3, "unavailable")["fix"], name));
+  failure(call + "--backend all --device nothing", 3, "unavailable");
+  failure(call + "--backend cpu --device 0", 2, "usage");
+  failure(call + "--backend vulkan --cpu x86-64", 2, "usage");
+  failure(call + "--backend cpu --cpu nothing", 2, "usage");
+#ifdef __x86_64__
+  CHECK(has(output("ir-ops devices --cpu x86-64-v2"), "x86-64-v2, 128-bit"));
+  CHECK(has(output("ir-eval conv2d --fixture --backend all --cpu x86-64-v2"), "agrees bit for bit"));
+#endif
+}
+
 TEST_CASE_FIXTURE(Shell, "the manual names every option") {
   const std::string manual = contents_of(KILN_SOURCE_DIR "/docs/tools.md");
   for (const std::string tool : {"ir-eval", "ir-dump", "ir-ops"}) {
