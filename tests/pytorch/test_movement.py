@@ -130,6 +130,7 @@ def embedding(draw):
 ALL = tuple(DTYPES)
 NUMBERS = (*FLOATS, *INTEGERS)
 EMPTY_AXES = "An axis with no elements is an error only if something must be copied from it."
+UNCHECKED = "PyTorch does not look at the indices into an empty tensor."
 test_ops = against_pytorch(
     [
         Case("transpose", transpose, ALL),
@@ -144,7 +145,7 @@ test_ops = against_pytorch(
         Case("gather", gather, ALL),
         Case("embedding", embedding, ALL),
         Case("scatter_add", scatter_elements, NUMBERS),
-        Case("scatter_add", scatter_slices, NUMBERS, label="slices"),
+        Case("scatter_add", scatter_slices, NUMBERS, label="slices", differs_at_edges=UNCHECKED),
     ]
 )
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from harness import Case, Draw, Trial, against_pytorch
+from harness import Allowance, Case, Draw, Trial, against_pytorch
 from support import DTYPES, FLOATS, INTEGERS
 
 NUMBERS = (*FLOATS, *INTEGERS)
@@ -53,12 +53,13 @@ def topk(draw):
     return Trial(partial(stable_topk, **attributes), {"input": with_ties(draw, shape)}, attributes)
 
 
+PLAIN_SUM = Allowance(128, "PyTorch's f64 result is a plain sum, and so the less exact.", dtypes=("f64",))
 test_ops = against_pytorch(
     [
         *(Case(op, partial(reduction, op), tuple(DTYPES)) for op in ("sum", "amax", "amin")),
         Case("mean", partial(reduction, "mean")),
         *(Case(op, partial(position, op), NUMBERS) for op in ("argmax", "argmin")),
-        Case("cumsum", cumsum, tuple(DTYPES)),
+        Case("cumsum", cumsum, tuple(DTYPES), allowances=(PLAIN_SUM,)),
         Case("topk", topk, NUMBERS),
     ]
 )

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import Case, Trial, against_pytorch
+from harness import Allowance, Case, Trial, against_pytorch
 from torch.nn import functional
 
 
@@ -115,6 +115,7 @@ def adamw(draw):
     )
 
 
+CANCELS = Allowance(64, "PyTorch's own 1 - beta^step cancels in f64.", outputs=("out",), dtypes=("f64",))
 test_ops = against_pytorch(
     [
         Case(
@@ -127,6 +128,6 @@ test_ops = against_pytorch(
         Case("bce_with_logits", bce_with_logits),
         Case("dropout", dropout),
         Case("sgd", sgd),
-        Case("adamw", adamw),
+        Case("adamw", adamw, allowances=(CANCELS,)),
     ]
 )
