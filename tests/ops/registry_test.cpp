@@ -141,6 +141,22 @@ TEST_CASE("every op takes another rank, size or type of an input, or gives an er
   });
 }
 
+TEST_CASE("every op reads inputs that are not contiguous") {
+  const Registry registry = Registry::builtin();
+  for_each_fixture([&](const OpDef& op, const Fixture& fixture) {
+    OpInputs inputs = to_inputs(fixture.inputs);
+    for (const auto& [name, tensor] : fixture.inputs) {
+      Shape shape = tensor.shape();
+      if (shape.empty()) continue;
+      shape.back() *= 2;
+      const Tensor spaced = Tensor(tensor.dtype(), shape).slice(-1, 0, shape.back(), 2);
+      spaced.copy_from(tensor);
+      inputs.at(name) = spaced;
+    }
+    check_is_expected(op, fixture, registry.run(op.id, inputs, fixture.attributes));
+  });
+}
+
 TEST_CASE("every op gives the same with a dimension that is a name, or says that it must be a number") {
   for_each_fixture([](const OpDef& op, const Fixture& fixture) {
     std::set<std::int64_t> sizes;
