@@ -87,4 +87,9 @@ bool depends_on(const Expr& result, const Expr& operand) {
   return std::ranges::count(nodes, Build::term(operand).node.get(), &ir::Expr::get) > 0;
 }
 
+bool is_long(const Expr& result) {
+  return std::ranges::any_of(ir::post_order(Build::term(result).node),
+                             [](const ir::Expr& node) { return node->op == Op::sin || node->op == Op::cos; });
+}
+
 }  // namespace kiln::ops

@@ -11,4 +11,7 @@ Expr derivative(const Expr& result, const Expr& operand, const Expr& scale);
 /// Whether `result` was made from `operand`.
 bool depends_on(const Expr& result, const Expr& operand);
 
+/// Whether `result` takes a sine or a cosine, whose reduction of large angles is long.
+bool is_long(const Expr& result);
+
 }  // namespace kiln::ops

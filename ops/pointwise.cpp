@@ -42,6 +42,8 @@ void emit_forward(const OpCall& call, const Names& operands, const Formula& on_f
     std::ranges::transform(x, x.begin(), ops::widened);
     return std::vector{formula(x, call.attributes())};
   };
+  sweep.is_long =
+      ops::is_long(sweep.formula(std::vector(operands.size(), cast(ops::wide_type(type.dtype), 0)))[0]);
   ops::map(call, sweep);
 }
 
@@ -122,6 +124,8 @@ class Backward {
     if (summed != nullptr) all.push_back({summed->operand, summed->sink, {}});
     ops::Sweep sweep{type_.shape};
     const std::vector<Expr> probes = placeholders();
+    sweep.is_long =
+        std::ranges::any_of(all, [&](const Gradient& each) { return ops::is_long(element(each, probes)); });
     std::vector<std::size_t> read;
     for (std::size_t i = 0; i < probes.size(); ++i) {
       const auto reads = [&](const Gradient& each) {

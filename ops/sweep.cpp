@@ -39,8 +39,9 @@ constexpr std::uint32_t most_parts = 4096;
 constexpr std::int64_t most_streams = 16;
 
 /// The workgroup's size for runs of `length`. On the CPU a partly filled strip is slow, so it is kept short.
-std::uint32_t lanes_for(const Expr& length, const Target& target) {
+std::uint32_t lanes_for(const Expr& length, const Target& target, bool is_long = false) {
   const Tuning tuning = tuning_for(target);
+  if (is_long && target.is_cpu()) return tuning.fewest_lanes;
   const std::optional<std::int64_t> known = fixed(length);
   if (!known) return tuning.most_lanes;
   const auto elements = static_cast<std::uint64_t>(*known);
@@ -109,7 +110,7 @@ class Summation {
         reducer_(reducer),
         tuning_(tuning_for(call.target())),
         space_(sweep, kept, tuning_.enough_lanes),
-        lanes_(lanes_for(space_.size(Loop::lanes), call.target())),
+        lanes_(lanes_for(space_.size(Loop::lanes), call.target(), sweep.is_long)),
         columns_(cut_columns(in_parts)),
         terms_(cut_terms(in_parts)),
         rows_(call.builder(), "row", space_.size(Loop::rows),
@@ -221,7 +222,7 @@ void map(const OpCall& call, const Sweep& sweep) {
   Builder& b = call.builder();
   const Tuning tuning = tuning_for(call.target());
   const Space space(sweep, sweep.shape, tuning.enough_lanes);
-  const std::uint32_t lanes = lanes_for(space.size(Loop::lanes), call.target());
+  const std::uint32_t lanes = lanes_for(space.size(Loop::lanes), call.target(), sweep.is_long);
   const Cut columns(b, "column", space.size(Loop::lanes), cast(u32, tuning.map_tile));
   const Cut rows(b, "row", space.size(Loop::rows), tuning.map_tile / columns.longest());
   const Expr wanted = map_if_transposed(call, sweep);

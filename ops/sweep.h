@@ -22,6 +22,8 @@ struct Sweep {
   std::function<std::vector<Expr>(const std::vector<Expr>& elements)> formula = {};
   bool widens = true;      ///< Otherwise the formula sees half types as they are stored.
   PositionBody body = {};  ///< Statements for each position, in place of the formula.
+  bool is_long =
+      false;  ///< The formula is hundreds of operations, and slow to compile for several vectors at once.
 };
 
 /// The formula of a copy, or of a plain sum.

@@ -21,11 +21,15 @@ struct Tile {
   std::uint32_t lanes_y;
 };
 
-Tile tile_for(const Target& target) {
+// The CPU is held up by memory here, and a strip of four vectors keeps more lines in flight than one.
+Tile tile_for(const Target& target, const Expr& rows, const Expr& columns) {
   if (!target.is_cpu()) return {32, 32, 1, 32, 8};
   const std::uint32_t lanes =
       std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
-  return {64, 64, 0, lanes, 1};
+  constexpr std::int64_t side = 64;
+  const std::int64_t shorter = std::min({fixed(rows).value_or(side), fixed(columns).value_or(side), side});
+  return {side, side, 0, std::clamp(std::bit_floor(static_cast<std::uint32_t>(shorter)), lanes, 4 * lanes),
+          1};
 }
 
 /// The operand's indices at a position of the sweep that it is broadcast to.
@@ -41,10 +45,10 @@ Dims indices_of(const Dims& shape, const Dims& position) {
 using Staging = std::vector<std::optional<Expr>>;
 
 void emit(const OpCall& call, const Sweep& sweep, const Staging& staging, const Expr& wanted) {
-  const Tile tile = tile_for(call.target());
   const Dims batch(sweep.shape.begin(), sweep.shape.end() - 2);
   const Expr& rows = sweep.shape[batch.size()];
   const Expr& columns = sweep.shape.back();
+  const Tile tile = tile_for(call.target(), rows, columns);
   const Grid grid{
       {tile.lanes_x, tile.lanes_y},
       {ceil_div(rows, tile.rows), ceil_div(columns, tile.columns), product(Dims{product(batch), wanted})}};
@@ -117,7 +121,7 @@ void map_transposed(const OpCall& call, const Sweep& sweep) {
 }
 
 Expr map_if_transposed(const OpCall& call, const Sweep& sweep) {
-  constexpr std::size_t most_tiles = 3;  // Of f64, they fit the shared memory of any GPU.
+  constexpr std::size_t most_tiles = 3;  // Of f32, they fit the shared memory of any GPU.
   Staging staging(sweep.inputs.size());
   std::optional<Expr> any;
   std::size_t tiles = 0;
