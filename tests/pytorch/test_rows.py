@@ -48,6 +48,8 @@ def over_last_axes(function, names, epsilons):
     def trial(draw):
         shape = draw.shape()
         count = draw.choice(1, draw.integer(1, max(len(shape), 1)))
+        if shape and math.prod(shape[-count:]) == 1:
+            shape = (*shape[:-1], 3)  # One element's gradients are 0, and PyTorch's are rounding noise.
         inputs = activations(draw, shape, shape[-count:], names)
         attributes = draw.choice(*epsilons)
         axis = {} if count == 1 or "weight" in inputs else {"axis": -count}
@@ -66,8 +68,10 @@ def pixels(draw):
 
 def group_norm(draw):
     groups = draw.integer(1, 4)
-    channels = groups * draw.size(12)
-    inputs = activations(draw, (2 * draw.size(3), channels, *pixels(draw)), (channels,))
+    # PyTorch's gradients are rounding noise for a group of one element, and NaN for one of no pixels.
+    channels = groups * 3 * draw.size(4)
+    shape = (2 * draw.size(3), channels, *(max(size, 1) for size in pixels(draw)))
+    inputs = activations(draw, shape, (channels,))
     if "weight" not in inputs:
         inputs.pop("bias", None)  # PyTorch's backward fails on a bias alone.
     eps = draw.choice(1e-5, 0.1)
