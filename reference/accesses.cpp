@@ -60,6 +60,10 @@ void Machine::attach_arrays() {
                           changed.contains(&root) ? Tracking::all : if_only_read, buffer.is_complete(),
                           static_cast<std::uint32_t>(array.geometry.offset), root.kind});
     }
+    Storage& storage = storage_.back();
+    if (storage.tracking == Tracking::none && array.geometry.elements != 0) {
+      storage.untracked = storage.data + storage.offset * size_of(array.symbol->type);
+    }
   }
 }
 
@@ -120,6 +124,12 @@ template <Touch touch, Machine::Sharing sharing>
   const Storage& storage = storage_[site.array];
   const bool overwrites = touch == Touch::write || (site.op == ir::Op::atomic_exchange && site.discarded);
   const bool needs_value = !overwrites && !storage.starts_written;
+  const bool sweeps = touch != Touch::atomic && elements.are_consecutive() && lanes.size() >= block_lanes / 2;
+  if (sharing != Sharing::all_threads && sweeps &&
+      record_sweep({storage.shadow + elements.first, lanes.size()},
+                   {touch, lanes.front(), sharing == Sharing::this_group, needs_value}, clock_)) {
+    return;
+  }
   const auto visit = [&, shadow = storage.shadow, clock = clock_](std::size_t lane, std::uint32_t element) {
     const std::atomic_ref cell(shadow[element]);
     std::uint64_t word =
@@ -127,6 +137,7 @@ template <Touch touch, Machine::Sharing sharing>
     while (true) {
       Shadow before(word);
       if (touch != Touch::write && before.is_settled_in_group(touch, clock)) return;
+      if (before.is_repeat(touch, lane, clock)) return;
       if constexpr (sharing == Sharing::this_group) {
         before = before.within_group(clock);
       } else if (touch != Touch::write && before.is_settled_in_kernel(touch, clock)) {

@@ -1,6 +1,7 @@
 #include "reference/assembler.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <queue>
 
@@ -62,6 +63,13 @@ std::optional<Scalar> Assembler::as_constant(Operand operand) const {
 }
 
 Operand Assembler::apply(ir::Op op, DType type, std::span<const Operand> operands) {
+  const bool divides = (op == ir::Op::div || op == ir::Op::rem) && (type == u32 || type == u64);
+  const std::uint64_t divisor = divides ? as_constant(operands[1]).value_or(0U).bits() : 0;
+  if (std::has_single_bit(divisor)) {
+    const Scalar bits = op == ir::Op::div ? Scalar(std::countr_zero(divisor)) : Scalar(divisor - 1);
+    return apply(op == ir::Op::div ? ir::Op::shr : ir::Op::bit_and, type,
+                 std::array{operands[0], constant(bits.cast(type))});
+  }
   const Operand out = fresh(type, !std::ranges::all_of(operands, &Operand::uniform));
   apply_into(out, op, operands);
   return out;

@@ -30,6 +30,16 @@ void set_uniform(std::byte* block, T value) {
   for (std::size_t i = 0; i < block_lanes; ++i) std::memcpy(block + i * sizeof value, &value, sizeof value);
 }
 
+/// Calls `visit` with a zero of the unsigned type that is as wide as `type`.
+template <class Visit>
+void visit_width(DType type, const Visit& visit) {
+  const std::size_t size = size_of(type);
+  if (size == 4) return visit(std::uint32_t{});
+  if (size == 8) return visit(std::uint64_t{});
+  if (size == 2) return visit(std::uint16_t{});
+  return visit(std::uint8_t{});
+}
+
 /// A value in a workgroup's registers. Invocation `i` finds its own at byte `at + i * stride`.
 struct Operand {
   std::uint32_t at = 0;
@@ -93,6 +103,12 @@ struct Axis {
   std::uint64_t limit = 0;  ///< The index is in bounds if its bits, as an unsigned number, are below this.
 };
 
+struct Site;
+/// A load that needs no shadow, from `data`, for whole blocks whether or not all their lanes are active.
+/// False if the indices are not of the simple form that it expects, or are out of bounds.
+using QuickLoad = bool (*)(std::byte* out, const Site& site, const std::byte* data,
+                           const std::byte* registers, Blocks blocks);
+
 /// The rest of an instruction that touches memory, or has something to report.
 struct Site {
   ir::Span where = {};
@@ -105,6 +121,7 @@ struct Site {
   std::uint32_t region = 0;
   std::vector<Axis> axes = {};
   bool has_varying_axis = false;
+  QuickLoad quick_load = nullptr;
 };
 
 struct Array {
@@ -139,7 +156,8 @@ struct Code {
   std::size_t depth = 0;          ///< How many `open`s can be waiting for their `close`.
 };
 
-/// Gives the site of each load, store and atomic its `axes`, once its operands have their registers.
+/// Gives the site of each load, store and atomic its `axes` and `quick_load`, once its operands have their
+/// registers.
 void plan_accesses(Code& code);
 
 /// `trap_nan` adds the `check_finite` instructions.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <unordered_map>
 
 #include "ir/math/math.h"
@@ -323,23 +322,12 @@ class Compiler {
   }
 
   Operand compute(Op op, DType type, const std::vector<Operand>& operands, ir::Span where = {}) {
-    if (const auto cheaper = divide_by_power_of_two(op, type, operands)) return *cheaper;
     const bool is_math = ir::info(op).form == ir::Form::math;
     const Operand result = is_math ? math(op, type, operands) : out_.apply(op, type, operands);
     if (trap_nan_ && is_float(type) && op != Op::bitcast) {
       emit({Opcode::check_finite, {}, {result}}, {.where = where, .op = op, .operands = operands});
     }
     return result;
-  }
-
-  std::optional<Operand> divide_by_power_of_two(Op op, DType type, const std::vector<Operand>& operands) {
-    if ((op != Op::div && op != Op::rem) || (type != u32 && type != u64)) return std::nullopt;
-    const std::uint64_t divisor = out_.as_constant(operands[1]).value_or(0U).bits();
-    if (!std::has_single_bit(divisor)) return std::nullopt;
-    const std::uint64_t bits =
-        op == Op::div ? static_cast<std::uint64_t>(std::countr_zero(divisor)) : divisor - 1;
-    return out_.apply(op == Op::div ? Op::shr : Op::bit_and, type,
-                      std::array{operands[0], out_.constant(Scalar::from_bits(type, bits))});
   }
 
   Operand math(Op op, DType type, const std::vector<Operand>& operands) {

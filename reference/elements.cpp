@@ -11,10 +11,10 @@ namespace kiln::reference {
 namespace {
 
 template <class T>
-T index_at(const std::byte* indices, std::size_t lane) {
-  T index;
-  std::memcpy(&index, indices + lane * sizeof index, sizeof index);
-  return index;
+T read_at(const std::byte* values, std::size_t i) {
+  T value;
+  std::memcpy(&value, values + i * sizeof value, sizeof value);
+  return value;
 }
 
 /// 0, 1, 2 and so on. SIMD code loads these faster than it can set up a counter.
@@ -26,10 +26,10 @@ constexpr auto positions = [] {
 
 /// Whether each of `count` indices is `step` more than the one before, modulo 2^32.
 bool steps_evenly(const std::byte* indices, std::size_t count, std::uint32_t step) {
-  const auto first = index_at<std::uint32_t>(indices, 0);
+  const auto first = read_at<std::uint32_t>(indices, 0);
   std::uint32_t differences = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    differences |= index_at<std::uint32_t>(indices, i) ^ (first + positions[i] * step);
+    differences |= read_at<std::uint32_t>(indices, i) ^ (first + positions[i] * step);
   }
   return differences == 0;
 }
@@ -46,7 +46,7 @@ std::uint64_t add_to_list(Elements& elements, std::uint32_t stride, const std::b
   T highest = 0;
   KILN_INDEPENDENT
   for (std::size_t i = 0; i < count; ++i) {
-    const T index = index_at<T>(indices, dense ? first + i : lanes[i]);
+    const T index = read_at<T>(indices, dense ? first + i : lanes[i]);
     highest = index > highest ? index : highest;
     list[i] = (list[i] & kept) + positions[i] * step + static_cast<std::uint32_t>(index) * stride;
   }
@@ -63,9 +63,9 @@ bool add_varying_axis(Elements& elements, const Axis& axis, const std::byte* ind
     return add_to_list<std::uint32_t, false>(elements, axis.stride, indices, lanes, list) < axis.limit;
   }
   const std::byte* const active = indices + lanes.front() * sizeof(std::uint32_t);
-  const std::int64_t first = index_at<std::uint32_t>(active, 0);
-  const std::int64_t last = index_at<std::uint32_t>(active, lanes.size() - 1);
-  const std::int64_t step = lanes.size() == 1 ? 1 : index_at<std::uint32_t>(active, 1) - first;
+  const std::int64_t first = read_at<std::uint32_t>(active, 0);
+  const std::int64_t last = read_at<std::uint32_t>(active, lanes.size() - 1);
+  const std::int64_t step = lanes.size() == 1 ? 1 : read_at<std::uint32_t>(active, 1) - first;
   // If the ends fit the step without wrapping, no index lies outside them.
   if (elements.list != nullptr || last - first != step * (std::ssize(lanes) - 1) ||
       !steps_evenly(active, lanes.size(), static_cast<std::uint32_t>(step))) {
@@ -84,6 +84,86 @@ bool add_each_axis(Elements& elements, std::span<const Axis> axes, const std::by
                                    : add_varying_axis(elements, axis, registers + axis.index.at, lanes, list);
   }
   return inside;
+}
+
+/// Adds `count` uniform indices to the site's first element. False if one is out of bounds.
+bool add_uniform_axes(Elements& elements, const Site& site, std::size_t count, const std::byte* registers) {
+  bool inside = true;
+  for (const Axis& axis : std::span(site.axes).first(count))
+    inside &= add_uniform_axis(elements, axis, registers);
+  return inside;
+}
+
+template <class T>
+void copy_blocks(std::byte* out, const std::byte* from, Blocks blocks) {
+  for (std::size_t lane = blocks.first; lane < blocks.end; lane += block_lanes) {
+    KILN_INDEPENDENT
+    for (std::size_t i = 0; i < block_lanes; ++i) {
+      std::memcpy(out + (lane + i) * sizeof(T), from + (lane - blocks.first + i) * sizeof(T), sizeof(T));
+    }
+  }
+}
+
+/// All read one element.
+template <class T>
+KILN_SIMD bool load_one(std::byte* out, const Site& site, const std::byte* data, const std::byte* registers,
+                        Blocks /*blocks*/) {
+  Elements elements;
+  if (!add_uniform_axes(elements, site, site.axes.size(), registers)) return false;
+  set_uniform(out, read_at<T>(data, elements.first));
+  return true;
+}
+
+/// All read the same element of their private arrays.
+template <class T>
+KILN_SIMD bool load_private(std::byte* out, const Site& site, const std::byte* data,
+                            const std::byte* registers, Blocks blocks) {
+  Elements elements{blocks.first};
+  if (!add_uniform_axes(elements, site, site.axes.size(), registers)) return false;
+  copy_blocks<T>(out, data + elements.first * sizeof(T), blocks);
+  return true;
+}
+
+/// Only the last index varies, and it is expected to count up along a row.
+template <class T>
+KILN_SIMD bool load_row(std::byte* out, const Site& site, const std::byte* data, const std::byte* registers,
+                        Blocks blocks) {
+  const Axis& last = site.axes.back();
+  const std::byte* const indices = registers + last.index.at;
+  const auto first = read_at<std::uint32_t>(indices, blocks.first);
+  std::uint32_t count = 0;
+  for (; blocks.first + count < blocks.end; count += block_lanes) {
+    std::uint32_t differences = 0;
+    for (std::size_t i = 0; i < block_lanes; ++i) {
+      differences |=
+          (read_at<std::uint32_t>(indices, blocks.first + count + i) - positions[i]) ^ (first + count);
+    }
+    if (differences != 0) return false;
+  }
+  Elements elements{first};
+  if (std::uint64_t{first} + count > std::min(last.limit, ir::limits::elements) ||
+      !add_uniform_axes(elements, site, site.axes.size() - 1, registers)) {
+    return false;
+  }
+  copy_blocks<T>(out, data + elements.first * sizeof(T), blocks);
+  return true;
+}
+
+QuickLoad quick_load_for(const Site& site, const Array& array, Operand out, std::uint32_t lanes) {
+  if (!has_simd() || out.type == boolean) return nullptr;  // A `bool` in memory may be any byte.
+  QuickLoad chosen = nullptr;
+  visit_width(out.type, [&]<class T>(T) {
+    const auto is_uniform = [](const Axis& axis) { return axis.index.uniform(); };
+    if (out.uniform()) {
+      chosen = load_one<T>;
+    } else if (array.symbol->kind == ir::SymbolKind::private_array) {
+      if (!site.has_varying_axis && lanes % block_lanes == 0) chosen = load_private<T>;
+    } else if (site.axes.back().stride == 1 && site.axes.back().index.stride == sizeof(std::uint32_t) &&
+               std::all_of(site.axes.begin(), site.axes.end() - 1, is_uniform)) {
+      chosen = load_row<T>;
+    }
+  });
+  return chosen;
 }
 
 }  // namespace
@@ -108,6 +188,8 @@ void plan_accesses(Code& code) {
       site.has_varying_axis |= !index.uniform();
       site.axes.push_back({index, static_cast<std::uint32_t>(array.geometry.strides[axis]) * copies, limit});
     }
+    if (opcode == Opcode::load)
+      site.quick_load = quick_load_for(site, array, instruction.out, code.kernel->invocations());
   }
 }
 

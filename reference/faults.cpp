@@ -168,9 +168,10 @@ Diagnostic barrier_divergence(const Place& place, std::size_t arrived, std::uint
 }
 
 Diagnostic step_limit(const Place& place, std::uint64_t max_steps) {
-  return fault_at(place, ErrorCode::step_limit,
-                  fmt::format("invocation {} runs more than {} loop iterations", place.lane, max_steps),
-                  "check that the loop ends; if it does, raise the limit with --max-steps.");
+  return fault_at(
+      place, ErrorCode::step_limit,
+      fmt::format("invocation {} runs more than {} loop iterations", place.lane, max_steps),
+      "make sure that the loop ends without waiting for another invocation; if it does, raise --max-steps.");
 }
 
 Diagnostic non_finite(const Place& place, Scalar result, std::span<const Scalar> operands) {

@@ -97,6 +97,13 @@ void Machine::reject_step(const Instruction& instruction, std::uint32_t lane) {
   throw Fault{step_limit(place(site_of(instruction), lane), launch_.options.max_steps)};
 }
 
+inline bool Machine::load_quickly(const Instruction& instruction) {
+  const Site& site = site_of(instruction);
+  const std::byte* const data = storage_[site.array].untracked;
+  return site.quick_load != nullptr && data != nullptr &&
+         site.quick_load(address(instruction.out), site, data, registers_, mask_.blocks());
+}
+
 void Machine::run(const GroupId& group) {
   start(group);
   const Instruction* const first = code_.instructions.data();
@@ -121,7 +128,7 @@ void Machine::run(const GroupId& group) {
         }
         break;
       case Opcode::check_finite: check_finite(now); break;
-      case Opcode::load: load(now); break;
+      case Opcode::load: if (!load_quickly(now)) load(now); break;
       case Opcode::store: store(now); break;
       case Opcode::atomic: atomic(now); break;
       case Opcode::fill: fill(now); break;

@@ -63,6 +63,7 @@ class Machine {
     bool starts_written = true;
     std::uint32_t offset = 0;                      // A view's first element.
     ir::SymbolKind kind = ir::SymbolKind::buffer;  // Of its root.
+    const std::byte* untracked = nullptr;          // Its first element, if reading it needs no shadow.
   };
 
   struct SharedArray {
@@ -78,6 +79,7 @@ class Machine {
   void start(const GroupId& group);
   void advance_clock();
   void move(Operand to, Operand from);
+  bool load_quickly(const Instruction& instruction);
   void count_step(const Instruction& instruction);
   [[noreturn]] void reject_step(const Instruction& instruction, std::uint32_t lane);
   void require_everyone(const Instruction& instruction);
@@ -152,16 +154,6 @@ class Machine {
   std::function<void()> pulse_;
   std::ptrdiff_t until_pulse_ = 0;
 };
-
-/// Calls `visit` with a zero of the unsigned type that is as wide as `type`.
-template <class Visit>
-void visit_width(DType type, const Visit& visit) {
-  const std::size_t size = size_of(type);
-  if (size == 4) return visit(std::uint32_t{});
-  if (size == 8) return visit(std::uint64_t{});
-  if (size == 2) return visit(std::uint16_t{});
-  return visit(std::uint8_t{});
-}
 
 /// Integers and `bool` are always finite.
 inline bool is_finite(Scalar value) { return std::isfinite(value.to_double()); }

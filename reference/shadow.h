@@ -7,6 +7,7 @@
 // barrier. Both only accumulate, so a race is found whatever the order of its accesses.
 
 #include <cstdint>
+#include <span>
 
 namespace kiln::reference {
 
@@ -30,10 +31,13 @@ class Shadow {
   explicit Shadow(std::uint64_t word) : word_(word) {}
 
   std::uint64_t word() const { return word_; }
-  bool is_written() const { return (word_ & written) != 0; }
-  bool has_race() const {
-    return field(groups_at) == (several | mixed) || field(lanes_at) == (several | mixed);
+  bool is_written() const { return unwritten_bit() == 0; }
+  std::uint64_t unwritten_bit() const { return ~word_ & written; }
+  /// Not zero if there is a race: that is, if either field has all three of its bits.
+  std::uint64_t race_bits() const {
+    return word_ & word_ >> 1 & word_ >> 2 & (1U << groups_at | 1U << lanes_at);
   }
+  bool has_race() const { return race_bits() != 0; }
 
   /// Whether several have touched it in this way and in no other, so that one more changes nothing: in this
   /// workgroup since its last barrier, or in this kernel.
@@ -46,22 +50,26 @@ class Shadow {
     return time() >= clock.kernel_start && field(groups_at) == (several | static_cast<std::uint64_t>(touch));
   }
 
+  /// Whether this lane has done as much since the last barrier, so that again nothing changes.
+  bool is_repeat(Touch touch, std::uint64_t lane, const Clock& clock) const {
+    const std::uint64_t kind = static_cast<std::uint64_t>(touch) << lanes_at;
+    return (word_ & (~std::uint64_t{0} << first_lane_at | kind)) ==
+           (clock.now << time_at | lane << first_lane_at | kind);
+  }
+
   /// Shared memory starts afresh with each workgroup.
-  Shadow within_group(const Clock& clock) const { return time() < clock.group_start ? Shadow(0) : *this; }
+  Shadow within_group(const Clock& clock) const { return Shadow(~before(clock.group_start) & word_); }
 
   Shadow after(Touch touch, std::uint64_t lane, const Clock& clock) const {
     const auto kind = static_cast<std::uint64_t>(touch);
-    std::uint64_t groups = kind;
-    std::uint64_t lanes = kind;
-    if (time() >= clock.kernel_start) {
-      const bool same_thread = time() % Clock::tick == clock.now % Clock::tick;
-      groups |= field(groups_at) | (same_thread && time() >= clock.group_start ? 0 : several);
-    }
-    if (time() == clock.now) {
-      lanes |= field(lanes_at) | (lane == first_lane() ? 0 : several);
-      lane = first_lane();
-    }
-    return Shadow(clock.now << time_at | lane << first_lane_at | lanes << lanes_at | groups << groups_at |
+    const std::uint64_t other_group =
+        differs(time() % Clock::tick, clock.now % Clock::tick) | before(clock.group_start);
+    const std::uint64_t groups =
+        kind | (~before(clock.kernel_start) & (field(groups_at) | (other_group & several)));
+    const std::uint64_t recent = ~differs(time(), clock.now);
+    const std::uint64_t lanes = kind | (recent & (field(lanes_at) | (differs(lane, first_lane()) & several)));
+    const std::uint64_t first = (recent & first_lane()) | (~recent & lane);
+    return Shadow(clock.now << time_at | first << first_lane_at | lanes << lanes_at | groups << groups_at |
                   (touch == Touch::read ? word_ & written : written));
   }
 
@@ -79,7 +87,24 @@ class Shadow {
   std::uint64_t first_lane() const { return word_ % (1U << time_at) >> first_lane_at; }
   std::uint64_t time() const { return word_ >> time_at; }
 
+  // All ones if true, and all zeros if not: unlike a `bool`, that lets `record_sweep` be compiled for SIMD.
+  static std::uint64_t below(std::uint64_t a, std::uint64_t b) { return 0 - ((a - b) >> 63); }
+  static std::uint64_t differs(std::uint64_t a, std::uint64_t b) { return below(0, a ^ b); }
+  std::uint64_t before(std::uint64_t moment) const { return below(time(), moment); }
+
   std::uint64_t word_;
 };
+
+/// Neighbouring lanes that read or write neighbouring elements.
+struct Sweep {
+  Touch touch;
+  std::uint32_t first_lane;
+  bool is_shared;
+  bool needs_value;
+};
+
+/// Records a sweep in SIMD, on words that no other thread can reach. If any lane would fault it changes
+/// nothing, and is false.
+bool record_sweep(std::span<std::uint64_t> words, Sweep sweep, const Clock& clock);
 
 }  // namespace kiln::reference

@@ -1,3 +1,4 @@
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
@@ -66,6 +67,32 @@ TEST_CASE("indices that step evenly are in bounds only if all of them are") {
     kernel main workgroup(4) groups(1) { let y = same[i32(local_index) - 9] }
   })");
   CHECK_EQ(test::error_of([&] { evaluate(broad, {}); }).code, ErrorCode::out_of_bounds);
+}
+
+TEST_CASE("whole blocks of invocations that read along a row are held to the row") {
+  const auto last_read = [](const std::string& body) {
+    const Program program = parse(fmt::format(R"(program p {{
+      buffer x: read u16[120]; view rows: u16[3, 36] of x offset(5)
+      buffer out: write u16[32] = 0
+      kernel main workgroup(32) groups(1) {{ let i = local_index; {} }}
+    }})",
+                                              body));
+    std::vector<std::uint16_t> numbers(120);
+    std::iota(numbers.begin(), numbers.end(), 0);
+    try {
+      return evaluate(program, {{"x", Tensor::of(numbers)}})["out"].get(31).to_string();
+    } catch (const Error& error) {
+      return error.diagnostic().message.substr(0, error.diagnostic().message.find(" ("));
+    }
+  };
+  CHECK_EQ(last_read("out[i] = rows[1, i + 4]"), "76");
+  CHECK_EQ(last_read("if i > 20 { out[i] = rows[2, i] }"), "108");
+  CHECK_EQ(last_read("out[i] = rows[0, i == 31 ? 3 : i]"), "8");
+  CHECK_EQ(last_read("out[i] = rows[1, i + 5]"), "invocation 31 reads rows[1, 36]");
+  CHECK_EQ(last_read("out[i] = rows[3, i]"), "invocation 0 reads rows[3, 0]");
+  CHECK_EQ(last_read("out[i] = rows[1, i32(i) - 1]"), "invocation 0 reads rows[1, -1]");
+  CHECK_EQ(last_read("if i > 0 { out[i] = rows[1, i - 1] }"), "71");
+  CHECK_EQ(last_read("out[i] = rows[1, 36]"), "invocation 0 reads rows[1, 36]");
 }
 
 TEST_CASE("a buffer that earlier kernels wrote in part is still checked") {
