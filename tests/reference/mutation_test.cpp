@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <random>
+#include <span>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -99,17 +100,19 @@ class Tally {
 
 TEST_CASE("every mutant of the classic kernels is reported, or is harmless") {
   Tally tally;
-  std::set<std::filesystem::path> files;
+  std::vector<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::directory_iterator(KILN_SOURCE_DIR "/tests/reference/kernels")) {
-    files.insert(entry.path());
+    files.push_back(entry.path());
   }
+  std::ranges::sort(files);
+  int seeds = 0;
   for_each_seed(3, [&](std::uint64_t seed) {
     std::mt19937_64 random(seed);
-    // Each seed tries every mutant, so a long run of seeds gets through one file for each.
-    for (auto file = files.begin(); file != files.end(); ++file) {
-      if (seed > 3 && static_cast<std::size_t>(std::distance(files.begin(), file)) != seed % files.size())
-        continue;
-      const Program program = parse(contents_of(*file));
+    // Every mutant of a file is tried, so after the first few seeds each gets only one file.
+    const bool tries_all = ++seeds <= 3;
+    for (const std::filesystem::path& file :
+         std::span(files).subspan(tries_all ? 0 : seed % files.size(), tries_all ? files.size() : 1)) {
+      const Program program = parse(contents_of(file));
       const Arguments arguments =
           arguments_for(program, [&] { return static_cast<int>(4 + random() % 9); }, seed);
       REQUIRE_EQ(judge(program, arguments), "harmless");

@@ -1,7 +1,6 @@
 #include "tests/reference/naive_checker.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <map>
 #include <tuple>
@@ -9,35 +8,19 @@
 
 #include <fmt/core.h>
 
-#include "ir/arithmetic.h"
 #include "ir/staging.h"
+#include "tests/reference/naive_arithmetic.h"
+#include "tests/reference/naive_log.h"
 
 namespace kiln::test {
 
 namespace {
 
 using ir::Expr;
-using ir::Op;
 using ir::Stmt;
 using ir::StmtKind;
 using ir::Symbol;
 using ir::SymbolKind;
-using Triple = std::array<std::uint32_t, 3>;
-
-Scalar combine(Op op, Scalar a, Scalar b) {
-  return ir::compute(op, ir::is_comparison(op) ? boolean : a.type(), std::array{a, b});
-}
-
-/// One line of the log.
-struct Entry {
-  Op op;  // `load`, an atomic, or `ref` for a store.
-  Triple group;
-  std::uint32_t invocation;
-  std::uint64_t barriers;  // That its workgroup had passed.
-  ir::Span where;
-  bool reads_nothing;  // It needed a value, and none had been written.
-  bool commutes;       // An atomic whose order among its like cannot be seen.
-};
 
 struct Memory {
   Tensor tensor;
@@ -86,41 +69,6 @@ Shape constant_shape(const Symbol& array) {
   return shape;
 }
 
-/// What the invocations of one run get from a workgroup operation, given each one's operands.
-std::vector<Scalar> cooperate(Op op, std::vector<Scalar> values, const std::vector<Scalar>& sources) {
-  const std::size_t count = values.size();
-  if (op == Op::workgroup_shuffle) {
-    const std::vector<Scalar> before = values;
-    for (std::size_t i = 0; i < count; ++i) values[i] = before[sources[i].bits() % count];
-  } else if (op == Op::workgroup_scan) {
-    for (std::size_t s = 1; s < count; s *= 2) {
-      for (std::size_t i = count - 1; i >= s; --i) values[i] = combine(Op::add, values[i], values[i - s]);
-    }
-  } else {
-    const Op each = op == Op::workgroup_sum ? Op::add : op == Op::workgroup_min ? Op::min : Op::max;
-    for (std::size_t s = std::bit_ceil(count) / 2; s > 0; s /= 2) {
-      for (std::size_t i = 0; i < s && i + s < count; ++i)
-        values[i] = combine(each, values[i], values[i + s]);
-    }
-    values.assign(count, Scalar(values[0]));
-  }
-  return values;
-}
-
-/// What a store or an atomic leaves in its element.
-Scalar updated(Op op, Scalar old, const std::vector<Scalar>& operands) {
-  switch (op) {
-    case Op::atomic_add: return combine(Op::add, old, operands[0]);
-    case Op::atomic_min: return combine(Op::min, old, operands[0]);
-    case Op::atomic_max: return combine(Op::max, old, operands[0]);
-    case Op::atomic_and: return combine(Op::bit_and, old, operands[0]);
-    case Op::atomic_or: return combine(Op::bit_or, old, operands[0]);
-    case Op::atomic_xor: return combine(Op::bit_xor, old, operands[0]);
-    case Op::atomic_compare_exchange: return old == operands[0] ? operands[1] : old;
-    default: return operands[0];
-  }
-}
-
 class Checker {
  public:
   Checker(const ir::Module& module, const Arguments& arguments, std::uint64_t max_steps)
@@ -160,28 +108,14 @@ class Checker {
   }
   void report(ErrorCode code, ir::Span where) { report(code, where, group_, self_->index); }
 
-  /// The definition of a race, applied to each pair of accesses to an element.
   void read_log(Memory& memory) {
     for (const auto& [element, entries] : std::exchange(memory.log, {})) {
-      std::vector<bool> races(entries.size());
-      std::vector<bool> might_be_first(entries.size());  // Of the atomics on an unwritten element.
+      const Reading reading = compare_in_pairs(entries);
+      verdict_.order_shows |= reading.order_shows;
       for (std::size_t i = 0; i < entries.size(); ++i) {
         const Entry& a = entries[i];
-        for (std::size_t j = 0; a.op != Op::load && j < entries.size(); ++j) {
-          const Entry& b = entries[j];
-          if (a.group == b.group && (a.invocation == b.invocation || a.barriers != b.barriers)) continue;
-          if (!ir::is_atomic(a.op) || !ir::is_atomic(b.op)) {
-            races[i] = races[j] = true;
-          } else {
-            verdict_.order_shows |= a.op != b.op || !a.commutes;
-            if (a.reads_nothing) might_be_first[j] = true;
-          }
-        }
-      }
-      for (std::size_t i = 0; i < entries.size(); ++i) {
-        const Entry& a = entries[i];
-        if (!races[i] && !a.reads_nothing && !might_be_first[i]) continue;
-        report(races[i] ? ErrorCode::data_race : ErrorCode::uninitialized_read, a.where, a.group,
+        if (!reading.races[i] && !reading.might_read_nothing[i]) continue;
+        report(reading.races[i] ? ErrorCode::data_race : ErrorCode::uninitialized_read, a.where, a.group,
                a.invocation);
       }
     }
