@@ -92,8 +92,10 @@ target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARG
 kiln_tests(ops kiln::kiln)
 
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
-add_dependencies(tools_cli_test ir-eval ir-dump ir-ops)
-target_compile_definitions(tools_cli_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
+foreach(name tools_cli_test tools_checker_test)
+  add_dependencies(${name} ir-eval ir-dump ir-ops)
+  target_compile_definitions(${name} PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
+endforeach()
 
 add_executable(kiln_bundle_pack bundle/pack.cpp)
 kiln_configure_test(kiln_bundle_pack)
