@@ -131,6 +131,10 @@ void Decoder::finish() {
   }
 }
 
+bool Decoder::has(std::string_view modifier) const {
+  return std::ranges::count(statement_.modifiers, modifier) > 0;
+}
+
 bool Decoder::take(std::string_view modifier) {
   const auto found = std::ranges::find(statement_.modifiers, modifier);
   if (found == statement_.modifiers.end()) return false;

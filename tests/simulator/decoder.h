@@ -43,7 +43,7 @@ struct Statement {
 /// Turns one kernel's statements into instructions.
 class Decoder {
  public:
-  explicit Decoder(Kernel& kernel) : kernel_(kernel) {}
+  explicit Decoder(Kernel& kernel) : kernel_(kernel), carry_(kernel.slots++) {}
 
   /// With a count, `name` is the prefix of that many numbered registers.
   void declare_register(std::string_view name, Type type, std::optional<std::uint64_t> count);
@@ -58,6 +58,7 @@ class Decoder {
   // The rest is for decoding the present statement. A modifier that nothing takes is refused.
 
   std::string_view opcode() const { return statement_.opcode; }
+  bool has(std::string_view modifier) const;
   bool take(std::string_view modifier);
   /// Its position among the choices.
   std::optional<unsigned> take_one(std::initializer_list<std::string_view> choices);
@@ -74,6 +75,7 @@ class Decoder {
   Slot address(const Operand& operand, Space space);
   Slot param(const Operand& operand, Type type);
   Slot constant(std::uint64_t bits) { return input(Input::Kind::constant, bits); }
+  Slot carry() const { return carry_; }
   /// It lasts for this statement.
   Slot temporary();
 
@@ -102,6 +104,7 @@ class Decoder {
   Slot address_of(Named& named);
 
   Kernel& kernel_;
+  Slot carry_;
   Statement statement_;
   Slot guard_ = 0;
   std::vector<Slot> temporaries_;

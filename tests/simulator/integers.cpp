@@ -60,9 +60,33 @@ void min_or_max(Decoder& d, bool is_max) {
   d.emit_plain(for_integer(type, make), type, {type, type}, (is_max ? 1 : 0) + (is_relu ? 2 : 0));
 }
 
+/// `addc` and `subc` take in the thread's carry flag, and `.cc` sets it. In a subtraction it is the borrow.
+void add_with_carry(Decoder& d) {
+  const bool sets_flag = d.take("cc");
+  const Type type = d.take_type("us");
+  if (type.bits < 32) refuse("the type is too narrow");
+  d.expect_operands(3);
+  const auto make = []<class T>(T) {
+    return each_lane([](T a, T b, bool flag, unsigned mode) {
+      const Wide whole = (mode & 1) != 0 ? Wide{a} - b - flag : Wide{a} + b + flag;
+      return static_cast<uint64_t>((mode & 2) != 0 ? whole >> (sizeof(T) * 8) & 1 : whole);
+    });
+  };
+  const Action action = type.bits == 32 ? make(uint32_t{}) : make(uint64_t{});
+  const Slot a = d.source(d.operands()[1], type);
+  const Slot b = d.source(d.operands()[2], type);
+  const Slot flag = d.opcode().ends_with('c') ? d.carry() : d.constant(0);
+  const unsigned mode = d.opcode().starts_with("sub") ? 1 : 0;
+  const Slot value = d.emit(action, {d.temporary(), a, b, flag, d.constant(mode)}).slots[0];
+  if (sets_flag) d.emit(action, {d.carry(), a, b, flag, d.constant(mode + 2)});
+  d.emit(extend(type), {d.result(d.operands()[0], type), value});
+}
+
 bool decode_arithmetic(Decoder& d) {
   const std::string_view op = d.opcode();
-  if (op == "add" || op == "sub") {
+  if (op == "addc" || op == "subc" || ((op == "add" || op == "sub") && d.has("cc"))) {
+    add_with_carry(d);
+  } else if (op == "add" || op == "sub") {
     const Type type = take_arithmetic_type(d, "us");
     d.emit_plain(op == "add" ? each_lane([](uint64_t a, uint64_t b) { return a + b; })
                              : each_lane([](uint64_t a, uint64_t b) { return a - b; }),
