@@ -35,6 +35,8 @@ inline std::vector<Workload> workloads() {
       {"smooth_l1", same("f32[16777216]", {"prediction", "target"})},
       {"mul_backward", {{"lhs", "f32[64,512,512]"}, {"rhs", "f32[512,1]"}, {"grad_out", "f32[64,512,512]"}}},
       {"sum", same("f32[4096,4096]", {"input"})},
+      {"softmax", same("f32[4096,4096]", {"input"})},
+      {"layer_norm", {{"input", "f32[4096,4096]"}, {"weight", "f32[4096]"}, {"bias", "f32[4096]"}}},
       {"matmul", same("f32[2048,2048]", {"lhs", "rhs"})},
       {"conv2d", {{"input", "f32[8,64,56,56]"}, {"weight", "f32[64,64,3,3]"}}, {{"padding", 1}}},
       {"conv2d_backward",
