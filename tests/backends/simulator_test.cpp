@@ -87,6 +87,7 @@ TEST_CASE("instructions mean what the ISA says") {
       {"sub.cc.s64 %rd1, 0, 1; subc.cc.s32 %r1, 0, 0; subc.s32 %r1, 9, 2", 6},
       {"mov.b16 %h1, 0x4000; sub.rn.f32.f16 %r1, %h1, 0f3F800000", 0x3f80'0000},
       {"cvt.rn.f16x2.f32 %r1, 0f3F800000, 0f40000000", 0x3c00'4000},
+      {"mov.b64 %rd2, out; ld.param.u8 %r1, [%rd2+1]", 0xff},
       {"rem.s32 %r1, -7, 2", 0xffff'ffff},
       {"div.u32 %r1, 7, 0", junk},
       {"abs.s32 %r1, -5", 5},

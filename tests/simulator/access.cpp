@@ -30,6 +30,8 @@ class Place {
       writers_ = &block.writers[offset];
     } else if (space == Space::local) {
       data_ = &block.local[thread_ * block.local_layout.bytes() + block.local_layout.locate(address, bytes)];
+    } else if (space == Space::param) {
+      data_ = &block.params[block.param_layout.locate(address, bytes)];
     } else {
       data_ = block.global.at(address, bytes);
     }
@@ -154,11 +156,7 @@ void load_or_store(Decoder& d, bool is_load) {
   d.expect_operands(2);
   const Operand& address = d.operands()[is_load ? 1 : 0];
   const Operand& data = d.operands()[is_load ? 0 : 1];
-  if (is_load && d.take("param")) {
-    d.emit(extend(type), {d.result(data, type, true), d.param(address, type)});
-    return;
-  }
-  const Space space = take_space(d);
+  const Space space = is_load && d.take("param") ? Space::param : take_space(d);
   if (!is_load || space != Space::global || !d.take("nc")) take_ordering(d, space);
   const std::optional<unsigned> vector = d.take_one({"v2", "v4"});
   const unsigned elements = vector ? 2U << *vector : 1;

@@ -52,7 +52,7 @@ using Mask = std::uint32_t;
 /// A register, a constant or an Input. Slot 0 takes results that are not wanted.
 using Slot = std::uint32_t;
 
-enum class Space : std::uint8_t { generic, global, shared, local };
+enum class Space : std::uint8_t { generic, global, shared, local, param };
 
 enum class Flow : std::uint8_t {
   next,
@@ -82,14 +82,14 @@ struct Instruction {
 
 /// A slot that is set before a thread starts.
 struct Input {
-  enum class Kind : std::uint8_t { constant, param, tid, ntid, ctaid, nctaid, laneid };
+  enum class Kind : std::uint8_t { constant, tid, ntid, ctaid, nctaid, laneid };
   Slot slot;
   Kind kind;
-  std::uint64_t value;  ///< The constant, the parameter's number or the axis.
+  std::uint64_t value;  ///< The constant or the axis.
 };
 
-/// Of shared or local memory. Variable `k` of its space lies at `(k + 1) << variable_shift`, so that an
-/// access which leaves one cannot land in the next.
+/// Of shared or local memory, or a parameter. Variable `k` of its space lies at `(k + 1) << variable_shift`,
+/// so that an access which leaves one cannot land in the next.
 struct Variable {
   std::size_t bytes = 0;
   bool is_dynamic = false;
@@ -100,7 +100,7 @@ using Dim3 = std::array<std::uint32_t, 3>;
 
 struct Kernel {
   std::string name;
-  std::vector<std::size_t> param_bytes;
+  std::vector<Variable> params;
   Dim3 required_threads = {};  ///< Zeros, if any will do.
   std::uint32_t most_threads = 1024;
   std::vector<Variable> shared;

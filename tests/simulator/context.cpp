@@ -1,6 +1,5 @@
 #include "tests/simulator/context.h"
 
-#include <cstring>
 #include <map>
 
 namespace simulator {
@@ -47,7 +46,8 @@ LoadedModule& Context::load(std::string_view text, int driver_version) {
     const std::size_t shared = Layout(kernel.shared, 0).bytes();
     require(shared <= default_shared_limit, Status::invalid_ptx, "an entry declares too much shared memory");
     std::size_t params = 0;
-    for (const std::size_t bytes : kernel.param_bytes) params = (params + bytes - 1) / bytes * bytes + bytes;
+    for (const Variable& each : kernel.params)
+      params = (params + 2 * each.bytes - 1) / each.bytes * each.bytes;
     require(params <= 4 * kib, Status::invalid_ptx, "an entry has too many parameters");
     loaded.functions.push_back({nullptr, std::move(kernel), shared, default_shared_limit - shared});
   }
@@ -79,9 +79,10 @@ void Context::launch(Function& function, Launch launch, Stream& stream, void* co
           Status::invalid_value, "the block is not of a size that the entry allows");
   require(launch.dynamic_shared_bytes <= function.dynamic_shared_limit, Status::invalid_value,
           "the launch asks for more shared memory than the function's attribute allows");
-  for (const std::size_t bytes : kernel.param_bytes) {
+  for (const Variable& each : kernel.params) {
     require(params != nullptr, Status::invalid_value, "the parameters are missing");
-    std::memcpy(&launch.params.emplace_back(), *params++, bytes);
+    const auto* value = static_cast<const std::byte*>(*params++);
+    launch.params.insert(launch.params.end(), value, value + each.bytes);
   }
   ++function.module->queued;
   stream.queued.emplace_back([this, &function, launch = std::move(launch)] {

@@ -51,8 +51,8 @@ void Decoder::declare_register(std::string_view name, Type type, std::optional<s
 }
 
 void Decoder::declare_param(std::string_view name, Type type) {
-  params_.emplace(name, kernel_.param_bytes.size());
-  kernel_.param_bytes.push_back(type.bits / 8);
+  kernel_.params.push_back({type.bits / 8});
+  variables_.insert_or_assign(name, Named{Space::param, {}, kernel_.params.size() << variable_shift});
 }
 
 void Decoder::declare_variable(std::string_view name, Space space, Variable variable) {
@@ -222,17 +222,6 @@ Slot Decoder::address(const Operand& operand, Space space) {
   if (base == nullptr || base->type.bits != 32 || space == Space::generic || space == Space::global)
     return checked_register(operand.words[0], {'b', 64}, false);
   return emit(extend(b32), {temporary(), base->slot}).slots[0];
-}
-
-Slot Decoder::param(const Operand& operand, Type type) {
-  const auto found = operand.kind == Operand::Kind::address ? params_.find(operand.words[0]) : params_.end();
-  if (found == params_.end()) refuse("there is no such parameter");
-  const auto offset = static_cast<std::uint64_t>(operand.offset);
-  if (offset >= 8 || offset % (type.bits / 8) != 0 ||
-      offset + type.bits / 8 > kernel_.param_bytes[found->second])
-    refuse("the load is outside its parameter, or misaligned");
-  const Slot whole = input(Input::Kind::param, found->second);
-  return offset == 0 ? whole : emit(extract(type.bits), {temporary(), whole, constant(8 * offset)}).slots[0];
 }
 
 Slot Decoder::address_of(Named& named) {

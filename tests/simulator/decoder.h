@@ -73,7 +73,6 @@ class Decoder {
   Slot result(const Operand& operand, Type type, bool may_be_wider = false);
   /// The base of an address in that space.
   Slot address(const Operand& operand, Space space);
-  Slot param(const Operand& operand, Type type);
   Slot constant(std::uint64_t bits) { return input(Input::Kind::constant, bits); }
   Slot carry() const { return carry_; }
   /// It lasts for this statement.
@@ -111,7 +110,6 @@ class Decoder {
   std::size_t temporaries_in_use_ = 0;
   std::unordered_map<std::string_view, Register> registers_;
   std::map<std::string_view, std::pair<Type, std::uint64_t>> families_;
-  std::map<std::string_view, std::size_t> params_;
   std::map<std::string_view, Named> variables_;
   std::map<std::string_view, std::uint32_t> labels_;
   std::map<std::string_view, std::vector<std::string_view>> tables_;

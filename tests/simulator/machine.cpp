@@ -23,7 +23,11 @@ class Machine {
   Machine(const Kernel& kernel, const Launch& launch, GlobalMemory& global)
       : kernel_(kernel),
         launch_(launch),
-        block_{global, {kernel.shared, launch.dynamic_shared_bytes}, {kernel.local, 0}} {
+        block_{global,
+               {kernel.shared, launch.dynamic_shared_bytes},
+               {kernel.local, 0},
+               {kernel.params, 0},
+               launch.params} {
     const unsigned threads = launch.threads[0] * launch.threads[1] * launch.threads[2];
     block_.shared.resize(block_.shared_layout.bytes());
     block_.writers.resize(block_.shared.size());
@@ -57,7 +61,6 @@ class Machine {
     std::vector<Lanes> file(kernel_.slots, in_every_lane(junk));
     for (const auto& [slot, kind, value] : kernel_.inputs) {
       if (kind == Input::Kind::constant) file[slot].fill(value);
-      if (kind == Input::Kind::param) file[slot].fill(launch_.params[value]);
       if (kind == Input::Kind::ntid) file[slot].fill(launch_.threads[value]);
       if (kind == Input::Kind::nctaid) file[slot].fill(launch_.grid[value]);
       if (kind == Input::Kind::laneid)

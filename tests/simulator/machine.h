@@ -10,7 +10,7 @@ struct Launch {
   Dim3 grid = {};
   Dim3 threads = {};
   std::size_t dynamic_shared_bytes = 0;
-  std::vector<std::uint64_t> params = {};
+  std::vector<std::byte> params = {};  ///< End to end.
 };
 
 /// Runs one block after another, and each warp of a block from one barrier to the next.
@@ -48,6 +48,8 @@ struct Block {
   GlobalMemory& global;
   Layout shared_layout;
   Layout local_layout;
+  Layout param_layout;
+  std::vector<std::byte> params;
   std::vector<std::byte> shared = {};
   std::vector<Writer> writers = {};
   std::vector<std::byte> local = {};  ///< Thread after thread.

@@ -129,7 +129,7 @@ class Parser {
     for (const auto& [name, each] : shared_) decoder.declare_variable(name, Space::shared, each);
     expect("(");
     while (!accept(")")) {
-      if (!kernel.param_bytes.empty()) expect(",");
+      if (!kernel.params.empty()) expect(",");
       expect(".param");
       const Type declared = type();
       if (accept(".ptr")) accept(".global");
