@@ -21,7 +21,8 @@ struct Workload {
   Attributes attributes = {};
 };
 
-/// The first is small, and shows the cost of a launch. No tensor is past lavapipe's 128 MiB.
+/// The first is small, and shows the cost of a launch. None is too large for lavapipe's 128 MiB buffers, or
+/// for the simulator to finish within a minute.
 inline std::vector<Workload> workloads() {
   const auto same = [](const std::string& type, std::initializer_list<const char*> names) {
     std::vector<Workload::Input> inputs;
@@ -37,7 +38,7 @@ inline std::vector<Workload> workloads() {
       {"sum", same("f32[4096,4096]", {"input"})},
       {"softmax", same("f32[4096,4096]", {"input"})},
       {"layer_norm", {{"input", "f32[4096,4096]"}, {"weight", "f32[4096]"}, {"bias", "f32[4096]"}}},
-      {"matmul", same("f32[2048,2048]", {"lhs", "rhs"})},
+      {"matmul", {{"lhs", "f32[2048,512]"}, {"rhs", "f32[512,2048]"}}},
       {"conv2d", {{"input", "f32[8,64,56,56]"}, {"weight", "f32[64,64,3,3]"}}, {{"padding", 1}}},
       {"conv2d_backward",
        {{"input", "f32[8,64,56,56]"}, {"weight", "f32[64,64,3,3]"}, {"grad_out", "f32[8,64,56,56]"}},
