@@ -93,6 +93,7 @@ void scan_whole(const OpCall& call, const View& input, const Sink& out) {
 /// A GPU needs more invocations than a few long lines give, so it adds up their parts first.
 void scan(const OpCall& call, const View& input, const Sink& out) {
   const Dims& shape = input.shape();
+  require_headroom(call, shape);
   const std::int64_t longest = is_shared(shape) ? 4096 : 256;
   if (call.target().is_cpu() || fixed(shape[1]).value_or(longest + 1) <= longest)
     return scan_whole(call, input, out);
