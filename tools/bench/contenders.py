@@ -23,7 +23,9 @@ PEERS = ("PyTorch", "torch.compile", "jax.jit")
 UNCHECKED = "kiln, `--unchecked`"
 OWN = "a user's own kernel"
 SERIAL = "kiln, `algorithm=serial`"
+GGML = "ggml, as conda-forge builds it"
 LOOPS = "C++ loop nest at -O2, one thread"
+TOLERANCE = 1e-4  # Of each tensor's largest magnitude.
 
 
 class BenchmarkError(Exception):
@@ -38,12 +40,15 @@ class Contender:
     outputs: Tensors
     time_ms: Callable[[], float]
     compile_ms: list[float] = field(default_factory=list)  # Kiln compiles for every turn.
+    tolerance: float = TOLERANCE
 
 
-def in_process(name: str, workload: Workload, run: Callable[[], Sequence[Any]]) -> Contender:
+def in_process(
+    name: str, workload: Workload, run: Callable[[], Sequence[Any]], tolerance: float = TOLERANCE
+) -> Contender:
     """A contender that Python calls and times."""
     outputs = dict(zip(workload.outputs, map(np.array, map(np.asarray, run())), strict=True))
-    return Contender(name, outputs, lambda: median_ms(run))
+    return Contender(name, outputs, lambda: median_ms(run), tolerance=tolerance)
 
 
 def peers(workload: Workload, inputs: Tensors) -> list[Contender]:

@@ -1,6 +1,7 @@
 """One workload, checked and timed."""
 
 import ctypes
+import os
 import statistics
 import sys
 import tempfile
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from . import ggml
 from .contenders import (
+    GGML,
     KILN,
     OWN,
     PEERS,
@@ -23,10 +26,9 @@ from .contenders import (
     convolution_loops,
     peers,
 )
-from .suites import SMALL_CONVOLUTION
+from .suites import QUANTISED, SMALL_CONVOLUTION
 from .workload import Workload
 
-TOLERANCE = 1e-4  # Of each tensor's largest magnitude.
 # PyTorch's threads spin for up to 0.2 s after their work, and would slow the next contender.
 SETTLE_SECONDS = 0.25
 
@@ -57,7 +59,7 @@ def check_agreement(workload: Workload, contenders: Sequence[Contender]) -> None
     for contender in contenders[1:]:
         for name, expected in standard.outputs.items():
             actual = contender.outputs[name]
-            allowed = TOLERANCE * np.abs(expected).max()
+            allowed = contender.tolerance * np.abs(expected).max()
             if actual.shape != expected.shape or not np.abs(actual - expected).max() <= allowed:
                 raise BenchmarkError(
                     f"{workload.name}: {contender.name} and {standard.name} disagree on {name}"
@@ -70,7 +72,7 @@ def race(contenders: Sequence[Contender], rounds: int) -> dict[str, float]:
     for _ in range(rounds):
         for contender, own in zip(contenders, times, strict=True):
             own.append(contender.time_ms())
-            time.sleep(SETTLE_SECONDS if contender.name in PEERS else 0)
+            time.sleep(SETTLE_SECONDS if contender.name in (*PEERS, GGML) else 0)
     best: dict[str, float] = {}
     for contender, own in zip(contenders, times, strict=True):
         best[contender.name] = min(statistics.median(own), best.get(contender.name, np.inf))
@@ -92,6 +94,9 @@ def measure(workload: Workload, kiln: Kiln, yardsticks: ctypes.CDLL, rounds: int
         if costs and workload is SMALL_CONVOLUTION:
             programs[SERIAL] = [*op, "algorithm=serial"]
             contenders.append(convolution_loops(yardsticks, workload, inputs))
+        inputs = workload.for_kiln(inputs)
+        if workload is QUANTISED:
+            contenders.append(ggml.q4_0_product(Path(os.environ["KILN_GGML"]), workload, inputs))
         ours = kiln.contenders(programs, inputs, Path(folder))
         contenders += ours
         check_agreement(workload, contenders)

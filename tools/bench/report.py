@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import jax
 import torch
 
-from .contenders import KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
+from .contenders import GGML, KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
 from .machine import Roofline
 from .race import Result
+
+OTHERS = (SERIAL, LOOPS, GGML)
 
 
 def title(result: Result) -> str:
@@ -54,11 +56,12 @@ def costs(results: Sequence[Result]) -> str:
     return table(heading, rows)
 
 
-def against_loops(result: Result) -> str:
-    """A tiled op beside its plain loop nests."""
+def against_others(result: Result) -> str:
+    """An op beside its plain loop nests, or beside ggml."""
     rows = [
-        [name, time(result.ms[name]), f"{result.ms[name] / result.ms[KILN]:.1f}x"]
-        for name in (KILN, SERIAL, LOOPS)
+        [name, time(result.ms[name]), f"{result.ms[name] / result.ms[KILN]:.2f}x"]
+        for name in (KILN, *OTHERS)
+        if name in result.ms
     ]
     return table([title(result), "ms", "Times kiln's time"], rows)
 
@@ -77,5 +80,5 @@ def report(results: Sequence[Result], roofline: Roofline, rounds: int, launch_us
     ]
     if launch_us is not None:
         parts += [costs(results), f"A tiny launch takes {launch_us:.2f} microseconds."]
-        parts += [against_loops(result) for result in results if LOOPS in result.ms]
+    parts += [against_others(result) for result in results if result.ms.keys() & OTHERS]
     return "\n\n".join(parts) + "\n"

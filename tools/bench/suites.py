@@ -1,8 +1,10 @@
 """Which workloads are timed."""
 
+from . import transformer
 from .workload import Workload
 from .workloads import (
     attention,
+    conv2d,
     conv2d_backward,
     gated_delta_rule,
     layer_norm,
@@ -80,4 +82,24 @@ SWEEP = [
     attention((1, 5, 1021, 80), causal=True),
 ]
 
-SUITES: dict[str, list[Workload]] = {"headline": HEADLINE, "sweep": SWEEP}
+TRANSFORMER = [
+    transformer.gelu((4096, 3072)),
+    transformer.column_sums((4096, 1024)),
+    transformer.transpose((4096, 1024)),
+    transformer.scatter_add(4096, 768, places=1000),
+    transformer.linear((8, 128, 768), 3072),
+    conv2d((8, 64, 56, 56), 64),
+    transformer.layer_norm_backward(4096, 768),
+    transformer.attention_backward((2, 12, 512, 64)),
+    transformer.cross_entropy(512, 50_257),
+    transformer.adamw(2**22),
+]
+
+QUANTISED = transformer.q4_0_product(4096, 4096)
+
+SUITES: dict[str, list[Workload]] = {
+    "headline": HEADLINE,
+    "sweep": SWEEP,
+    "transformer": TRANSFORMER,
+    "quantised": [QUANTISED],
+}

@@ -25,6 +25,7 @@ class Workload:
     attributes: Sequence[str] = ()
     flops: int = 0  # Left at 0 where only memory limits it.
     own_kernel: str = ""  # A file in kernels/ that computes the same, written as a user would.
+    for_kiln: Callable[[Tensors], Tensors] = dict  # Where kiln's inputs are not the peers'.
 
     @property
     def name(self) -> str:
