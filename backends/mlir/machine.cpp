@@ -44,21 +44,33 @@ const llvm::Target& find_target(const llvm::Triple& triple) {
 }
 
 /// LLVM itself only warns about a processor that it does not know, and aborts on one without 64-bit mode.
-void check_processor(const llvm::Target& target, const llvm::Triple& triple, const std::string& processor) {
+bool knows(const llvm::Triple& triple, const std::string& processor) {
   const auto describe = [&](const std::string& name) {
-    return std::unique_ptr<llvm::MCSubtargetInfo>(target.createMCSubtargetInfo(triple, name, ""));
+    return std::unique_ptr<llvm::MCSubtargetInfo>(
+        find_target(triple).createMCSubtargetInfo(triple, name, ""));
   };
-  const auto generic = describe("");
-  if (generic->isCPUStringValid(processor) &&
-      (!triple.isX86() || describe(processor)->checkFeatures("+64bit")))
-    return;
+  return describe("")->isCPUStringValid(processor) &&
+         (!triple.isX86() || describe(processor)->checkFeatures("+64bit"));
+}
+
+void check_processor(const llvm::Target& target, const llvm::Triple& triple, const std::string& processor) {
+  if (knows(triple, processor)) return;
+  const std::unique_ptr<llvm::MCSubtargetInfo> generic(target.createMCSubtargetInfo(triple, "", ""));
   std::vector<std::string> known;
   for (const llvm::SubtargetSubTypeKV& entry : generic->getAllProcessorDescriptions()) {
-    if (!triple.isX86() || describe(entry.Key)->checkFeatures("+64bit")) known.emplace_back(entry.Key);
+    if (knows(triple, entry.Key)) known.emplace_back(entry.Key);
   }
   throw Error(ErrorCode::usage,
               "there is no " + triple.getArchName().str() + " processor `" + processor + "`",
               ir::suggest(processor, known));
+}
+
+/// The host's, unless the processor is of the other architecture that kiln generates code for.
+std::string triple_of(const std::string& processor) {
+  const llvm::Triple host(llvm::sys::getProcessTriple());
+  llvm::Triple other = host;
+  other.setArch(host.isX86() ? llvm::Triple::aarch64 : llvm::Triple::x86_64);
+  return (!knows(host, processor) && knows(other, processor) ? other : host).str();
 }
 
 /// LLVM's register allocator and loop passes take more than linear time: past these sizes, minutes. No kernel
@@ -85,7 +97,7 @@ Machine& Machine::operator=(Machine&&) noexcept = default;
 Machine::~Machine() = default;
 
 Machine Machine::host(const std::string& processor) {
-  if (!processor.empty()) return {llvm::sys::getProcessTriple(), processor, ""};
+  if (!processor.empty()) return {triple_of(processor), processor, ""};
   llvm::SubtargetFeatures features;
   for (const auto& feature : llvm::sys::getHostCPUFeatures())
     features.AddFeature(feature.first(), feature.second);
@@ -102,6 +114,8 @@ bool Machine::has(const std::string& feature) const {
 }
 
 std::string Machine::feature_missing_from(const Machine& other) const {
+  const llvm::Triple& triple = machine_->getTargetTriple();
+  if (triple.getArch() != other.machine_->getTargetTriple().getArch()) return triple.getArchName().str();
   // Tuning flags are features too. Those that name instructions are the ones that a host can be asked about.
   for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
     std::string name = feature.first().str();

@@ -22,7 +22,7 @@ class Machine {
   Machine& operator=(Machine&&) noexcept;
   ~Machine();
 
-  /// This process's architecture; with an empty `processor`, exactly the one that it runs on.
+  /// An x86-64 or AArch64 processor, by name; without one, exactly the one that this process runs on.
   static Machine host(const std::string& processor = {});
 
   std::string processor() const;
