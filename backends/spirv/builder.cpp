@@ -362,9 +362,10 @@ void Builder::if_(Value condition, const Body& then, const Body& otherwise) {
                                    mlir::ValueRange());
 }
 
-void Builder::do_while(const std::function<Value()>& body) {
+void Builder::do_while(const std::function<Value()>& body, bool stays_rolled) {
   State& s = *state_;
-  auto loop = spv::LoopOp::create(s.b, s.loc, spv::LoopControl::None);
+  auto loop =
+      spv::LoopOp::create(s.b, s.loc, stays_rolled ? spv::LoopControl::DontUnroll : spv::LoopControl::None);
   const mlir::OpBuilder::InsertionGuard guard(s.b);
   loop.addEntryAndMergeBlock(s.b);
   mlir::Block* merge = loop.getMergeBlock();

@@ -79,7 +79,7 @@ class Builder {
 
   void if_(Value condition, const Body& then, const Body& otherwise = {});
   /// Runs `body` once, and again for as long as it returns true.
-  void do_while(const std::function<Value()>& body);
+  void do_while(const std::function<Value()>& body, bool stays_rolled = false);
   /// Waits for the workgroup, and orders its accesses to buffers and shared memory.
   void barrier();
 

@@ -1,5 +1,6 @@
 #include "backends/spirv/kernel.h"
 
+#include <algorithm>
 #include <span>
 #include <unordered_map>
 #include <unordered_set>
@@ -47,6 +48,7 @@ class KernelEmitter {
         arithmetic_(builder, [this] { return resources_.zero(); }) {}
 
   KernelInterface run(const ir::Kernel& kernel) {
+    has_barrier_ = std::ranges::any_of(kernel.body, [](const ir::Stmt& stmt) { return synchronizes(stmt); });
     if (b_.profile().watch_loops) {
       b_.if_(is_real_invocation(kernel), [&] {
         emit(kernel.body);
@@ -152,9 +154,21 @@ class KernelEmitter {
     b_.if_(arithmetic_.apply(Op::logical_not, boolean, {value(stmt.exprs[0])}), record);
   }
 
-  void repeat(const std::function<Value()>& body) {
+  void repeat(const std::function<Value()>& body, bool stays_rolled = false) {
     has_loop_ = true;
-    b_.do_while(body);
+    b_.do_while(body, stays_rolled);
+  }
+
+  /// Where there are barriers, the time that old lavapipes take to compile a kernel grows as the square of
+  /// its accesses, and they unroll loops that have many.
+  bool is_slow_unrolled(const ir::Stmt& loop) const {
+    constexpr int many = 16;
+    if (!b_.profile().watch_loops || !has_barrier_) return false;
+    int accesses = 0;
+    walk(loop.blocks[0], [&](const ir::Stmt& stmt) {
+      walk_exprs(stmt, [&](const ir::Expr& expr) { accesses += expr->op == Op::load ? 1 : 0; });
+    });
+    return accesses >= many;
   }
 
   /// Emits one trip of a loop, and returns whether another follows: if `more`, and it did not break.
@@ -183,7 +197,7 @@ class KernelEmitter {
     };
     b_.if_(arithmetic_.apply(Op::lt, type, {lo, hi}), [&] {
       const Value counter = variable(type, lo);
-      repeat([&] { return iterate(stmt.blocks[0], trip(counter)); });
+      repeat([&] { return iterate(stmt.blocks[0], trip(counter)); }, is_slow_unrolled(stmt));
     });
   }
 
@@ -271,6 +285,7 @@ class KernelEmitter {
   /// The value of each `let` and counter, and the address of each variable and private array.
   std::unordered_map<const ir::Symbol*, Value> locals_;
   bool has_loop_ = false;
+  bool has_barrier_ = false;
 };
 
 }  // namespace
