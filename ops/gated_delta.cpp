@@ -7,41 +7,29 @@
 // The columns of S are independent, so one invocation owns one, and keeps it in a private array. A token's
 // arithmetic does not depend on its position: two calls that pass the state along give the bits of one.
 
+#include "ops/gated_delta.h"
+
 #include <algorithm>
 #include <bit>
-#include <numeric>
+#include <limits>
 
 #include "ir/module.h"
 #include "ops/library.h"
+#include "ops/shapes.h"
 
-namespace kiln::ops {
+namespace kiln::ops::delta {
 
 namespace {
 
 /// A column of the state must fit an invocation's private arrays.
 constexpr std::uint32_t most_rows = ir::limits::private_bytes / sizeof(float);
 
-/// The operands, with their leading axes merged into one of heads.
-struct Operands {
-  Expr heads, tokens;
-  std::uint32_t dk;
-  Expr dv;
-  View q, k, v, beta, log_decay, initial;
-  Sink out, state;
-  double query_scale;
-};
-
-struct Tiling {
-  std::uint32_t columns;   ///< To a workgroup.
-  std::uint32_t chunk;     ///< Tokens whose operands are fetched together. At most `columns`.
-  std::uint32_t unrolled;  ///< Rows to a trip of the inner loop. It divides dk.
-  bool stages;             ///< Whether q and k go through shared memory.
-};
-
 Dims joined(Dims front, const Dims& back) {
   front.insert(front.end(), back.begin(), back.end());
   return front;
 }
+
+}  // namespace
 
 Operands checked_operands(const OpCall& call) {
   for (const char* name : {"q", "k", "v", "beta"}) call.expect_dtype(name, {f16, bf16, f32});
@@ -81,26 +69,77 @@ Operands checked_operands(const OpCall& call) {
           by_head("beta", {tokens}),
           by_head("log_decay", {tokens}),
           by_head("initial", {dk, dv}),
-          call.output("out", call.type("v")).reshape({heads, tokens, dv}),
-          call.output("state", call.type("initial")).reshape({heads, dk, dv}),
           call.attributes().number("query_scale")};
 }
 
-Tiling choose_tiling(const Operands& op, const Target& target) {
-  constexpr std::uint32_t staged_floats = 1024;
-  constexpr std::uint32_t rows_in_registers = 128;
-  // On the CPU four vectors of columns make eight chains of fused multiply-adds, which fill the pipeline.
-  std::uint32_t columns = target.is_cpu() ? 4 * static_cast<std::uint32_t>(target.vector_lanes()) : 64;
-  if (const std::optional<Scalar> dv = op.dv.constant()) {
-    columns = std::bit_ceil(static_cast<std::uint32_t>(std::clamp<std::int64_t>(dv->to_int(), 8, columns)));
+ColumnTiling::ColumnTiling(const Operands& op, const Target& target, std::uint32_t sharing)
+    : rows(op.dk), parts(sharing), slots((rows + parts - 1) / parts) {
+  const std::optional<std::int64_t> dv = fixed(op.dv);
+  if (!target.is_cpu()) {
+    constexpr std::uint32_t in_registers = 128;
+    columns = std::max(64 / parts, 8U);
+    if (slots <= in_registers) unrolled = in_registers;
+    return;
   }
-  const std::uint32_t rows = std::max(op.dk, 1U);
-  const auto is_ready = [](const View& view) { return view.dtype() == f32 && view.is_dense(); };
-  const bool stages = !target.is_cpu() || !is_ready(op.q) || !is_ready(op.k);
-  const std::uint32_t gpu_unrolled = rows <= rows_in_registers ? rows : std::gcd(rows, 32U);
-  return {columns, stages ? std::clamp(staged_floats / rows, 1U, 8U) : columns,
-          target.is_cpu() ? std::gcd(rows, 2U) : gpu_unrolled, stages};
+  // Two vectors share the loads of q and k, unless one of them would be mostly idle. Enough independent
+  // sums then hide the latency of a fused multiply-add.
+  const auto lanes = static_cast<std::uint32_t>(target.vector_lanes());
+  const std::int64_t vectors = blocks_of(dv.value_or(0), lanes);
+  columns = vectors % 2 == 1 && vectors < 7 ? lanes : 2 * lanes;
+  chains = columns == lanes ? 2 : 1;
 }
+
+void ColumnTiling::each_row(Kernel& k, const Kernel::LoopBody& visit) const {
+  const std::uint32_t whole = rows / parts;
+  const std::uint32_t looped = whole > unrolled ? whole / unrolled * unrolled : 0;
+  if (looped > 0) {
+    k.for_("slots", 0, looped, unrolled, [&](const Expr& first) {
+      for (std::uint32_t slot = 0; slot < unrolled; ++slot) visit(first + slot);
+    });
+  }
+  for (std::uint32_t slot = looped; slot < whole; ++slot) visit(cast(u32, slot));
+  if (whole < slots) k.if_(row_of(k, whole) < rows, [&] { visit(cast(u32, whole)); });
+}
+
+Dims ColumnTiling::sum_rows(Kernel& k, std::size_t count,
+                            const std::function<std::vector<Product>(const Expr&)>& terms) const {
+  // Variables, since the column may fill all the room that there is for private arrays.
+  std::vector<Var> variables;
+  while (variables.size() < count * chains) variables.push_back(k.var("sum", f32, 0));
+  const auto sums = [&](std::size_t i, std::uint32_t chain) -> const Var& {
+    return variables[i * chains + chain];
+  };
+  std::uint32_t turn = 0;
+  each_row(k, [&](const Expr& row) {
+    const std::vector<Product> products = terms(row);
+    const std::uint32_t chain = turn++ % chains;
+    for (std::size_t i = 0; i < count; ++i)
+      sums(i, chain) = fma(products[i].first, products[i].second, sums(i, chain));
+  });
+  Dims totals(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::uint32_t half = chains / 2; half > 0; half /= 2) {
+      for (std::uint32_t chain = 0; chain < half; ++chain) sums(i, chain) += sums(i, chain + half);
+    }
+    totals[i] = k.let("total", sums(i, 0));
+    if (parts > 1) totals[i] = k.let("total", workgroup_sum(totals[i], parts));
+  }
+  return totals;
+}
+
+namespace {
+
+struct Tiling : ColumnTiling {
+  Tiling(const Operands& op, const Target& target) : ColumnTiling(op, target) {
+    constexpr std::uint32_t staged_floats = 1024;
+    const auto is_ready = [](const View& view) { return view.dtype() == f32 && view.is_dense(); };
+    stages = !target.is_cpu() || !is_ready(op.q) || !is_ready(op.k);
+    chunk = std::min(columns, stages ? std::clamp(staged_floats / std::max(rows, 1U), 1U, 8U) : columns);
+  }
+
+  bool stages;          ///< Whether q and k go through shared memory.
+  std::uint32_t chunk;  ///< Tokens whose operands are fetched together.
+};
 
 using ChunkReader = std::function<Expr(const Expr& j, const Expr& row)>;
 
@@ -119,15 +158,12 @@ ChunkReader fetch(Kernel& k, const Operands& op, const Tiling& tiling, const Vie
   return [staged](const Expr& j, const Expr& row) -> Expr { return staged(j, row); };
 }
 
-void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling) {
+void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling, const Sink& out,
+                     const Sink& state) {
+  using Products = std::vector<ColumnTiling::Product>;
   const Expr head = k.group_id.y;
   const Expr column = k.global_id.x;
   const Expr owned = k.let("owned", column < op.dv);
-  const auto each_row = [&](const std::function<void(const Expr&)>& body) {
-    k.for_("rows", 0, op.dk, tiling.unrolled, [&](const Expr& first) {
-      k.unroll_for("row", 0, tiling.unrolled, [&](const Expr& row) { body(k.let("r", first + row)); });
-    });
-  };
   // Past the last token there is no decay, which leaves the final state as it is.
   const auto decay_at = [&](const Expr& t) {
     return exp(select(t < op.tokens, op.log_decay.load({head, t}), 0));
@@ -138,10 +174,10 @@ void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling) {
   const Array s = k.array("s", f32, {std::max(op.dk, 1U)}, 0);  // An array cannot be empty.
   const Var recalled = k.var("recalled", f32, 0);
   const Expr first_decay = k.let("first_decay", decay_at(k.let("first_token", u32, 0)));
-  each_row([&](const Expr& r) {
+  recalled = tiling.sum_rows(k, 1, [&](const Expr& r) -> Products {
     s(r) = select(owned, op.initial.load({head, r, column}), 0) * first_decay;
-    recalled = fma(s(r), select(op.tokens > 0, cast(f32, op.k.load({head, 0, r})), 0), recalled);
-  });
+    return {{s(r), select(op.tokens > 0, cast(f32, op.k.load({head, 0, r})), 0)}};
+  })[0];
 
   const Array values = k.shared("values", f32, {tiling.chunk, tiling.columns});
   const Array next_decays = k.shared("next_decays", f32, {tiling.chunk});
@@ -159,29 +195,29 @@ void emit_recurrence(Kernel& k, const Operands& op, const Tiling& tiling) {
       const Expr beta = cast(f32, op.beta.load({head, base + j}));
       const Expr correction = k.let("correction", (values(j, k.local_index) - recalled) * beta);
       const Expr next_decay = k.let("next_decay", next_decays(j));
-      const Var answer = k.var("answer", f32, 0);
-      recalled = 0;
-      each_row([&](const Expr& r) {
+      const Dims sums = tiling.sum_rows(k, 2, [&](const Expr& r) -> Products {
         const Expr updated = k.let("updated", fma(keys(j, r), correction, s(r)));
         const Expr decayed = k.let("decayed", updated * next_decay);
-        answer = fma(updated, queries(j, r), answer);
-        recalled = fma(decayed, keys(j + 1, r), recalled);
         s(r) = decayed;
+        return {{updated, queries(j, r)}, {decayed, keys(j + 1, r)}};
       });
-      k.if_(owned, [&] { op.out.store({head, base + j, column}, answer * op.query_scale); });
+      recalled = sums[1];
+      k.if_(owned, [&] { out.store({head, base + j, column}, sums[0] * op.query_scale); });
     });
     k.barrier();
   });
 
-  k.if_(owned, [&] { each_row([&](const Expr& r) { op.state.store({head, r, column}, s(r)); }); });
+  k.if_(owned, [&] { tiling.each_row(k, [&](const Expr& r) { state.store({head, r, column}, s(r)); }); });
 }
 
 void emit_gated_delta(OpCall& call) {
   const Operands op = checked_operands(call);
-  const Tiling tiling = choose_tiling(op, call.target());
+  const Sink out = call.output("out", call.type("v")).reshape(op.v.shape());
+  const Sink state = call.output("state", call.type("initial")).reshape(op.initial.shape());
+  const Tiling tiling(op, call.target());
   call.builder().kernel(
       "gated_delta", {.workgroup = {tiling.columns}, .groups = {ceil_div(op.dv, tiling.columns), op.heads}},
-      [&](Kernel& k) { emit_recurrence(k, op, tiling); });
+      [&](Kernel& k) { emit_recurrence(k, op, tiling, out, state); });
 }
 
 // By hand. Token 0 recalls 1, corrects by (3 - 1) / 2 and leaves [2, 2]. Token 1 halves that, recalls 1,
@@ -211,17 +247,50 @@ Fixture total_decay() {
           {{"out", Tensor::of<float>({2, 4, 3, 6}, {2, 2})}, {"state", Tensor::of<float>({1, 2}, {1, 2})}}};
 }
 
+// From PyTorch's autograd.
+Fixture two_tokens_back() {
+  Fixture fixture = two_tokens();
+  fixture.inputs.set("grad_out", floats({1, 2}, {1, 2, 1}));
+  fixture.inputs.set("grad_state", floats({1, -1}, {1, 2, 1}));
+  fixture.expected = {
+      {"grad_q", floats({1, 1, 1, 5}, {1, 2, 2})}, {"grad_k", floats({1, -1.5F, 12, 0}, {1, 2, 2})},
+      {"grad_v", floats({1, 0}, {1, 2, 1})},       {"grad_beta", floats({4, 0}, {1, 2})},
+      {"grad_log_decay", floats({2, 3}, {1, 2})},  {"grad_initial", floats({1, 0.5F}, {1, 2, 1})}};
+  return fixture;
+}
+
+std::vector<OpDef> family() {
+  const std::vector<InputInfo> inputs = {{"q"}, {"k"}, {"v"}, {"beta"}, {"log_decay"}, {"initial"}};
+  const AttributeInfo query_scale = {"query_scale", Attribute::Kind::number, 1.0, "What q is multiplied by."};
+  const OpDef forward = {
+      .id = "gated_delta",
+      .category = "sequences",
+      .summary = "Linear attention by the gated delta rule, from an initial state to a final one.",
+      .inputs = inputs,
+      .outputs = {"out", "state"},
+      .attributes = {query_scale},
+      .fixtures = {two_tokens(), total_decay()},
+      .backward = "gated_delta_backward",
+      .emit = emit_gated_delta};
+  OpDef backward = {
+      .id = "gated_delta_backward",
+      .category = "sequences",
+      .summary = "The gradients of `gated_delta` for all its inputs. `grad_state` is 0 if absent.",
+      .inputs = inputs,
+      .outputs = {"grad_q", "grad_k", "grad_v", "grad_beta", "grad_log_decay", "grad_initial"},
+      .attributes = {query_scale},
+      .fixtures = {two_tokens_back()},
+      .emit = emit_backward};
+  backward.inputs.insert(backward.inputs.end(), {{"grad_out"}, {"grad_state", true}});
+  return {forward, backward};
+}
+
 }  // namespace
 
-void add_gated_delta(Registry& registry) {
-  registry.add({.id = "gated_delta",
-                .category = "sequences",
-                .summary = "Linear attention by the gated delta rule, from an initial state to a final one.",
-                .inputs = {{"q"}, {"k"}, {"v"}, {"beta"}, {"log_decay"}, {"initial"}},
-                .outputs = {"out", "state"},
-                .attributes = {{"query_scale", Attribute::Kind::number, 1.0, "What q is multiplied by."}},
-                .fixtures = {two_tokens(), total_decay()},
-                .emit = emit_gated_delta});
-}
+}  // namespace kiln::ops::delta
+
+namespace kiln::ops {
+
+void add_gated_delta(Registry& registry) { registry.add(delta::family()); }
 
 }  // namespace kiln::ops

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <cstdlib>
+#include <numeric>
 
 #include <doctest/doctest.h>
 
@@ -15,9 +17,9 @@ struct Sizes {
   std::int64_t heads, tokens, dk, dv;
 };
 
-const OpDef& gated_delta() {
+const OpDef& gated_delta(const char* id = "gated_delta") {
   static const Registry registry = Registry::builtin();
-  return registry.at("gated_delta");
+  return registry.at(id);
 }
 
 /// Keys are short and gates lie in (0, 1), which keeps the recurrence stable.
@@ -61,6 +63,53 @@ TensorMap plain_loop(const Sizes& s, const TensorMap& inputs, double query_scale
           {"state", Tensor::of(state, inputs["initial"].shape())}};
 }
 
+/// The gradients, by walking back over every token's state, in double.
+TensorMap plain_loop_back(const Sizes& s, const TensorMap& inputs, double query_scale) {
+  std::map<std::string, std::vector<double>> x, grad;
+  for (const auto& [name, tensor] : inputs) {
+    x[name] = tensor.cast(f64).to_vector<double>();
+    grad[name].resize(tensor.size());
+  }
+  if (inputs.contains("grad_state")) grad["initial"] = x["grad_state"];
+  for (std::int64_t column = 0; column < s.heads * s.dv; ++column) {
+    const std::int64_t head = column / s.dv, c = column % s.dv;
+    std::vector<double> state(s.dk), errors;
+    std::vector<std::vector<double>> decayed;
+    for (std::int64_t r = 0; r < s.dk; ++r) state[r] = x["initial"][(head * s.dk + r) * s.dv + c];
+    for (std::int64_t t = head * s.tokens; t < (head + 1) * s.tokens; ++t) {
+      const double* k = x["k"].data() + t * s.dk;
+      for (double& element : state) element *= std::exp(x["log_decay"][t]);
+      decayed.push_back(state);
+      errors.push_back(x["v"][t * s.dv + c] - std::inner_product(state.begin(), state.end(), k, 0.0));
+      for (std::int64_t r = 0; r < s.dk; ++r) state[r] += k[r] * x["beta"][t] * errors.back();
+    }
+    double* const adjoints = grad["initial"].data();
+    const auto g = [&](std::int64_t r) -> double& { return adjoints[(head * s.dk + r) * s.dv + c]; };
+    for (std::int64_t t = (head + 1) * s.tokens; t-- > head * s.tokens;
+         decayed.pop_back(), errors.pop_back()) {
+      const double *q = x["q"].data() + t * s.dk, *k = x["k"].data() + t * s.dk;
+      double *grad_q = grad["q"].data() + t * s.dk, *grad_k = grad["k"].data() + t * s.dk;
+      const double pull = x["grad_out"][t * s.dv + c] * query_scale, beta = x["beta"][t];
+      double slope = 0, of_decay = 0;
+      for (std::int64_t r = 0; r < s.dk; ++r) slope += (g(r) += q[r] * pull) * k[r];
+      for (std::int64_t r = 0; r < s.dk; ++r) {
+        grad_q[r] += (decayed.back()[r] + k[r] * beta * errors.back()) * pull;
+        grad_k[r] += beta * (g(r) * errors.back() - decayed.back()[r] * slope);
+        of_decay += (g(r) -= k[r] * beta * slope) * decayed.back()[r];
+      }
+      const double decay = std::exp(x["log_decay"][t]);
+      for (std::int64_t r = 0; r < s.dk; ++r) g(r) *= decay;
+      grad["v"][t * s.dv + c] = beta * slope;
+      grad["beta"][t] += slope * errors.back();
+      grad["log_decay"][t] += of_decay;
+    }
+  }
+  TensorMap result;
+  for (const std::string name : {"q", "k", "v", "beta", "log_decay", "initial"})
+    result.set("grad_" + name, Tensor::of(grad[name], inputs[name].shape()));
+  return result;
+}
+
 double largest_error(const Tensor& actual, const Tensor& expected) {
   REQUIRE(actual.shape() == expected.shape());
   double largest = 0;
@@ -74,16 +123,19 @@ double largest_error(const Tensor& actual, const Tensor& expected) {
 using Run = std::function<TensorMap(const TensorMap& inputs)>;
 
 /// On the reference at each tiling, and on each device at its own.
-void everywhere(const std::function<void(const Run&)>& check) {
+void everywhere(const std::function<void(const Run&)>& check, const char* id = "gated_delta",
+                bool on_vulkan = true) {
   const auto with = [&](const Target& target, const std::string& backend) {
     CAPTURE(backend);
     check([&](const TensorMap& inputs) {
-      const OpProgram op(gated_delta(), to_inputs(inputs), {{"query_scale", 0.25}}, {.target = target});
+      const OpProgram op(gated_delta(id), to_inputs(inputs), {{"query_scale", 0.25}}, {.target = target});
       return test::run_on(backend, op.program(), op.arguments(to_inputs(inputs)));
     });
   };
   for (const Target& target : {Target::cpu(16, 32), Target::cuda()}) with(target, "reference");
-  for (const Device& device : test::devices()) with(device.target(), device.name());
+  for (const Device& device : test::devices()) {
+    if (on_vulkan || device.name() != "vulkan") with(device.target(), device.name());
+  }
 }
 
 TEST_CASE("it follows the recurrence") {
@@ -108,6 +160,36 @@ TEST_CASE("it follows the recurrence") {
                                                                              : 8e-3);
       CHECK_LT(largest_error(actual["state"], expected["state"]), 1e-5);
     });
+  }
+}
+
+TEST_CASE("the backward gives the gradients, however strong the decay") {
+  struct Case {
+    Sizes sizes;
+    DType type = f32;
+    bool has_grad_state = true;
+    float log_decay = 0;  // Added to each.
+  };
+  for (const Case& c :
+       {Case{{2, 37, 35, 70}}, Case{{1, 32, 3, 5}, f32, false, -30}, Case{{2, 19, 8, 16}, f16},
+        Case{{1, 2, 131, 1}}, Case{{2, 0, 2, 3}}, Case{{1, 3, 0, 2}}, Case{{1, 3, 2, 0}}}) {
+    CAPTURE(c.sizes.tokens);
+    CAPTURE(c.sizes.dk);
+    TensorMap inputs = random_inputs(c.sizes, c.type);
+    for (float& x : inputs["log_decay"].data<float>()) x += c.log_decay;
+    inputs.set("grad_out", test::random_tensor(c.type, inputs["v"].shape(), 11));
+    if (c.has_grad_state) inputs.set("grad_state", test::random_tensor(f32, inputs["initial"].shape(), 12));
+    const TensorMap expected = plain_loop_back(c.sizes, inputs, 0.25);
+    // Lavapipe is slow to compile these.
+    const bool on_vulkan = c.sizes.tokens == 37 || std::getenv("KILN_FULL_TESTS") != nullptr;
+    everywhere(
+        [&](const Run& run) {
+          TensorMap actual;
+          for (const auto& [name, tensor] : run(inputs)) actual.set(name, tensor.cast(f64));
+          const Tolerance tolerance = {.atol = 1e-30, .of_largest = c.type == f32 ? 3e-6 : 1e-3};
+          CHECK_EQ(compare(actual, expected, tolerance).value_or(Difference{}).message, "");
+        },
+        "gated_delta_backward", on_vulkan);
   }
 }
 
@@ -147,6 +229,15 @@ TEST_CASE("one program serves every number of tokens") {
                            plain_loop(sizes, inputs, 1)["out"]),
              1e-5);
   }
+}
+
+TEST_CASE("keys may be as long as the limit") {
+  const Sizes sizes = {1, 2, 16'384, 1};
+  const TensorMap inputs = random_inputs(sizes, f32);
+  const OpProgram op(gated_delta(), to_inputs(inputs));
+  CHECK_LT(largest_error(test::run_on("cpu", op.program(), op.arguments(to_inputs(inputs)))["state"],
+                         plain_loop(sizes, inputs, 1)["state"]),
+           1e-5);
 }
 
 TEST_CASE("a wrong type or shape is named") {
