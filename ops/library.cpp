@@ -3,6 +3,7 @@
 namespace kiln {
 
 namespace ops {
+void add_attention(Registry& registry);
 void add_batch_norm(Registry& registry);
 void add_binary_ops(Registry& registry);
 void add_conv2d(Registry& registry);
@@ -22,6 +23,7 @@ void add_pad(Registry& registry);
 void add_pooling(Registry& registry);
 void add_quantised(Registry& registry);
 void add_reductions(Registry& registry);
+void add_rope(Registry& registry);
 void add_softmax(Registry& registry);
 void add_topk(Registry& registry);
 void add_unary_ops(Registry& registry);
@@ -29,6 +31,7 @@ void add_unary_ops(Registry& registry);
 
 Registry Registry::builtin() {
   Registry registry;
+  ops::add_attention(registry);
   ops::add_batch_norm(registry);
   ops::add_binary_ops(registry);
   ops::add_conv2d(registry);
@@ -48,6 +51,7 @@ Registry Registry::builtin() {
   ops::add_pooling(registry);
   ops::add_quantised(registry);
   ops::add_reductions(registry);
+  ops::add_rope(registry);
   ops::add_softmax(registry);
   ops::add_topk(registry);
   ops::add_unary_ops(registry);

@@ -1,0 +1,32 @@
+#include "ops/stretched.h"
+
+#include <fmt/core.h>
+
+#include "ops/shapes.h"
+
+namespace kiln::ops {
+
+View stretched_input(const OpCall& call, const std::string& input, const Dims& shape,
+                     const std::string& reason) {
+  const Dims& given = call.type(input).shape;
+  const std::string message =
+      fmt::format("`{}` is {}, but must broadcast to {}: {}", input, format(given), format(shape), reason);
+  const std::string fix = fmt::format(
+      "counting from the last axis, make each dimension of `{}` 1, or that of {}.", input, format(shape));
+  if (given.size() > shape.size()) throw Error(ErrorCode::shape_mismatch, message, fix);
+  for (std::size_t axis = 0; axis < given.size(); ++axis) {
+    const Expr& wanted = shape[shape.size() - given.size() + axis];
+    if (fixed(given[axis]) != 1 && !same(given[axis], wanted))
+      call.require(given[axis] == wanted, message, ErrorCode::shape_mismatch, fix);
+  }
+  const auto load = [view = call.input(input)](const Dims& at) {
+    Dims indices(at.end() - std::ssize(view.shape()), at.end());
+    for (std::size_t axis = 0; axis < indices.size(); ++axis) {
+      if (fixed(view.shape()[axis]) == 1) indices[axis] = cast(u32, 0);
+    }
+    return view.load(indices);
+  };
+  return {{call.type(input).dtype, shape}, load};
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include <kiln/op.h>
+
+namespace kiln::ops {
+
+/// An input, broadcast to `shape` by NumPy's rule. Only a dimension that is the number 1 is stretched.
+/// `reason` says where `shape` comes from, for the error if the input does not fit.
+View stretched_input(const OpCall& call, const std::string& input, const Dims& shape,
+                     const std::string& reason);
+
+}  // namespace kiln::ops

@@ -1,0 +1,103 @@
+"""Attention against scaled_dot_product_attention, and rope against a product of complex numbers."""
+
+import torch
+from harness import Allowance, Case, Trial, against_pytorch
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+
+def operands(draw, queries):
+    leading = draw.shape(0, 2, elements=4)
+    key_leading = leading
+    if leading:
+        leading = (*leading[:-1], leading[-1] * draw.choice(1, 1, 2, 3))
+    keys, d = draw.size(150), draw.size(130)
+    return {
+        "q": draw.normal((*leading, queries, d)),
+        "k": draw.normal((*key_leading, keys, d)),
+        "v": draw.normal((*key_leading, keys, draw.choice(d, draw.size(130)))),
+    }
+
+
+def attend(q, k, v, **options):
+    grouped = q.ndim > 2 and q.shape[-3] != k.shape[-3]
+    # With no heads, PyTorch's fused kernel divides by zero.
+    with sdpa_kernel([SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION] * (q.numel() > 0)]):
+        return functional.scaled_dot_product_attention(q, k, v, enable_gqa=grouped, **options)
+
+
+def plain(draw):
+    causal, scale = draw.flag(), draw.choice(None, 0.1)
+    attributes = {"causal": causal} | ({"scale": scale} if scale else {})
+    return Trial(
+        lambda *qkv: attend(*qkv, is_causal=causal, scale=scale), operands(draw, draw.size(150)), attributes
+    )
+
+
+def masked(draw):
+    inputs = operands(draw, draw.size(100))
+    scores = (*inputs["q"].shape[:-1], inputs["k"].shape[-2])
+    shape = draw.narrowed(scores)
+    visible = draw.uniform(shape, dtype=torch.float32) < draw.choice(0.1, 0.8)
+    inputs["mask"] = visible if draw.flag() else draw.normal(shape).masked_fill(~visible, -torch.inf)
+    return Trial(lambda q, k, v, mask: attend(q, k, v, attn_mask=mask.expand(scores)), inputs)
+
+
+def cached(draw):
+    inputs = operands(draw, draw.choice(1, 1, draw.size(40)))
+    queries, keys = inputs["q"].shape[-2], inputs["k"].shape[-2]
+    inputs["key_length"] = draw.integers(draw.choice((), inputs["q"].shape[:-3]), 0, keys)
+
+    def function(q, k, v, used):
+        used = used[..., None, None, None] if used.ndim else used
+        position = used - queries + torch.arange(queries)[:, None]
+        return attend(q, k, v, attn_mask=torch.arange(keys) <= position)
+
+    return Trial(function, inputs, {"causal": True})
+
+
+def rope(draw):
+    leading = draw.shape(0, 3, elements=200)
+    pairs = draw.size(70)
+    interleaved, looked_up = draw.flag(), draw.flag()
+    length = draw.integer(1, 9)
+    table = (length,) if looked_up else draw.narrowed(leading)
+    angles = draw.uniform((*table, pairs), -3, 3, torch.float64)
+    dtype = draw.choice(draw.dtype, torch.promote_types(draw.dtype, torch.float32))
+    inputs = {
+        "input": draw.normal((*leading, 2 * pairs + draw.choice(0, 0, 1, 20))),
+        "cos": angles.cos().to(dtype),
+        "sin": angles.sin().to(dtype),
+    }
+    if looked_up:
+        inputs["positions"] = draw.integers(draw.narrowed(leading), 0, length - 1)
+
+    def function(x, cos, sin, positions=...):
+        wide = torch.promote_types(x.dtype, torch.float32)
+        turned, rest = x[..., : 2 * pairs].to(wide), x[..., 2 * pairs :]
+        axis = -1 if interleaved else -2
+        a, b = turned.unflatten(-1, (pairs, 2) if interleaved else (2, pairs)).unbind(axis)
+        z = torch.complex(a, b) * torch.complex(cos.to(wide), sin.to(wide))[positions]
+        return torch.cat([torch.stack([z.real, z.imag], axis).flatten(-2).to(x.dtype), rest], -1)
+
+    return Trial(function, inputs, {"interleaved": interleaved})
+
+
+CANCELS = (
+    Allowance(
+        32,
+        "These subtract a query's mean slope from each slope, so the error follows the slopes and not the"
+        " result. In a tensor of a few elements, PyTorch's own may be small by luck.",
+        outputs=("grad_q", "grad_k"),
+        dtypes=("f32", "f64"),
+    ),
+)
+
+test_ops = against_pytorch(
+    [
+        Case("attention", plain, allowances=CANCELS),
+        Case("attention", masked, allowances=CANCELS, label="masked"),
+        Case("attention", cached, allowances=CANCELS, label="cached"),
+        Case("rope", rope),
+    ]
+)
