@@ -22,7 +22,7 @@ struct Workload {
 };
 
 /// The first is small, and shows the cost of a launch. None is too large for lavapipe's 128 MiB buffers, or
-/// for the simulator to finish within a minute.
+/// for the simulator to finish.
 inline std::vector<Workload> workloads() {
   const auto same = [](const std::string& type, std::initializer_list<const char*> names) {
     std::vector<Workload::Input> inputs;
