@@ -29,7 +29,8 @@ namespace kiln::passes {
 /// - `shared` declarations stand at the top level. A `region` is a plain block, but does not end a scope that
 ///   is needed after it, and holds no `break` of an outer loop.
 /// - There is no math function, `clamp`, `ceil_div`, `isnan` or `group_size`, and no collective, except that
-///   the CPU keeps `workgroup_sum`, `_min` and `_max`, and one of 16 lanes `exp` and `exp2`.
+///   the CPU keeps `workgroup_sum`, `_min` and `_max`, and one of 16 lanes `exp` and `exp2`; and CUDA keeps
+///   `workgroup_shuffle` with a run of 2 to 32.
 /// - Integer `/` and `%` never have a divisor of 0, nor MIN and -1, and a shift's count is below the width,
 ///   whatever values the atoms hold: so they may be computed for lanes that are masked off.
 /// - A cast to or from f16 has f32 on its other side; bf16 is only moved and bitcast, never cast. A cast to

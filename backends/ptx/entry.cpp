@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "backends/ptx/wide_accesses.h"
 #include "ir/messages.h"
+#include "passes/congruences.h"
 
 namespace kiln::ptx {
 
@@ -33,11 +36,40 @@ class EntryEmitter {
     out_.entry(kernel_plan_.entry, launch_.threads, parameters(), [&](const std::vector<Value>& arguments) {
       bind(arguments);
       if (launch_.has_dynamic_shared()) dynamic_shared_ = out_.dynamic_shared(shared_alignment);
-      emit(kernel_.body);
+      ir::walk(kernel_.body, [&](const Stmt& stmt) { survey(stmt); });
+      emit_first_that_applies(plan_versions(plan_.module(), kernel_));
     });
   }
 
  private:
+  void survey(const Stmt& stmt) {
+    if (stmt.kind == StmtKind::shared) declare_shared(*stmt.symbol);
+    if (stmt.kind == StmtKind::assign) written_.insert(&stmt.symbol->root());
+    if (stmt.kind == StmtKind::let) definitions_.emplace(stmt.symbol.get(), stmt.value());
+    if (!stmt.exprs.empty() && is_atomic(stmt.value()->op)) written_.insert(&stmt.value()->symbol->root());
+  }
+
+  // The tests are the same in every thread, so a version may hold barriers.
+  void emit_first_that_applies(std::span<const Version> versions) {
+    const Version& version = versions.front();
+    const auto body = [&] {
+      version_ = &version;
+      lanes_.clear();
+      passed_.clear();
+      emit(kernel_.body);
+    };
+    if (versions.size() == 1) return body();
+    Value applies = out_.constant(true);
+    for (const auto& [buffer, bytes] : version.aligned)
+      applies = out_.bit_and(applies, out_.is_aligned(values_.at(buffer), bytes));
+    for (const Symbol* size : version.multiples) {
+      const mlir::Type type = out_.type(size->type);
+      const Value rest = out_.bit_and(values_.at(size), out_.number(type, passes::assumed_multiple - 1));
+      applies = out_.bit_and(applies, out_.compare(codegen::Compare::eq, rest, out_.zero(type)));
+    }
+    out_.if_(applies, body, [&] { emit_first_that_applies(versions.subspan(1)); });
+  }
+
   std::vector<NvvmBuilder::Parameter> parameters() {
     // `noalias` would let LLVM carry a value across a barrier at which another thread has changed it.
     const bool has_barrier = std::ranges::any_of(kernel_.body, ir::synchronizes);
@@ -75,14 +107,16 @@ class EntryEmitter {
   }
 
   void emit(const Stmt& stmt) {
+    if (const auto test = version_->tests.find(&stmt); test != version_->tests.end())
+      test_early(test->second);
+    if (const auto member = version_->members.find(&stmt); member != version_->members.end())
+      return wide_access(stmt, member->second);
     switch (stmt.kind) {
-      case StmtKind::let: values_[stmt.symbol.get()] = evaluate(stmt.value()); break;
+      case StmtKind::let: define(stmt); break;
       case StmtKind::evaluate: evaluate(stmt.value()); break;
       case StmtKind::var: declare_private(*stmt.symbol, evaluate(stmt.value())); break;
-      case StmtKind::shared: declare_shared(*stmt.symbol); break;
-      case StmtKind::assign:
-        store(*stmt.symbol, address(*stmt.symbol, stmt.indices()), evaluate(stmt.value()));
-        break;
+      case StmtKind::shared: break;
+      case StmtKind::assign: assign(stmt); break;
       case StmtKind::if_: branch(stmt); break;
       case StmtKind::for_: counted_loop(stmt); break;
       case StmtKind::while_: open_loop(stmt); break;
@@ -91,6 +125,17 @@ class EntryEmitter {
       case StmtKind::region: emit(stmt.blocks[0]); break;
       default: ir::bug("a statement that should have been lowered reached the PTX back end");
     }
+  }
+
+  void define(const Stmt& let) {
+    const auto earlier = version_->repeats.find(let.symbol.get());
+    const Value value =
+        earlier == version_->repeats.end() ? evaluate(let.value()) : values_.at(earlier->second);
+    values_[let.symbol.get()] = value;
+  }
+
+  void assign(const Stmt& stmt) {
+    store(*stmt.symbol, address(*stmt.symbol, stmt.indices()), evaluate(stmt.value()));
   }
 
   void branch(const Stmt& stmt) {
@@ -144,7 +189,7 @@ class EntryEmitter {
 
   void declare_shared(const Symbol& array) {
     const auto offset = static_cast<std::int64_t>(launch_.shared_offsets.at(&array));
-    const std::uint64_t bytes = std::max<std::uint64_t>(*array.constant_size() * size_of(array.type), 1);
+    const std::uint64_t bytes = std::max<std::uint64_t>(shared_bytes_of(array), shared_alignment);
     values_[&array] = dynamic_shared_ ? out_.offset(dynamic_shared_, out_.integer(8), offset)
                                       : out_.static_shared(bytes, shared_alignment);
   }
@@ -159,13 +204,72 @@ class EntryEmitter {
     return indices.empty() ? values_.at(&symbol) : element(symbol, evaluate(indices[0]));
   }
 
+  /// Of one element, or of a vector of them.
+  Value load_bits(const Symbol& symbol, Value at, unsigned lanes) {
+    const mlir::Type type = out_.vector(out_.memory_type(symbol.type), lanes);
+    const unsigned alignment = alignment_of(symbol.type) * std::max(lanes, 1U);
+    const bool is_unchanging =
+        symbol.root().kind == ir::SymbolKind::buffer && !written_.contains(&symbol.root());
+    return out_.load_whole(type, at, alignment, is_unchanging);
+  }
+
   Value load(const Symbol& symbol, Value at) {
-    return out_.from_memory(out_.load(out_.memory_type(symbol.type), at, alignment_of(symbol.type)),
-                            symbol.type);
+    return out_.from_memory(load_bits(symbol, at, 0), symbol.type);
   }
 
   void store(const Symbol& symbol, Value at, Value value) {
     out_.store(out_.to_memory(value, symbol.type), at, alignment_of(symbol.type));
+  }
+
+  // The members of a wide access may stand in different branches, so what they share passes through the
+  // stack, which LLVM removes.
+
+  void test_early(const EarlyTest& test) {
+    for (const Stmt* let : test.lets) values_[let->symbol.get()] = evaluate(let->value());
+    Value all = out_.constant(true);
+    for (const Expr& condition : test.conditions) all = out_.bit_and(all, evaluate(condition));
+    out_.store(all, passed_[test.access] = out_.stack(all.getType()));
+  }
+
+  void wide_access(const Stmt& stmt, const WideMember& member) {
+    const bool is_store = stmt.kind == StmtKind::assign;
+    const auto together = [&] { return share_in(stmt, member); };
+    const auto alone = [&] {
+      if (is_store) assign(stmt);
+      return is_store ? Value() : evaluate(stmt.value());
+    };
+    const Value value = member.is_tested ? out_.choose(out_.load(out_.integer(1), passed_.at(member.access)),
+                                                       together, alone, Odds::likely)
+                                         : together();
+    if (!is_store) values_[stmt.symbol.get()] = value;
+  }
+
+  /// Returns a load's value.
+  Value share_in(const Stmt& stmt, const WideMember& member) {
+    const bool is_store = stmt.kind == StmtKind::assign;
+    const Symbol& array = is_store ? *stmt.symbol : *stmt.value()->symbol;
+    const mlir::Type type = out_.memory_type(array.type);
+    std::vector<Value>& slots = lanes_[member.access];
+    while (slots.size() < member.lanes) slots.push_back(out_.stack(type));
+    const auto start = [&] {
+      const Value index = evaluate(is_store ? stmt.exprs[0] : stmt.value()->args[0]);
+      return element(array, out_.sub(index, out_.constant(member.lane)));
+    };
+    if (is_store) {
+      out_.store(out_.to_memory(evaluate(stmt.value()), array.type), slots[member.lane]);
+      if (!member.makes_access) return {};
+      Value all = out_.zero(out_.vector(type, member.lanes));
+      for (unsigned lane = 0; lane < member.lanes; ++lane)
+        all = out_.insert(all, out_.load(type, slots[lane]), out_.constant(lane));
+      out_.store(all, start(), alignment_of(array.type) * member.lanes);
+      return {};
+    }
+    if (member.makes_access) {
+      const Value all = load_bits(array, start(), member.lanes);
+      for (unsigned lane = 0; lane < member.lanes; ++lane)
+        out_.store(out_.extract(all, out_.constant(lane)), slots[lane]);
+    }
+    return out_.from_memory(out_.load(type, slots[member.lane]), array.type);
   }
 
   // Expressions, which are one operation deep.
@@ -177,6 +281,7 @@ class EntryEmitter {
     if (expr->op == Op::ref || expr->op == Op::load)
       return load(*expr->symbol, address(*expr->symbol, expr->args));
     if (is_atomic(expr->op)) return atomic(expr);
+    if (expr->op == Op::workgroup_shuffle) return exchange(expr);
     return out_.compute(expr->op, expr->type, expr->args.back()->type, evaluate(expr->args));
   }
 
@@ -191,6 +296,30 @@ class EntryEmitter {
     const Value at = address(*expr->symbol, indices_of(expr));
     const char* scope = expr->symbol->kind == ir::SymbolKind::shared_array ? "block" : "device";
     return out_.atomic(expr->op, expr->type, at, evaluate(std::span(expr->args).subspan(1)), scope);
+  }
+
+  Value exchange(const Expr& shuffle) {
+    constexpr std::uint32_t warp = 32;
+    const std::uint32_t rest = launch_.threads % warp;
+    const Value is_in_full_warp =
+        out_.compare(codegen::Compare::ult, local_index_, out_.constant(launch_.threads - rest));
+    const Value members = out_.select(is_in_full_warp, out_.constant(~0U), out_.constant((1U << rest) - 1));
+    const auto run = static_cast<unsigned>(shuffle->bits);
+    const Expr flipped = flipped_bits(shuffle->args[1]);
+    const bool flips = flipped && flipped->bits < run;
+    return out_.exchange(evaluate(shuffle->args[0]), evaluate(flips ? flipped : shuffle->args[1]), run, flips,
+                         members);
+  }
+
+  /// The constant of `local_index ^ constant`, which spares a register for each step of a reduction; or null.
+  Expr flipped_bits(const Expr& source) const {
+    const auto found = definitions_.find(source->symbol.get());
+    if (found == definitions_.end() || found->second->op != Op::bit_xor) return {};
+    const Expr& self = found->second->args[0];
+    const Expr& bits = found->second->args[1];
+    const bool is_self = self->op == Op::local_index ||
+                         (self->op == Op::local_id && kernel_.workgroup.at(self->bits) == launch_.threads);
+    return is_self && bits->op == Op::constant ? bits : Expr();
   }
 
   Value id(Op op, std::size_t axis) {
@@ -222,6 +351,11 @@ class EntryEmitter {
 
   /// The value of each immutable name, and the address of each variable and array.
   std::unordered_map<const Symbol*, Value> values_;
+  std::unordered_map<const Symbol*, Expr> definitions_;
+  std::unordered_set<const Symbol*> written_;
+  const Version* version_ = nullptr;
+  std::unordered_map<std::size_t, std::vector<Value>> lanes_;  ///< Of each wide access.
+  std::unordered_map<std::size_t, Value> passed_;              ///< Whether its early test did.
   Value status_;
   Value dynamic_shared_;
   Value local_index_;

@@ -36,16 +36,18 @@ std::vector<std::size_t> buffer_alignments(const ir::Plan& plan) {
   return alignments;
 }
 
+std::uint64_t shared_bytes_of(const ir::Symbol& array) {
+  return (bytes_of(array) + shared_alignment - 1) / shared_alignment * shared_alignment;
+}
+
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture) {
   const ir::Kernel& kernel = plan.module().kernels[kernel_index];
   Launch launch{kernel.invocations()};
   std::uint64_t private_bytes = 0;
   ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
     if (stmt.kind == ir::StmtKind::shared) {
-      const std::uint64_t offset =
-          (launch.shared_bytes + shared_alignment - 1) / shared_alignment * shared_alignment;
-      launch.shared_offsets.emplace(stmt.symbol.get(), offset);
-      launch.shared_bytes = offset + bytes_of(*stmt.symbol);
+      launch.shared_offsets.emplace(stmt.symbol.get(), launch.shared_bytes);
+      launch.shared_bytes += shared_bytes_of(*stmt.symbol);
     } else if (stmt.kind == ir::StmtKind::var && stmt.symbol->is_array()) {
       private_bytes += bytes_of(*stmt.symbol);
     }

@@ -34,6 +34,9 @@ struct Launch {
 /// Lets neighbouring elements be read with one instruction.
 inline constexpr unsigned shared_alignment = 16;
 
+/// Rounded up to the alignment: LLVM may read an array's last three elements with a load of four.
+std::uint64_t shared_bytes_of(const ir::Symbol& array);
+
 /// Lowers a program for CUDA.
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options);
 

@@ -45,6 +45,32 @@ mlir::Value NvvmBuilder::block_index(unsigned axis) {
 
 void NvvmBuilder::barrier() { create<NVVM::Barrier0Op>(raw()); }
 
+mlir::Value NvvmBuilder::exchange(mlir::Value value, mlir::Value source, unsigned run, bool flips,
+                                  mlir::Value members) {
+  constexpr unsigned warp = 32;
+  const mlir::Type word = integer(32);
+  // The bits of a lane that name its run, and above which lane a source is out of range.
+  const mlir::Value bounds = number(word, (warp - run) << 8 | (warp - 1));
+  const auto move = [&](mlir::Value bits) -> mlir::Value {
+    return create<NVVM::ShflOp>(raw(), word, members, bits, source, bounds,
+                                flips ? NVVM::ShflKind::bfly : NVVM::ShflKind::idx, mlir::UnitAttr());
+  };
+  if (value.getType().getIntOrFloatBitWidth() == 32)
+    return bitcast(move(bitcast(value, word)), value.getType());
+  mlir::Value halves = bitcast(value, vector(word, 2));
+  for (const int half : {0, 1})
+    halves = insert(halves, move(extract(halves, number(word, half))), number(word, half));
+  return bitcast(halves, value.getType());
+}
+
+mlir::Value NvvmBuilder::load_whole(mlir::Type type, mlir::Value address, unsigned alignment,
+                                    bool is_unchanging) {
+  auto result = create<LLVM::LoadOp>(raw(), type, address, alignment);
+  result.setInvariant(is_unchanging);
+  // LLVM splits a vector's load if only its elements are used, unless this stands between.
+  return lanes_of(type) == 0 ? mlir::Value(result) : create<LLVM::FreezeOp>(raw(), mlir::Value(result));
+}
+
 mlir::Value NvvmBuilder::static_shared(std::uint64_t bytes, unsigned alignment) {
   return declare_shared(bytes, alignment, false);
 }

@@ -26,6 +26,14 @@ class NvvmBuilder : public codegen::LlvmBuilder {
   mlir::Value block_index(unsigned axis);
   void barrier();
 
+  /// The `value` of another thread of the warp, within each run of `run` lanes: the one whose lane is
+  /// `source` modulo the run, or with `flips`, the one whose lane differs in the bits of `source`. `members`
+  /// has a bit for each thread of the warp.
+  mlir::Value exchange(mlir::Value value, mlir::Value source, unsigned run, bool flips, mlir::Value members);
+  /// A load that stays in one piece. With `is_unchanging`, nothing writes there while the kernel runs, and it
+  /// goes through the read-only cache.
+  mlir::Value load_whole(mlir::Type type, mlir::Value address, unsigned alignment, bool is_unchanging);
+
   /// Declares shared memory, and returns its address.
   mlir::Value static_shared(std::uint64_t bytes, unsigned alignment);
   /// The address of the shared memory that the launch asks for.

@@ -1,11 +1,6 @@
 // These hold the PTX against ptxas, and against what the PTX ISA says its instructions mean. The tests of
 // every device run it.
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <array>
 #include <set>
 #include <sstream>
@@ -16,8 +11,8 @@
 
 #include "backends/backends.h"
 #include "ir/op.h"
+#include "tests/backends/ptxas.h"
 #include "tests/support/checks.h"
-#include "tests/support/folder.h"
 #include "tests/support/random_program.h"
 #include "tests/support/shrink.h"
 
@@ -25,34 +20,6 @@ namespace kiln::test {
 namespace {
 
 constexpr std::array all_types = {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64};
-
-bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
-std::size_t occurrences(std::string_view text, std::string_view part) {
-  std::size_t count = 0;
-  for (std::size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) ++count;
-  return count;
-}
-
-void assemble(const std::string& ptx, const std::string& arch) {
-  const Folder folder;
-  std::array<std::string, 5> words = {KILN_PTXAS, "-arch=" + arch, "-o", folder.path("out.cubin"),
-                                      folder.write("in.ptx", ptx)};
-  const std::array<char*, 6> arguments = {words[0].data(), words[1].data(), words[2].data(),
-                                          words[3].data(), words[4].data(), nullptr};
-  const std::string log = folder.path("log");
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  pid_t child = 0;
-  const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  REQUIRE_MESSAGE(error == 0, "cannot run ptxas: install it, or configure with -DKILN_PTXAS=PATH");
-  int status = 0;
-  REQUIRE_EQ(waitpid(child, &status, 0), child);
-  CHECK_EQ(contents_of(log), "");
-  CHECK_EQ(status, 0);
-}
 
 /// Each instruction's name with its modifiers, such as "add.rn.f32".
 std::set<std::string> opcodes(const std::string& ptx) {
@@ -83,7 +50,7 @@ std::string checked_ptx(const std::string& text, const std::vector<std::string>&
     CHECK(has(ptx, ".target " + arch));
     CHECK_FALSE(has(ptx, ".func"));
     for (const std::string& opcode : opcodes(ptx)) CHECK_MESSAGE(is_exact(opcode), opcode);
-    assemble(ptx, arch);
+    CHECK_EQ(assemble(ptx, arch), "");
   }
   return ptx;
 }

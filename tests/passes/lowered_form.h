@@ -67,7 +67,8 @@ class LoweredForm {
   void operation(const Expr& expr) {
     const Op op = expr->op;
     if (op == Op::load || is_atomic(op)) access(*expr->symbol, indices_of(expr));
-    const bool kept = target_.is_cpu() && op != Op::workgroup_scan && op != Op::workgroup_shuffle;
+    const bool in_warp = target_.kind() == Target::Kind::cuda && expr->bits >= 2 && expr->bits <= 32;
+    const bool kept = op == Op::workgroup_shuffle ? in_warp : target_.is_cpu() && op != Op::workgroup_scan;
     const bool scales = target_.vector_lanes() == 16 && (op == Op::exp || op == Op::exp2);
     expect((info(op).form != ir::Form::math || scales) && (!is_collective(op) || kept), "expanded", expr);
     for (const Op gone :

@@ -91,13 +91,15 @@ TEST_CASE("views of every kind are flattened") {
 }
 
 TEST_CASE("collectives keep their order of operations, for any workgroup") {
-  const std::vector<std::pair<std::string, int>> shapes = {
-      {"1", 1}, {"7", 1}, {"3, 4", 4}, {"5, 2, 4", 8}, {"64", 32}};
+  const std::vector<std::pair<std::string, int>> shapes = {{"1", 1},       {"7", 1},    {"3, 4", 4},
+                                                           {"5, 2, 4", 8}, {"64", 32},  {"100", 2},
+                                                           {"48, 2", 16},  {"320", 64}, {"1024", 512}};
   for (const auto& [workgroup, run] : shapes) {
     const std::string text = fmt::format(
-        "program p {{\nbuffer x: read f32[128]\nbuffer out: write f32[128, 10] = 0\nkernel k workgroup({0}) "
+        "program p {{\nbuffer x: read f32[2048]\nbuffer out: write f32[2048, 10] = 0\nkernel k "
+        "workgroup({0}) "
         "groups(2) {{\n"
-        "let i = group_id.x * 64 + local_index\nlet v = x[i] * 1000\n"
+        "let i = group_id.x * 1024 + local_index\nlet v = x[i] * 1000\n"
         "out[i, 0] = workgroup_sum(v); out[i, 1] = workgroup_sum(v, {1})\n"
         "out[i, 2] = workgroup_min(v); out[i, 3] = f32(workgroup_min(i64(v), {1}))\n"
         "out[i, 4] = f32(workgroup_max(i32(v))); out[i, 5] = workgroup_max(v, {1})\n"
@@ -105,13 +107,14 @@ TEST_CASE("collectives keep their order of operations, for any workgroup") {
         "out[i, 8] = workgroup_shuffle(v, i * 5 + 3); out[i, 9] = workgroup_shuffle(v, i + 1, {1})\n}}\n}}",
         workgroup, run);
     INFO(workgroup);
-    Subject(text, Arguments{{"x", random_tensor(f32, {128}, 1)}}).check_pipeline();
+    Subject(text, Arguments{{"x", random_tensor(f32, {2048}, 1)}}).check_pipeline();
   }
 }
 
 TEST_CASE("collectives of one type share an array, and the CPU keeps its reductions") {
   const Subject p("out[i] = workgroup_sum(a[i]) + workgroup_max(a[i]) + workgroup_scan(a[i])");
-  CHECK_EQ(Subject(p).lowered(Target::cuda()).count(StmtKind::shared), 1);
+  CHECK_EQ(Subject(p).lowered(Target::vulkan()).count(StmtKind::shared), 1);
+  CHECK_EQ(Subject(p).lowered(Target::cuda()).count(StmtKind::shared), 0);
   CHECK_EQ(Subject(p).lowered(Target::cpu()).count(Op::workgroup_sum), 1);
 }
 

@@ -1,0 +1,215 @@
+#include "backends/ptx/wide_accesses.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "backends/ptx/survey.h"
+
+namespace kiln::ptx {
+
+namespace {
+
+using ir::Expr;
+using ir::Stmt;
+using ir::Symbol;
+
+constexpr unsigned widest_bytes = 16;
+
+/// Joins the accesses to one buffer or shared array. Memory that is written has one element type, so two of
+/// its accesses are apart if they have one base and different offsets; with different bases they may meet.
+class Joiner {
+ public:
+  Joiner(const Survey& survey, const std::vector<Access>& accesses, Version& version)
+      : survey_(survey), accesses_(accesses), version_(version) {}
+
+  /// Returns the bytes of the widest access made, or 0. Loads move first, and stores then stay clear of them.
+  unsigned run() {
+    for (unsigned lanes = widest_bytes; lanes > 1; lanes /= 2) join_loads(lanes);
+    for (unsigned lanes = widest_bytes; lanes > 1; lanes /= 2) join_stores(lanes);
+    return widest_;
+  }
+
+ private:
+  using Kind = Access::Kind;
+
+  /// Accesses to one aligned run of elements, which have a bit each in the masks.
+  struct Run {
+    std::vector<const Access*> members;
+    unsigned touched = 0;
+    unsigned overwritten = 0;  ///< Since the first member.
+  };
+  using Runs = std::map<std::tuple<std::size_t, std::size_t, std::uint64_t, DType>, Run>;
+
+  static Runs::key_type run_of(const Access& access, unsigned lanes) {
+    return {access.place, access.base, access.offset / lanes, access.array->type};
+  }
+
+  static unsigned every(unsigned lanes) { return (1U << lanes) - 1; }
+
+  bool may_join(const Access& access, Kind kind, unsigned lanes) const {
+    return access.kind == kind && lanes * size_of(access.array->type) <= widest_bytes &&
+           access.zeros >= std::countr_zero(lanes) && !version_.members.contains(access.stmt);
+  }
+
+  /// The elements of the run that `access` may touch, when it and the `span` around it are made.
+  static unsigned meeting(const Run& run, unsigned lanes, const Access& access, unsigned span = 1) {
+    const Access& member = *run.members.front();
+    if (access.kind == Kind::barrier || access.base != member.base) return every(lanes);
+    unsigned mask = 0;
+    for (unsigned lane = 0; lane < lanes; ++lane) {
+      if ((member.offset / lanes * lanes + lane) / span == access.offset / span) mask |= 1U << lane;
+    }
+    return mask;
+  }
+
+  void join_loads(unsigned lanes) {
+    Runs open;
+    const auto close = [&](const Run& run) {
+      if (run.touched == every(lanes)) accept(run, lanes, *run.members.front());
+    };
+    for (const Access& access : accesses_) {
+      if (may_join(access, Kind::load, lanes)) {
+        Run& run = open[run_of(access, lanes)];
+        const unsigned bit = 1U << access.offset % lanes;
+        if ((run.overwritten & bit) != 0) close(std::exchange(run, {}));
+        run.members.push_back(&access);
+        run.touched |= bit;
+      } else if (access.kind != Kind::load && accesses_.front().array->access != BufferAccess::read) {
+        for (auto entry = open.begin(); entry != open.end();) {
+          Run& run = entry->second;
+          run.overwritten |= meeting(run, lanes, access);
+          const bool is_over = run.overwritten == every(lanes);
+          if (is_over) close(run);
+          entry = is_over ? open.erase(entry) : std::next(entry);
+        }
+      }
+    }
+    for (const auto& [key, run] : open) close(run);
+  }
+
+  void join_stores(unsigned lanes) {
+    Runs open;
+    for (const Access& access : accesses_) {
+      unsigned span = 1;
+      if (const auto moved = version_.members.find(access.stmt);
+          moved != version_.members.end() && access.kind == Kind::load) {
+        if (moved->second.makes_access) {
+          span = moved->second.lanes;
+        } else if (!moved->second.is_tested) {
+          continue;
+        }
+      }
+      std::erase_if(open, [&](const auto& entry) {
+        return (entry.second.touched & meeting(entry.second, lanes, access, span)) != 0;
+      });
+      if (!may_join(access, Kind::store, lanes)) continue;
+      const auto entry = open.try_emplace(run_of(access, lanes)).first;
+      Run& run = entry->second;
+      run.members.push_back(&access);
+      run.touched |= 1U << access.offset % lanes;
+      if (run.touched != every(lanes)) continue;
+      accept(run, lanes, access);
+      open.erase(entry);
+    }
+  }
+
+  void accept(const Run& run, unsigned lanes, const Access& maker) {
+    const std::size_t number = version_.members.size();
+    const Access& first = *run.members.front();
+    const bool is_tested = std::ranges::any_of(
+        run.members, [&](const Access* member) { return member->checked_place != first.checked_place; });
+    if (is_tested) {
+      EarlyTest test{number, {}, {}};
+      for (const Access* member : run.members) {
+        if (member->check == nullptr) continue;
+        test.conditions.push_back(member->check->exprs[0]);
+        if (!survey_.bring_forward(test.conditions.back(), first.time, test.lets)) return;
+      }
+      version_.tests.emplace(first.check != nullptr ? first.check : first.stmt, std::move(test));
+    }
+    for (const Access* member : run.members) {
+      version_.members[member->stmt] = {number, lanes, static_cast<unsigned>(member->offset % lanes),
+                                        member == &maker, is_tested};
+    }
+    widest_ = std::max(widest_, lanes * static_cast<unsigned>(size_of(maker.array->type)));
+  }
+
+  const Survey& survey_;
+  const std::vector<Access>& accesses_;
+  Version& version_;
+  unsigned widest_ = 0;
+};
+
+/// Shared arrays are always aligned; the buffers only if `buffers` lists them.
+Version plan_version(const ir::Kernel& kernel, const std::vector<ir::SymbolRef>& buffers,
+                     const std::vector<const Symbol*>& multiples) {
+  Survey survey(kernel, {multiples.begin(), multiples.end()});
+  Version version{.aligned = {},
+                  .multiples = multiples,
+                  .members = {},
+                  .tests = {},
+                  .repeats = std::move(survey.repeats)};
+  for (const auto& [root, accesses] : survey.by_root) {
+    if (root->kind == ir::SymbolKind::shared_array) Joiner(survey, accesses, version).run();
+  }
+  for (const ir::SymbolRef& buffer : buffers) {
+    const unsigned bytes = Joiner(survey, survey.by_root[buffer.get()], version).run();
+    if (bytes > 0) version.aligned.push_back({buffer.get(), bytes});
+  }
+  return version;
+}
+
+/// The accesses that a version's wide ones spare, in sixteenths.
+std::size_t savings(const Version& version) {
+  std::size_t total = 0;
+  for (const auto& [stmt, member] : version.members) total += widest_bytes - widest_bytes / member.lanes;
+  return total;
+}
+
+/// The integer uniforms that the kernel reads, in the order of their declarations.
+std::vector<const Symbol*> sizes_of(const ir::Module& module, const ir::Kernel& kernel) {
+  std::set<const Symbol*> read;
+  ir::walk(kernel.body, [&](const Stmt& stmt) {
+    ir::walk_exprs(stmt, [&](const Expr& expr) {
+      if (expr->op == ir::Op::ref && is_integer(expr->type) && size_of(expr->type) >= 4)
+        read.insert(expr->symbol.get());
+    });
+  });
+  std::vector<const Symbol*> sizes;
+  for (const ir::Decl& decl : module.decls) {
+    if (read.contains(decl.symbol.get())) sizes.push_back(decl.symbol.get());
+  }
+  return sizes;
+}
+
+}  // namespace
+
+std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel) {
+  constexpr std::size_t most_sizes = 32;  // Each costs a survey.
+  const std::vector<ir::SymbolRef> buffers = module.buffers();
+  std::vector<Version> versions = {plan_version(kernel, {}, {})};
+  const auto is_better = [&](const Version& version) { return savings(version) > savings(versions.back()); };
+  if (Version aligned = plan_version(kernel, buffers, {}); is_better(aligned))
+    versions.push_back(std::move(aligned));
+
+  const std::vector<const Symbol*> sizes = sizes_of(module, kernel);
+  Version best = sizes.size() <= most_sizes ? plan_version(kernel, buffers, sizes) : Version();
+  if (is_better(best)) {
+    // Of two factors that would each do, the later is kept: it tends to be the length of a row.
+    for (const Symbol* size : sizes) {
+      std::vector<const Symbol*> others = best.multiples;
+      std::erase(others, size);
+      if (Version without = plan_version(kernel, buffers, others); savings(without) >= savings(best))
+        best = std::move(without);
+    }
+    versions.push_back(std::move(best));
+  }
+  std::ranges::reverse(versions);
+  return versions;
+}
+
+}  // namespace kiln::ptx

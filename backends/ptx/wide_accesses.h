@@ -1,0 +1,53 @@
+#pragma once
+
+// Which loads and stores of a lowered kernel are made together, as one access of up to 128 bits.
+//
+// The members of such an access touch a whole aligned run of elements, and all run under the same conditions,
+// so it touches nothing that they would not. A wide load is made where its first member stands, and a wide
+// store where its last does.
+//
+// Members may differ in their bounds checks, if only some were proven. All of those are then tested ahead of
+// the first member, and where one fails each member is made on its own.
+
+#include <cstddef>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/module.h"
+
+namespace kiln::ptx {
+
+struct WideMember {
+  std::size_t access = 0;  ///< Its number in the version.
+  unsigned lanes = 0;
+  unsigned lane = 0;
+  bool makes_access = false;
+  bool is_tested = false;
+};
+
+/// The bounds checks of one wide access.
+struct EarlyTest {
+  std::size_t access = 0;
+  std::vector<const ir::Stmt*> lets;  ///< Pure, and not yet in scope. Each comes after those that it uses.
+  std::vector<ir::Expr> conditions;
+};
+
+/// The kernel's body, as it may run where some facts about its arguments hold.
+struct Version {
+  struct Aligned {
+    const ir::Symbol* buffer;
+    unsigned bytes;
+  };
+  std::vector<Aligned> aligned;
+  std::vector<const ir::Symbol*> multiples;  ///< Uniforms that `assumed_multiple` divides.
+
+  std::unordered_map<const ir::Stmt*, WideMember> members;
+  std::unordered_map<const ir::Stmt*, EarlyTest> tests;  ///< By the statement that each goes ahead of.
+  /// For a `let`, an earlier one in scope that has the same value.
+  std::unordered_map<const ir::Symbol*, const ir::Symbol*> repeats;
+};
+
+/// From the most demanding to the last, which needs no fact. A launch runs the first whose facts hold.
+std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel);
+
+}  // namespace kiln::ptx
