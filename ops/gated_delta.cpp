@@ -4,7 +4,7 @@
 //   S += k (v - S^T k)^T beta
 //   out = S^T q * query_scale
 //
-// The columns of S are independent, so one invocation owns one, and keeps it in a private array. A token's
+// The columns of S are independent, so on the CPU one invocation owns one, in a private array. A token's
 // arithmetic does not depend on its position: two calls that pass the state along give the bits of one.
 
 #include "ops/gated_delta.h"
@@ -133,7 +133,7 @@ struct Tiling : ColumnTiling {
   Tiling(const Operands& op, const Target& target) : ColumnTiling(op, target) {
     constexpr std::uint32_t staged_floats = 1024;
     const auto is_ready = [](const View& view) { return view.dtype() == f32 && view.is_dense(); };
-    stages = !target.is_cpu() || !is_ready(op.q) || !is_ready(op.k);
+    stages = !is_ready(op.q) || !is_ready(op.k);
     chunk = std::min(columns, stages ? std::clamp(staged_floats / std::max(rows, 1U), 1U, 8U) : columns);
   }
 
@@ -214,6 +214,7 @@ void emit_gated_delta(OpCall& call) {
   const Operands op = checked_operands(call);
   const Sink out = call.output("out", call.type("v")).reshape(op.v.shape());
   const Sink state = call.output("state", call.type("initial")).reshape(op.initial.shape());
+  if (!call.target().is_cpu()) return emit_for_gpu(call, op, out, state);
   const Tiling tiling(op, call.target());
   call.builder().kernel(
       "gated_delta", {.workgroup = {tiling.columns}, .groups = {ceil_div(op.dv, tiling.columns), op.heads}},

@@ -41,6 +41,8 @@ struct ColumnTiling {
   std::uint32_t chains = 1;    ///< Partial sums, which take the rows in turn. It divides `unrolled`.
 };
 
+/// The forward pass. `out` has the shape of `op.v`, and `state` that of `op.initial`.
+void emit_for_gpu(const OpCall& call, const Operands& op, const Sink& out, const Sink& state);
 void emit_backward(OpCall& call);
 
 }  // namespace kiln::ops::delta

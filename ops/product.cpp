@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/gpu/support.h"
 #include "ops/shapes.h"
 
 namespace kiln::ops {
 
 namespace {
-
-constexpr std::int64_t warp = 32;
 
 /// Cycles for one `accumulate`, on a processor that starts two multiply-adds and two loads in each.
 double cycles(std::int64_t rows, std::int64_t registers_per_row) {
@@ -43,19 +42,14 @@ TileShape choose_cpu_tile(const Target& target, DType type, std::int64_t rows, s
 
 }  // namespace
 
-std::int64_t simd_lanes(const Target& target) { return target.is_cpu() ? target.vector_lanes() : warp; }
+std::int64_t simd_lanes(const Target& target) { return target.is_cpu() ? target.vector_lanes() : gpu::warp; }
 
 TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
                       std::optional<std::int64_t> columns) {
   constexpr std::int64_t many = 1 << 16;
-  constexpr std::int64_t gpu_rows = 8;
-  if (target.is_cpu()) {
-    std::vector<TileShape> strips;
-    for (const std::int64_t registers : {1, 2, 4})
-      strips.push_back({1, 1, registers * target.vector_lanes()});
-    return choose_cpu_tile(target, type, rows, columns.value_or(many), strips);
-  }
-  return {blocks_of(rows, blocks_of(rows, gpu_rows)), columns.value_or(many) > warp ? 2 : 1, warp};
+  std::vector<TileShape> strips;
+  for (const std::int64_t registers : {1, 2, 4}) strips.push_back({1, 1, registers * target.vector_lanes()});
+  return choose_cpu_tile(target, type, rows, columns.value_or(many), strips);
 }
 
 TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64_t columns) {

@@ -25,7 +25,8 @@ struct TileShape {
 /// The invocations that make one SIMD instruction.
 std::int64_t simd_lanes(const Target& target);
 
-/// The tile that computes a result of this size the fastest. `columns` is absent if only a launch knows it.
+/// The tile with which a CPU computes a result of this size the fastest. `columns` is absent if only a launch
+/// knows it.
 TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
                       std::optional<std::int64_t> columns);
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "ops/gpu/sweep.h"
 #include "ops/shapes.h"
 #include "ops/space.h"
 #include "ops/transposed.h"
@@ -23,9 +24,8 @@ struct Tuning {
   std::uint32_t columns_down;  ///< The totals that one workgroup adds up side by side.
 };
 
-// The CPU wants long contiguous runs for its prefetchers; a GPU wants many workgroups, and gathers are cheap.
+// The CPU wants long contiguous runs for its prefetchers.
 Tuning tuning_for(const Target& target) {
-  if (!target.is_cpu()) return {32, 256, 1024, 1024, 4096, 4096, 64, 256};
   // A workgroup wider than four registers is run as several strips, each of which would skip through memory.
   const std::uint32_t lanes =
       std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
@@ -41,15 +41,12 @@ constexpr std::int64_t most_streams = 16;
 /// The workgroup's size for runs of `length`. On the CPU a partly filled strip is slow, so it is kept short.
 std::uint32_t lanes_for(const Expr& length, const Target& target, bool is_long = false) {
   const Tuning tuning = tuning_for(target);
-  if (is_long && target.is_cpu()) return tuning.fewest_lanes;
+  if (is_long) return tuning.fewest_lanes;
   const std::optional<std::int64_t> known = fixed(length);
   if (!known) return tuning.most_lanes;
   const auto elements = static_cast<std::uint64_t>(*known);
   std::uint32_t lanes = tuning.most_lanes;
-  const auto is_wasteful = [&] {
-    return target.is_cpu() ? elements % lanes != 0 && elements < 16 * std::uint64_t{lanes}
-                           : 2 * elements <= lanes;
-  };
+  const auto is_wasteful = [&] { return elements % lanes != 0 && elements < 16 * std::uint64_t{lanes}; };
   while (lanes > tuning.fewest_lanes && is_wasteful()) lanes /= 2;
   return lanes;
 }
@@ -127,7 +124,7 @@ class Summation {
       rows_.for_each(k, k.group_id.y, [&](const Expr& row) {
         if (space_.sums_lanes()) return sum_across(k, row, out);
         const bool is_short = fixed(terms_.longest()).value_or(tuning_.terms_down) <= most_streams;
-        if (is_short || !call_.target().is_cpu()) return sum_down(k, row, out);
+        if (is_short) return sum_down(k, row, out);
         sum_down_in_memory_order(k, row, out);
       });
     });
@@ -219,6 +216,7 @@ void require_headroom(const OpCall& call, const Dims& shape) {
 
 void map(const OpCall& call, const Sweep& sweep) {
   require_headroom(call, sweep.shape);
+  if (!call.target().is_cpu()) return gpu::map(call, sweep);
   Builder& b = call.builder();
   const Tuning tuning = tuning_for(call.target());
   const Space space(sweep, sweep.shape, tuning.enough_lanes);
@@ -267,6 +265,7 @@ void sum(const OpCall& call, const Sweep& sweep, const Dims& shape, const Sink& 
 
 void reduce(const OpCall& call, const Sweep& sweep, const Dims& shape, const Sink& totals, Reducer reducer) {
   require_headroom(call, sweep.shape);
+  if (!call.target().is_cpu()) return gpu::reduce(call, sweep, shape, totals, reducer);
   const Summation first(call, sweep, shape, reducer, true);
   const Expr parts = first.parts();
   if (fixed(parts) == 1) return first.emit("sum", totals);

@@ -132,6 +132,7 @@ void forward(const OpCall& call) {
                         call.has("bias") ? std::optional(call.input("bias")) : std::nullopt,
                         call.output("out", output_type(call, geometry)).reshape(geometry.output_shape())};
   if (!is_tiled(call, geometry)) return serial_forward(call, geometry, tensors);
+  if (!call.target().is_cpu()) return gpu_forward(call, geometry, tensors);
   (suits_winograd(call, geometry) ? winograd_forward : tiled_forward)(call, geometry, tensors);
 }
 
@@ -147,6 +148,7 @@ void backward(const OpCall& call) {
                          call.output("grad_weight", weight),
                          call.output("grad_bias", {weight.dtype, {weight.shape[0]}})};
   if (!is_tiled(call, geometry)) return serial_backward(call, geometry, tensors);
+  if (!call.target().is_cpu()) return gpu_backward(call, geometry, tensors);
   const bool winograd = suits_winograd(call, geometry);
   (winograd ? winograd_input_gradient : tiled_input_gradient)(call, geometry, tensors);
   (winograd ? winograd_weight_gradient : tiled_weight_gradient)(call, geometry, tensors);

@@ -53,11 +53,13 @@ struct Backward {
 void serial_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
 void serial_backward(const OpCall& call, const Geometry& geometry, const Backward& tensors);
 
-// The tiled kernels, which need at least one input channel.
+// The tiled kernels, for a CPU and for a GPU, which need at least one input channel.
 void tiled_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
 void tiled_input_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
 void tiled_weight_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
 void tiled_bias_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
+void gpu_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
+void gpu_backward(const OpCall& call, const Geometry& geometry, const Backward& tensors);
 
 /// Whether these three can stand in for the tiled kernels, and are faster.
 bool suits_winograd(const OpCall& call, const Geometry& geometry);

@@ -16,7 +16,6 @@ using Pass = AxisPlan::Pass;
 
 constexpr std::int64_t tiles_per_group = 4;
 constexpr std::int64_t most_unrolled_taps = 16;
-constexpr std::int64_t most_gpu_iterations = 32'768;  // Some Vulkan drivers stop an invocation at twice this.
 
 /// Whether the input gradient is faster with a transposed copy of the weights: where there is one tap, a tile
 /// would use only a few elements of each cache line that it loads.
@@ -57,35 +56,29 @@ class Correlation {
         blocks_((rows_ + shape_.rows - 1) / shape_.rows),
         unroll_x_(x_.taps() <= most_unrolled_taps),
         unroll_y_(y_.taps() * x_.taps() <= most_unrolled_taps),
-        part_depth_(call.target().is_cpu() ? depth_
-                                           : std::max<std::int64_t>(1, most_gpu_iterations / loop_trips())),
-        parts_((depth_ + part_depth_ - 1) / part_depth_),
         is_seamless_(has_no_gaps(y_) && has_no_gaps(x_)) {}
 
   void emit(const std::string& name, const View& source, const Sink& result) {
     planes_.pack(call_, "padded", source, shape_.width());
     const Dims& dims = result.shape();
-    const PartialSums sums(call_, name, cast(u32, parts_),
-                           is_seamless_ ? result.reshape({dims[0], dims[1], 1, dims[2] * dims[3]}) : result);
-    const Grid grid = {
-        {shape_.lanes, tiles_per_group},
-        {blocks_ * y_.phases() * x_.phases(), ceil_div(planes_.length(), tiles_per_group * shape_.width()),
-         geometry_.groups * parts_}};
+    const Sink out = is_seamless_ ? result.reshape({dims[0], dims[1], 1, dims[2] * dims[3]}) : result;
+    const Grid grid = {{shape_.lanes, tiles_per_group},
+                       {blocks_ * y_.phases() * x_.phases(),
+                        ceil_div(planes_.length(), tiles_per_group * shape_.width()), geometry_.groups}};
     call_.builder().kernel(name, grid, [&](Kernel& k) {
       const Work work = work_of(k);
       k.if_(work.position < planes_.length(), [&] {
         const RegisterTile tile(k, shape_, [&](std::int64_t row) { return initial(work, row); });
         multiply(k, work, tile);
-        for (std::int64_t column = 0; column < shape_.columns; ++column) store(k, work, tile, column, sums);
+        for (std::int64_t column = 0; column < shape_.columns; ++column) store(k, work, tile, column, out);
       });
     });
-    sums.finish();
   }
 
  private:
   /// Which tile a strip of lanes computes.
   struct Work {
-    Expr group, part, phase_y, phase_x;
+    Expr group, phase_y, phase_x;
     Expr position;   // Of its first lane.
     Expr first_new;  // The last block of rows is moved back to fit, and so repeats some ahead of this.
     Expr first_row;
@@ -95,16 +88,10 @@ class Correlation {
     return axis.spacing() == 1 && same(axis.pitch(), axis.positions());
   }
 
-  /// For one channel of the source.
-  std::int64_t loop_trips() const {
-    return 1 + (unroll_y_ ? 0 : y_.taps() * (unroll_x_ ? 1 : 1 + x_.taps()));
-  }
-
   Work work_of(Kernel& k) const {
     const Expr phase = k.group_id.x / blocks_;
     const Expr first_new = k.let("block", k.group_id.x % blocks_ * shape_.rows);
-    return {k.let("group", k.group_id.z / parts_),
-            k.let("part", k.group_id.z % parts_),
+    return {k.group_id.z,
             k.let("phase_y", phase / x_.phases()),
             k.let("phase_x", phase % x_.phases()),
             k.let("position", k.global_id.y * shape_.width()),
@@ -118,7 +105,7 @@ class Correlation {
 
   Expr initial(const Work& work, std::int64_t row) const {
     if (!bias_) return cast(weight_.dtype(), 0);
-    return select(work.part == 0, widened(*bias_, {channel_of(work, row)}), 0);
+    return widened(*bias_, {channel_of(work, row)});
   }
 
   Expr weight_of(const Work& work, std::int64_t row, const Expr& channel, const Tap& y, const Tap& x) const {
@@ -141,9 +128,8 @@ class Correlation {
     const AxisPlan::Phase phase_y = y_.phase(k, work.phase_y);
     const AxisPlan::Phase phase_x = x_.phase(k, work.phase_x);
     const Expr position = k.let("position", work.position + k.local_id.x);
-    const Expr first = work.part * part_depth_;
     k.if_(phase_y.has_taps && phase_x.has_taps, [&] {
-      k.for_("channel", first, min(first + part_depth_, depth_), [&](const Expr& channel) {
+      k.for_("channel", 0, depth_, [&](const Expr& channel) {
         for_taps(k, y_, phase_y, unroll_y_, [&](const Tap& y) {
           for_taps(k, x_, phase_x, unroll_x_, [&](const Tap& x) {
             tile.accumulate([&](std::int64_t row) { return weight_of(work, row, channel, y, x); },
@@ -162,14 +148,14 @@ class Correlation {
                   const std::function<void(const Expr& line, const Expr& x)>& body) const {
     const Expr position = first + k.local_id.x;
     const bool spans_many = fixed(pitch).value_or(shape_.lanes) * 4 < shape_.lanes;
-    if (!call_.target().is_cpu() || spans_many) return body(position / pitch, position % pitch);
+    if (spans_many) return body(position / pitch, position % pitch);
     // Line by line the stores are contiguous. In an earlier line, a lane's position wraps.
     k.for_("line", first / pitch, (first + (shape_.lanes - 1)) / pitch + 1,
            [&](const Expr& line) { body(line, position - line * pitch); });
   }
 
   void store(Kernel& k, const Work& work, const RegisterTile& tile, std::int64_t column,
-             const PartialSums& sums) const {
+             const Sink& out) const {
     // An image with no gaps between its lines is stored as one line.
     const Expr one = cast(u32, 1);
     const Expr area = y_.results() * x_.results();
@@ -185,7 +171,7 @@ class Correlation {
                  k.if_(inside, [&] {
                    for (std::int64_t row = 0; row < shape_.rows; ++row) {
                      const auto put = [&] {
-                       sums.store(work.part, {image, channel_of(work, row), y, x}, tile.at(row, column));
+                       out.store({image, channel_of(work, row), y, x}, tile.at(row, column));
                      };
                      if (row < blocks_ * shape_.rows - rows_) {
                        k.if_(work.first_row + row >= work.first_new, put);
@@ -211,8 +197,6 @@ class Correlation {
   std::int64_t blocks_;
   bool unroll_x_;
   bool unroll_y_;
-  std::int64_t part_depth_;
-  std::int64_t parts_;
   bool is_seamless_;
 };
 

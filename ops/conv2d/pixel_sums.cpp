@@ -72,14 +72,11 @@ class Pixels {
 };
 
 /// Enough pixels that the partial sums of `totals` elements are no larger than the operands, and few enough
-/// that a part stays in cache, that a GPU has many to run at once, and that no loop there is long.
-std::int64_t part_size(const Target& target, const Geometry& g, std::int64_t totals, std::int64_t least) {
+/// that a part stays in cache.
+std::int64_t part_size(const Geometry& g, std::int64_t totals, std::int64_t least) {
   constexpr std::int64_t most = 16'384;
-  constexpr std::int64_t many_parts = 1024;
-  const std::int64_t pixels = fixed(product(Dims{g.batch, g.y.output, g.x.output})).value_or(0);
   const std::int64_t thrifty = 2 * totals / (g.groups * (g.inputs + g.outputs));
-  const std::int64_t wanted = std::max({least, thrifty, target.is_cpu() ? 0 : pixels / many_parts});
-  return std::min(wanted, most) / Pixels::run * Pixels::run;
+  return std::min(std::max(least, thrifty), most) / Pixels::run * Pixels::run;
 }
 
 /// The factors of a block's rows. Those past the last row repeat it.
@@ -103,7 +100,7 @@ void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geo
   const TileShape shape{(rows + blocks - 1) / blocks, 1, simd_lanes(call.target()) * (rows == 1 ? 4 : 1)};
   const Expr& height = gradient.shape()[2];
   const Pixels pixels(call.builder(), g.batch * height, gradient.shape()[3],
-                      part_size(call.target(), g, g.groups * g.outputs * rows, 8192));
+                      part_size(g, g.groups * g.outputs * rows, 8192));
   const PartialSums sums(call, name, pixels.parts(), totals);
   call.builder().kernel(
       name, {{shape.lanes}, {blocks, pixels.parts(), g.groups * g.outputs}}, [&](Kernel& k) {
@@ -161,20 +158,17 @@ void sum_with_channel_lanes(const OpCall& call, const std::string& name, const G
   const Target& target = call.target();
   const std::int64_t rows = *fixed(totals.shape()[1]);
   const TileShape shape = choose_tile(target, compute_type(gradient.dtype()), rows, g.outputs);
-  const std::int64_t tiles = target.is_cpu() ? 1 : 4;
   const std::int64_t panels = (g.outputs + shape.width() - 1) / shape.width();
   const Array columns = transposed(call, g, gradient, panels, shape.width());
   const Expr& width = gradient.shape()[3];
-  const Pixels pixels(
-      call.builder(), g.batch * gradient.shape()[2], width,
-      part_size(target, g, g.groups * g.outputs * rows, target.is_cpu() ? 32'768 / shape.width() : 256));
+  const Pixels pixels(call.builder(), g.batch * gradient.shape()[2], width,
+                      part_size(g, g.groups * g.outputs * rows, 32'768 / shape.width()));
   const PartialSums sums(call, name, pixels.parts(), totals);
-  const Grid grid = {{shape.lanes, tiles},
-                     {ceil_div(rows, shape.rows * tiles), g.groups * panels, pixels.parts()}};
+  const Grid grid = {{shape.lanes}, {ceil_div(rows, shape.rows), g.groups * panels, pixels.parts()}};
   call.builder().kernel(name, grid, [&](Kernel& k) {
     const Expr panel = k.group_id.y;
     const Expr group = k.let("group", panel / panels);
-    const Expr first = k.let("first", (k.group_id.x * tiles + k.local_id.y) * shape.rows);
+    const Expr first = k.let("first", k.group_id.x * shape.rows);
     const std::vector<Factor> factors = factors_of(k, factor_of, group, first, shape.rows, rows);
     const RegisterTile tile(k, shape, columns.type());
     const auto lane_of = [&](std::int64_t column) { return column * shape.lanes + k.local_id.x; };

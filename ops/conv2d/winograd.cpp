@@ -403,8 +403,8 @@ bool suits_winograd(const OpCall& call, const Geometry& geometry) {
   // With fewer channels or tiles, the transforms cost more than they save.
   constexpr std::int64_t fewest_channels = 12;
   constexpr std::int64_t fewest_tiles = 16;
-  return call.target().is_cpu() && call.type("input").dtype != f64 && suits(geometry.y) &&
-         suits(geometry.x) && std::min(geometry.inputs, geometry.outputs) >= fewest_channels &&
+  return call.type("input").dtype != f64 && suits(geometry.y) && suits(geometry.x) &&
+         std::min(geometry.inputs, geometry.outputs) >= fewest_channels &&
          tiles_of(geometry, geometry.y.output, geometry.x.output) >= fewest_tiles;
 }
 

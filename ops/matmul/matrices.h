@@ -18,6 +18,7 @@ struct Factor {
   std::function<Expr(const Expr& batch)> pick;
   bool runs_along_depth = true;  ///< In memory. Otherwise neighbouring lines are side by side.
   bool is_plain = false;         ///< Loading an element is one instruction.
+  bool is_gathered = false;      ///< Neighbours in that order are near each other, but not one run.
 
   const Expr& lines() const { return matrices.shape()[1]; }
   Expr load(const Expr& batch, const Expr& line, const Expr& step, const Site& site = {}) const {

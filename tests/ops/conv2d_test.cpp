@@ -161,6 +161,17 @@ TEST_CASE("random geometries have no faults at any tiling") {
       {Target::cuda()},     {.algorithm = "serial"}, {.target = Target::cpu(8, 16), .named_sizes = true}};
   for (std::uint64_t seed = 0; seed < 240; ++seed)
     check(random_problem(seed), {setups[seed % setups.size()]});
+  for (std::uint64_t seed = 300; seed < 312; ++seed)
+    check(random_problem(seed), {{.target = Target::cuda(), .named_sizes = true}});
+}
+
+TEST_CASE("a GPU's ways with strides, single taps and single channels") {
+  for (const Problem& problem :
+       {problem_of(2, 1, 5, 6, {8, 3, 2, 1}, {12, 3, 2, 1}),
+        problem_of(1, 2, 3, 2, {9, 3, 3, 2, 2}, {20, 4, 4, 1, 6}),
+        problem_of(1, 1, 2, 3, {20, 2, 9}, {7, 1, 2}), problem_of(2, 1, 8, 12, {4}, {6}),
+        problem_of(2, 4, 1, 1, {6, 3, 1, 1}, {8, 3, 1, 1})})
+    check(problem, {{Target::cuda()}, {Target::cuda(), "cuda"}});
 }
 
 TEST_CASE("random geometries on the devices") {

@@ -141,6 +141,7 @@ void everywhere(const std::function<void(const Run&)>& check, const char* id = "
 TEST_CASE("it follows the recurrence") {
   for (const auto& [sizes, type] : std::vector<std::pair<Sizes, DType>>{{{2, 19, 6, 70}, f32},
                                                                         {{1, 8, 131, 3}, f32},
+                                                                        {{1, 3, 1030, 2}, f32},
                                                                         {{3, 1, 1, 1}, f32},
                                                                         {{2, 0, 4, 5}, f32},
                                                                         {{2, 3, 0, 5}, f32},
