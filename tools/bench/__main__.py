@@ -7,6 +7,8 @@ from pathlib import Path
 
 from .chart import draw
 from .contenders import BenchmarkError, Kiln
+from .cuda import report_on_cuda
+from .cuda_peer import UnavailableError
 from .machine import measure_roofline
 from .race import measure
 from .report import report
@@ -18,6 +20,9 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/bench.sh", description=__doc__, allow_abbrev=False)
     parser.add_argument("filters", nargs="*", metavar="FILTER", help="only workloads whose names contain one")
     parser.add_argument("--suite", choices=SUITES, default="headline", help="default: headline")
+    parser.add_argument(
+        "--backend", choices=["cpu", "cuda"], default="cpu", help="cuda: beside cuBLAS, cuDNN and a copy"
+    )
     parser.add_argument("--avx2", action="store_true", help="hold kiln and the peers to AVX2")
     parser.add_argument(
         "--costs", action="store_true", help="also time kiln unchecked, users' own kernels and plain loops"
@@ -31,6 +36,9 @@ def parse() -> argparse.Namespace:
     options.workloads = [each for each in suite if any(text in each.name for text in options.filters or [""])]
     if not options.workloads:
         parser.error("no workload matches. There are:\n  " + "\n  ".join(each.name for each in suite))
+    for_cpu = options.suite != "headline" or options.avx2 or options.costs or options.chart
+    if options.backend == "cuda" and for_cpu:
+        parser.error("--backend cuda takes only filters, --rounds and --output")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     for path in (options.output, options.chart):
@@ -39,27 +47,34 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    """Prints the report."""
-    options = parse()
+def report_on_cpu(options: argparse.Namespace) -> str:
+    """The whole page. It draws the chart too."""
     yardsticks = ctypes.CDLL(options.build / "lib/libkiln_yardsticks.so")
     kiln = Kiln(options.build / "bin/ir-eval", ["--cpu", "x86-64-v3"] * options.avx2)
     roofline = measure_roofline(yardsticks, options.avx2)
-    try:
-        results = [
-            measure(each, kiln, yardsticks, options.rounds, options.costs) for each in options.workloads
-        ]
-        launch_us = kiln.tiny_launch_us() if options.costs else None
-    except BenchmarkError as error:
-        sys.exit(f"error: {error}")
+    results = [measure(each, kiln, yardsticks, options.rounds, options.costs) for each in options.workloads]
+    launch_us = kiln.tiny_launch_us() if options.costs else None
     # Other work on the host can only have lowered either measurement.
     roofline = roofline.best_of(measure_roofline(yardsticks, options.avx2))
-    text = report(results, roofline, options.rounds, launch_us)
+    if options.chart:
+        draw(results, roofline, options.chart)
+    return report(results, roofline, options.rounds, launch_us)
+
+
+def main() -> None:
+    """Prints the report."""
+    options = parse()
+    try:
+        if options.backend == "cuda":
+            text = report_on_cuda(options.workloads, options.build, options.rounds)
+        else:
+            text = report_on_cpu(options)
+    except BenchmarkError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, UnavailableError) else 1)
     print(text, end="")
     if options.output:
         options.output.write_text(text)
-    if options.chart:
-        draw(results, roofline, options.chart)
 
 
 if __name__ == "__main__":

@@ -77,14 +77,15 @@ def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
 
 @dataclass(frozen=True)
 class Kiln:
-    """ir-eval, on the CPU. Bounds checks and asserts are on unless a program's arguments say otherwise."""
+    """ir-eval, on a device. Bounds checks and asserts are on unless a program's arguments say otherwise."""
 
     ir_eval: Path
     flags: Sequence[str]
+    backend: str = "cpu"
 
     def run(self, *arguments: str) -> dict[str, Any]:
         """What it prints."""
-        command = [str(self.ir_eval), *arguments, "--backend", "cpu", "--json", *self.flags]
+        command = [str(self.ir_eval), *arguments, "--backend", self.backend, "--json", *self.flags]
         process = subprocess.run(command, capture_output=True, text=True, check=False)
         if process.returncode != 0:
             raise BenchmarkError(f"{' '.join(command)} failed:\n{process.stdout}{process.stderr}")
