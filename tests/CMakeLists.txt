@@ -88,6 +88,7 @@ target_include_directories(kiln_vulkan_card SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE
 target_link_libraries(kiln_vulkan_card PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(backends_vulkan_test kiln_vulkan_card)
 target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARGET_FILE:kiln_vulkan_card>")
+target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
 
