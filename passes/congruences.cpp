@@ -114,9 +114,11 @@ Sum Congruences::integer(const Expr& value, std::vector<Sum> operands) {
     case Op::cast:
     case Op::bitcast: {
       if (from == boolean) break;
-      if (size_of(type) <= size_of(from)) return combine(type, {}, a, 1);
+      if (size_of(type) <= size_of(from)) return size_of(type) < size_of(from) ? narrowed(type, a) : a;
       const std::uint64_t low = split_off(a, most_zeros);
-      return combine(type, term(op, from, {a}, zeros(a)), number(low), 1);
+      const Sum wide = term(op, from, {a}, zeros(a));
+      widened_.try_emplace(wide.terms.begin()->first, a);
+      return combine(type, wide, number(low), 1);
     }
     case Op::shr:
       if (by_unsigned_constant)
@@ -143,6 +145,15 @@ Sum Congruences::integer(const Expr& value, std::vector<Sum> operands) {
   }
   // A cast from a condition must not share its key with one that widens an integer.
   return term(op, from == boolean ? boolean : type, std::move(operands), low_zeros);
+}
+
+Sum Congruences::narrowed(DType type, const Sum& wide) const {
+  Sum result = combine(type, {}, number(wide.constant), 1);
+  for (const auto& [part, coefficient] : wide.terms) {
+    const auto source = widened_.find(part);
+    result = combine(type, result, source == widened_.end() ? Sum{{{part, 1}}} : source->second, coefficient);
+  }
+  return result;
 }
 
 Sum Congruences::divide(bool remainder, DType type, Sum dividend, std::uint64_t divisor) {

@@ -55,6 +55,7 @@ class Congruences {
   std::uint64_t split_off(Sum& sum, int bits) const;
 
   Sum integer(const ir::Expr& value, std::vector<Sum> operands);
+  Sum narrowed(DType type, const Sum& wide) const;
   Sum divide(bool remainder, DType type, Sum dividend, std::uint64_t divisor);
   Sum condition(const ir::Expr& value, std::vector<Sum> operands);
   Sum less(DType type, Sum a, Sum b);
@@ -66,6 +67,7 @@ class Congruences {
   std::unordered_map<const ir::Symbol*, Sum> symbols_;
   std::map<std::tuple<ir::Op, DType, std::vector<Sum>>, Sum> operations_;
   std::map<Sum, std::vector<Sum>> conjunctions_;
+  std::map<Term, Sum> widened_;  // What each cast to 64 bits was made from.
 };
 
 }  // namespace kiln::passes
