@@ -260,6 +260,7 @@ TEST_CASE("the benchmark's ops have wide accesses and shuffles, and spill nothin
   };
   constexpr std::string_view wide_shared = "ld.shared.v4.b32";
   const std::string flat = "4194304";
+  const std::string heads = "1,12,1024,64";
   const std::string tokens = "16,1024,128";
   const std::vector<Workload> workloads = {
       {"ln_scale_backward", {{"input", flat}, {"scale", flat}, {"grad_out", flat}}, {wide_load, wide_store}},
@@ -287,6 +288,10 @@ TEST_CASE("the benchmark's ops have wide accesses and shuffles, and spill nothin
       {"layer_norm",
        {{"input", "4096,1024"}, {"weight", "1024"}, {"bias", "1024"}},
        {wide_load, wide_store, shuffle}},
+      {"attention",
+       {{"q", heads}, {"k", heads}, {"v", heads}},
+       {wide_load, wide_shared, shuffle},
+       {{"causal", true}}},
       {"matmul", {{"lhs", "1024,1024"}, {"rhs", "1024,1024"}}, {wide_load, wide_store, wide_shared}},
       {"matmul", {{"lhs", "m,k"}, {"rhs", "k,n"}}, {wide_load, wide_store, wide_shared}},
   };
