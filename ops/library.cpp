@@ -7,6 +7,7 @@ void add_attention(Registry& registry);
 void add_batch_norm(Registry& registry);
 void add_binary_ops(Registry& registry);
 void add_conv2d(Registry& registry);
+void add_conv_transpose2d(Registry& registry);
 void add_cross_entropy(Registry& registry);
 void add_cumsum(Registry& registry);
 void add_dropout(Registry& registry);
@@ -35,6 +36,7 @@ Registry Registry::builtin() {
   ops::add_batch_norm(registry);
   ops::add_binary_ops(registry);
   ops::add_conv2d(registry);
+  ops::add_conv_transpose2d(registry);
   ops::add_cross_entropy(registry);
   ops::add_cumsum(registry);
   ops::add_dropout(registry);

@@ -11,6 +11,7 @@
 #include "ops/conv2d/planes.h"
 #include "ops/library.h"
 #include "ops/shapes.h"
+#include "ops/sweep.h"
 
 namespace kiln::ops {
 
@@ -121,9 +122,8 @@ TensorType output_type(const OpCall& call, const Geometry& geometry) {
   return {input.dtype, {shape.end() - std::ssize(input.shape), shape.end()}};
 }
 
-/// With nothing to multiply there is nothing to tile.
-bool is_tiled(const OpCall& call, const Geometry& geometry) {
-  return call.attributes().word("algorithm") == "fast" && geometry.inputs > 0 && fixed(geometry.batch) != 0;
+Algorithm chosen(const OpCall& call, const Geometry& geometry) {
+  return call.attributes().word("algorithm") == "fast" ? fastest(call, geometry) : serial();
 }
 
 void forward(const OpCall& call) {
@@ -131,9 +131,7 @@ void forward(const OpCall& call) {
   const Forward tensors{call.input("input").reshape(geometry.input_shape()), call.input("weight"),
                         call.has("bias") ? std::optional(call.input("bias")) : std::nullopt,
                         call.output("out", output_type(call, geometry)).reshape(geometry.output_shape())};
-  if (!is_tiled(call, geometry)) return serial_forward(call, geometry, tensors);
-  if (!call.target().is_cpu()) return gpu_forward(call, geometry, tensors);
-  (suits_winograd(call, geometry) ? winograd_forward : tiled_forward)(call, geometry, tensors);
+  chosen(call, geometry).forward(call, geometry, tensors);
 }
 
 void backward(const OpCall& call) {
@@ -141,21 +139,34 @@ void backward(const OpCall& call) {
   call.expect_same_dtype("grad_out", "input");
   call.expect_shape("grad_out", output_type(call, geometry).shape, "the shape of conv2d's output");
   const TensorType& weight = call.type("weight");
-  const Backward tensors{call.input("input").reshape(geometry.input_shape()),
-                         call.input("weight"),
-                         call.input("grad_out").reshape(geometry.output_shape()),
-                         call.output("grad_input", call.type("input")).reshape(geometry.input_shape()),
-                         call.output("grad_weight", weight),
-                         call.output("grad_bias", {weight.dtype, {weight.shape[0]}})};
-  if (!is_tiled(call, geometry)) return serial_backward(call, geometry, tensors);
-  if (!call.target().is_cpu()) return gpu_backward(call, geometry, tensors);
-  const bool winograd = suits_winograd(call, geometry);
-  (winograd ? winograd_input_gradient : tiled_input_gradient)(call, geometry, tensors);
-  (winograd ? winograd_weight_gradient : tiled_weight_gradient)(call, geometry, tensors);
-  tiled_bias_gradient(call, geometry, tensors);
+  const View grad_out = call.input("grad_out").reshape(geometry.output_shape());
+  const Algorithm algorithm = chosen(call, geometry);
+  const std::string wanted = call.attributes().word("gradients");
+  if (wanted != "parameters") {
+    const Sink gradient = call.output("grad_input", call.type("input")).reshape(geometry.input_shape());
+    algorithm.input_gradient(call, geometry, {call.input("weight"), grad_out, gradient});
+  }
+  if (wanted == "input") return;
+  const View input = call.input("input").reshape(geometry.input_shape());
+  algorithm.weight_gradient(call, geometry, {input, grad_out, call.output("grad_weight", weight)});
+  bias_gradient(call, grad_out, call.output("grad_bias", {weight.dtype, {weight.shape[0]}}));
 }
 
 }  // namespace
+
+Algorithm direct() { return {direct_forward, direct_input_gradient, direct_weight_gradient}; }
+
+Algorithm fastest(const OpCall& call, const Geometry& geometry) {
+  if (geometry.inputs == 0 || fixed(geometry.batch) == 0) return serial();
+  if (!call.target().is_cpu()) return on_gpu();
+  return suits_winograd(call, geometry) ? winograd() : direct();
+}
+
+void bias_gradient(const OpCall& call, const View& grad_out, const Sink& grad_bias) {
+  const Dims& dims = grad_out.shape();
+  const View lines = grad_out.reshape({dims[0], dims[1], dims[2] * dims[3]});
+  sum(call, {lines.shape(), {lines}, {}, unchanged}, {dims[1], cast(u32, 1)}, grad_bias);
+}
 
 }  // namespace conv
 
@@ -189,6 +200,11 @@ void add_conv2d(Registry& registry) {
                     .attributes = attributes,
                     .tolerance = forward.tolerance,
                     .emit = conv::backward};
+  backward.attributes.push_back({"gradients",
+                                 Kind::word,
+                                 "all",
+                                 "Whose gradients to give; `parameters` are the weight and the bias.",
+                                 {"all", "input", "parameters"}});
   conv::add_fixtures(forward, backward);
   registry.add({forward, backward});
 }

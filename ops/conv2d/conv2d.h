@@ -40,32 +40,43 @@ struct Forward {
   Sink out;
 };
 
-struct Backward {
-  View input;
+struct ForInput {
   View weight;
   View grad_out;
   Sink grad_input;
+};
+
+struct ForWeight {
+  View input;
+  View grad_out;
   Sink grad_weight;
-  Sink grad_bias;
+};
+
+/// One way to compute the three products.
+struct Algorithm {
+  void (*forward)(const OpCall&, const Geometry&, const Forward&);
+  void (*input_gradient)(const OpCall&, const Geometry&, const ForInput&);
+  void (*weight_gradient)(const OpCall&, const Geometry&, const ForWeight&);
 };
 
 /// The plain loop nests.
-void serial_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
-void serial_backward(const OpCall& call, const Geometry& geometry, const Backward& tensors);
+Algorithm serial();
+// These three need at least one input channel, and a batch that may hold something.
+Algorithm direct();
+Algorithm winograd();
+Algorithm on_gpu();
 
-// The tiled kernels, for a CPU and for a GPU, which need at least one input channel.
-void tiled_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
-void tiled_input_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
-void tiled_weight_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
-void tiled_bias_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
-void gpu_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
-void gpu_backward(const OpCall& call, const Geometry& geometry, const Backward& tensors);
-
-/// Whether these three can stand in for the tiled kernels, and are faster.
 bool suits_winograd(const OpCall& call, const Geometry& geometry);
-void winograd_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
-void winograd_input_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
-void winograd_weight_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors);
+/// The fastest for the target.
+Algorithm fastest(const OpCall& call, const Geometry& geometry);
+
+// The parts of `direct`.
+void direct_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
+void direct_input_gradient(const OpCall& call, const Geometry& geometry, const ForInput& tensors);
+void direct_weight_gradient(const OpCall& call, const Geometry& geometry, const ForWeight& tensors);
+
+/// Adds up each channel of NCHW images.
+void bias_gradient(const OpCall& call, const View& grad_out, const Sink& grad_bias);
 
 /// An element, in the type to compute in.
 inline Expr widened(const View& view, const Dims& indices, const Site& site = {}) {

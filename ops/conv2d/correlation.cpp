@@ -202,12 +202,12 @@ class Correlation {
 
 }  // namespace
 
-void tiled_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors) {
+void direct_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors) {
   Correlation(call, geometry, Pass::forward, tensors.weight, tensors.bias)
       .emit("forward", tensors.input, tensors.out);
 }
 
-void tiled_input_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors) {
+void direct_input_gradient(const OpCall& call, const Geometry& geometry, const ForInput& tensors) {
   Correlation(call, geometry, Pass::backward, tensors.weight, {})
       .emit("grad_input", tensors.grad_out, tensors.grad_input);
 }

@@ -153,11 +153,11 @@ bool has_ragged_images(const Geometry& g) { return fixed(g.y.output * g.x.output
 /// The input gradient, whose batch counts through the groups and then the phases.
 class InputGradient {
  public:
-  InputGradient(const OpCall& call, const Geometry& g, const Backward& tensors)
+  InputGradient(const OpCall& call, const Geometry& g, const ForInput& tensors)
       : call_(call),
         g_(g),
         tensors_(tensors),
-        type_(compute_type(tensors.input.dtype())),
+        type_(compute_type(tensors.weight.dtype())),
         y_(g.y),
         x_(g.x),
         count_(cast(u32, g.groups * y_.count() * x_.count())),
@@ -231,7 +231,7 @@ class InputGradient {
 
   const OpCall& call_;
   const Geometry& g_;
-  const Backward& tensors_;
+  const ForInput& tensors_;
   DType type_;
   Phases y_;
   Phases x_;
@@ -242,7 +242,7 @@ class InputGradient {
   Expr pixels_;
 };
 
-void weight_gradient(const OpCall& call, const Geometry& g, const Backward& tensors) {
+void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& tensors) {
   const DType type = compute_type(tensors.input.dtype());
   const std::int64_t taps = g.y.kernel * g.x.kernel;
   const Expr pixels = output_pixels(call, g);
@@ -263,9 +263,7 @@ void weight_gradient(const OpCall& call, const Geometry& g, const Backward& tens
        tensors.grad_weight.reshape({g.groups, g.outputs, g.inputs * taps})});
 }
 
-}  // namespace
-
-void gpu_forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
+void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
   const DType type = compute_type(tensors.input.dtype());
   const std::int64_t taps = g.y.kernel * g.x.kernel;
   const View weights({type, {g.groups, g.outputs, taps * g.inputs}}, [&](const Dims& at) {
@@ -291,12 +289,12 @@ void gpu_forward(const OpCall& call, const Geometry& g, const Forward& tensors) 
        biased});
 }
 
-void gpu_backward(const OpCall& call, const Geometry& g, const Backward& tensors) {
+void input_gradient(const OpCall& call, const Geometry& g, const ForInput& tensors) {
   InputGradient(call, g, tensors).emit();
-  weight_gradient(call, g, tensors);
-  const View grad_out = by_pixel(tensors.grad_out);
-  sum(call, {grad_out.shape(), {grad_out}, {}, unchanged}, {grad_out.shape()[1], cast(u32, 1)},
-      tensors.grad_bias);
 }
+
+}  // namespace
+
+Algorithm on_gpu() { return {forward, input_gradient, weight_gradient}; }
 
 }  // namespace kiln::ops::conv

@@ -1,4 +1,4 @@
-// The gradients of the weights and of the bias, which are sums over every pixel of every image.
+// The gradient of the weights, which is a sum over every pixel of every image.
 //
 // A tile's rows are weights of one output channel: (input channel, tap) pairs. Its lanes are output channels,
 // read from a transposed copy of the gradient; where a group has too few of those, they are pixels instead.
@@ -204,7 +204,7 @@ View as_one_line(const View& images) {
 
 }  // namespace
 
-void tiled_weight_gradient(const OpCall& call, const Geometry& g, const Backward& tensors) {
+void direct_weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& tensors) {
   Planes planes(call.builder(), g, AxisPlan::Pass::forward);
   planes.pack(call, "padded_input", tensors.input, 0);
   const AxisPlan& y = planes.y();
@@ -223,14 +223,6 @@ void tiled_weight_gradient(const OpCall& call, const Geometry& g, const Backward
   };
   const auto sum = 2 * g.outputs > simd_lanes(call.target()) ? sum_with_channel_lanes : sum_with_pixel_lanes;
   sum(call, "grad_weight", g, gradient, input_of, by_row(g, tensors.grad_weight, g.inputs * taps));
-}
-
-void tiled_bias_gradient(const OpCall& call, const Geometry& g, const Backward& tensors) {
-  const auto one = [&](Kernel&, const Expr&, const Expr&) -> Factor {
-    return [&](const Expr&, const Expr&) { return cast(compute_type(tensors.grad_out.dtype()), 1); };
-  };
-  sum_with_pixel_lanes(call, "grad_bias", g, as_one_line(tensors.grad_out), one,
-                       by_row(g, tensors.grad_bias, 1));
 }
 
 }  // namespace kiln::ops::conv

@@ -39,7 +39,7 @@ void with_output(Kernel& k, const Axis& axis, const Expr& input, const Expr& tap
   k.if_(distance % axis.stride == 0 && output < axis.output, [&] { body(output); });
 }
 
-void input_gradient(const OpCall& call, const Geometry& g, const Backward& t) {
+void input_gradient(const OpCall& call, const Geometry& g, const ForInput& t) {
   sum_each(call, "grad_input", t.grad_input, [&](Kernel& k, const Dims& at, const Var& sum) {
     const Expr first = k.let("first", at[1] / g.inputs * g.outputs);
     const Expr c = k.let("c", at[1] % g.inputs);
@@ -57,7 +57,7 @@ void input_gradient(const OpCall& call, const Geometry& g, const Backward& t) {
   });
 }
 
-void weight_gradient(const OpCall& call, const Geometry& g, const Backward& t) {
+void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& t) {
   sum_each(call, "grad_weight", t.grad_weight, [&](Kernel& k, const Dims& at, const Var& sum) {
     const Expr c = k.let("c", at[0] / g.outputs * g.inputs + at[1]);
     k.for_("n", 0, g.batch, [&](const Expr& n) {
@@ -74,19 +74,7 @@ void weight_gradient(const OpCall& call, const Geometry& g, const Backward& t) {
   });
 }
 
-void bias_gradient(const OpCall& call, const Geometry& g, const Backward& t) {
-  sum_each(call, "grad_bias", t.grad_bias, [&](Kernel& k, const Dims& at, const Var& sum) {
-    k.for_("n", 0, g.batch, [&](const Expr& n) {
-      k.for_("y", 0, g.y.output, [&](const Expr& y) {
-        k.for_("x", 0, g.x.output, [&](const Expr& x) { sum += widened(t.grad_out, {n, at[0], y, x}); });
-      });
-    });
-  });
-}
-
-}  // namespace
-
-void serial_forward(const OpCall& call, const Geometry& g, const Forward& t) {
+void forward(const OpCall& call, const Geometry& g, const Forward& t) {
   sum_each(call, "forward", t.out, [&](Kernel& k, const Dims& at, const Var& sum) {
     if (t.bias) sum = widened(*t.bias, {at[1]});
     const Expr first = k.let("first", at[1] / g.outputs * g.inputs);
@@ -104,10 +92,8 @@ void serial_forward(const OpCall& call, const Geometry& g, const Forward& t) {
   });
 }
 
-void serial_backward(const OpCall& call, const Geometry& g, const Backward& t) {
-  input_gradient(call, g, t);
-  weight_gradient(call, g, t);
-  bias_gradient(call, g, t);
-}
+}  // namespace
+
+Algorithm serial() { return {forward, input_gradient, weight_gradient}; }
 
 }  // namespace kiln::ops::conv

@@ -239,7 +239,7 @@ class WeightGradient {
         input_blocks_(blocks_of(geometry.inputs, inputs_)),
         blocks_(input_blocks_ * blocks_of(geometry.outputs, outputs_)) {}
 
-  void emit(const Backward& tensors) const {
+  void emit(const ForWeight& tensors) const {
     const std::int64_t parts = choose_parts();
     const Expr count = settled(call_.builder(), "patches", patches_.count());
     const Expr per_part = settled(call_.builder(), "per_part", ceil_div(count, parts));
@@ -408,17 +408,18 @@ bool suits_winograd(const OpCall& call, const Geometry& geometry) {
          tiles_of(geometry, geometry.y.output, geometry.x.output) >= fewest_tiles;
 }
 
-void winograd_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors) {
-  Correlation(call, geometry, true, tensors.out).emit("forward", tensors.input, tensors.weight, tensors.bias);
-}
-
-void winograd_input_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors) {
-  Correlation(call, geometry, false, tensors.grad_input)
-      .emit("grad_input", tensors.grad_out, tensors.weight, {});
-}
-
-void winograd_weight_gradient(const OpCall& call, const Geometry& geometry, const Backward& tensors) {
-  WeightGradient(call, geometry).emit(tensors);
+Algorithm winograd() {
+  return {[](const OpCall& call, const Geometry& geometry, const Forward& tensors) {
+            Correlation(call, geometry, true, tensors.out)
+                .emit("forward", tensors.input, tensors.weight, tensors.bias);
+          },
+          [](const OpCall& call, const Geometry& geometry, const ForInput& tensors) {
+            Correlation(call, geometry, false, tensors.grad_input)
+                .emit("grad_input", tensors.grad_out, tensors.weight, {});
+          },
+          [](const OpCall& call, const Geometry& geometry, const ForWeight& tensors) {
+            WeightGradient(call, geometry).emit(tensors);
+          }};
 }
 
 }  // namespace kiln::ops::conv

@@ -213,6 +213,18 @@ TEST_CASE("long sums are split, so that no GPU invocation loops for long") {
   check(problem_of(2, 1, 2, 9, {3}, {9000, 3, 1, 1}), {{Target::cpu(), "cpu"}});
 }
 
+TEST_CASE("either kind of gradient can be had alone") {
+  const Problem problem = problem_of(2, 1, 2, 3, {4, 3}, {5, 2});
+  const TensorMap expected = loop_nest(problem.tensors, problem.attributes);
+  const auto only = [&](const char* wanted) {
+    return registry().run("conv2d_backward", to_inputs(problem.tensors), {{"gradients", wanted}});
+  };
+  CHECK_EQ(test::difference(only("input"), {{"grad_input", expected["grad_input"]}}), "");
+  CHECK_EQ(test::difference(only("parameters"),
+                            {{"grad_weight", expected["grad_weight"]}, {"grad_bias", expected["grad_bias"]}}),
+           "");
+}
+
 TEST_CASE("edge cases") {
   const std::vector<Setup> setups = {{}, {.algorithm = "serial"}, {.named_sizes = true}, {Target::vulkan()}};
   SUBCASE("an empty batch") { check(problem_of(0, 1, 2, 9, {4, 3}, {4, 3}), setups); }

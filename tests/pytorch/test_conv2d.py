@@ -26,8 +26,39 @@ def conv2d(draw):
     return trial_of(draw, image, weight, attributes, draw.choice("fast", "fast", "serial"), draw.flag())
 
 
+def conv_transpose2d(draw):
+    groups = draw.choice(1, 1, 2, 3)
+    usual = draw.integer(0, 3) == 0
+    window = [3, 3] if usual else [draw.integer(1, 4), draw.integer(1, 4)]
+    stride, dilation = ([1, 1] if usual else [draw.integer(1, 3), draw.integer(1, 3)] for _ in range(2))
+    attributes = {
+        "stride": stride,
+        "dilation": dilation,
+        "padding": [
+            draw.integer(0, (taps - 1) * apart // 2) for taps, apart in zip(window, dilation, strict=True)
+        ],
+        "output_padding": [draw.integer(0, max(steps) - 1) for steps in zip(stride, dilation, strict=True)],
+        "groups": groups,
+    }
+    channels, outputs = (draw.size(12) + 11 * usual for _ in range(2))
+    inputs = {
+        "input": draw.normal(
+            (*draw.shape(0, 1, elements=3), groups * channels, draw.size(16), draw.size(16))
+        ),
+        "weight": draw.normal((groups * channels, outputs, *window)),
+    }
+    if draw.flag():
+        inputs["bias"] = draw.normal((groups * outputs,))
+    return Trial(partial(functional.conv_transpose2d, **attributes), inputs, attributes)
+
+
 NO_CHANNELS = "An input with no channels gives the bias, and a weight with no outputs an empty result."
-test_ops = against_pytorch([Case("conv2d", conv2d, differs_at_edges=NO_CHANNELS)])
+test_ops = against_pytorch(
+    [
+        Case("conv2d", conv2d, differs_at_edges=NO_CHANNELS),
+        Case("conv_transpose2d", conv_transpose2d, differs_at_edges="Only the batch may be empty."),
+    ]
+)
 
 
 @pytest.mark.parametrize(
