@@ -89,6 +89,9 @@ need_python() {
     huggingface_hub matplotlib-base pillow mpmath gguf pytest ruff=0.16 mypy=1.20
 }
 
+# ONNX brings its own protobuf, so it is kept apart from PyTorch.
+need_onnx() { need_conda "$kiln_cache/onnx" python=3.12 onnx=1.21 safetensors pytest; }
+
 # with_python COMMAND...: only that command gets them on PATH, where CMake would find their C++ libraries.
 with_python() { PATH=$kiln_cache/peers/bin:$PATH "$@"; }
 
