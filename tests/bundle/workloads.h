@@ -43,6 +43,7 @@ inline std::vector<Workload> workloads() {
       {"conv2d_backward",
        {{"input", "f32[8,64,56,56]"}, {"weight", "f32[64,64,3,3]"}, {"grad_out", "f32[8,64,56,56]"}},
        {{"padding", 1}}},
+      {"attention", same("f32[1,12,1024,64]", {"q", "k", "v"}), {{"causal", true}}},
       {"gated_delta",
        {{"q", "f32[16,1024,128]", -0.15, 0.15},
         {"k", "f32[16,1024,128]", -0.15, 0.15},
