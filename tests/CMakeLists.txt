@@ -93,7 +93,7 @@ target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 kiln_tests(ops kiln::kiln)
 
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
-foreach(name tools_cli_test tools_checker_test)
+foreach(name tools_cli_test tools_checker_test tools_bad_input_test)
   add_dependencies(${name} ir-eval ir-dump ir-ops)
   target_compile_definitions(${name} PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
 endforeach()
