@@ -15,10 +15,11 @@ function(kiln_fuzzer name)
   endif()
   kiln_configure(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/ops/include)
-  target_link_libraries(${target} PRIVATE kiln_reference kiln_passes)
+  target_link_libraries(${target} PRIVATE kiln_ir)
 endfunction()
 
 kiln_fuzzer(kir)
+target_link_libraries(kir_fuzzer PRIVATE kiln_reference kiln_passes)
 kiln_fuzzer(npy)
 kiln_fuzzer(safetensors)
 # Just these files, since their libraries are large, and one needs LLVM.
