@@ -125,9 +125,10 @@ need_sanitized() {
   build "$folder" "${@:2}"
 }
 
-# test_sanitized address|thread: the tests of ir/ and reference/.
+# test_sanitized address|thread: the tests of ir/ and reference/, on fewer random programs since each is far slower.
+# reference_random_test is left out: it tests their generator.
 test_sanitized() {
   need_sanitized "$1" ir_tests reference_tests
-  aside ctest --test-dir "$kiln_build-$1" -R '^(ir|reference)_' --output-on-failure --no-tests=error \
-    --parallel "$(nproc)"
+  KILN_RANDOM_PROGRAMS=5 aside ctest --test-dir "$kiln_build-$1" -R '^(ir|reference)_' -E reference_random_test \
+    --output-on-failure --no-tests=error --parallel "$(nproc)"
 }

@@ -6,7 +6,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 usage="usage: tools/test.sh [--full] [-DCMAKE_OPTION=VALUE ...]
 
 Installs what is missing, builds everything into build/ and runs the tests.
---full tries far more inputs and random programs, and also builds and tests with Clang 22."
+--full tries far more inputs and random programs, also builds and tests with Clang 22, and runs the tests of
+ir/ and reference/ under ASan, UBSan and TSan."
 
 full=false
 options=(-DKILN_BUILD_TESTS=ON)
@@ -50,6 +51,8 @@ if $full; then
   need_debian clang-22
   KILN_FULL_TESTS=1 KILN_RANDOM_PROGRAMS=${KILN_RANDOM_PROGRAMS:-500} build_and_test "$kiln_build"
   build_and_test "$kiln_build-clang" -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
+  test_sanitized address
+  test_sanitized thread
 else
   build_and_test "$kiln_build"
 fi

@@ -337,7 +337,12 @@ class Mirror {
 }  // namespace
 
 TEST_CASE("random kernels give what the same moves give in plain C++") {
-  for (unsigned seed = 0; seed < 400; ++seed) {
+#ifdef KILN_SANITIZED
+  constexpr unsigned kernels = 20;
+#else
+  constexpr unsigned kernels = 400;
+#endif
+  for (unsigned seed = 0; seed < kernels; ++seed) {
     Bench bench;
     std::uint32_t expected = 0;
     const Words results = bench.run([&](Kernel& k) {
