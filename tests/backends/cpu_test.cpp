@@ -114,7 +114,7 @@ TEST_CASE("runs of neighbouring loads are transposed") {
       const Program p = program(start, guard, std::string(name_of(type)).c_str(), workgroup);
       CHECK_NE(cpu::to_report(p, {}).find("load a: transposed"), std::string::npos);
       const Tensor values = test::random_tensor(type, {200}, 1);
-      const Fenced a(values, true);
+      const test::Fenced a(values, true);
       CHECK_EQ(test::difference(cpu.compile(p).run({{"n", 5U}, {"a", a.tensor()}}),
                                 evaluate(p, {{"n", 5U}, {"a", values}})),
                "");

@@ -188,7 +188,7 @@ def jax_attention(causal: bool, q: jax.Array, k: jax.Array, v: jax.Array) -> jax
     """The heads are the second axis."""
     scores = q @ k.mT / math.sqrt(q.shape[-1])
     if causal:
-        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tri(q.shape[-2], k.shape[-2], dtype=bool), scores, -jnp.inf)
     return jax.nn.softmax(scores) @ v
 
 
