@@ -63,9 +63,9 @@ Geometry geometry_of(const OpCall& call) {
   const std::string layout =
       "give `input` as [batch, channels, height, width], and `weight` as [channels, outputs / groups, "
       "height, width].";
-  call.require(input.end()[-3] == channels && call.type("weight").size() > 0,
-               fmt::format("`input` is {}, but `weight` is {}", format(input), format(weight)),
-               ErrorCode::shape_mismatch, layout);
+  const std::string shapes = fmt::format("`input` is {}, but `weight` is {}", format(input), format(weight));
+  call.require(input.end()[-3] == channels, shapes, ErrorCode::shape_mismatch, layout);
+  call.require(call.type("weight").size() > 0, shapes + ", which is empty", ErrorCode::empty_input, layout);
   expect_attribute(call, "groups", groups > 0 && channels % groups == 0,
                    fmt::format("a divisor of the {} channels", channels));
   if (call.has("bias")) {

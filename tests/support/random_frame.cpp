@@ -148,7 +148,8 @@ std::string RandomFrame::fault() {
   const std::string index = dice_.percent(30) ? "n" : scope_.affine(false);
   const NamedArray array = dice_.pick(scope_.arrays);
   if (array.own.empty() && array.dims.size() == 1 && dice_.percent(60)) {
-    return fill("atomic_add(probe#0[0], u32(bool(#1[#2])))\n", {tag_, array.name, index});
+    // Not a cast to bool, which a device that flushes subnormals would get wrong.
+    return fill("atomic_add(probe#0[0], u32(f32(#1[#2]) > 0.5))\n", {tag_, array.name, index});
   }
   return fill(
       dice_.word({"atomic_add(probe#0[#1], 1)\n", "if #1 <= n { atomic_add(probe#0[#1], 1) }\n",
