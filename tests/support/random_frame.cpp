@@ -136,11 +136,12 @@ std::string RandomFrame::shared_arrays() {
                                 {counts_.declaration(), size_, counts_.name}));
 }
 
+// An element is probed by comparing it with 0.5, which flushing a subnormal does not change.
 std::string RandomFrame::fault() {
   owes_fault_ = false;
   if (dice_.percent(30)) {  // Only the first or the last element that the loop reads is outside.
     return fill(
-        "for f in 0..m { atomic_add(probe#0[0], u32(bool(roomy[#1]))) }\n",
+        "for f in 0..m { atomic_add(probe#0[0], u32(f32(roomy[#1]) > 0.5)) }\n",
         {tag_, fill(dice_.word({"f * #0 + local_index - 1", "room + 1 - #1 - (m - 1 - f) * #0 + local_index",
                                 "room + 1 - #2 - (m - 1) * #0 + me + f * #0", "room - local_index - f * #0"}),
                     {dice_.word({"1", "2", "m", "n"}), size_, total_})});
@@ -148,7 +149,6 @@ std::string RandomFrame::fault() {
   const std::string index = dice_.percent(30) ? "n" : scope_.affine(false);
   const NamedArray array = dice_.pick(scope_.arrays);
   if (array.own.empty() && array.dims.size() == 1 && dice_.percent(60)) {
-    // Not a cast to bool, which a device that flushes subnormals would get wrong.
     return fill("atomic_add(probe#0[0], u32(f32(#1[#2]) > 0.5))\n", {tag_, array.name, index});
   }
   return fill(
