@@ -1,6 +1,7 @@
 #include "ops/rows/passes.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 namespace kiln::ops {
@@ -50,8 +51,11 @@ RowPasses::Nodes RowPasses::repeated(bool with_inputs) const {
     here.clear();
   }
   std::ranges::for_each(stored, reach);
-  std::ranges::stable_partition(found, &Node::is_costly);
-  return found;
+  // Not stable_partition, which Clang reports as deprecated in GCC 12's library.
+  decltype(found) ordered;
+  std::ranges::copy_if(found, std::back_inserter(ordered), &Node::is_costly);
+  std::ranges::remove_copy_if(found, std::back_inserter(ordered), &Node::is_costly);
+  return ordered;
 }
 
 }  // namespace kiln::ops

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+#include <ranges>
 
 #include <fmt/core.h>
 
@@ -162,12 +164,13 @@ std::vector<Physical> usable_devices(const Instance& instance) {
     api.vkGetPhysicalDeviceProperties(device, &properties);
     return properties;
   };
-  auto all = enumerate<VkPhysicalDevice>(api.vkEnumeratePhysicalDevices, instance.handle());
-  std::ranges::stable_sort(all, std::greater(), [&](VkPhysicalDevice device) {
-    return preference(properties_of(device).deviceType);
-  });
+  // Equals keep the loader's order.
+  std::multimap<int, VkPhysicalDevice, std::greater<>> all;
+  for (VkPhysicalDevice device :
+       enumerate<VkPhysicalDevice>(api.vkEnumeratePhysicalDevices, instance.handle()))
+    all.emplace(preference(properties_of(device).deviceType), device);
   std::vector<Physical> usable;
-  for (VkPhysicalDevice device : all) {
+  for (VkPhysicalDevice device : std::views::values(all)) {
     const auto families =
         enumerate<VkQueueFamilyProperties>(api.vkGetPhysicalDeviceQueueFamilyProperties, device);
     const auto family = std::ranges::find_if(families, [](const VkQueueFamilyProperties& each) {
