@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-22"
+GCC_ONLY = "-fvect-cost-model=dynamic"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def lint(unit: Unit, build: Path, passed: Path) -> bool:
     stamp = passed / fingerprint(unit)
     if stamp.exists():
         return True
-    command = [TIDY, "-p", str(build), "--quiet"]
+    command = [TIDY, "-p", str(build), "--quiet", f"--removed-arg={GCC_ONLY}"]
     result = subprocess.run([*command, str(unit.source)], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)

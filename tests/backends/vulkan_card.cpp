@@ -62,7 +62,8 @@ std::deque<Submission> waiting;
 bool is_lost = false;
 
 bool gets_lost() {
-  if (kiln_card.calls_until_lost > 0 && --kiln_card.calls_until_lost == 0) is_lost = true;
+  if (kiln_card.calls_until_lost == 1) is_lost = true;
+  if (kiln_card.calls_until_lost > 0) --kiln_card.calls_until_lost;
   if (is_lost) waiting.clear();
   return is_lost;
 }

@@ -26,7 +26,7 @@ struct Problem {
   bool named_sizes = false;
 
   template <class Dim>
-  static std::vector<Dim> stacked(const Shape& batch, Dim first, Dim second, bool transposed) {
+  static std::vector<Dim> stacked(const Shape& batch, const Dim& first, const Dim& second, bool transposed) {
     return {batch[0], batch[1], transposed ? second : first, transposed ? first : second};
   }
   Shape batch() const {

@@ -135,6 +135,7 @@ class Checker {
 
   void run_group() {
     std::vector<Invocation> all;
+    all.reserve(kernel_->invocations());
     for (std::uint32_t i = 0; i < kernel_->invocations(); ++i) all.push_back({i, {{&kernel_->body}}});
     for (barriers_ = 0;;) {
       for (std::size_t i = all.size(); i-- > 0;) {

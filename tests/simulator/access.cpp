@@ -46,7 +46,8 @@ class Place {
     std::array<std::byte, sizeof(T)> bytes;
     std::memcpy(bytes.data(), data_ + element * sizeof(T), sizeof(T));
     if (is_shared()) {
-      const Writer* writers = writers_ + element * sizeof(T);
+      const std::size_t first_byte = element * sizeof(T);
+      const Writer* writers = writers_ + first_byte;
       if (writers[0] != writers[sizeof(T) - 1] || !is_ordered(writers[0], is_atomic)) {
         for (std::size_t i = 0; i < sizeof(T); ++i) {
           if (!is_ordered(writers[i], is_atomic)) bytes[i] = static_cast<std::byte>(junk & 0xff);
@@ -60,7 +61,8 @@ class Place {
   void store(std::size_t element, T value, bool is_atomic = false) const {
     std::memcpy(data_ + element * sizeof(T), &value, sizeof(T));
     if (!is_shared()) return;
-    std::fill_n(writers_ + element * sizeof(T), sizeof(T),
+    const std::size_t first_byte = element * sizeof(T);
+    std::fill_n(writers_ + first_byte, sizeof(T),
                 Writer{warp_.block->now, static_cast<std::uint16_t>(thread_), is_atomic});
   }
 

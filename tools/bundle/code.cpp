@@ -27,7 +27,7 @@ std::string_view as_bytes(const std::vector<Item>& items) {
 template <class Item>
 std::vector<Item> from_bytes(std::string_view bytes) {
   std::vector<Item> items(bytes.size() / sizeof(Item));
-  if (!items.empty()) std::memcpy(items.data(), bytes.data(), items.size() * sizeof(Item));
+  if (!items.empty()) std::memcpy(items.data(), &bytes.front(), items.size() * sizeof(Item));
   return items;
 }
 
