@@ -174,8 +174,14 @@ def adamw(size: int) -> Workload:
         )
         return [weight, mean, square]
 
+    def untraced(*operands: Any) -> Any:
+        """torch.compile fails on the fused op, and ignores `disable` on the function that it is given."""
+        return fused(*operands)
+
     outputs = ["out", "new_exp_avg", "new_exp_avg_sq"]
-    return Workload("adamw", words((size,)), inputs, outputs, [fused, in_place], [formula], [f"step={step}"])
+    return Workload(
+        "adamw", words((size,)), inputs, outputs, [untraced, in_place], [formula], [f"step={step}"]
+    )
 
 
 def q4_0_product(outputs: int, width: int) -> Workload:
