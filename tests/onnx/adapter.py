@@ -54,6 +54,8 @@ for name, op in (COMPARISONS | {"Sum": "add"}).items():
 
 @operator("Pow")
 def power(kiln, base, exponent):
+    if kiln.backend == "vulkan" and base.dtype.kind != "f" and exponent.dtype.kind == "f":
+        raise LeftOutError("a truncated `pow`, which is exact only where `fma` is fused")
     common = base.dtype if base.dtype.kind == "f" or exponent.dtype.kind != "f" else exponent.dtype
     return kiln.converted(
         kiln.pow(lhs=kiln.converted(base, common), rhs=kiln.converted(exponent, common)), base.dtype
