@@ -61,8 +61,8 @@ Device Device::open(std::string_view backend, const DeviceOptions& options) {
 }
 
 std::vector<std::string> Device::list(std::string_view backend) {
-  if (backend == "cpu") return {open(backend).description()};
   try {
+    if (backend == "cpu") return {open(backend).description()};
     return gpu_backend(backend).list();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unavailable) throw;

@@ -1,4 +1,4 @@
-find_package(doctest REQUIRED)
+kiln_need(doctest doctest-dev "Or set KILN_BUILD_TESTS=OFF.")
 
 set(KILN_SECOND_VULKAN_ICD "" CACHE PATH
   "The JSON file of a second Vulkan driver, or its folder. The tests that use Vulkan run on it too.")
@@ -74,7 +74,12 @@ kiln_tests(passes kiln_passes)
 
 add_subdirectory(fuzz)
 
-if(NOT KILN_BUILD_BACKENDS)
+if(KILN_INSTALL AND KILN_BUILD_TOOLS AND NOT KILN_SANITIZE)
+  add_subdirectory(package)
+endif()
+
+if(NOT kiln_has_everything)
+  message(STATUS "kiln: with a back end or the tools off, only the core and the package are tested")
   return()
 endif()
 

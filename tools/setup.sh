@@ -120,8 +120,8 @@ need_targets() {
 need_sanitized() {
   local folder=$kiln_build-$1
   need_debian clang-22 libclang-rt-22-dev cmake ninja-build lld libfmt-dev nlohmann-json3-dev doctest-dev
-  configure "$folder" -DKILN_SANITIZE="$1" -DKILN_BUILD_BACKENDS=OFF -DKILN_BUILD_TESTS=ON \
-    -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
+  configure "$folder" -DKILN_SANITIZE="$1" -DKILN_BUILD_BACKENDS=OFF -DKILN_BUILD_TOOLS=OFF \
+    -DKILN_BUILD_TESTS=ON -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
   build "$folder" "${@:2}"
 }
 

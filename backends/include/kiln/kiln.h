@@ -8,3 +8,4 @@
 #include <kiln/evaluate.h>
 #include <kiln/pointwise.h>
 #include <kiln/registry.h>
+#include <kiln/version.h>

@@ -1,0 +1,20 @@
+#include "backends/absent/absent.h"
+#include "backends/backends.h"
+
+namespace kiln {
+
+namespace {
+[[noreturn]] void absent() { switched_off("vulkan", "KILN_BACKEND_VULKAN"); }
+}  // namespace
+
+std::vector<std::uint32_t> to_spirv(const Program&, const CompileOptions&) { absent(); }
+
+namespace spirv {
+std::vector<std::string> list_devices() { absent(); }
+std::shared_ptr<detail::Driver> open_driver(std::size_t) { absent(); }
+std::string to_mlir(const Program&, const CompileOptions&) { absent(); }
+std::string to_asm(const Program&, const CompileOptions&) { absent(); }
+std::string to_glsl(const Program&, const CompileOptions&) { absent(); }
+}  // namespace spirv
+
+}  // namespace kiln

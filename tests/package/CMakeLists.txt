@@ -1,0 +1,3 @@
+if(NOT kiln_has_everything)
+  return()
+endif()
