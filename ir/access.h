@@ -1,8 +1,8 @@
 #pragma once
 
-#include <string>
 #include <utility>
 
+#include <kiln/detail/handle.h>
 #include <kiln/error.h>
 #include <kiln/program.h>
 #include <kiln/tensor.h>
@@ -29,12 +29,6 @@ struct Access {
   template <class T>
   static auto& byte_offset(T& tensor) {
     return tensor.byte_offset_;
-  }
-
- private:
-  [[noreturn]] static void moved_from(const std::string& what) {
-    throw Error(ErrorCode::invalid_argument, "a " + what + " is used after it was moved from",
-                "copy it instead of moving it: a copy is cheap, and shares the contents.");
   }
 };
 

@@ -21,7 +21,7 @@ void TensorMap::set(std::string name, Tensor tensor) {
   }
 }
 
-const Tensor& TensorMap::operator[](std::string_view name) const {
+const Tensor& TensorMap::operator[](std::string_view name) const& {
   if (const auto place = positions_.find(name); place != positions_.end()) {
     return entries_[place->second].second;
   }
@@ -33,5 +33,12 @@ const Tensor& TensorMap::operator[](std::string_view name) const {
 }
 
 bool TensorMap::contains(std::string_view name) const { return positions_.contains(name); }
+
+TensorMap::operator Arguments() const {
+  Arguments arguments;
+  arguments.reserve(entries_.size());
+  for (const auto& [name, tensor] : entries_) arguments.push_back({name, tensor});
+  return arguments;
+}
 
 }  // namespace kiln

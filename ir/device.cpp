@@ -77,7 +77,7 @@ void Launch::start() const { state_->entry.start(); }
 
 void Launch::wait() const { state_->entry.log().throw_first(); }
 
-double Launch::time() const {
+double Launch::time_ms() const {
   using Clock = std::chrono::steady_clock;
   wait();
   const Clock::time_point begin = Clock::now();

@@ -4,6 +4,7 @@
 #include <array>
 
 #include <fmt/core.h>
+#include <kiln/detail/handle.h>
 
 namespace kiln {
 
@@ -41,6 +42,8 @@ constexpr auto code_names = std::to_array<std::string_view>({"out-of-bounds",
                                                              "unsupported",
                                                              "internal"});
 static_assert(code_names.size() == static_cast<std::size_t>(ErrorCode::internal) + 1);
+
+constexpr const char* moved_error = "an error is used after it was moved from";
 
 std::string prefix(const Location& at) {
   if (at.file.empty()) return "";
@@ -121,8 +124,16 @@ Error::Error(Diagnostic diagnostic) {
 Error::Error(ErrorCode code, std::string message, std::string fix, Location location)
     : Error(Diagnostic{code, std::move(message), std::move(fix), std::move(location)}) {}
 
-const Diagnostic& Error::diagnostic() const noexcept { return report_->diagnostic; }
+const Diagnostic& Error::diagnostic() const noexcept {
+  static const Diagnostic none = {ErrorCode::invalid_argument, moved_error};
+  return report_ ? report_->diagnostic : none;
+}
 
-const char* Error::what() const noexcept { return report_->text.c_str(); }
+const char* Error::what() const noexcept { return report_ ? report_->text.c_str() : moved_error; }
+
+void detail::moved_from(const char* what) {
+  throw Error(ErrorCode::invalid_argument, fmt::format("a {} is used after it was moved from", what),
+              "copy it instead of moving it: a copy is cheap, and shares the contents.");
+}
 
 }  // namespace kiln

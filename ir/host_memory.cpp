@@ -26,8 +26,8 @@ constexpr std::size_t limit_checked_from = std::size_t{256} << 20;
 
 class HostMemory final : public detail::Memory {
  public:
-  /// `storage` frees the bytes, and is null for borrowed ones.
-  HostMemory(std::byte* data, std::size_t size, std::shared_ptr<void> storage,
+  /// `storage` frees the bytes, and may be null for borrowed ones.
+  HostMemory(std::byte* data, std::size_t size, std::shared_ptr<const void> storage,
              std::shared_ptr<detail::Driver> owner)
       : data_(data), size_(size), storage_(std::move(storage)), owner_(std::move(owner)) {}
 
@@ -44,7 +44,7 @@ class HostMemory final : public detail::Memory {
  private:
   std::byte* data_;
   std::size_t size_;
-  std::shared_ptr<void> storage_;
+  std::shared_ptr<const void> storage_;
   std::shared_ptr<detail::Driver> owner_;
 };
 
@@ -98,7 +98,7 @@ std::shared_ptr<detail::Memory> detail::allocate_host(std::size_t bytes, std::sh
                                       std::move(owner));
 }
 
-Tensor Tensor::borrow(void* data, DType type, Shape shape) {
+Tensor Tensor::borrow(void* data, DType type, Shape shape, std::shared_ptr<const void> owner) {
   const std::size_t bytes = ir::dense_bytes(type, shape);
   if (bytes == 0) return {type, std::move(shape)};
   if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size_of(type) != 0) {
@@ -107,7 +107,7 @@ Tensor Tensor::borrow(void* data, DType type, Shape shape) {
                             data == nullptr ? "null" : "misaligned"),
                 fmt::format("give an address that is a non-zero multiple of {}.", size_of(type)));
   }
-  auto memory = std::make_shared<HostMemory>(static_cast<std::byte*>(data), bytes, nullptr, nullptr);
+  auto memory = std::make_shared<HostMemory>(static_cast<std::byte*>(data), bytes, std::move(owner), nullptr);
   return ir::tensor_on(std::move(memory), 0, type, std::move(shape));
 }
 

@@ -1,5 +1,6 @@
 #include <kiln/target.h>
 
+#include <fmt/core.h>
 #include <kiln/error.h>
 
 #include "ir/messages.h"
@@ -13,6 +14,15 @@ Target Target::cpu() {
 #else
   return cpu(4, 32);
 #endif
+}
+
+Target Target::cpu(int lanes, int registers) {
+  if ((lanes == 4 || lanes == 8 || lanes == 16) && registers >= 8 && registers <= 64) {
+    return {Kind::cpu, lanes, registers};
+  }
+  throw Error(ErrorCode::invalid_argument,
+              fmt::format("there is no tiling for {} vector registers of {} lanes", registers, lanes),
+              "give 4, 8 or 16 lanes, and then 8 to 64 registers: AVX2 is `Target::cpu(8, 16)`.");
 }
 
 Target Target::named(std::string_view name) {

@@ -176,7 +176,7 @@ void Tensor::copy_from(const Tensor& source) const {
   ir::copy_elements(overlap ? source.to_host() : source, *this);
 }
 
-std::span<std::byte> Tensor::bytes() const {
+std::span<std::byte> Tensor::bytes() const& {
   if (!ir::is_dense_on_host(*this)) {
     const bool on_host = Access::memory(*this)->host() != nullptr;
     throw Error(on_host ? ErrorCode::invalid_argument : ErrorCode::device_mismatch,

@@ -46,12 +46,13 @@ std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) 
 
 }  // namespace
 
-Module lower(const Module& module, const Target& target, const CompileOptions& options) {
+Module lower(const Module& module, const Target& target, const CompileOptions& options,
+             const AfterPass& after_pass) {
   Module current = module;
   for (const Pass& pass : pipeline(target, options)) {
     if (!pass.enabled) continue;
     current = pass.run(current);
-    if (options.after_pass) options.after_pass(pass.name, ir::to_program(current));
+    if (after_pass) after_pass(pass.name, ir::to_program(current));
   }
   return current;
 }

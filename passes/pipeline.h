@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -9,6 +10,9 @@
 #include "ir/module.h"
 
 namespace kiln::passes {
+
+/// Called with the program as each pass leaves it.
+using AfterPass = std::function<void(std::string_view pass, const Program& program)>;
 
 /// Runs every pass, and leaves the form that the back ends read.
 ///
@@ -37,9 +41,10 @@ namespace kiln::passes {
 ///   or from `bool` or an 8- or 16-bit integer has an integer of 32 or 64 bits on its other side.
 /// - For Vulkan only, there is also no float `min` or `max`, no `trunc`, no signed `%`, no `clz`, and no
 ///   64-bit `popcount` or `mul_hi`; a cast from float to integer is always in range.
-ir::Module lower(const ir::Module& module, const Target& target, const CompileOptions& options);
+ir::Module lower(const ir::Module& module, const Target& target, const CompileOptions& options,
+                 const AfterPass& after_pass = {});
 
-/// The names that CompileOptions::after_pass can be called with, in order.
+/// The names that an AfterPass can be called with, in order.
 std::vector<std::string_view> pass_names();
 
 }  // namespace kiln::passes

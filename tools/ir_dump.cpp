@@ -127,15 +127,13 @@ const Emitter& choose_emitter(const CommandLine& line) {
               "use `--emit mlir` or `--emit spirv-asm`, or another `--target`.");
 }
 
-CompileOptions compile_options(const CommandLine& line, const Specialization& specialization) {
-  CompileOptions options{specialization.fixed, line.has("--unchecked"), line.value("--arch")};
-  if (!line.has("--print-after")) return options;
-  options.after_pass = [wanted = line.values("--print-after")](std::string_view pass,
-                                                               const Program& program) {
+/// Runs the passes for their own sake, and shows the program after each that is `wanted`.
+void print_passes(const Program& program, const Target& target, const CompileOptions& options,
+                  const std::vector<std::string>& wanted) {
+  passes::lower(ir::module_of(program), target, options, [&](std::string_view pass, const Program& after) {
     if (std::ranges::count(wanted, "all") + std::ranges::count(wanted, pass) == 0) return;
-    print_aside(fmt::format("# after {}\n{}", pass, program.to_text()));
-  };
-  return options;
+    print_aside(fmt::format("# after {}\n{}", pass, after.to_text()));
+  });
 }
 
 int dump(const CommandLine& line) {
@@ -150,10 +148,12 @@ int dump(const CommandLine& line) {
   const std::string arch = line.value("--arch");
   if (target.is_cpu() && !arch.starts_with("sm_")) target = cpu::target_of(arch);
   const Specialization specialization = Request(line).specialization(target);
-  const CompileOptions options = compile_options(line, specialization);
-  // This format runs no pass of its own.
-  if (emitter.format == "ir" && options.after_pass) {
-    passes::lower(ir::module_of(specialization.program), target, options);
+  const CompileOptions options{specialization.fixed, line.has("--unchecked"), arch};
+  if (line.has("--print-after")) {
+    // `ir` has no back end of its own. Any other format may be given another target's tiling.
+    if (emitter.format != "ir")
+      target = emitter.target == "cpu" ? cpu::target_of(arch) : Target::named(emitter.target);
+    print_passes(specialization.program, target, options, line.values("--print-after"));
   }
   const std::string text = emitter.emit(specialization.program, options);
   if (path == "-") {

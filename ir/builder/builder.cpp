@@ -65,6 +65,7 @@ ir::Kernel kernel_header(Call& call, const std::string& name, const Grid& grid) 
 
 void in_regions(Kernel& kernel, std::span<const std::string> names, const std::function<void(Kernel&)>& body,
                 const Site& site) {
+  if (!body) return;
   if (names.empty()) return body(kernel);
   kernel.region(names.front(), [&] { in_regions(kernel, names.subspan(1), body, site); }, site);
 }
@@ -149,7 +150,7 @@ void Builder::region(const std::string& name, const std::function<void()>& kerne
   std::vector<std::string>& regions = recorder_->regions();
   regions.push_back(name);
   try {
-    kernels();
+    if (kernels) kernels();
   } catch (...) {
     regions.pop_back();
     throw;

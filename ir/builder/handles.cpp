@@ -45,7 +45,7 @@ void assign(const Var& variable, std::optional<Op> compound, const Operand& valu
 
 void assign(const Element& element, std::optional<Op> compound, const Operand& value) {
   Call call(Build::where(value));
-  const ir::Expr load = call.take(element).node;
+  const ir::Expr load = call.take_load(element);
   std::vector<ir::Expr> exprs = load->args;
   exprs.push_back(call.typed(Build::value(value), load->type));
   call.recorder()->add({.kind = ir::StmtKind::assign,

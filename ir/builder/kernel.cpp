@@ -66,7 +66,9 @@ void add_loop(Call call, const std::string& name, const std::array<Expr, 3>& ran
   ir::Stmt loop{.kind = StmtKind::for_, .symbol = local(call, SymbolKind::counter, name, type), .hint = hint};
   for (const Expr& bound : range) loop.exprs.push_back(call.typed(bound, type));
   const ir::Expr counter = ir::ref(loop.symbol, call.span());
-  add_compound(call, std::move(loop), [&] { body(call.wrap(counter)); });
+  add_compound(call, std::move(loop), [&] {
+    if (body) body(call.wrap(counter));
+  });
 }
 
 void add_plain(const Call& call, StmtKind kind) {
@@ -157,7 +159,7 @@ void Kernel::unroll_for(const std::string& name, const Operand& lo, const Operan
 void Kernel::while_(const std::function<Expr()>& condition, const Body& body, const Site& site) {
   Call call(Build::where(site), recorder_);
   add_compound(call, {.kind = StmtKind::while_, .exprs = {ir::constant(true)}}, [&] {
-    const Expr holds = call.wrap(call.typed(condition(), boolean));
+    const Expr holds = call.wrap(call.typed(condition ? condition() : Expr(), boolean));
     ir::check_statement(recorder_->module(),
                         {.kind = StmtKind::assert_, .where = call.span(), .exprs = {call.typed(holds)}});
     if_({call.operation(ir::Op::logical_not, {&holds, 1}), Build::where(site)}, [&] { break_(site); });

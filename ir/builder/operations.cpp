@@ -19,7 +19,7 @@ Expr apply(Op op, const Operand& first, const Rest&... rest) {
 
 Expr atomic(Op op, const Element& element, const std::vector<Expr>& operands, const Site& site) {
   Call call(Build::where(site));
-  const ir::Expr load = call.take(element).node;
+  const ir::Expr load = call.take_load(element);
   std::vector<ir::Expr> values;
   values.reserve(operands.size());
   for (const Expr& operand : operands) values.push_back(call.typed(operand, load->type));

@@ -122,6 +122,13 @@ ir::SymbolRef Call::take(const Storage& storage) {
   return storage.symbol;
 }
 
+ir::Expr Call::take_load(const Element& element) {
+  const ir::Expr& node = take(element).node;
+  if (node->op == Op::load) return node;
+  fail(ErrorCode::invalid_program, "an Element is written that has been rebound to another value",
+       "name the element where it is written, as in `a(i) = x` or `atomic_add(a(i), x)`.");
+}
+
 void Call::check(const ir::Expr& node) const {
   if (recorder_) return ir::check_node(recorder_->module(), node);
   ir::Node located = *node;

@@ -66,6 +66,7 @@ class Call {
   /// Each checks its argument, and adopts its builder.
   const Term& take(const Expr& expr);
   ir::SymbolRef take(const Storage& storage);
+  ir::Expr take_load(const Element& element);
 
   /// The expression's node. A literal takes `wanted`, or with none its fallback; any other keeps its type.
   ir::Expr typed(const Expr& expr, std::optional<DType> wanted = {});

@@ -275,7 +275,8 @@ struct SafetensorsFile::State {
   std::map<std::string_view, const Entry*> by_name;
 };
 
-SafetensorsFile::SafetensorsFile(const std::string& path) : state_(std::make_shared<const State>(path)) {}
+SafetensorsFile::SafetensorsFile(const std::string& path)
+    : state_("safetensors file", std::make_shared<const State>(path)) {}
 
 std::vector<std::string> SafetensorsFile::names() const {
   std::vector<std::string> names;
@@ -320,7 +321,10 @@ void write_safetensors(const std::string& path, const TensorMap& tensors) {
   const std::string header = header_of(ordered);
   ir::OutputFile file(path);
   file.write(ir::to_little_endian(header.size(), length_bytes) + header);
-  for (const auto& [name, tensor] : ordered) file.write(ir::dense_on_host(tensor).bytes());
+  for (const auto& [name, tensor] : ordered) {
+    const Tensor dense = ir::dense_on_host(tensor);
+    file.write(dense.bytes());
+  }
   file.commit();
 }
 

@@ -151,10 +151,10 @@ TEST_CASE("two cards may be used in turn, and a run is timed by events") {
   const Launch first = open_card("0").compile(reversal(500)).bind({});
   const Launch second = open_card("1").compile(reversal(300)).bind({{"past", 1}});
   second.start();
-  CHECK_GT(first.time(), 0);
+  CHECK_GT(first.time_ms(), 0);
   CHECK_EQ(first.outputs()["out"].to_vector<std::uint32_t>()[0], 998);
   CHECK_EQ(error_of([&] { second.wait(); }).code, ErrorCode::out_of_bounds);
-  CHECK_EQ(error_of([&] { second.time(); }).code, ErrorCode::out_of_bounds);
+  CHECK_EQ(error_of([&] { second.time_ms(); }).code, ErrorCode::out_of_bounds);
 }
 
 TEST_CASE("a stray access in unchecked code is reported, and the card is lost until it is opened anew") {
@@ -175,7 +175,7 @@ TEST_CASE("whichever call fails, its code becomes a message and nothing leaks") 
     return error_of([&] {
       const Device own = open_card();
       own.upload(source);
-      own.compile(reversal(13000)).bind({}).time();
+      own.compile(reversal(13000)).bind({}).time_ms();
     });
   };
   for (const char* call :

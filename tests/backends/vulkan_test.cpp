@@ -266,9 +266,9 @@ TEST_CASE_FIXTURE(WithCard, "a card reports each launch's own fault, once") {
   for (int i = 0; i < 2; ++i) {
     bad.start();
     CHECK_EQ(error_of([&] { bad.wait(); }).code, ErrorCode::out_of_bounds);
-    CHECK_EQ(error_of([&] { bad.time(); }).code, ErrorCode::out_of_bounds);
+    CHECK_EQ(error_of([&] { bad.time_ms(); }).code, ErrorCode::out_of_bounds);
     good.start();
-    CHECK_GT(good.time(), 0);
+    CHECK_GT(good.time_ms(), 0);
   }
   CHECK_EQ(a.to_vector<std::uint32_t>()[0], 4);
 }
@@ -341,7 +341,7 @@ TEST_CASE_FIXTURE(WithCard, "wherever a card is lost, that is the error from the
     try {
       const Launch launch = executable.bind({{"a", device.upload(Tensor::of({7U}))}});
       launch.start();
-      launch.time();
+      launch.time_ms();
       CHECK_EQ(launch.outputs()["a"].to_vector<std::uint32_t>()[0], 9);
       finished = true;
     } catch (const Error& error) {

@@ -13,7 +13,10 @@ void read_all(std::string_view contents) {
     std::size_t bytes = 0;
     for (const std::string& name : file.names()) {
       fuzz::require(file.contains(name), "a tensor that is listed is absent");
-      fuzz::accepts([&] { bytes += file.read(name).to_host().bytes().size(); });
+      fuzz::accepts([&] {
+        const Tensor copy = file.read(name).to_host();
+        bytes += copy.bytes().size();
+      });
     }
     fuzz::require(bytes < contents.size(), "the tensors are larger than their file");
     fuzz::accepts([&] { file.read("weight"); });

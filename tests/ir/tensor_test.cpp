@@ -62,7 +62,7 @@ TEST_CASE("misuse of a tensor is an error") {
   CHECK_EQ(error_of([&] { m.reshape({4}); }).code, ErrorCode::shape_mismatch);
   CHECK_EQ(error_of([&] { m.expand({2, 4}); }).code, ErrorCode::shape_mismatch);
   CHECK_EQ(error_of([&] { m.transpose(0, 1).reshape({6}); }).code, ErrorCode::invalid_argument);
-  CHECK_EQ(error_of([&] { m.transpose(0, 1).bytes(); }).code, ErrorCode::invalid_argument);
+  CHECK_EQ(error_of([&] { m.transpose(0, 1).get(0); }).code, ErrorCode::invalid_argument);
   CHECK_EQ(error_of([&] { m.transpose(0, 2); }).code, ErrorCode::invalid_argument);
   CHECK_EQ(error_of([&] { m.slice(0, 1, 3); }).code, ErrorCode::invalid_argument);
   CHECK_EQ(error_of([&] { m.get(6); }).code, ErrorCode::invalid_argument);
@@ -133,7 +133,7 @@ TEST_CASE("a tensor or a program that was moved from is refused") {
   const Program program = std::move(programs[0]);
   for (const std::function<void()>& use : std::vector<std::function<void()>>{
            [&] { gone.to_host(); }, [&] { gone.get(0); }, [&] { gone.device(); }, [&] { gone.cast(f64); },
-           [&] { gone.reshape({1}).bytes(); }, [&] { Tensor(i32, {}).copy_from(gone); },
+           [&] { gone.reshape({1}).get(0); }, [&] { Tensor(i32, {}).copy_from(gone); },
            [&] { gone.copy_from(Tensor(i32, {})); }, [&] { programs[0].to_text(); },
            [&] { programs[0].name(); }}) {
     CHECK(error_of(use).message.ends_with("moved from"));

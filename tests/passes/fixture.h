@@ -45,20 +45,20 @@ class Subject {
   Subject& folded() { return structured().then(passes::fold); }
 
   /// Runs the whole pipeline, and checks its result alone.
-  Subject& lowered(const Target& target, const CompileOptions& options = {}) {
-    then([&](const ir::Module& module) { return passes::lower(module, target, options); });
+  Subject& lowered(const Target& target, const CompileOptions& options = {},
+                   const passes::AfterPass& after_pass = {}) {
+    then([&](const ir::Module& module) { return passes::lower(module, target, options, after_pass); });
     CHECK_EQ(LoweredForm::violation(module_, target), "");
     return *this;
   }
 
   /// Checks every step of the pipeline, for every target.
   void check_pipeline() const {
-    CompileOptions options;
-    options.after_pass = [&](std::string_view pass, const Program& program) {
+    const auto after_pass = [&](std::string_view pass, const Program& program) {
       INFO("after ", std::string(pass));
       check(ir::module_of(program));
     };
-    for (const Target& target : all_targets()) Subject(*this).lowered(target, options);
+    for (const Target& target : all_targets()) Subject(*this).lowered(target, {}, after_pass);
   }
 
   const ir::Module& module() const { return module_; }

@@ -151,11 +151,9 @@ TEST_CASE("a tiled product with a softmax-like tail goes through every pass") {
 
 TEST_CASE("after_pass hears only of the listed passes, and of each of them") {
   std::vector<std::string_view> heard;
-  CompileOptions options;
-  options.after_pass = [&](std::string_view pass, const Program&) { heard.push_back(pass); };
+  const auto after_pass = [&](std::string_view pass, const Program&) { heard.push_back(pass); };
   for (const bool unchecked : {false, true}) {
-    options.unchecked = unchecked;
-    Subject("out[i] = 1").lowered(Target::cpu(), options);
+    Subject("out[i] = 1").lowered(Target::cpu(), {.unchecked = unchecked}, after_pass);
   }
   const std::vector<std::string_view> names = passes::pass_names();
   for (const std::string_view name : names) CHECK(std::ranges::count(heard, name) > 0);

@@ -36,8 +36,7 @@ std::pair<TensorMap, std::string_view> behaviour(const Program& program, const T
 /// Throws if any pass changes what the program does, naming the first.
 void check_each_pass(const Trial& trial, const Target& target) {
   const auto expected = behaviour(trial.program, trial);
-  CompileOptions options = trial.options;
-  options.after_pass = [&](std::string_view pass, const Program& program) {
+  const auto after_pass = [&](std::string_view pass, const Program& program) {
     ir::validate(ir::module_of(program), ir::Origin::pass);
     const auto [results, fault] = behaviour(program, trial);
     const std::string change = fault == expected.second
@@ -46,7 +45,8 @@ void check_each_pass(const Trial& trial, const Target& target) {
     if (!change.empty())
       throw Error(ErrorCode::mismatch, fmt::format("after {}: {}", pass, change), "fix the pass.");
   };
-  const Program lowered = ir::to_program(passes::lower(ir::module_of(trial.program), target, options));
+  const Program lowered =
+      ir::to_program(passes::lower(ir::module_of(trial.program), target, trial.options, after_pass));
   CHECK_EQ(LoweredForm::violation(ir::module_of(lowered), target), "");
   const std::string text = lowered.to_text();
   CHECK(parse(text).to_text() == text);

@@ -34,7 +34,7 @@ Outcome benchmark(const Device& device, const Executable& executable, const Case
   }
   const Launch launch = executable.bind(arguments);
   for (const auto& [name, tensor] : launch.outputs()) bytes += bytes_of(tensor);
-  const double first = launch.time();
+  const double first = launch.time_ms();
   Outcome outcome = judge(each, sample(launch.outputs()));
   if (outcome.status != Status::passed) return outcome;
 
@@ -42,7 +42,7 @@ Outcome benchmark(const Device& device, const Executable& executable, const Case
   std::vector<double> times;
   double spent = 0;
   for (std::size_t run = 0; first < 1000 && run < 2 * most_runs && spent < warm_up_ms + measure_ms; ++run) {
-    const double time = launch.time();
+    const double time = launch.time_ms();
     if (spent >= warm_up_ms || run >= most_runs) times.push_back(time);
     spent += time;
   }

@@ -78,12 +78,12 @@ Outcome run_on_device(const Device& device, const Call& call, const RunOptions& 
 
   const Resident resident = upload(device, call);
   const Launch launch = executable.bind(resident.arguments);
-  outcome.run_ms = launch.time();
+  outcome.run_ms = launch.time_ms();
   for (const auto& [name, tensor] : launch.outputs()) outcome.outputs.set(name, tensor.to_host());
   if (!options.bench) return outcome;
   benchmark(outcome, [&] {
     for (const auto& [on_device, given] : resident.written) on_device.copy_from(given);
-    return launch.time();
+    return launch.time_ms();
   });
   return outcome;
 }

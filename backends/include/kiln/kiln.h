@@ -3,9 +3,11 @@
 // All of kiln.
 
 #include <kiln/builder.h>
+#include <kiln/compare.h>
 #include <kiln/device.h>
 #include <kiln/emit.h>
 #include <kiln/evaluate.h>
+#include <kiln/files.h>
 #include <kiln/pointwise.h>
 #include <kiln/registry.h>
 #include <kiln/version.h>

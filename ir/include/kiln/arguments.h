@@ -37,8 +37,11 @@ class TensorMap {
   /// Adds a tensor at the end, or replaces the one of that name.
   void set(std::string name, Tensor tensor);
   /// Throws if there is none of that name.
-  const Tensor& operator[](std::string_view name) const;
+  const Tensor& operator[](std::string_view name) const&;
+  Tensor operator[](std::string_view name) const&& { return (*this)[name]; }
   bool contains(std::string_view name) const;
+  /// So that the contents of a file, or one program's results, can be given to a program as they are.
+  operator Arguments() const;
 
   std::size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <string>
-#include <string_view>
 
-#include <kiln/program.h>
 #include <kiln/scalar.h>
 
 namespace kiln {
@@ -18,8 +15,6 @@ struct CompileOptions {
   /// The processor to compile for: "sm_90" for PTX, an LLVM name such as "haswell" for the CPU.
   /// Empty means sm_80, and the host.
   std::string arch = {};
-  /// Called with the program as each pass leaves it.
-  std::function<void(std::string_view pass, const Program& program)> after_pass = {};
 };
 
 }  // namespace kiln

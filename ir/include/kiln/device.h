@@ -7,6 +7,7 @@
 
 #include <kiln/arguments.h>
 #include <kiln/compile_options.h>
+#include <kiln/detail/handle.h>
 #include <kiln/program.h>
 #include <kiln/target.h>
 #include <kiln/tensor.h>
@@ -29,14 +30,14 @@ class Launch {
   void wait() const;
   /// Runs once and waits, as those two do, and returns the milliseconds that the run took. A GPU's own clock
   /// measures them, and so leaves out the cost of queuing and waiting.
-  double time() const;
+  double time_ms() const;
   /// The `write` and `read_write` buffers, on the device.
   const TensorMap& outputs() const;
 
  private:
   friend struct detail::Access;
-  explicit Launch(std::shared_ptr<detail::LaunchState> state) : state_(std::move(state)) {}
-  std::shared_ptr<detail::LaunchState> state_;
+  explicit Launch(std::shared_ptr<detail::LaunchState> state) : state_("launch", std::move(state)) {}
+  detail::Handle<detail::LaunchState> state_;
 };
 
 /// A program compiled for one device.
@@ -51,8 +52,9 @@ class Executable {
 
  private:
   friend struct detail::Access;
-  explicit Executable(std::shared_ptr<const detail::ExecutableState> state) : state_(std::move(state)) {}
-  std::shared_ptr<const detail::ExecutableState> state_;
+  explicit Executable(std::shared_ptr<const detail::ExecutableState> state)
+      : state_("compiled program", std::move(state)) {}
+  detail::Handle<const detail::ExecutableState> state_;
 };
 
 struct DeviceOptions {
@@ -97,8 +99,8 @@ class Device {
 
  private:
   friend struct detail::Access;
-  explicit Device(std::shared_ptr<detail::Driver> driver) : driver_(std::move(driver)) {}
-  std::shared_ptr<detail::Driver> driver_;
+  explicit Device(std::shared_ptr<detail::Driver> driver) : driver_("device", std::move(driver)) {}
+  detail::Handle<detail::Driver> driver_;
 };
 
 }  // namespace kiln

@@ -1,17 +1,21 @@
 #pragma once
 
-// Tensors in NumPy's `.npy` files and in safetensors files.
+// Programs in `.kir` files, and tensors in NumPy's `.npy` files and in safetensors files.
 // A write is whole or not at all: if it fails, what was at the path is left as it was.
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <kiln/arguments.h>
+#include <kiln/detail/handle.h>
+#include <kiln/program.h>
 #include <kiln/tensor.h>
 
 namespace kiln {
+
+/// `parse` for the text in a file. Messages call it by `path`, whatever `options.file_name` is.
+Program read_kir(const std::string& path, ParseOptions options = {});
 
 /// Reads any format version, either byte order and Fortran order, into a dense host tensor.
 Tensor read_npy(const std::string& path);
@@ -33,7 +37,7 @@ class SafetensorsFile {
 
  private:
   struct State;
-  std::shared_ptr<const State> state_;
+  detail::Handle<const State> state_;
 };
 
 TensorMap read_safetensors(const std::string& path);

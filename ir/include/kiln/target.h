@@ -12,8 +12,8 @@ class Target {
 
   /// The processor that this process runs on.
   static Target cpu();
-  /// A processor with `registers` vector registers of `lanes` f32 values each.
-  static Target cpu(int lanes, int registers) { return {Kind::cpu, lanes, registers}; }
+  /// A processor with `registers` vector registers (8 to 64) of `lanes` f32 values each (4, 8 or 16).
+  static Target cpu(int lanes, int registers);
   static Target vulkan() { return {Kind::vulkan, 1, 0}; }
   static Target cuda() { return {Kind::cuda, 1, 0}; }
   /// "cpu", "vulkan" or "cuda".

@@ -44,8 +44,9 @@ class Tensor {
     return of(std::vector<T>(values));
   }
 
-  /// A dense host tensor on the caller's memory, which must outlive every use of it.
-  static Tensor borrow(void* data, DType type, Shape shape);
+  /// A dense host tensor on the caller's memory, which must outlive every use of it. To make sure of that,
+  /// give its `owner`, which is held as long as any view of the tensor, or any launch on it.
+  static Tensor borrow(void* data, DType type, Shape shape, std::shared_ptr<const void> owner = {});
 
   DType dtype() const { return type_; }
   const Shape& shape() const { return shape_; }
@@ -73,12 +74,15 @@ class Tensor {
   void copy_from(const Tensor& source) const;
 
   // These need a contiguous tensor in host memory.
-  std::span<std::byte> bytes() const;
+  std::span<std::byte> bytes() const&;
   template <class T>
-  std::span<T> data() const {
+  std::span<T> data() const& {
     expect_type(dtype_of<T>());
     return {reinterpret_cast<T*>(bytes().data()), size()};
   }
+  void bytes() const&& = delete;  // The span would outlive the tensor: give the tensor a name first.
+  template <class T>
+  void data() const&& = delete;  // The span would outlive the tensor: name the tensor, or use to_vector.
   /// The element at a flat position.
   Scalar get(std::size_t index) const;
   /// Casts `value` to the tensor's type.
