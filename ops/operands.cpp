@@ -29,6 +29,14 @@ void expect_attribute(const OpCall& call, const std::string& name, bool holds, c
               fmt::format("make `{}` {}.", name, wanted));
 }
 
+std::int64_t image_setting(const OpCall& call, const std::string& name, std::size_t number,
+                           std::int64_t least, std::int64_t most) {
+  const std::int64_t value =
+      call.attributes().contains(name) ? call.attributes().integers(name, 2).at(number) : least - 1;
+  expect_attribute(call, name, value >= least && value <= most, fmt::format("from {} to {}", least, most));
+  return value;
+}
+
 View grad_out(const OpCall& call, const TensorType& result) {
   call.expect_float("grad_out");
   if (const DType given = call.type("grad_out").dtype; given != result.dtype) {

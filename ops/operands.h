@@ -26,6 +26,10 @@ void expect_number(const OpCall& call, const std::string& input);
 void expect_index(const OpCall& call, const std::string& input);
 /// Throws unless `holds`. `wanted` follows "must be": "from 0 to 1".
 void expect_attribute(const OpCall& call, const std::string& name, bool holds, const std::string& wanted);
+/// The height's part (`number` 0) or the width's (1) of an attribute that is one integer or two. It must be
+/// given, and be from `least` to `most`.
+std::int64_t image_setting(const OpCall& call, const std::string& name, std::size_t number,
+                           std::int64_t least, std::int64_t most);
 
 /// `grad_out`, which must have the forward's type, a float one.
 View grad_out(const OpCall& call, const TensorType& result);

@@ -47,10 +47,7 @@ struct Windows {
 /// `number` is 0 for the height and 1 for the width.
 Windows windows_of(const OpCall& call, std::size_t number) {
   const auto setting = [&](const std::string& name, std::int64_t least, std::int64_t most) {
-    const std::int64_t value =
-        call.attributes().contains(name) ? call.attributes().integers(name, 2)[number] : -1;
-    expect_attribute(call, name, value >= least && value <= most, fmt::format("from {} to {}", least, most));
-    return value;
+    return image_setting(call, name, number, least, most);
   };
   const Dims& shape = call.type("input").shape;
   Windows w{shape[shape.size() - 2 + number], {}, setting("kernel_size", 1, longest_axis)};

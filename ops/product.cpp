@@ -58,13 +58,19 @@ TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64
   return choose_cpu_tile(target, f32, rows, columns, widths);
 }
 
-void for_in_runs(Kernel& k, const Expr& count, std::int64_t run,
+void for_in_runs(Kernel& k, const Expr& first, const Expr& end, std::int64_t run,
                  const std::function<void(const Expr&)>& visit) {
-  const Expr runs = k.let("runs", count / run);
-  k.for_("run", 0, runs, [&](const Expr& number) {
+  const Expr runs = k.let("runs", end / run);
+  k.for_("run", first / run, runs, [&](const Expr& number) {
     for (std::int64_t i = 0; i < run; ++i) visit(number * run + i);
   });
-  if (fixed(count % run) != 0) k.for_("rest", runs * run, count, visit);
+  if (fixed(end % run) != 0) k.for_("rest", runs * run, end, visit);
+}
+
+Dims lines_from(Kernel& k, const Expr& first, std::int64_t count, const Expr& total) {
+  Dims lines;
+  for (std::int64_t i = 0; i < count; ++i) lines.push_back(k.let("line", min(first + i, total - 1)));
+  return lines;
 }
 
 RegisterTile::RegisterTile(Kernel& k, const TileShape& shape, const Line& initial) : k_(k), shape_(shape) {

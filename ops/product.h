@@ -12,6 +12,11 @@
 
 namespace kiln::ops {
 
+/// How many workgroups a large product is cut into, at least, so that the cores finish together.
+inline constexpr std::int64_t enough_groups = 16;
+/// In elements of f32.
+inline constexpr std::int64_t cache_line = 16;
+
 /// A block of a product's result. `lanes` neighbouring invocations along x hold it, each of them every
 /// `lanes`-th column of every row.
 struct TileShape {
@@ -33,9 +38,13 @@ TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
 /// For f32 on the CPU, in a workgroup that is one vector wide.
 TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64_t columns);
 
-/// Visits 0 up to `count`, `run` in a row while there are as many, so that they share their addresses.
-void for_in_runs(Kernel& k, const Expr& count, std::int64_t run,
+/// Visits `first`, a multiple of `run`, up to `end`: `run` in a row while there are as many, so that they
+/// share their addresses.
+void for_in_runs(Kernel& k, const Expr& first, const Expr& end, std::int64_t run,
                  const std::function<void(const Expr&)>& visit);
+
+/// `count` of `total` lines, from `first` on. Those past the last repeat it.
+Dims lines_from(Kernel& k, const Expr& first, std::int64_t count, const Expr& total);
 
 /// One invocation's part of a tile, in variables.
 class RegisterTile {

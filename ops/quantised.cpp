@@ -12,6 +12,7 @@
 #include "ops/library.h"
 #include "ops/matmul/matrices.h"
 #include "ops/operands.h"
+#include "ops/product.h"
 #include "ops/shapes.h"
 #include "ops/sweep.h"
 
@@ -134,12 +135,9 @@ void linear(const OpCall& call) {
       "product", {{half, ways}, {p.vectors, ceil_div(weight.rows(), rows)}}, [&](Kernel& k) {
         const Expr &vector = k.group_id.x, &i = k.local_id.x;
         const Expr first = k.let("first", k.group_id.y * rows);
-        Dims lines;  // Those past the last repeat it.
+        const Dims lines = lines_from(k, first, rows, weight.rows());
         std::vector<Var> sums;
-        for (std::int64_t row = 0; row < rows; ++row) {
-          lines.push_back(k.let("row", min(first + row, weight.rows() - 1)));
-          sums.push_back(k.var("sum", f32, 0));
-        }
+        while (sums.size() < lines.size()) sums.push_back(k.var("sum", f32, 0));
         k.for_("block", k.local_id.y, weight.blocks(), ways, [&](const Expr& block) {
           const Expr x_low = k.let("x", widened(input.load({vector, block, i})));
           const Expr x_high = k.let("x", widened(input.load({vector, block, half + i})));

@@ -23,6 +23,13 @@ Expr settled(Builder& builder, const std::string& name, const Expr& size);
 constexpr std::int64_t blocks_of(std::int64_t total, std::int64_t block) {
   return (total + block - 1) / block;
 }
+constexpr std::int64_t rounded_up(std::int64_t size, std::int64_t unit) {
+  return blocks_of(size, unit) * unit;
+}
+/// The smallest multiple of `unit` that cuts `size` into as few pieces as `most`, or at least 1, does.
+constexpr std::int64_t evened(std::int64_t size, std::int64_t most, std::int64_t unit = 1) {
+  return rounded_up(blocks_of(size, blocks_of(size, most > 1 ? most : 1)), unit);
+}
 /// "[rows, 4]"
 std::string format(const Dims& shape);
 

@@ -58,9 +58,7 @@ class LaneTiles final : public Tiles {
     const Array block = k_.shared("block", type_, {step_, shape_.width()});
     const std::int64_t unrolled = std::gcd(own.width, 4);
     k_.for_("first", 0, others.count, shape_.rows, [&](const Expr& first) {
-      Dims rows;
-      for (std::int64_t row = 0; row < shape_.rows; ++row)
-        rows.push_back(k_.let("row", min(first + row, others.count - 1)));
+      const Dims rows = lines_from(k_, first, shape_.rows, others.count);
       const RegisterTile tile(k_, shape_, type_);
       k_.for_("column", 0, own.width, unrolled, [&](const Expr& start) {
         for (std::int64_t i = 0; i < unrolled; ++i) {

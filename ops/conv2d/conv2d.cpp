@@ -3,7 +3,6 @@
 #include "ops/conv2d/conv2d.h"
 
 #include <algorithm>
-#include <limits>
 
 #include <fmt/core.h>
 
@@ -19,19 +18,6 @@ namespace conv {
 
 namespace {
 
-constexpr std::int64_t longest_axis = std::numeric_limits<std::int32_t>::max();
-
-std::int64_t in_range(const std::string& attribute, std::int64_t value, std::int64_t least) {
-  if (value >= least && value <= longest_axis) return value;
-  throw Error(ErrorCode::invalid_argument,
-              fmt::format("`{}` must be from {} to {}, but is {}", attribute, least, longest_axis, value),
-              fmt::format("give a {} `{}`.",
-                          value > least ? "smaller"
-                          : least == 0  ? "non-negative"
-                                        : "positive",
-                          attribute));
-}
-
 /// The zeros on both sides of an axis together, for `padding=same` or `padding=valid`.
 std::int64_t named_padding(const std::string& word, std::int64_t stride, std::int64_t span) {
   if (word == "valid") return 0;
@@ -43,7 +29,7 @@ std::int64_t named_padding(const std::string& word, std::int64_t stride, std::in
 /// `number` is 0 for the height and 1 for the width.
 Axis axis_of(const OpCall& call, int number) {
   const auto setting = [&](const std::string& name, std::int64_t least) {
-    return in_range(name, call.attributes().integers(name, 2).at(static_cast<std::size_t>(number)), least);
+    return image_setting(call, name, static_cast<std::size_t>(number), least, longest_axis);
   };
   const std::string_view noun = number == 0 ? "height" : "width";
   Axis axis{.input = call.type("input").shape.end()[number - 2],
@@ -60,7 +46,8 @@ Axis axis_of(const OpCall& call, int number) {
   const std::int64_t zeros = call.attributes().kind("padding") == Attribute::Kind::word
                                  ? named_padding(call.attributes().word("padding"), axis.stride, span)
                                  : 2 * setting("padding", 0);
-  axis.padding = in_range("padding", zeros / 2, 0);
+  axis.padding = zeros / 2;
+  expect_attribute(call, "padding", axis.padding <= longest_axis, fmt::format("at most {}", longest_axis));
   const Expr padded = cast(u64, axis.input) + zeros;
   const std::string sizes =
       fmt::format("the input's {} is {}, with a padding of {}", noun, axis.input.to_string(), axis.padding);
@@ -100,7 +87,9 @@ Geometry geometry_of(const OpCall& call) {
   const Dims& input = call.type("input").shape;
   if (input.size() != 3) call.expect_rank("input", 4);
   call.expect_rank("weight", 4);
-  const std::int64_t groups = in_range("groups", call.attributes().integer("groups"), 1);
+  const std::int64_t groups = call.attributes().integer("groups");
+  expect_attribute(call, "groups", groups >= 1 && groups <= longest_axis,
+                   fmt::format("from 1 to {}", longest_axis));
   const std::int64_t outputs = call.fixed_dim("weight", 0);
   const std::int64_t inputs = call.fixed_dim("weight", 1);
   check_channels(call, groups, outputs, inputs);

@@ -5,11 +5,16 @@
 //     padding]
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include <kiln/op.h>
 
+#include "ops/operands.h"
+
 namespace kiln::ops::conv {
+
+inline constexpr std::int64_t longest_axis = std::numeric_limits<std::int32_t>::max();
 
 struct Axis {
   Expr input;
@@ -77,10 +82,5 @@ void direct_weight_gradient(const OpCall& call, const Geometry& geometry, const 
 
 /// Adds up each channel of NCHW images.
 void bias_gradient(const OpCall& call, const View& grad_out, const Sink& grad_bias);
-
-/// An element, in the type to compute in.
-inline Expr widened(const View& view, const Dims& indices, const Site& site = {}) {
-  return cast(compute_type(view.dtype()), view.load(indices, site));
-}
 
 }  // namespace kiln::ops::conv

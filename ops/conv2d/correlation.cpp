@@ -105,7 +105,7 @@ class Correlation {
 
   Expr initial(const Work& work, std::int64_t row) const {
     if (!bias_) return cast(weight_.dtype(), 0);
-    return widened(*bias_, {channel_of(work, row)});
+    return widened(bias_->load({channel_of(work, row)}));
   }
 
   Expr weight_of(const Work& work, std::int64_t row, const Expr& channel, const Tap& y, const Tap& x) const {

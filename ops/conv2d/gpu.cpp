@@ -80,14 +80,14 @@ class Windows {
   Expr load(const Expr& channel, const Expr& tap, const Expr& pixel) const {
     if (is_pointwise(g_)) {
       const auto [image, place] = split(pixel, input_.shape()[2]);
-      return widened(input_, {image, channel, place});
+      return widened(input_.load({image, channel, place}));
     }
     const auto [image, out_y, out_x] = split(pixel, g_.y.output, g_.x.output);
     const auto [i, j] = split(tap, g_.x.kernel);
     // Ahead of the image these wrap, to past its end.
     const Expr y = out_y * g_.y.stride + i * g_.y.dilation - g_.y.padding;
     const Expr x = out_x * g_.x.stride + j * g_.x.dilation - g_.x.padding;
-    return select(y < g_.y.input && x < g_.x.input, widened(input_, {image, channel, y, x}), 0);
+    return select(y < g_.y.input && x < g_.x.input, widened(input_.load({image, channel, y, x})), 0);
   }
 
  private:
@@ -192,8 +192,9 @@ class InputGradient {
       const auto [group, phase_y, phase_x] = split(at[0], y_.count(), x_.count());
       const auto [i, j, output] = split(at[2], x_.taps(), g_.outputs);
       const Dims place = {group * g_.outputs + output, at[1], y_.tap(phase_y, i), x_.tap(phase_x, j)};
-      if (y_.count() * x_.count() == 1) return widened(tensors_.weight, place);
-      return select(y_.has_tap(phase_y, i) && x_.has_tap(phase_x, j), widened(tensors_.weight, place), 0);
+      if (y_.count() * x_.count() == 1) return widened(tensors_.weight.load(place));
+      return select(y_.has_tap(phase_y, i) && x_.has_tap(phase_x, j), widened(tensors_.weight.load(place)),
+                    0);
     });
     if (g_.y.kernel * g_.x.kernel > 1 && g_.inputs > 1) return packed(call_, matrices);
     return {.matrices = matrices, .pick = itself, .runs_along_depth = false};
@@ -207,12 +208,12 @@ class InputGradient {
       const Expr channel = group * g_.outputs + output;
       if (is_pointwise(g_)) {
         const auto [image, place] = split(at[1], grad_out.shape()[2]);
-        return widened(grad_out, {image, channel, place});
+        return widened(grad_out.load({image, channel, place}));
       }
       const auto [image, u, v] = split(at[1], height_, width_);
       const auto [y, has_y] = y_.output(phase_y, u, i);
       const auto [x, has_x] = x_.output(phase_x, v, j);
-      return select(has_y && has_x, widened(grad_out, {image, channel, y, x}), 0);
+      return select(has_y && has_x, widened(grad_out.load({image, channel, y, x})), 0);
     });
     return {.matrices = matrices,
             .pick = itself,
@@ -249,7 +250,7 @@ void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& ten
   const View grad_out = by_pixel(tensors.grad_out);
   const View gradients({type, {g.groups, g.outputs, pixels}}, [&](const Dims& at) {
     const auto [image, place] = split(at[2], grad_out.shape()[2]);
-    return widened(grad_out, {image, at[0] * g.outputs + at[1], place});
+    return widened(grad_out.load({image, at[0] * g.outputs + at[1], place}));
   });
   const Windows windows(g, tensors.input);
   const View inputs({type, {g.groups, g.inputs * taps, pixels}}, [&](const Dims& at) {
@@ -268,7 +269,7 @@ void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
   const std::int64_t taps = g.y.kernel * g.x.kernel;
   const View weights({type, {g.groups, g.outputs, taps * g.inputs}}, [&](const Dims& at) {
     const auto [i, j, input] = split(at[2], g.x.kernel, g.inputs);
-    return widened(tensors.weight, {at[0] * g.outputs + at[1], input, i, j});
+    return widened(tensors.weight.load({at[0] * g.outputs + at[1], input, i, j}));
   });
   const Windows windows(g, tensors.input);
   const View inputs({type, {g.groups, output_pixels(call, g), taps * g.inputs}}, [&](const Dims& at) {
@@ -277,7 +278,7 @@ void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
   });
   const Sink out = by_group(g, tensors.out);
   const Sink biased(out.type(), [&](const Dims& at, const Expr& sum) {
-    out.store(at, tensors.bias ? sum + widened(*tensors.bias, {at[0] * g.outputs + at[1]}) : sum);
+    out.store(at, tensors.bias ? sum + widened(tensors.bias->load({at[0] * g.outputs + at[1]})) : sum);
   });
   matmul::multiply_on_gpu(
       call, "forward",

@@ -9,10 +9,6 @@ namespace kiln::ops::conv {
 
 namespace {
 
-std::int64_t evened(std::int64_t size, std::int64_t most) {
-  return blocks_of(size, blocks_of(size, std::max<std::int64_t>(1, most)));
-}
-
 /// The patches of a line are all computed at full width, so the last should be nearly full.
 std::int64_t patch_columns(std::int64_t tiles) {
   constexpr std::int64_t widest = 32;
@@ -99,7 +95,7 @@ void Patches::load(Kernel& k, const Array& patch, const Place& place, const Chan
             const Expr x = k.let("x", min(place.left + cell - padding_x, width - run));
             const Expr member = min(place.first_image + image, batch_ - 1);
             for (std::int64_t i = 0; i < run; ++i)
-              patch(image, line, cell + i, own) = widened(images, {member, channel, y, x + i});
+              patch(image, line, cell + i, own) = widened(images.load({member, channel, y, x + i}));
           });
         });
       });

@@ -45,11 +45,7 @@ class Pixels {
   /// Visits each of the part's pixels in all lanes. A few in a row share the arithmetic of their addresses.
   void in_turn(Kernel& k, const Expr& part, const Visit& visit) const {
     each_line(k, part, [&](const Expr& line, const Expr& left, const Expr& right) {
-      const Expr runs = k.let("runs", right / run);
-      k.for_("run", left / run, runs, [&](const Expr& number) {
-        for (std::int64_t i = 0; i < run; ++i) visit(line, number * run + i);
-      });
-      k.for_("x", runs * run, right, [&](const Expr& x) { visit(line, x); });
+      for_in_runs(k, left, right, run, [&](const Expr& x) { visit(line, x); });
     });
   }
 
@@ -84,9 +80,7 @@ std::vector<Factor> factors_of(Kernel& k, const FactorOf& factor_of, const Expr&
                                std::int64_t count, std::int64_t rows) {
   std::vector<Factor> factors;
   factors.reserve(static_cast<std::size_t>(count));
-  for (std::int64_t row = 0; row < count; ++row) {
-    factors.push_back(factor_of(k, group, k.let("row", min(first + row, rows - 1))));
-  }
+  for (const Expr& row : lines_from(k, first, count, rows)) factors.push_back(factor_of(k, group, row));
   return factors;
 }
 
@@ -110,9 +104,10 @@ void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geo
         const std::vector<Factor> factors = factors_of(k, factor_of, group, first, shape.rows, rows);
         const RegisterTile tile(k, shape, compute_type(gradient.dtype()));
         pixels.across_lanes(k, k.group_id.y, shape.lanes, [&](const Expr& line, const Expr& x) {
-          tile.accumulate(
-              [&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
-              [&](std::int64_t) { return widened(gradient, {line / height, channel, line % height, x}); });
+          tile.accumulate([&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
+                          [&](std::int64_t) {
+                            return widened(gradient.load({line / height, channel, line % height, x}));
+                          });
         });
         for (std::int64_t row = 0; row < shape.rows; ++row) {
           const Expr total = workgroup_sum(tile.at(row, 0));
@@ -143,9 +138,9 @@ Array transposed(const OpCall& call, const Geometry& g, const View& grad_out, st
       const Expr column = k.let("column", vector * lanes + k.local_id.x);
       const Expr wanted = panel % panels * width + column;
       const Expr output = k.let("output", g.outputs % width == 0 ? wanted : min(wanted, g.outputs - 1));
-      for_in_runs(k, k.let("pixels", min(area - begin, piece)), lanes, [&](const Expr& number) {
+      for_in_runs(k, 0, k.let("pixels", min(area - begin, piece)), lanes, [&](const Expr& number) {
         copy(panel, image * area + begin + number, column) =
-            widened(images, {image, panel / panels * g.outputs + output, begin + number});
+            widened(images.load({image, panel / panels * g.outputs + output, begin + number}));
       });
     });
   });

@@ -105,7 +105,6 @@ Planes::Planes(Builder& builder, const Geometry& geometry, AxisPlan::Pass pass)
 
 void Planes::pack(const OpCall& call, const std::string& name, const View& source, std::int64_t overrun) {
   constexpr std::int64_t lines_per_group = 8;
-  constexpr std::int64_t cache_line = 16;
   Builder& b = call.builder();
   const DType type = compute_type(source.dtype());
   const Expr& batch = source.shape()[0];
@@ -134,7 +133,7 @@ void Planes::pack(const OpCall& call, const std::string& name, const View& sourc
       k.for_("x", begin + k.local_id.x, min(begin + piece, pitch), lanes, [&](const Expr& x) {
         const Expr column = k.let("column", x_.source_of(plane % x_.planes(), x));
         const Expr inside = image < batch && row < y_.sources() && column < x_.sources();
-        by_line(plane, line, x) = select(inside, widened(source, {image, channel, row, column}), 0);
+        by_line(plane, line, x) = select(inside, widened(source.load({image, channel, row, column})), 0);
       });
     });
   });

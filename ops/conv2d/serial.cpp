@@ -48,7 +48,7 @@ void input_gradient(const OpCall& call, const Geometry& g, const ForInput& t) {
         with_output(k, g.y, at[2], i, [&](const Expr& y) {
           k.for_("j", 0, g.x.kernel, [&](const Expr& j) {
             with_output(k, g.x, at[3], j, [&](const Expr& x) {
-              sum += widened(t.weight, {o, c, i, j}) * widened(t.grad_out, {at[0], o, y, x});
+              sum += widened(t.weight.load({o, c, i, j})) * widened(t.grad_out.load({at[0], o, y, x}));
             });
           });
         });
@@ -65,7 +65,7 @@ void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& t) 
         with_input(k, g.y, y, at[2], [&](const Expr& row) {
           k.for_("x", 0, g.x.output, [&](const Expr& x) {
             with_input(k, g.x, x, at[3], [&](const Expr& column) {
-              sum += widened(t.input, {n, c, row, column}) * widened(t.grad_out, {n, at[0], y, x});
+              sum += widened(t.input.load({n, c, row, column})) * widened(t.grad_out.load({n, at[0], y, x}));
             });
           });
         });
@@ -76,14 +76,15 @@ void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& t) 
 
 void forward(const OpCall& call, const Geometry& g, const Forward& t) {
   sum_each(call, "forward", t.out, [&](Kernel& k, const Dims& at, const Var& sum) {
-    if (t.bias) sum = widened(*t.bias, {at[1]});
+    if (t.bias) sum = widened(t.bias->load({at[1]}));
     const Expr first = k.let("first", at[1] / g.outputs * g.inputs);
     k.for_("c", 0, g.inputs, [&](const Expr& c) {
       k.for_("i", 0, g.y.kernel, [&](const Expr& i) {
         with_input(k, g.y, at[2], i, [&](const Expr& row) {
           k.for_("j", 0, g.x.kernel, [&](const Expr& j) {
             with_input(k, g.x, at[3], j, [&](const Expr& column) {
-              sum += widened(t.weight, {at[1], c, i, j}) * widened(t.input, {at[0], first + c, row, column});
+              sum += widened(t.weight.load({at[1], c, i, j})) *
+                     widened(t.input.load({at[0], first + c, row, column}));
             });
           });
         });

@@ -1,7 +1,5 @@
 // conv_transpose2d is the input gradient of the convolution that would take its result back to its input.
 
-#include <limits>
-
 #include <fmt/core.h>
 
 #include "ops/conv2d/conv2d.h"
@@ -16,26 +14,17 @@ namespace conv {
 
 namespace {
 
-constexpr std::int64_t longest_axis = std::numeric_limits<std::int32_t>::max();
-
-std::int64_t setting(const OpCall& call, const std::string& name, std::size_t number, std::int64_t least,
-                     std::int64_t most = longest_axis) {
-  const std::int64_t value = call.attributes().integers(name, 2).at(number);
-  expect_attribute(call, name, value >= least && value <= most, fmt::format("from {} to {}", least, most));
-  return value;
-}
-
 /// `number` is 0 for the height and 1 for the width.
 Axis axis_of(const OpCall& call, std::size_t number) {
   const Dims& shape = call.type("input").shape;
   Axis axis{.input = {},
             .output = shape[shape.size() - 2 + number],
             .kernel = call.fixed_dim("weight", static_cast<int>(number) + 2),
-            .stride = setting(call, "stride", number, 1),
-            .padding = setting(call, "padding", number, 0)};
-  axis.dilation = setting(call, "dilation", number, 1, longest_axis / axis.kernel);
+            .stride = image_setting(call, "stride", number, 1, longest_axis),
+            .padding = image_setting(call, "padding", number, 0, longest_axis)};
+  axis.dilation = image_setting(call, "dilation", number, 1, longest_axis / axis.kernel);
   const std::int64_t extra =
-      setting(call, "output_padding", number, 0, std::max(axis.stride, axis.dilation) - 1);
+      image_setting(call, "output_padding", number, 0, std::max(axis.stride, axis.dilation) - 1);
   const std::int64_t span = (axis.kernel - 1) * axis.dilation + 1 + extra;
   const Expr padded = cast(u64, max(axis.output, 1) - 1) * axis.stride + span;
   const std::string sizes =
@@ -92,8 +81,9 @@ void forward(const OpCall& call) {
   const View weight = call.input("weight");
   const std::optional<View> bias = call.has("bias") ? std::optional(call.input("bias")) : std::nullopt;
   const Sink out = call.output("out", result_type(call, geometry)).reshape(geometry.input_shape());
-  const Sink biased({compute_type(out.dtype()), out.shape()},
-                    [&](const Dims& at, const Expr& sum) { out.store(at, sum + widened(*bias, {at[1]})); });
+  const Sink biased({compute_type(out.dtype()), out.shape()}, [&](const Dims& at, const Expr& sum) {
+    out.store(at, sum + widened(bias->load({at[1]})));
+  });
   fastest(call, geometry).input_gradient(call, geometry, {weight, input, bias ? biased : out});
 }
 

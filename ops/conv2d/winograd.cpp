@@ -51,12 +51,10 @@ void both_ways(Kernel& k, Transform transform, std::size_t side,
 constexpr std::int64_t points = 16;
 /// With so many channels on each side, all that a workgroup uses stays in the second-level cache.
 constexpr std::int64_t most_channels = 64;
-constexpr std::int64_t enough_groups = 16;
 
 /// Channels for a workgroup: a multiple of `unit` that cuts `channels` evenly.
 std::int64_t block_of(std::int64_t channels, std::int64_t unit) {
-  const std::int64_t units = blocks_of(channels, unit);
-  return blocks_of(units, blocks_of(units, std::max<std::int64_t>(1, most_channels / unit))) * unit;
+  return evened(blocks_of(channels, unit), most_channels / unit) * unit;
 }
 
 std::int64_t tiles_of(const Geometry& geometry, const Expr& height, const Expr& width) {
@@ -125,7 +123,7 @@ class Correlation {
 
   Sink with_bias(const View& bias) const {
     return {{f32, result_.shape()}, [this, &bias](const Dims& at, const Expr& sum) {
-              result_.store(at, sum + widened(bias, {at[1]}));
+              result_.store(at, sum + widened(bias.load({at[1]})));
             }};
   }
 
@@ -148,8 +146,8 @@ class Correlation {
             k, g, 3,
             [&](std::size_t i, std::size_t j) {
               const auto index = [&](std::size_t tap) { return cast(u32, forward_ ? tap : 2 - tap); };
-              return widened(weight, {group * geometry_.outputs + (forward_ ? result : source),
-                                      forward_ ? source : result, index(i), index(j)});
+              return widened(weight.load({group * geometry_.outputs + (forward_ ? result : source),
+                                          forward_ ? source : result, index(i), index(j)}));
             },
             [&](std::size_t point, const Expr& value) { weights(group, panel, point, source, own) = value; });
       });
@@ -184,7 +182,7 @@ class Correlation {
         const Expr in_group = k.let("panel", min(results.offset / shape_.width() + panel, panels_ - 1));
         const auto own = [&](std::int64_t column) { return column * lanes_ + k.local_id.x; };
         const RegisterTile tile(k, shape_, f32);
-        for_in_runs(k, sources.count, 2, [&](const Expr& source) {
+        for_in_runs(k, 0, sources.count, 2, [&](const Expr& source) {
           tile.accumulate([&](std::int64_t row) -> Expr { return tiles(point, row, source); },
                           [&](std::int64_t column) -> Expr {
                             return weights(k.group_id.z, in_group, point, sources.offset + source,
@@ -286,7 +284,7 @@ class WeightGradient {
 
   /// [point, input, output]
   Array cleared(Kernel& k) const {
-    const std::int64_t rows = blocks_of(inputs_, shape_.rows) * shape_.rows + 1;
+    const std::int64_t rows = rounded_up(inputs_, shape_.rows) + 1;
     const Array sums = k.shared("sums", f32, {points, rows, outputs_});
     k.for_("point", 0, points, [&](const Expr& point) {
       k.for_("row", 0, rows, [&](const Expr& row) {
@@ -352,7 +350,7 @@ class WeightGradient {
           rows.push_back(is_whole ? wanted : k.let("row", min(min(wanted, inputs.count - 1), inputs_ - 1)));
         }
         const RegisterTile tile(k, shape_, f32);
-        for_in_runs(k, place.tiles, 2, [&](const Expr& number) {
+        for_in_runs(k, 0, place.tiles, 2, [&](const Expr& number) {
           tile.accumulate(
               [&](std::int64_t row) -> Expr { return tiles(j, number, rows[static_cast<std::size_t>(row)]); },
               [&](std::int64_t column) -> Expr { return factors(j, number, own(column)); });

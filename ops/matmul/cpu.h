@@ -20,9 +20,6 @@ struct Extents {
   Extents swapped() const { return {batch, columns, rows, depth}; }
 };
 
-/// How many workgroups a large product is cut into, at least, so that the cores finish together.
-inline constexpr std::int64_t enough_groups = 16;
-
 /// The lanes are columns: each step adds an outer product to a tile in registers.
 void multiply_by_panels(const OpCall& call, const std::string& name, const Product& product,
                         const Extents& extents);

@@ -22,13 +22,6 @@ TileShape choose_dots(const Target& target, DType type, const Extents& e) {
   return {rows, columns, target.vector_lanes() * (is_thin ? chains : 1)};
 }
 
-/// `count` lines from `first` on. Those past the last repeat it.
-Dims lines_from(Kernel& k, const Expr& first, std::int64_t count, const Expr& total) {
-  Dims lines;
-  for (std::int64_t i = 0; i < count; ++i) lines.push_back(k.let("line", min(first + i, total - 1)));
-  return lines;
-}
-
 }  // namespace
 
 void multiply_by_dots(const OpCall& call, const std::string& name, const Product& p, const Extents& extents) {

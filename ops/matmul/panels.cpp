@@ -13,14 +13,6 @@ namespace kiln::ops::matmul {
 namespace {
 
 constexpr std::int64_t unrolled_steps = 4;
-constexpr std::int64_t cache_line = 16;
-
-std::int64_t rounded_up(std::int64_t size, std::int64_t unit) { return blocks_of(size, unit) * unit; }
-
-/// The smallest multiple of `unit` that cuts `size` into as few pieces as `most` does.
-std::int64_t evened(std::int64_t size, std::int64_t most, std::int64_t unit) {
-  return rounded_up(blocks_of(size, blocks_of(size, most)), unit);
-}
 
 struct Blocking {
   TileShape tile;
@@ -141,21 +133,19 @@ class Block {
       const bool is_whole = fixed(p_.columns()).value_or(1) % tile_.lanes == 0;
       const Expr column =
           k_.let("column", is_whole ? column_of(panel) : min(column_of(panel), p_.columns() - 1));
-      for_in_runs(k_, chunk.steps, cache_line / 2,
+      for_in_runs(k_, 0, chunk.steps, cache_line / 2,
                   [&](const Expr& step) { packed_(panel, step, lane_) = load(column, step); });
     });
   }
 
   /// Each chunk starts from 0, which keeps the rounding error of a deep product small.
   void multiply_rows(const Chunk& chunk, const Expr& first) const {
-    Dims rows;  // Those past the last repeat it.
-    for (std::int64_t row = 0; row < tile_.rows; ++row)
-      rows.push_back(k_.let("row", min(top_ + first + row, p_.rows() - 1)));
+    const Dims rows = lines_from(k_, top_ + first, tile_.rows, p_.rows());
     k_.for_("panel", 0, panels_, [&](const Expr& panel) {
       const Expr column = k_.let("column", column_of(panel));
       const auto multiply = [&] {
         const RegisterTile tile(k_, tile_, p_.type());
-        for_in_runs(k_, chunk.steps, unrolled_steps, [&](const Expr& step) {
+        for_in_runs(k_, 0, chunk.steps, unrolled_steps, [&](const Expr& step) {
           tile.accumulate(
               [&](std::int64_t row) {
                 return p_.lhs.load(batch_, rows[static_cast<std::size_t>(row)], chunk.begin + step);
