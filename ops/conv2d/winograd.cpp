@@ -1,74 +1,17 @@
-// 3x3 convolutions of stride 1 on the CPU, by Winograd's F(2x2, 3x3): 16 products for a tile, not 36.
-//
-//   result = At ((G weight Gt) * (Bt source B)) A
-//   weights' gradient = Gt (the sum over the tiles of (A gradient At) * (Bt input B)) G
-//
-// The matrices hold only 0, 1, -1 and halves, so small integers still give exact results. Summed over the
-// channels or over the tiles, each of the 16 points of `*` is a matrix product.
+// The forward pass and the input's gradient, which are one correlation.
+
+#include "ops/conv2d/winograd.h"
 
 #include <algorithm>
 
 #include "ops/conv2d/patches.h"
 #include "ops/product.h"
-#include "ops/shapes.h"
 
 namespace kiln::ops::conv {
 
+namespace f2x3 {
+
 namespace {
-
-using Line = std::vector<Expr>;
-using Transform = Line (*)(const Line&);
-
-Line bt(const Line& d) { return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]}; }
-Line a(const Line& y) { return {y[0], y[0] + y[1], y[0] - y[1], -y[1]}; }
-Line at(const Line& m) { return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]}; }
-Line g(const Line& w) {
-  const Expr ends = w[0] + w[2];
-  return {w[0], (ends + w[1]) * 0.5, (ends - w[1]) * 0.5, w[2]};
-}
-Line gt(const Line& s) {
-  const Expr middle = (s[1] + s[2]) * 0.5;
-  return {s[0] + middle, (s[1] - s[2]) * 0.5, middle + s[3]};
-}
-
-/// Applies `transform` along both axes of a square, and visits the result in row-major order.
-void both_ways(Kernel& k, Transform transform, std::size_t side,
-               const std::function<Expr(std::size_t i, std::size_t j)>& element,
-               const std::function<void(std::size_t position, const Expr& value)>& visit) {
-  std::vector<Line> square(side);
-  for (std::size_t i = 0; i < side * side; ++i)
-    square[i / side].push_back(k.let("x", element(i / side, i % side)));
-  for (Line& row : square) row = transform(row);
-  const std::size_t length = square[0].size();
-  for (std::size_t j = 0; j < length; ++j) {
-    Line column;
-    for (const Line& row : square) column.push_back(row[j]);
-    column = transform(column);
-    for (std::size_t i = 0; i < length; ++i) visit(i * length + j, column[i]);
-  }
-}
-
-constexpr std::int64_t points = 16;
-/// With so many channels on each side, all that a workgroup uses stays in the second-level cache.
-constexpr std::int64_t most_channels = 64;
-
-/// Channels for a workgroup: a multiple of `unit` that cuts `channels` evenly.
-std::int64_t block_of(std::int64_t channels, std::int64_t unit) {
-  return evened(blocks_of(channels, unit), most_channels / unit) * unit;
-}
-
-std::int64_t tiles_of(const Geometry& geometry, const Expr& height, const Expr& width) {
-  constexpr std::int64_t usual_batch = 8;
-  return fixed(geometry.batch).value_or(usual_batch) * blocks_of(*fixed(height), 2) *
-         blocks_of(*fixed(width), 2);
-}
-
-/// Visits each channel of the block that this invocation owns, up to a whole number of vectors.
-void own_channels(Kernel& k, const Expr& count, std::int64_t lanes,
-                  const std::function<void(const Expr&)>& visit) {
-  k.for_("vector", 0, ceil_div(count, lanes),
-         [&](const Expr& vector) { visit(vector * lanes + k.local_id.x); });
-}
 
 /// The forward pass, or the input's gradient.
 class Correlation {
@@ -223,174 +166,9 @@ class Correlation {
   std::int64_t block_, chunk_, panels_;
 };
 
-/// A workgroup adds up a part of the patches, for a block of inputs by a block of outputs.
-class WeightGradient {
- public:
-  WeightGradient(const OpCall& call, const Geometry& geometry)
-      : call_(call),
-        geometry_(geometry),
-        lanes_(call.target().vector_lanes()),
-        patches_(geometry.batch, *fixed(geometry.y.output), *fixed(geometry.x.output), 64, lanes_),
-        inputs_(block_of(geometry.inputs, lanes_)),
-        shape_(choose_narrow_tile(call.target(), std::min(inputs_, geometry.inputs), geometry.outputs)),
-        outputs_(block_of(geometry.outputs, shape_.width())),
-        input_blocks_(blocks_of(geometry.inputs, inputs_)),
-        blocks_(input_blocks_ * blocks_of(geometry.outputs, outputs_)) {}
-
-  void emit(const ForWeight& tensors) const {
-    const std::int64_t parts = choose_parts();
-    const Expr count = settled(call_.builder(), "patches", patches_.count());
-    const Expr per_part = settled(call_.builder(), "per_part", ceil_div(count, parts));
-    const PartialSums totals(
-        call_, "grad_weight", cast(u32, parts),
-        tensors.grad_weight.reshape({geometry_.groups * geometry_.outputs, geometry_.inputs * 9}));
-    call_.builder().kernel("grad_weight", {{lanes_}, {blocks_, geometry_.groups, parts}}, [&](Kernel& k) {
-      const Channels inputs(k, k.group_id.y, geometry_.inputs, k.group_id.x % input_blocks_, inputs_);
-      const Channels outputs(k, k.group_id.y, geometry_.outputs, k.group_id.x / input_blocks_, outputs_);
-      const Array sums = cleared(k);
-      const Array pixels = patches_.allocate(k, "pixels", 2, inputs);
-      const Array slopes = patches_.allocate(k, "slopes", 0, outputs);
-      const Array tiles = k.shared("tiles", f32, {4, patches_.most_tiles(), inputs_});
-      const Array factors = k.shared("factors", f32, {4, patches_.most_tiles(), outputs_});
-      const Expr begin = k.group_id.z * per_part;
-      k.for_("patch", begin, min(begin + per_part, count), [&](const Expr& number) {
-        const Patches::Place place = patches_.place(k, number);
-        patches_.load(k, pixels, place, inputs, tensors.input, geometry_.y.padding, geometry_.x.padding);
-        patches_.load(k, slopes, place, outputs, tensors.grad_out, 0, 0);
-        // One row of the points at a time, so that they take a quarter of the cache.
-        k.for_("i", 0, 4, [&](const Expr& i) {
-          gather_inputs(k, pixels, place, inputs, i, tiles);
-          gather_slopes(k, slopes, place, outputs, i, factors);
-          k.barrier();
-          k.for_("j", 0, 4,
-                 [&](const Expr& j) { multiply(k, tiles, factors, place, inputs, outputs, i, j, sums); });
-          k.barrier();
-        });
-      });
-      store(k, sums, inputs, outputs, totals);
-    });
-    totals.finish();
-  }
-
- private:
-  /// Each part costs as much as a dozen tiles, and a copy of the weights in scratch memory.
-  std::int64_t choose_parts() const {
-    const std::int64_t tiles = tiles_of(geometry_, geometry_.y.output, geometry_.x.output);
-    const std::int64_t wanted = blocks_of(enough_groups, blocks_ * geometry_.groups);
-    const std::int64_t thrifty = tiles / (blocks_ * geometry_.groups > 1 ? 384 : 192);
-    const std::int64_t parts = std::clamp<std::int64_t>(thrifty, 1, wanted);
-    return parts == 1 ? 1 : parts / 2 * 2;
-  }
-
-  /// [point, input, output]
-  Array cleared(Kernel& k) const {
-    const std::int64_t rows = rounded_up(inputs_, shape_.rows) + 1;
-    const Array sums = k.shared("sums", f32, {points, rows, outputs_});
-    k.for_("point", 0, points, [&](const Expr& point) {
-      k.for_("row", 0, rows, [&](const Expr& row) {
-        own_channels(k, cast(u32, outputs_), lanes_, [&](const Expr& own) { sums(point, row, own) = 0; });
-      });
-    });
-    return sums;
-  }
-
-  /// Row `i` of Bt is one line plus or minus another.
-  void gather_inputs(Kernel& k, const Array& pixels, const Patches::Place& place, const Channels& inputs,
-                     const Expr& i, const Array& tiles) const {
-    const Expr first = k.let("first", min(select(i == 3, 1, i), 3));
-    const Expr second = k.let("second", min(select(i < 2, 2, 2 * i - 3), 3));
-    const Expr sign = k.let("sign", f32, select(i == 1, 1, -1));
-    k.for_("tile", 0, place.tiles, [&](const Expr& number) {
-      const Patches::Tile tile = patches_.tile(k, number);
-      own_channels(k, inputs.count, lanes_, [&](const Expr& own) {
-        Line line;
-        for (int j = 0; j < 4; ++j) {
-          line.push_back(fma(sign, pixels(tile.image, tile.y + second, tile.x + j, own),
-                             pixels(tile.image, tile.y + first, tile.x + j, own)));
-        }
-        line = bt(line);
-        for (std::size_t j = 0; j < 4; ++j) tiles(j, number, own) = line[j];
-      });
-    });
-  }
-
-  /// Up to a whole panel, spare outputs repeat the last vector.
-  void gather_slopes(Kernel& k, const Array& slopes, const Patches::Place& place, const Channels& outputs,
-                     const Expr& i, const Array& factors) const {
-    const Expr upper = k.let("upper", f32, select(i == 3, 0, 1));
-    const Expr lower = k.let("lower", f32, select(i == 0, 0, select(i == 1, 1, -1)));
-    const Expr last = k.let("last", min(ceil_div(outputs.count, lanes_) - 1, outputs_ / lanes_ - 1));
-    k.for_("tile", 0, place.tiles, [&](const Expr& number) {
-      const Patches::Tile tile = patches_.tile(k, number);
-      k.for_("vector", 0, ceil_div(outputs.count, shape_.width()) * shape_.columns, [&](const Expr& vector) {
-        const Expr own = min(vector, last) * lanes_ + k.local_id.x;
-        Line line;
-        for (int j = 0; j < 2; ++j) {
-          line.push_back(fma(lower, slopes(tile.image, tile.y + 1, tile.x + j, own),
-                             upper * slopes(tile.image, tile.y, tile.x + j, own)));
-        }
-        line = a(line);
-        for (std::size_t j = 0; j < 4; ++j) factors(j, number, vector * lanes_ + k.local_id.x) = line[j];
-      });
-    });
-  }
-
-  void multiply(Kernel& k, const Array& tiles, const Array& factors, const Patches::Place& place,
-                const Channels& inputs, const Channels& outputs, const Expr& i, const Expr& j,
-                const Array& sums) const {
-    k.for_("panel", 0, ceil_div(outputs.count, shape_.width()), [&](const Expr& panel) {
-      const auto own = [&](std::int64_t column) {
-        return panel * shape_.width() + column * lanes_ + k.local_id.x;
-      };
-      k.for_("block", 0, ceil_div(inputs.count, shape_.rows), [&](const Expr& block) {
-        const bool is_whole = fixed(inputs.count).value_or(1) % shape_.rows == 0;
-        Dims rows;  // Those past the last repeat it.
-        for (std::int64_t row = 0; row < shape_.rows; ++row) {
-          const Expr wanted = block * shape_.rows + row;
-          rows.push_back(is_whole ? wanted : k.let("row", min(min(wanted, inputs.count - 1), inputs_ - 1)));
-        }
-        const RegisterTile tile(k, shape_, f32);
-        for_in_runs(k, 0, place.tiles, 2, [&](const Expr& number) {
-          tile.accumulate(
-              [&](std::int64_t row) -> Expr { return tiles(j, number, rows[static_cast<std::size_t>(row)]); },
-              [&](std::int64_t column) -> Expr { return factors(j, number, own(column)); });
-        });
-        tile.each([&](std::int64_t row, std::int64_t column, const Expr& sum) {
-          sums(4 * i + j, block * shape_.rows + row, own(column)) += sum;
-        });
-      });
-    });
-  }
-
-  void store(Kernel& k, const Array& sums, const Channels& inputs, const Channels& outputs,
-             const PartialSums& totals) const {
-    const Array taps = k.shared("taps", f32, {9 * inputs_, outputs_});
-    k.for_("input", 0, inputs.count, [&](const Expr& input) {
-      own_channels(k, outputs.count, lanes_, [&](const Expr& own) {
-        both_ways(
-            k, gt, 4, [&](std::size_t i, std::size_t j) -> Expr { return sums(4 * i + j, input, own); },
-            [&](std::size_t tap, const Expr& value) { taps(9 * input + tap, own) = value; });
-      });
-    });
-    k.barrier();
-    turn_lines(
-        k, lanes_, outputs, cast(u32, 1), 9 * inputs.count,
-        [&](const Expr&, const Expr& tap, const Expr& output) -> Expr { return taps(tap, output); },
-        [&](const Expr&, const Expr& tap, const Expr& output, const Expr& value) {
-          totals.store(k.group_id.z, {outputs.first + output, 9 * inputs.offset + tap}, value);
-        });
-  }
-
-  const OpCall& call_;
-  const Geometry& geometry_;
-  std::int64_t lanes_;
-  Patches patches_;
-  std::int64_t inputs_;  // In a block.
-  TileShape shape_;      // Its rows are inputs, and its lanes outputs.
-  std::int64_t outputs_, input_blocks_, blocks_;
-};
-
 }  // namespace
+
+}  // namespace f2x3
 
 bool suits_winograd(const OpCall& call, const Geometry& geometry) {
   const auto suits = [](const Axis& axis) {
@@ -403,21 +181,19 @@ bool suits_winograd(const OpCall& call, const Geometry& geometry) {
   constexpr std::int64_t fewest_tiles = 16;
   return call.type("input").dtype != f64 && suits(geometry.y) && suits(geometry.x) &&
          std::min(geometry.inputs, geometry.outputs) >= fewest_channels &&
-         tiles_of(geometry, geometry.y.output, geometry.x.output) >= fewest_tiles;
+         f2x3::tiles_of(geometry, geometry.y.output, geometry.x.output) >= fewest_tiles;
 }
 
 Algorithm winograd() {
   return {[](const OpCall& call, const Geometry& geometry, const Forward& tensors) {
-            Correlation(call, geometry, true, tensors.out)
+            f2x3::Correlation(call, geometry, true, tensors.out)
                 .emit("forward", tensors.input, tensors.weight, tensors.bias);
           },
           [](const OpCall& call, const Geometry& geometry, const ForInput& tensors) {
-            Correlation(call, geometry, false, tensors.grad_input)
+            f2x3::Correlation(call, geometry, false, tensors.grad_input)
                 .emit("grad_input", tensors.grad_out, tensors.weight, {});
           },
-          [](const OpCall& call, const Geometry& geometry, const ForWeight& tensors) {
-            WeightGradient(call, geometry).emit(tensors);
-          }};
+          f2x3::weight_gradient};
 }
 
 }  // namespace kiln::ops::conv
