@@ -98,9 +98,6 @@ class Tally {
   std::map<std::size_t, std::map<std::string, int>> counts_;
 };
 
-// The naive checker compares each pair of accesses, so a rare random program takes it many minutes.
-constexpr int most_seeds = 40;
-
 TEST_CASE("every mutant of the classic kernels is reported, or is harmless") {
   Tally tally;
   std::vector<std::filesystem::path> files;
@@ -113,7 +110,6 @@ TEST_CASE("every mutant of the classic kernels is reported, or is harmless") {
     std::mt19937_64 random(seed);
     // Every mutant of a file is tried, so after the first few seeds each gets only one file.
     const bool tries_all = ++seeds <= 3;
-    if (seeds > most_seeds) return;
     for (const std::filesystem::path& file :
          std::span(files).subspan(tries_all ? 0 : seed % files.size(), tries_all ? files.size() : 1)) {
       const Program program = parse(contents_of(file));
@@ -143,9 +139,7 @@ TEST_CASE("every mutant of the classic kernels is reported, or is harmless") {
 
 TEST_CASE("so is a mutant of each kind of a random program") {
   Tally tally;
-  int seeds = 0;
-  for_each_seed(most_seeds, [&](std::uint64_t seed) {
-    if (++seeds > most_seeds) return;
+  for_each_seed(40, [&](std::uint64_t seed) {
     const RandomProgram generated = random_program(seed, {}, seed % 4 == 0);
     const Program program = parse(without_marks(generated.marked_text));
     if (judge(program, generated.arguments) != "harmless") return;

@@ -110,7 +110,7 @@ class Checker {
 
   void read_log(Memory& memory) {
     for (const auto& [element, entries] : std::exchange(memory.log, {})) {
-      const Reading reading = compare_in_pairs(entries);
+      const Reading reading = read_entries(entries);
       verdict_.order_shows |= reading.order_shows;
       for (std::size_t i = 0; i < entries.size(); ++i) {
         const Entry& a = entries[i];
