@@ -177,7 +177,7 @@ class Evaluation {
       for (const auto& [name, tensor] : outputs()) tensors.add(name, to_json(tensor, !destination_));
       add_timing(result.add("outputs", tensors.text()), *verdicts_[0].outcome);
     }
-    return result.add("backends", to_json(verdicts_)).text() + "\n";
+    return result.add("backends", to_json(verdicts_)).document();
   }
 
   std::string as_text() const {

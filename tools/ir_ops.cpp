@@ -55,7 +55,7 @@ std::string attribute_json(const Attribute& attribute) {
                                                    : attribute.to_string();
 }
 
-std::string op_json(const OpDef& op) {
+JsonObject op_json(const OpDef& op) {
   std::vector<std::string> inputs;
   std::vector<std::string> optional_inputs;
   for (const InputInfo& input : op.inputs) {
@@ -74,7 +74,7 @@ std::string op_json(const OpDef& op) {
   object.add("outputs", json_strings(op.outputs));
   object.add("attributes", json_strings(attributes)).add("defaults", defaults.text());
   if (!op.backward.empty()) object.add_string("backward", op.backward);
-  return object.text();
+  return object;
 }
 
 /// As `ir-dump` takes it: "input=f32[4] beta=0.5".
@@ -175,7 +175,7 @@ int list(const CommandLine& line) {
   std::vector<std::string> objects;
   std::vector<std::vector<std::string>> rows;
   for (const OpDef& op : chosen_ops(line)) {
-    objects.push_back(op_json(op));
+    objects.push_back(op_json(op).text());
     rows.push_back({op.id, op.category, op.summary});
   }
   print(line.has("--json") ? json_array(objects) + "\n" : format_table(rows));
@@ -185,7 +185,7 @@ int list(const CommandLine& line) {
 int show(const CommandLine& line) {
   if (line.words.size() != 2) usage_error("`show` takes one op", "name one from `ir-ops list`.");
   const OpDef op = chosen_ops(line)[0];
-  print(line.has("--json") ? op_json(op) + "\n" : describe(op));
+  print(line.has("--json") ? op_json(op).document() : describe(op));
   return 0;
 }
 

@@ -28,6 +28,7 @@ class ProgramParser {
 
   void run() {
     lexer_.skip_newlines();
+    if (lexer_.accept("version")) version();
     if (!lexer_.accept("program"))
       lexer_.unexpected("`program`", "write the text as `program name { ... }`.");
     module_.name = expressions_.new_name().text;
@@ -41,6 +42,23 @@ class ProgramParser {
 
  private:
   using ReadMeaning = std::function<Meaning(ExpressionParser&)>;
+
+  /// The number is judged before it is taken, since what follows it may be beyond this lexer.
+  void version() {
+    const Token number = lexer_.peek();
+    const bool is_whole = number.text.find_first_not_of("0123456789") == std::string_view::npos;
+    if (!lexer_.at(TokenKind::number) || !is_whole || number.text.starts_with('0'))
+      lexer_.unexpected("a version of the language", "write `version 1`, or leave the line out.");
+    if (number.text != "1") {
+      reject(module_,
+             {ErrorCode::invalid_file, number.where,
+              fmt::format("the text is in version {} of the language, and this kiln knows only version 1",
+                          in_quotes(number.text)),
+              "use a later release of kiln."});
+    }
+    lexer_.take();
+    while (lexer_.at(TokenKind::newline) || lexer_.at(";")) lexer_.take();
+  }
 
   void declaration() {
     const Span start = lexer_.peek().where;

@@ -50,6 +50,11 @@ std::string help_text(const Usage& usage) {
   return text + "\n" + usage.footer;
 }
 
+std::string version_text(const Usage& usage, const CommandLine& line) {
+  if (line.has("--json")) return JsonObject().add_string("version", KILN_VERSION).document();
+  return fmt::format("{} (kiln) {}\n", usage.tool, KILN_VERSION);
+}
+
 [[noreturn]] void unknown_option(const Usage& usage, const std::string& word) {
   std::vector<std::string> names;
   for (const Option& option : all_options(usage)) names.push_back(option.name);
@@ -115,14 +120,14 @@ Error out_of_memory() {
 /// looked for by hand.
 std::string json_report(std::span<char*> argv, const Error& error) {
   if (std::ranges::none_of(argv, [](std::string_view word) { return word == "--json"; })) return "";
-  return JsonObject().add("error", to_json(error.diagnostic())).text() + "\n";
+  return JsonObject().add("error", to_json(error.diagnostic())).document();
 }
 
 int run_body(const Usage& usage, std::span<char*> argv, const std::function<int(const CommandLine&)>& body) {
   try {
     const CommandLine line = parse(usage, argv);
     if (!line.has("--help") && !line.has("--version")) return body(line);
-    print(line.has("--help") ? help_text(usage) : fmt::format("{} (kiln) {}\n", usage.tool, KILN_VERSION));
+    print(line.has("--help") ? help_text(usage) : version_text(usage, line));
     return 0;
   } catch (const Error&) {
     throw;

@@ -27,6 +27,8 @@ class JsonObject {
   JsonObject& add(std::string_view key, std::string_view json);
   JsonObject& add_string(std::string_view key, std::string_view text) { return add(key, json_string(text)); }
   std::string text() const { return "{" + members_ + "}"; }
+  /// The object as a tool's whole output: one line, which ends with the format's version.
+  std::string document() const { return "{" + members_ + R"(, "format_version": 1})" + "\n"; }
 
  private:
   std::string members_;
