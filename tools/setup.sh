@@ -18,6 +18,20 @@ have() { command -v "$1" >/dev/null; }
 
 aside() { "$@" </dev/null >&2; }
 
+# Debian 12 has LLVM 22 only in its security archive. The installer enables that, but debootstrap does not.
+# add_security_archive [sudo]: fails, and changes nothing, unless it is missing and the mirror has it.
+add_security_archive() {
+  local list=/etc/apt/sources.list.d/bookworm-security.list mirror
+  # shellcheck disable=SC2016 # The variable is apt's.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
+  [[ -n $mirror && ! -e $list && -z $(apt-get indextargets 'Codename: bookworm-security') ]] || return 1
+  say "adding Debian's security archive to apt's sources, in $list"
+  echo "deb ${mirror%/}-security bookworm-security main" | "$@" tee "$list" >&2 &&
+    aside "$@" apt-get update -q --error-on=any && return
+  aside "$@" rm -f "$list"
+  return 1
+}
+
 # need_debian PACKAGE...
 need_debian() {
   if ! have apt-get; then
@@ -38,6 +52,7 @@ need_debian() {
   fi
   say "installing with apt: ${missing[*]}"
   aside "${as_root[@]}" apt-get update -q || say "apt-get update failed; trying with the lists as they are"
+  "${install[@]}" --simulate </dev/null &>/dev/null || add_security_archive "${as_root[@]}" || true
   aside "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" ||
     stop "apt could not install: ${missing[*]}" \
       "on Debian 12 enable bookworm-security, which has LLVM 22; elsewhere add an apt source that has it."
