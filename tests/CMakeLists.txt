@@ -74,12 +74,8 @@ kiln_tests(passes kiln_passes)
 
 add_subdirectory(fuzz)
 
-if(KILN_INSTALL AND KILN_BUILD_TOOLS AND NOT KILN_SANITIZE)
-  add_subdirectory(package)
-endif()
-
 if(NOT kiln_has_everything)
-  message(STATUS "kiln: with a back end or the tools off, only the core and the package are tested")
+  message(STATUS "kiln: with a back end or the tools off, only the core is tested")
   return()
 endif()
 
@@ -98,16 +94,36 @@ target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 kiln_tests(ops kiln::kiln)
 
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
-foreach(name tools_cli_test tools_checker_test tools_bad_input_test)
+kiln_tests(compat kiln_ir nlohmann_json::nlohmann_json)
+foreach(name tools_cli_test tools_checker_test tools_bad_input_test compat_formats_test)
   add_dependencies(${name} ir-eval ir-dump ir-ops)
   target_compile_definitions(${name} PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
 endforeach()
+
+# These see only the public headers. One whose name starts with core_ links only kiln::core.
+file(GLOB clients CONFIGURE_DEPENDS compat/clients/*.cpp)
+foreach(source ${clients})
+  get_filename_component(stem ${source} NAME_WE)
+  add_executable(compat_${stem} ${source})
+  target_compile_options(compat_${stem} PRIVATE -O0)
+  if(stem MATCHES ^core_)
+    target_link_libraries(compat_${stem} PRIVATE kiln::core)
+  else()
+    target_link_libraries(compat_${stem} PRIVATE kiln::kiln)
+  endif()
+  kiln_add_test(compat_${stem} compat_${stem})
+  add_dependencies(compat_tests compat_${stem})
+endforeach()
+
+if(KILN_INSTALL AND NOT KILN_SANITIZE)
+  add_subdirectory(package)
+endif()
 
 add_executable(kiln_bundle_pack bundle/pack.cpp)
 kiln_configure_test(kiln_bundle_pack)
 target_link_libraries(kiln_bundle_pack PRIVATE kiln_test_support kiln_bundle kiln_cli)
 add_test(NAME bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle/check.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(bundle PROPERTIES TIMEOUT 3600 ENVIRONMENT KILN_VULKAN_VALIDATE=1)
+set_tests_properties(bundle PROPERTIES TIMEOUT 3600 COST 100 ENVIRONMENT KILN_VULKAN_VALIDATE=1)
 
 # kiln_example(name page): docs/examples/NAME.cpp is built on the public headers alone, and held to its page.
 function(kiln_example name page)

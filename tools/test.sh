@@ -6,8 +6,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 usage="usage: tools/test.sh [--full] [-DCMAKE_OPTION=VALUE ...]
 
 Installs what is missing, builds everything into build/ and runs the tests.
---full tries far more inputs and random programs, also builds and tests with Clang 22, and runs the tests of
-ir/ and reference/ under ASan, UBSan and TSan."
+--full tries far more inputs and random programs, builds kiln inside another project and with each back end
+alone, also builds and tests with Clang 22, and runs the tests of ir/ and reference/ under ASan, UBSan and TSan."
 
 full=false
 options=(-DKILN_BUILD_TESTS=ON)
@@ -43,7 +43,7 @@ build_and_test() {
 }
 
 need_build_packages
-need_debian vulkan-validationlayers
+need_debian git vulkan-validationlayers
 need_second_vulkan_driver
 need_ptxas
 

@@ -1,0 +1,170 @@
+#!/usr/bin/env bash
+# usage: check.sh installed BUILD_FOLDER | from_source | absent TOOLS_FOLDER
+#
+# Uses kiln as another project would, outside the checkout. The projects are those of docs/install.md.
+# Only with KILN_FULL_TESTS does from_source compile kiln again.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+fail() { echo "FAILED: $*" && exit 1; }
+
+# expect STATUS PATTERN COMMAND... CMake wraps its messages, so the lines are joined.
+expect() {
+  local status=0
+  "${@:3}" >"$work/log" 2>&1 || status=$?
+  ((status == $1)) && tr -s '\n ' ' ' <"$work/log" | grep -Ec -- "$2" >/dev/null && return
+  cat "$work/log"
+  fail "\`${*:3}\` gives status $status, and should give $1 and print /$2/"
+}
+
+quietly() { expect 0 . "$@"; }
+
+# block PAGE LANGUAGE N: the Nth fenced block of that language.
+block() {
+  awk -v fence="\`\`\`$2" -v n="$3" '/^```/ { inside = $0 == fence && ++seen == n; next } inside' "$root/docs/$1"
+}
+
+# project FOLDER N: the manual's first example, with the Nth CMakeLists.txt of its page on installing.
+project() {
+  mkdir "$1"
+  block install.md cmake "$2" >"$1/CMakeLists.txt"
+  cp "$root/docs/examples/first_kernel.cpp" "$root"/tests/compat/clients/{core_ops.cpp,expect.h} "$1"
+  cat >>"$1/CMakeLists.txt" <<'END'
+add_executable(core_ops core_ops.cpp)
+target_link_libraries(core_ops PRIVATE kiln::core)
+enable_testing()
+END
+}
+
+run_first_kernel() {
+  quietly cmake --build "$1" --target first_kernel
+  "$1/first_kernel" | diff - <(block first-kernel.md text 1) || fail "the example prints something else"
+}
+
+lacks_llvm() { if ldd "$1" | grep -E 'LLVM|MLIR|vulkan|tbb|spirv'; then fail "$1 needs those libraries"; fi; }
+
+run_core_client() {
+  quietly cmake --build "$1" --target core_ops
+  "$1/core_ops"
+  lacks_llvm "$1/core_ops"
+}
+
+# has_backends TOOLS_FOLDER BACKEND...: those work, and the others say how to get them.
+has_backends() {
+  local tools=$1 backend add=(add 'lhs=[1,2]' 'rhs=[3]')
+  local -A formats=([cpu]=asm [vulkan]=spirv-asm [cuda]=ptx)
+  expect 0 '\[4.0, 5.0\] reference ok' "$tools/ir-eval" "${add[@]}" --backend all
+  expect 0 '^program add' "$tools/ir-dump" "${add[@]}"
+  expect 0 'add reference ok' "$tools/ir-ops" check add
+  for backend in "${!formats[@]}"; do
+    local evaluate=("$tools/ir-eval" "${add[@]}" --backend "$backend")
+    local dump=("$tools/ir-dump" "${add[@]}" --emit "${formats[$backend]}")
+    if [[ " ${*:2} " == *" $backend "* ]]; then
+      quietly "${dump[@]}"
+      [[ $backend == cuda ]] || expect 0 '\[4.0, 5.0\]' "${evaluate[@]}"
+    else
+      local message="built without the $backend back end Fix: .*KILN_BACKEND_${backend^^}=ON"
+      expect 3 "$message" "${evaluate[@]}"
+      expect 3 "$message" "${dump[@]}"
+    fi
+  done
+  (($# > 1)) || lacks_llvm "$tools/ir-eval"
+}
+
+# finds PREFIX STATUS PATTERN ARGUMENTS [CMAKE_OPTION...]: configures a project that calls find_package(kiln ARGUMENTS).
+finds() {
+  mkdir -p finder
+  printf 'cmake_minimum_required(VERSION 3.25)\nproject(finder CXX)\nfind_package(kiln %s)\n' "$4" \
+    >finder/CMakeLists.txt
+  expect "$2" "$3" cmake -G Ninja -S finder -B finder/build -U kiln_DIR -U 'CMAKE_DISABLE_*' \
+    -DCMAKE_PREFIX_PATH="$1" "${@:5}"
+}
+
+installed() {
+  local built=$1 prefix="$work/moved here" tool
+  quietly cmake --install "$built" --prefix "$work/installed"
+  quietly cpack --config "$built/CPackConfig.cmake" -B "$work/packed"
+  tar -xzf packed/kiln-"$KILN_VERSION"-*.tar.gz
+  mv kiln-"$KILN_VERSION"-* "$prefix"
+  diff <(cd installed && find . | sort) <(cd "$prefix" && find . | sort) || fail "the archive has other files"
+  if grep -rIlF -e "$root" -e "$built" -e "$work" installed; then fail "those files know where they come from"; fi
+  if grep -rE '#include ("|<(fmt|llvm|mlir|vulkan|nlohmann)/)' installed/include; then
+    fail "those headers are not installed"
+  fi
+  rm -r installed
+
+  for tool in ir-eval ir-dump ir-ops; do
+    expect 0 "^$tool \(kiln\) $KILN_VERSION $" "$prefix/bin/$tool" --version
+  done
+  has_backends "$prefix/bin" cpu vulkan cuda
+
+  project user 1
+  quietly cmake -G Ninja -S user -B user/build -DCMAKE_PREFIX_PATH="$prefix"
+  run_first_kernel user/build
+  run_core_client user/build
+
+  local no_tbb=-DCMAKE_DISABLE_FIND_PACKAGE_TBB=ON
+  finds "$prefix" 0 'Generating done' 'REQUIRED COMPONENTS core cpu vulkan cuda'
+  finds "$prefix" 0 'Generating done' 'REQUIRED COMPONENTS core' $no_tbb
+  finds "$prefix" 1 'not found: TBB Fix:' 'REQUIRED COMPONENTS cpu' $no_tbb
+  finds "$prefix" 1 'no component .metal. Fix:' 'REQUIRED COMPONENTS metal'
+  finds "$prefix" 1 'compatible with requested version' '999 REQUIRED'
+}
+
+builds_no_tests() {
+  expect 0 'Total Tests: 0' ctest --test-dir "$1" -N
+  if ninja -C "$1" -t inputs all | grep -E '/(tests|docs|tools)/'; then fail "the parent would build those"; fi
+}
+
+from_source() {
+  mkdir kiln
+  cp -r "$root"/{CMakeLists.txt,LICENSE,README.md,ir,reference,passes,backends,ops,tools,tests,docs} kiln
+  local git=(git -C kiln -c user.name=kiln -c user.email=kiln@localhost -c commit.gpgSign=false -c tag.gpgSign=false)
+  quietly "${git[@]}" init
+  "${git[@]}" add .
+  quietly "${git[@]}" commit -m "The working tree"
+  "${git[@]}" tag v0.1.0
+
+  # A search for any of these would fail, as on a machine that lacks them.
+  local package hidden=(-DKILN_VULKAN_INCLUDE_DIR=)
+  for package in MLIR LLVM TBB SPIRV-Tools-opt spirv_cross_c_shared doctest; do
+    hidden+=("-DCMAKE_DISABLE_FIND_PACKAGE_$package=ON")
+  done
+
+  project parent 3
+  ln -s ../kiln parent/kiln
+  expect 1 'needs the CMake package MLIR.* Fix: .*KILN_BUILD_BACKENDS=OFF' \
+    cmake -G Ninja -S parent -B parent/build "${hidden[@]}"
+  quietly cmake parent/build -DKILN_BUILD_BACKENDS=OFF
+  builds_no_tests parent/build
+
+  project fetcher 2
+  local build=fetcher/build backend
+  quietly cmake -G Ninja -S fetcher -B $build -DCMAKE_BUILD_TYPE=Release -DKILN_URL="file://$work/kiln"
+  builds_no_tests $build
+  [[ -v KILN_FULL_TESTS ]] || return 0
+  run_first_kernel $build
+
+  for backend in cpu vulkan cuda; do
+    quietly cmake $build -DKILN_BACKEND_{CPU,VULKAN,CUDA}=OFF "-DKILN_BACKEND_${backend^^}=ON"
+    quietly cmake --build $build --target ir-eval ir-dump ir-ops
+    has_backends $build/_deps/kiln-build/bin $backend
+  done
+
+  quietly cmake $build -DKILN_BACKEND_CUDA=OFF -DKILN_INSTALL=ON "${hidden[@]}"
+  quietly cmake --build $build
+  quietly cmake --install $build --prefix "$work/core"
+  has_backends core/bin
+  project user 1
+  quietly cmake -G Ninja -S user -B user/build -DCMAKE_PREFIX_PATH="$work/core" "${hidden[@]}"
+  run_core_client user/build
+  finds "$work/core" 1 'built without the cpu back end Fix:' 'REQUIRED COMPONENTS cpu'
+}
+
+absent() { has_backends "$1"; }
+
+"$@"
