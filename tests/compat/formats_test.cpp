@@ -4,6 +4,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include <fmt/core.h>
 #include <kiln/files.h>
 
 #include "ir/op.h"
@@ -78,9 +79,9 @@ TEST_CASE("the kept programs use every operation of the language") {
   for (const auto& file : std::filesystem::directory_iterator(here + "kir")) text += contents_of(file.path());
   for (const ir::OpInfo& op : ir::all_ops()) {
     if (op.form == ir::Form::special) continue;
-    const std::string after = op.form >= ir::Form::function ? "(" : op.form == ir::Form::infix ? " " : "";
-    const std::string name(op.name);
-    CHECK_MESSAGE((has(text, " " + name + after)), name);
+    const char* after = op.form >= ir::Form::function ? "(" : op.form == ir::Form::infix ? " " : "";
+    const std::string use = fmt::format(" {}{}", op.name, after);
+    CHECK_MESSAGE(has(text, use), use);
   }
 }
 
@@ -98,7 +99,7 @@ TEST_CASE("text of a later version is refused, whatever it goes on to say") {
   }
   for (const std::string number : {"", "0", "01", "1.0", "-1", "0x1", "one", "1\nversion 1"}) {
     CAPTURE(number);
-    CHECK(error_of([&] { parse("version " + number + "\n" + program); }).code == ErrorCode::syntax);
+    CHECK(error_of([&] { parse(fmt::format("version {}\n{}", number, program)); }).code == ErrorCode::syntax);
   }
 }
 

@@ -122,7 +122,7 @@ builds_no_tests() {
 
 from_source() {
   mkdir kiln
-  cp -r "$root"/{CMakeLists.txt,LICENSE,README.md,ir,reference,passes,backends,ops,tools,tests,docs} kiln
+  cp -r "$root"/{CMakeLists.txt,CMakePresets.json,LICENSE,README.md,ir,reference,passes,backends,ops,tools,tests,docs} kiln
   local git=(git -C kiln -c user.name=kiln -c user.email=kiln@localhost -c commit.gpgSign=false -c tag.gpgSign=false)
   quietly "${git[@]}" init
   "${git[@]}" add .
@@ -131,9 +131,15 @@ from_source() {
 
   # A search for any of these would fail, as on a machine that lacks them.
   local package hidden=(-DKILN_VULKAN_INCLUDE_DIR=)
-  for package in MLIR LLVM TBB SPIRV-Tools-opt spirv_cross_c_shared doctest; do
+  for package in MLIR LLVM TBB SPIRV-Tools-opt spirv_cross_c_shared; do
     hidden+=("-DCMAKE_DISABLE_FIND_PACKAGE_$package=ON")
   done
+  quietly cmake -S kiln --preset core "${hidden[@]}"
+  quietly cmake kiln/build-core -DKILN_BUILD_{TESTS,EXAMPLES}=ON
+  if ninja -C kiln/build-core -t commands all | grep -E 'llvm|LLVM|MLIR|libtbb|SPIRV|-lkiln'; then
+    fail "with no back end, those commands are left"
+  fi
+  hidden+=(-DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON)
 
   project parent 3
   ln -s ../kiln parent/kiln
