@@ -1,6 +1,9 @@
 // max_pool2d, avg_pool2d and their backwards.
 
+#include <algorithm>
+#include <bit>
 #include <limits>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -24,6 +27,40 @@ struct Windows {
 
   /// The pixel of a tap. It is past the last, or has wrapped, for padding.
   Expr pixel(const Expr& window, const Expr& tap) const { return window * stride + tap * dilation - padding; }
+
+  /// Whether its loops are worth writing out.
+  bool is_small() const { return kernel <= 4 && stride <= 4; }
+  bool is_disjoint() const { return padding == 0 && (kernel - 1) * dilation < stride; }
+  /// A run is `stride` pixels. The last may be short.
+  Expr runs() const { return ceil_div(input, stride); }
+
+  /// Visits the pixels of a window that are not padding.
+  void each_tap(Kernel& k, const Expr& window, const Kernel::LoopBody& visit) const {
+    const auto take = [&](const Expr& tap) {
+      const Expr at = k.let("pixel", pixel(window, tap));
+      const bool is_inside = fixed(tap * dilation >= padding && pixel(output - 1, tap) < input) == 1;
+      is_inside ? visit(at) : k.if_(at < input, [&] { visit(at); });
+    };
+    if (!is_small()) return k.for_("tap", 0, kernel, take);
+    for (std::int64_t tap = 0; tap < kernel; ++tap) take(cast(u32, tap));
+  }
+
+  /// The places in a run that each window holds, by how far that window comes before the run.
+  std::map<std::int64_t, std::vector<std::int64_t>> phases_by_lead() const {
+    std::map<std::int64_t, std::vector<std::int64_t>> phases;
+    for (std::int64_t tap = 0; tap < kernel; ++tap) {
+      const std::int64_t offset = tap * dilation - padding + kernel * stride;
+      phases[offset / stride - kernel].push_back(offset % stride);
+    }
+    return phases;
+  }
+
+  /// Visits the window that comes `lead` before a run, if there is one.
+  void if_window(Kernel& k, const Expr& run, std::int64_t lead, const Kernel::LoopBody& visit) const {
+    if (lead == 0 && same(runs(), output)) return visit(run);
+    const Expr window = k.let("window", lead < 0 ? run + -lead : run - lead);
+    k.if_(window < output, [&] { visit(window); });
+  }
 
   /// Visits the windows that hold pixel `run * stride + phase`. Neighbouring runs have neighbouring windows.
   void holding(Kernel& k, const Expr& run, const Expr& phase, const Kernel::LoopBody& visit) const {
@@ -72,6 +109,33 @@ Windows windows_of(const OpCall& call, std::size_t number) {
   return w;
 }
 
+/// `for_each` on [planes, lines, columns]. On the CPU a strip keeps to one line, however short: running on
+/// into the next would turn each access into a gather.
+void for_lines(const OpCall& call, const Dims& shape, const PositionBody& body) {
+  constexpr std::int64_t fewest_lanes = 3;
+  constexpr std::int64_t per_group = 2048;
+  const std::int64_t widest = call.target().vector_lanes();
+  const std::int64_t columns = fixed(shape[2]).value_or(widest);
+  if (!call.target().is_cpu() || columns < fewest_lanes || columns >= widest)
+    return for_each(call, shape, body);
+  require_headroom(call, shape);
+  Builder& b = call.builder();
+  const Expr band = settled(b, "band", max(min(shape[1], per_group / columns), 1));
+  const Expr planes = settled(b, "planes", max(per_group / columns / band, 1));
+  const Grid grid = {{std::bit_ceil(static_cast<std::uint32_t>(columns))},
+                     {ceil_div(shape[1], band), ceil_div(shape[0], planes)}};
+  b.kernel("lines", grid, [&](Kernel& k) {
+    const Expr first = k.let("first", k.group_id.y * planes);
+    const Expr top = k.let("top", k.group_id.x * band);
+    k.if_(k.local_id.x < columns, [&] {
+      k.for_("plane", first, min(first + planes, shape[0]), [&](const Expr& plane) {
+        k.for_("line", top, min(top + band, shape[1]),
+               [&](const Expr& line) { body(k, {plane, line, k.local_id.x}); });
+      });
+    });
+  });
+}
+
 /// A pooling that has been checked. Its tensors are [planes, height, width].
 struct Pooling {
   explicit Pooling(const OpCall& call) : call(call), input(call.type("input")), result(input) {
@@ -88,29 +152,61 @@ struct Pooling {
 
   /// Visits the pixels of the window at `at`, in row-major order.
   void each_tap(Kernel& k, const Dims& at, const std::function<void(const Dims& pixel)>& visit) const {
-    k.for_("i", 0, y.kernel, [&](const Expr& i) {
-      const Expr row = k.let("row", y.pixel(at[1], i));
-      k.if_(row < y.input, [&] {
-        k.for_("j", 0, x.kernel, [&](const Expr& j) {
-          const Expr column = k.let("column", x.pixel(at[2], j));
-          k.if_(column < x.input, [&] { visit({at[0], row, column}); });
-        });
-      });
+    y.each_tap(k, at[1], [&](const Expr& row) {
+      x.each_tap(k, at[2], [&](const Expr& column) { visit({at[0], row, column}); });
     });
   }
 
+  /// What one window adds to the gradient of a pixel that it holds.
+  using Term = std::function<Expr(const Dims& pixel)>;
+  using TermOf = std::function<Term(Kernel& k, const Dims& window)>;
+
+  bool is_small() const { return y.is_small() && x.is_small(); }
+
   /// Each pixel's gradient is the sum of a term for each window that holds it.
-  void spread(const std::function<Expr(const Dims& window, const Dims& pixel)>& term) const {
+  void spread(const TermOf& term_of) const {
     const Sink gradient = call.output("grad_input", input).reshape(inputs());
-    for_each(call, {planes, y.input, ceil_div(x.input, x.stride)}, [&](Kernel& k, const Dims& at) {
+    if (is_small()) return spread_in_blocks(term_of, gradient);
+    for_lines(call, {planes, y.input, x.runs()}, [&](Kernel& k, const Dims& at) {
       k.for_("phase", 0, min(x.input, x.stride), [&](const Expr& phase) {
         const Dims pixel = {at[0], at[1], k.let("column", at[2] * x.stride + phase)};
         const Var sum = k.var("sum", compute_type(input.dtype), 0);
         y.holding(k, at[1] / y.stride, at[1] % y.stride, [&](const Expr& row) {
-          x.holding(k, at[2], phase, [&](const Expr& column) { sum += term({at[0], row, column}, pixel); });
+          x.holding(k, at[2], phase,
+                    [&](const Expr& column) { sum += term_of(k, {at[0], row, column})(pixel); });
         });
         k.if_(pixel[2] < x.input, [&] { gradient.store(pixel, sum); });
       });
+    });
+  }
+
+  /// An invocation has a run along each axis, and looks once at each window that reaches into that block.
+  void spread_in_blocks(const TermOf& term_of, const Sink& gradient) const {
+    for_lines(call, {planes, y.runs(), x.runs()}, [&](Kernel& k, const Dims& at) {
+      const auto pixel = [&](std::int64_t i, std::int64_t j) -> Dims {
+        return {at[0], at[1] * y.stride + i, at[2] * x.stride + j};
+      };
+      std::map<std::pair<std::int64_t, std::int64_t>, Var> sums;
+      for (std::int64_t i = 0; i < y.stride * x.stride; ++i)
+        sums.emplace(std::pair(i / x.stride, i % x.stride), k.var("sum", compute_type(input.dtype), 0));
+      for (const auto& down : y.phases_by_lead()) {
+        y.if_window(k, at[1], down.first, [&](const Expr& row) {
+          for (const auto& across : x.phases_by_lead()) {
+            x.if_window(k, at[2], across.first, [&](const Expr& column) {
+              const Term term = term_of(k, {at[0], row, column});
+              for (const std::int64_t i : down.second) {
+                for (const std::int64_t j : across.second) sums.at({i, j}) += term(pixel(i, j));
+              }
+            });
+          }
+        });
+      }
+      const bool is_whole = fixed(y.input % y.stride + x.input % x.stride) == 0;
+      for (const auto& sum : sums) {
+        const Dims to = pixel(sum.first.first, sum.first.second);
+        const auto store = [&] { gradient.store(to, sum.second); };
+        is_whole ? store() : k.if_(to[1] < y.input && to[2] < x.input, store);
+      }
     });
   }
 
@@ -122,18 +218,27 @@ struct Pooling {
   Expr planes;
 };
 
+struct Maximum {
+  Expr value, position;
+};
+
 /// The first of equal maxima wins, and the last NaN.
+Maximum maximum_of(Kernel& k, const Pooling& p, const View& input, const Dims& window) {
+  const Var best = k.var("best", identity(Reducer::max, wide_type(input.dtype())));
+  const Var found = k.var("found", u32, nowhere);
+  p.each_tap(k, window, [&](const Dims& pixel) {
+    const Expr x = k.let("x", widened(input.load(pixel)));
+    const Expr wins = k.let("wins", (x > best) | (x != x));
+    found = select(wins | (found == nowhere), p.position(pixel), found);
+    best = select(wins, x, best);
+  });
+  return {best, found};
+}
+
 void find_maxima(const Pooling& p, const std::optional<Sink>& values, const std::optional<Sink>& positions) {
   const View input = p.call.input("input").reshape(p.inputs());
-  for_each(p.call, p.outputs(), [&](Kernel& k, const Dims& at) {
-    const Var best = k.var("best", identity(Reducer::max, wide_type(input.dtype())));
-    const Var found = k.var("found", u32, nowhere);
-    p.each_tap(k, at, [&](const Dims& pixel) {
-      const Expr x = k.let("x", widened(input.load(pixel)));
-      const Expr wins = k.let("wins", (x > best) | (x != x));
-      if (positions) found = select(wins | (found == nowhere), p.position(pixel), found);
-      best = select(wins, x, best);
-    });
+  for_lines(p.call, p.outputs(), [&](Kernel& k, const Dims& at) {
+    const auto [best, found] = maximum_of(k, p, input, at);
     if (values) values->store(at, best);
     if (positions)
       positions->store(at,
@@ -164,10 +269,14 @@ void max_backward(const OpCall& call) {
   call.expect_float("input");
   const Pooling p(call);
   const View slopes = grad_out(call, p.result).reshape(p.outputs());
-  const View positions = positions_of_maxima(p);
-  p.spread([&](const Dims& window, const Dims& pixel) {
-    const Expr slope = widened(slopes.load(window));
-    return select(cast(u32, positions.load(window)) == p.position(pixel), slope, 0);
+  // Where each window is looked at only once, its maximum is found on the spot.
+  const bool searches = !call.has("indices") && p.is_small() && p.y.is_disjoint() && p.x.is_disjoint();
+  const View source = searches ? call.input("input").reshape(p.inputs()) : positions_of_maxima(p);
+  p.spread([&](Kernel& k, const Dims& window) -> Pooling::Term {
+    const Expr slope = k.let("slope", widened(slopes.load(window)));
+    const Expr found =
+        k.let("found", searches ? maximum_of(k, p, source, window).position : cast(u32, source.load(window)));
+    return [&p, slope, found](const Dims& pixel) { return select(found == p.position(pixel), slope, 0); };
   });
 }
 
@@ -190,7 +299,7 @@ void average_forward(const OpCall& call) {
   const auto divisor = divisor_of(p);
   const View input = call.input("input").reshape(p.inputs());
   const Sink out = call.output("out", p.result).reshape(p.outputs());
-  for_each(call, p.outputs(), [&](Kernel& k, const Dims& at) {
+  for_lines(call, p.outputs(), [&](Kernel& k, const Dims& at) {
     const Var sum = k.var("sum", compute_type(input.dtype()), 0);
     p.each_tap(k, at, [&](const Dims& pixel) { sum += widened(input.load(pixel)); });
     out.store(at, sum / divisor(at));
@@ -202,7 +311,11 @@ void average_backward(const OpCall& call) {
   const Pooling p(call);
   const auto divisor = divisor_of(p);
   const View slopes = grad_out(call, p.result).reshape(p.outputs());
-  p.spread([&](const Dims& window, const Dims&) { return widened(slopes.load(window)) / divisor(window); });
+  p.spread([&](Kernel& k, const Dims& window) -> Pooling::Term {
+    return [share = k.let("share", widened(slopes.load(window)) / divisor(window))](const Dims&) {
+      return share;
+    };
+  });
 }
 
 std::vector<AttributeInfo> window_attributes(const std::vector<AttributeInfo>& more) {

@@ -44,7 +44,7 @@ def linear(draw):
 
 
 def windows(draw, dilated):
-    kernel = [draw.integer(1, 4), draw.integer(1, 4)]
+    kernel = [draw.integer(1, 5), draw.integer(1, 5)]
     attributes = {
         "kernel_size": kernel,
         "padding": [draw.integer(0, taps // 2) for taps in kernel],
@@ -124,3 +124,24 @@ def test_a_nan_wins_its_windows(kiln):
     out, indices = functional.max_pool2d(x, 2, [1, 2], return_indices=True)
     results = kiln.run("max_pool2d", {"input": x}, kernel_size=2, stride=[1, 2], return_indices=True)
     torch.testing.assert_close(results, {"out": out, "indices": indices}, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "plane", "window"),
+    [
+        ("max_pool2d", (8, 8), (2, 2, 0)),
+        ("max_pool2d", (700, 11), (2, 3, 0)),
+        ("max_pool2d", (9, 70), (3, 2, 1)),
+        ("avg_pool2d", (6, 28), (2, 2, 0)),
+        ("avg_pool2d", (7, 7), (3, 1, 1)),
+    ],
+)
+def test_the_usual_small_windows(kiln, op, plane, window):
+    attributes = dict(zip(["kernel_size", "stride", "padding"], window, strict=True))
+    x = (2 * torch.randn(2, 70 if plane == (8, 8) else 2, *plane)).round().requires_grad_()
+    out = getattr(functional, op)(x, **attributes)
+    grad_out = torch.randn_like(out)
+    out.backward(grad_out)
+    torch.testing.assert_close(kiln.run(op, {"input": x}, **attributes)["out"], out)
+    results = kiln.run(f"{op}_backward", {"input": x, "grad_out": grad_out}, **attributes)
+    torch.testing.assert_close(results["grad_input"], x.grad)
