@@ -52,7 +52,7 @@ class Correlation {
         planes_(call.builder(), geometry, pass),
         y_(planes_.y()),
         x_(planes_.x()),
-        shape_(choose_tile(call.target(), weight_.dtype(), rows_, fixed(planes_.length()))),
+        shape_(choose_shape()),
         blocks_((rows_ + shape_.rows - 1) / shape_.rows),
         unroll_x_(x_.taps() <= most_unrolled_taps),
         unroll_y_(y_.taps() * x_.taps() <= most_unrolled_taps),
@@ -86,6 +86,20 @@ class Correlation {
 
   static bool has_no_gaps(const AxisPlan& axis) {
     return axis.spacing() == 1 && same(axis.pitch(), axis.positions());
+  }
+
+  /// A strip that spans many lines would scatter its results, so short lines get strips of one vector.
+  TileShape choose_shape() const {
+    const Target& target = call_.target();
+    const TileShape wide = choose_tile(target, weight_.dtype(), rows_, fixed(planes_.length()));
+    const bool is_seamless = has_no_gaps(y_) && has_no_gaps(x_);
+    const Expr line = is_seamless ? y_.results() * x_.results() : x_.pitch();
+    if (weight_.dtype() != f32 || !spans_many(wide.lanes, line)) return wide;
+    return choose_narrow_tile(target, rows_, fixed(planes_.length()).value_or(1 << 16));
+  }
+
+  static bool spans_many(std::int64_t lanes, const Expr& pitch) {
+    return fixed(pitch).value_or(lanes) * 4 < lanes;
   }
 
   Work work_of(Kernel& k) const {
@@ -147,8 +161,7 @@ class Correlation {
   void find_lines(Kernel& k, const Expr& first, const Expr& pitch,
                   const std::function<void(const Expr& line, const Expr& x)>& body) const {
     const Expr position = first + k.local_id.x;
-    const bool spans_many = fixed(pitch).value_or(shape_.lanes) * 4 < shape_.lanes;
-    if (spans_many) return body(position / pitch, position % pitch);
+    if (spans_many(shape_.lanes, pitch)) return body(position / pitch, position % pitch);
     // Line by line the stores are contiguous. In an earlier line, a lane's position wraps.
     k.for_("line", first / pitch, (first + (shape_.lanes - 1)) / pitch + 1,
            [&](const Expr& line) { body(line, position - line * pitch); });
