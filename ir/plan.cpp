@@ -4,18 +4,17 @@
 #include <cstring>
 #include <map>
 #include <set>
-#include <tuple>
 #include <unordered_set>
 
 #include <fmt/core.h>
 
 #include "ir/messages.h"
+#include "ir/scratch.h"
+#include "ir/twins.h"
 
 namespace kiln::ir {
 
 namespace {
-
-constexpr std::uint64_t scratch_alignment = 256;
 
 constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
   return (value + unit - 1) / unit * unit;
@@ -73,22 +72,71 @@ class Locator {
 
 class Planner {
  public:
-  explicit Planner(Plan& plan) : plan_(plan), module_(plan.module()), locate_(module_) {
-    for (std::uint32_t i = 0; i < plan.buffers.size(); ++i) bindings_.emplace(plan.buffers[i].get(), i);
+  Planner(Plan& plan, const Twins& twins)
+      : plan_(plan), twins_(twins), module_(plan.module()), locate_(module_), checks_(twins.firsts.size()) {
     for (std::size_t i = 0; i < module_.decls.size(); ++i)
       positions_.emplace(module_.decls[i].symbol.get(), i);
   }
 
-  KernelPlan plan_kernel(const Kernel& kernel) {
-    KernelPlan result;
-    result.entry = unique_entry(kernel);
-    result.workgroup = kernel.workgroup;
-    note_symbols(kernel, result);
-    result.can_fault = note_faults(kernel.body, kernel.name, "");
-    return result;
+  void run() {
+    std::vector<std::size_t> members(twins_.firsts.size());
+    for (const Twin& twin : twins_.kernels) ++members[twin.set];
+    for (const Twin& twin : twins_.kernels) {
+      if (twin.set == plan_.kernels.size()) plan_.kernels.push_back(plan_kernel(twin, members[twin.set] > 1));
+      plan_.dispatches.push_back(plan_dispatch(twin));
+    }
   }
 
  private:
+  /// The checks that are left in one piece of code, in the order of their codes.
+  struct Checks {
+    struct Check {
+      CheckSite site;
+      ErrorCode fault;
+      std::optional<std::size_t> position;  ///< Among the sites of each twin.
+    };
+    std::uint32_t first_code = 0;
+    std::vector<Check> list;
+  };
+
+  KernelPlan plan_kernel(const Twin& first, bool is_shared) {
+    const Kernel& kernel = module_.kernels[first.set];
+    KernelPlan result;
+    result.entry = unique_entry(kernel);
+    result.workgroup = kernel.workgroup;
+    note_checks(kernel, first);
+    result.can_fault = !checks_[first.set].list.empty();
+    if (is_shared && result.can_fault)
+      result.fault_offset = make_symbol({SymbolKind::uniform, "fault_offset", u32});
+    note_symbols(kernel, result);
+    return result;
+  }
+
+  Dispatch plan_dispatch(const Twin& twin) {
+    const Twin& first = twins_.kernels[twins_.firsts[twin.set]];
+    std::unordered_map<const Symbol*, SymbolRef> own;
+    for (std::size_t i = 0; i < first.symbols.size(); ++i)
+      own.emplace(first.symbols[i].get(), twin.symbols[i]);
+    const auto fault_offset =
+        static_cast<std::uint32_t>(plan_.faults.size() + 1 - checks_[twin.set].first_code);
+    for (const Checks::Check& check : checks_[twin.set].list) {
+      const CheckSite site = &twin == &first  ? check.site
+                             : check.position ? twin.sites[*check.position]
+                                              : CheckSite{twin.where, {}, {}};
+      plan_.faults.push_back(describe(check.fault, site, twin.name));
+    }
+
+    const KernelPlan& kernel = plan_.kernels[twin.set];
+    Dispatch result{twin.name, twin.set, twin.groups, {}, {}};
+    for (const std::uint32_t binding : kernel.buffers)
+      result.buffers.push_back(plan_.binding_of(*own.at(plan_.buffers[binding].get())));
+    for (const UniformSlot& slot : kernel.uniforms) {
+      result.uniforms.push_back(slot.symbol == kernel.fault_offset ? constant(fault_offset)
+                                                                   : ref(own.at(slot.symbol.get())));
+    }
+    return result;
+  }
+
   std::string unique_entry(const Kernel& kernel) {
     std::string entry = identifier(module_, kernel);
     while (is_ptx_argument(entry) || !entries_.insert(entry).second)
@@ -102,7 +150,7 @@ class Planner {
     std::map<std::pair<bool, std::size_t>, SymbolRef> uniforms;
     const auto note = [&](const SymbolRef& symbol) {
       if (!symbol) return;
-      if (symbol->root().kind == SymbolKind::buffer) buffers.insert(bindings_.at(&symbol->root()));
+      if (symbol->root().kind == SymbolKind::buffer) buffers.insert(plan_.binding_of(*symbol));
       if (symbol->kind == SymbolKind::uniform) {
         uniforms.emplace(std::pair(slot_bytes(*symbol) == 4, positions_.at(symbol.get())), symbol);
       }
@@ -114,6 +162,7 @@ class Planner {
       note(stmt.symbol);
       walk_exprs(stmt, [&](const Expr& expr) { note(expr->symbol); });
     });
+    if (result.fault_offset) uniforms.emplace(std::pair(true, module_.decls.size()), result.fault_offset);
     result.buffers.assign(buffers.begin(), buffers.end());
     for (const auto& [order, symbol] : uniforms) {
       result.uniforms.push_back({symbol, result.uniform_bytes});
@@ -122,107 +171,118 @@ class Planner {
     result.uniform_bytes = static_cast<std::uint32_t>(round_up(result.uniform_bytes, 8));
   }
 
-  /// Gives each assert under `block` its code, and says whether there is one.
-  bool note_faults(const Block& block, const std::string& kernel, const std::string& regions) {
-    bool found = false;
-    for (const Stmt& stmt : block) {
-      if (stmt.kind == StmtKind::assert_) {
-        const std::string place = regions.empty() ? "" : ", region " + regions;
-        plan_.fault_codes.emplace(&stmt, code_of(stmt, fmt::format("in kernel {}{}", kernel, place)));
-        found = true;
-      } else if (stmt.kind == StmtKind::region) {
-        const std::string path = regions.empty() ? stmt.text : fmt::format("{}/{}", regions, stmt.text);
-        found |= note_faults(stmt.blocks[0], kernel, path);
-      } else {
-        for (const Block& nested : stmt.blocks) found |= note_faults(nested, kernel, regions);
-      }
-    }
-    return found;
+  /// Gives each assert its code. The copies that passes make of one check share it.
+  void note_checks(const Kernel& kernel, const Twin& first) {
+    std::map<CheckSite, std::size_t> positions;
+    for (const CheckSite& site : first.sites) positions.emplace(site, positions.size());
+    Checks& checks = checks_[first.set];
+    checks.first_code = static_cast<std::uint32_t>(plan_.faults.size() + 1);
+    std::map<std::pair<ErrorCode, CheckSite>, std::uint32_t> codes;
+    walk_in_regions(kernel.body, [&](const Stmt& stmt, const std::string& regions) {
+      if (stmt.kind != StmtKind::assert_) return;
+      const CheckSite site{stmt.where, stmt.text, regions};
+      const auto [code, is_new] = codes.try_emplace({stmt.fault, site}, checks.first_code + codes.size());
+      plan_.fault_codes.emplace(&stmt, code->second);
+      if (!is_new) return;
+      const auto found = positions.find(site);
+      checks.list.push_back(
+          {site, stmt.fault, found == positions.end() ? std::nullopt : std::optional(found->second)});
+    });
   }
 
-  /// The copies that passes make of one check share a code.
-  std::uint32_t code_of(const Stmt& check, const std::string& context) {
-    const Span at = check.where;
-    const auto next = static_cast<std::uint32_t>(plan_.faults.size() + 1);
-    const auto [entry, added] =
-        codes_.try_emplace({at.file, at.line, at.column, check.fault, check.text, context}, next);
-    if (!added) return entry->second;
-    const bool stray = check.fault == ErrorCode::out_of_bounds;
+  Diagnostic describe(ErrorCode fault, const CheckSite& site, const std::string& kernel) const {
+    const bool stray = fault == ErrorCode::out_of_bounds;
     const char* plain_message = stray ? "an index is outside its dimension" : "an assertion failed";
     const char* advice = stray ? "guard the access, or correct the index" : "make the condition hold";
-    plan_.faults.push_back(
-        {.code = check.fault,
-         .message = check.text.empty() ? plain_message : check.text,
-         .fix = fmt::format("{}; running the program on the reference shows which invocation fails.", advice),
-         .location = locate_(at),
-         .context = context});
-    return next;
+    return {
+        .code = fault,
+        .message = site.text.empty() ? plain_message : site.text,
+        .fix = fmt::format("{}; running the program on the reference shows which invocation fails.", advice),
+        .location = locate_(site.where),
+        .context =
+            fmt::format("in kernel {}{}{}", kernel, site.regions.empty() ? "" : ", region ", site.regions)};
   }
 
-  using FaultKey =
-      std::tuple<std::uint32_t, std::uint32_t, std::uint32_t, ErrorCode, std::string, std::string>;
-
   Plan& plan_;
+  const Twins& twins_;
   const Module& module_;
   Locator locate_;
-  std::unordered_map<const Symbol*, std::uint32_t> bindings_;
   std::unordered_map<const Symbol*, std::size_t> positions_;
   std::unordered_set<std::string> entries_;
-  std::map<FaultKey, std::uint32_t> codes_;
+  std::vector<Checks> checks_;  ///< By set of twins.
 };
 
-/// Lays out the buffers, and adds a step for each that starts filled.
-void schedule_buffers(const Module& module, const Sizes& sizes, Schedule& schedule) {
-  for (const Decl& decl : module.decls) {
-    if (decl.kind != DeclKind::buffer) continue;
-    const Symbol& buffer = *decl.symbol;
-    const auto binding = static_cast<std::uint32_t>(schedule.buffer_bytes.size());
-    const std::uint64_t bytes = sizes.arrays.at(&buffer).elements * size_of(buffer.type);
-    const bool is_scratch = buffer.access == BufferAccess::scratch;
-    schedule.buffer_bytes.push_back(bytes);
-    schedule.scratch_offsets.push_back(is_scratch ? schedule.scratch_bytes : 0);
-    if (is_scratch) schedule.scratch_bytes += round_up(bytes, scratch_alignment);
-    if (decl.value && bytes > 0) {
-      schedule.steps.push_back({Step::Kind::fill, binding, *as_constant(decl.value), {}, {}});
+void lay_out_buffers(const Plan& plan, const Sizes& sizes, Schedule& schedule) {
+  const auto bytes_of = [&](const Symbol& buffer) {
+    return sizes.arrays.at(&buffer).elements * size_of(buffer.type);
+  };
+  for (const SymbolRef& buffer : plan.buffers)
+    schedule.buffer_bytes.push_back(buffer->access == BufferAccess::scratch ? 0 : bytes_of(*buffer));
+  schedule.scratch_offsets.resize(plan.buffers.size());
+  for (const ScratchSlot& slot : plan.scratch_slots) {
+    std::uint64_t largest = 0;
+    for (const std::uint32_t binding : slot) {
+      schedule.buffer_bytes[binding] = bytes_of(*plan.buffers[binding]);
+      schedule.scratch_offsets[binding] = schedule.scratch_bytes;
+      largest = std::max(largest, schedule.buffer_bytes[binding]);
     }
+    schedule.scratch_bytes += round_up(largest, scratch_alignment);
   }
 }
 
-std::vector<std::byte> uniform_block(const KernelPlan& kernel, const Sizes& sizes) {
+std::vector<std::byte> uniform_block(const KernelPlan& kernel, const Dispatch& dispatch, const Sizes& sizes) {
   std::vector<std::byte> block(kernel.uniform_bytes);
-  for (const auto& [symbol, offset] : kernel.uniforms) {
-    const auto value = sizes.uniforms.find(symbol.get());
-    if (value == sizes.uniforms.end()) bug("a kernel reads `" + symbol->name + "`, which has no value");
-    const std::uint64_t bits = value->second.bits();
-    std::memcpy(&block[offset], &bits, slot_bytes(*symbol));
+  for (std::size_t i = 0; i < kernel.uniforms.size(); ++i) {
+    const Expr& atom = dispatch.uniforms[i];
+    const std::uint64_t bits = atom->symbol ? sizes.uniforms.at(atom->symbol.get()).bits() : atom->bits;
+    std::memcpy(&block[kernel.uniforms[i].offset], &bits, slot_bytes(*kernel.uniforms[i].symbol));
   }
   return block;
 }
 
 }  // namespace
 
-std::uint32_t Plan::binding_of(const Symbol& array) const {
-  const auto found = std::ranges::find(buffers, &array.root(), &SymbolRef::get);
-  if (found == buffers.end()) bug("`" + array.name + "` is not a buffer of the plan");
-  return static_cast<std::uint32_t>(found - buffers.begin());
+std::size_t KernelPlan::position_of(std::uint32_t binding) const {
+  return static_cast<std::size_t>(std::ranges::lower_bound(buffers, binding) - buffers.begin());
 }
 
-Plan make_plan(Module lowered) {
-  Plan plan{to_program(std::move(lowered)), {}, {}, {}, {}};
+std::uint32_t Plan::binding_of(const Symbol& array) const {
+  const auto found = bindings.find(&array.root());
+  if (found == bindings.end()) bug("`" + array.name + "` is not a buffer of the plan");
+  return found->second;
+}
+
+Plan make_plan(Module lowered, const Twins& twins) {
+  if (lowered.kernels.size() != twins.firsts.size()) bug("lowering changed the number of kernels");
+  Plan plan{to_program(std::move(lowered)), {}, {}, {}, {}, {}, {}, {}, {}};
   plan.buffers = plan.module().buffers();
-  Planner planner(plan);
-  for (const Kernel& kernel : plan.module().kernels) plan.kernels.push_back(planner.plan_kernel(kernel));
+  for (const SymbolRef& buffer : plan.buffers) plan.bindings.emplace(buffer.get(), plan.bindings.size());
+  Planner(plan, twins).run();
+  plan_memory(plan);
   return plan;
 }
 
 Schedule make_schedule(const Plan& plan, const Sizes& sizes) {
-  if (sizes.groups.size() != plan.kernels.size()) bug("lowering changed the number of kernels");
   Schedule schedule;
-  schedule_buffers(plan.module(), sizes, schedule);
-  for (std::uint32_t k = 0; k < plan.kernels.size(); ++k) {
-    if (std::ranges::count(sizes.groups[k], 0U) > 0) continue;
-    schedule.steps.push_back(
-        {Step::Kind::dispatch, k, {}, sizes.groups[k], uniform_block(plan.kernels[k], sizes)});
+  lay_out_buffers(plan, sizes, schedule);
+  auto fill = plan.fills.begin();
+  const auto fill_before = [&](std::size_t dispatch) {
+    for (; fill != plan.fills.end() && fill->before <= dispatch; ++fill) {
+      if (schedule.buffer_bytes[fill->binding] == 0) continue;
+      schedule.steps.push_back({Step::Kind::fill, fill->binding, fill->value, {}, {}, {}});
+    }
+  };
+  fill_before(0);
+  for (std::size_t i = 0; i < plan.dispatches.size(); ++i) {
+    fill_before(i);
+    if (std::ranges::count(sizes.groups.at(i), 0U) > 0) continue;
+    const Dispatch& dispatch = plan.dispatches[i];
+    schedule.steps.push_back({Step::Kind::dispatch,
+                              dispatch.kernel,
+                              {},
+                              sizes.groups[i],
+                              uniform_block(plan.kernels[dispatch.kernel], dispatch, sizes),
+                              dispatch.buffers});
   }
   return schedule;
 }

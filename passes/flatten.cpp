@@ -1,11 +1,8 @@
-#include <map>
 #include <unordered_map>
-#include <unordered_set>
-
-#include <fmt/core.h>
 
 #include "ir/operators.h"
 #include "ir/rewriter.h"
+#include "passes/flat_views.h"
 #include "passes/passes.h"
 #include "passes/support.h"
 
@@ -14,58 +11,6 @@ namespace kiln::passes {
 using namespace ir;
 
 namespace {
-
-/// The views of rank 1 that cover whole buffers, one for each element type that is wanted.
-class FlatViews {
- public:
-  explicit FlatViews(const Module& module) {
-    for (const Decl& decl : module.decls) {
-      if (decl.symbol) taken_.insert(decl.symbol->name);
-    }
-    for (const Kernel& kernel : module.kernels) {
-      taken_.insert(kernel.name);
-      walk(kernel.body, [&](const Stmt& stmt) {
-        if (stmt.declares()) taken_.insert(stmt.symbol->name);
-      });
-    }
-  }
-
-  SymbolRef of(const SymbolRef& buffer, DType type) {
-    if (buffer->dims.size() == 1 && buffer->type == type) return buffer;
-    SymbolRef& view = views_[{buffer.get(), type}];
-    if (view) return view;
-    view = make_symbol({SymbolKind::view,
-                        fresh_name(buffer->name),
-                        type,
-                        buffer->where,
-                        {length(*buffer, type)},
-                        buffer->access,
-                        buffer});
-    decls_.push_back({DeclKind::view, buffer->where, view});
-    return view;
-  }
-
-  const std::vector<Decl>& decls() const { return decls_; }
-
- private:
-  static Expr length(const Symbol& buffer, DType type) {
-    Expr count;
-    for (const Expr& dim : buffer.dims) count = count ? count * cast(u64, dim) : cast(u64, dim);
-    if (!count) count = constant(u64, 1);
-    if (size_of(type) == size_of(buffer.type)) return count;
-    return min(count * size_of(buffer.type) / size_of(type), limits::elements);
-  }
-
-  std::string fresh_name(const std::string& stem) {
-    std::string name = stem + "_flat";
-    for (int n = 2; !taken_.insert(name).second; ++n) name = fmt::format("{}_flat{}", stem, n);
-    return name;
-  }
-
-  std::unordered_set<std::string> taken_;
-  std::map<std::pair<const Symbol*, DType>, SymbolRef> views_;
-  std::vector<Decl> decls_;
-};
 
 // An element that is in bounds has a position below 2^32, so u32 arithmetic finds it even where a term wraps.
 class Flattener : public Rewriter {

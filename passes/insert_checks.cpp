@@ -1,8 +1,7 @@
 #include <unordered_map>
 
-#include <fmt/core.h>
-
 #include "ir/arithmetic.h"
+#include "ir/checks.h"
 #include "ir/operators.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
@@ -42,23 +41,23 @@ class CheckInserter : public Rewriter {
 
   void on_stmt(const Stmt& stmt) override {
     if (is_store(stmt)) {
-      check(stmt, *stmt.symbol, stmt.indices(), "a store to");
+      check(stmt, *stmt.symbol, stmt.indices(), AccessKind::store);
     } else if (!stmt.exprs.empty() && is_access(stmt.value())) {
       const Expr& access = stmt.value();
       if (access->where.line != 0) set_where(access->where);
       check(stmt, *access->symbol, indices_of(access),
-            access->op == Op::load ? "a load from" : "an atomic on");
+            access->op == Op::load ? AccessKind::load : AccessKind::atomic);
     } else {
       copy(stmt);
     }
   }
 
-  void check(const Stmt& stmt, const Symbol& array, std::span<const Expr> indices, std::string_view what) {
+  void check(const Stmt& stmt, const Symbol& array, std::span<const Expr> indices, AccessKind kind) {
     const Expr ok = all_in_bounds(array, indices);
     const Body fail = [&] {
       emit({.kind = StmtKind::assert_,
             .exprs = {constant(false)},
-            .text = fmt::format("{} `{}` is out of bounds", what, array.name),
+            .text = out_of_bounds_text(kind, array),
             .fault = ErrorCode::out_of_bounds});
     };
     if (!ok) {

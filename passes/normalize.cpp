@@ -2,6 +2,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/checks.h"
 #include "ir/operators.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
@@ -96,10 +97,7 @@ class Normalizer : public Rewriter {
       return;
     }
     const Span step = stmt.exprs[2]->where;
-    emit({.kind = StmtKind::assert_,
-          .where = step,
-          .exprs = {positive},
-          .text = "the loop's step must be positive"});
+    emit({.kind = StmtKind::assert_, .where = step, .exprs = {positive}, .text = std::string(bad_step_text)});
     if_(positive, [&] { emit_over(stmt, range); });
   }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <functional>
 
+#include "ir/parallel.h"
+#include "ir/twins.h"
+#include "passes/join.h"
 #include "passes/passes.h"
 #include "passes/ranges/ranges.h"
 
@@ -11,6 +14,8 @@ namespace kiln::passes {
 namespace {
 
 using ir::Module;
+
+constexpr std::string_view first_pass = "fix_params";  // It alone sees the whole program.
 
 struct Pass {
   std::string_view name;
@@ -21,7 +26,6 @@ struct Pass {
 std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) {
   const bool checked = !options.unchecked;
   return {
-      {"fix_params", [&](const Module& module) { return fix_params(module, options.fixed); }},
       {"normalize", normalize},
       {"remove_asserts", remove_asserts, !checked},
       {"structure_exits", structure_exits},
@@ -48,17 +52,35 @@ std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) 
 
 Module lower(const Module& module, const Target& target, const CompileOptions& options,
              const AfterPass& after_pass) {
-  Module current = module;
+  const Module fixed = fix_params(module, options.fixed);
+  if (after_pass) after_pass(first_pass, ir::to_program(fixed));
+  const ir::Twins twins = ir::find_twins(fixed);
+  std::vector<Module> parts;
+  for (std::size_t i = 0; i < fixed.kernels.size(); ++i) parts.push_back(ir::isolate(fixed, twins, i));
   for (const Pass& pass : pipeline(target, options)) {
     if (!pass.enabled) continue;
-    current = pass.run(current);
-    if (after_pass) after_pass(pass.name, ir::to_program(current));
+    for (Module& part : parts) part = pass.run(part);
+    if (after_pass) after_pass(pass.name, ir::to_program(join(fixed, parts)));
   }
-  return current;
+  return join(fixed, std::move(parts));
+}
+
+ir::Plan plan(const Module& module, const Target& target, const CompileOptions& options, int threads) {
+  const Module fixed = fix_params(module, options.fixed);
+  const ir::Twins twins = ir::find_twins(fixed);
+  const std::vector<Pass> passes = pipeline(target, options);
+  std::vector<Module> parts(twins.firsts.size());
+  ir::in_parallel(parts.size(), threads, [&](std::size_t set) {
+    parts[set] = ir::isolate(fixed, twins, twins.firsts[set]);
+    for (const Pass& pass : passes) {
+      if (pass.enabled) parts[set] = pass.run(parts[set]);
+    }
+  });
+  return ir::make_plan(join(fixed, std::move(parts)), twins);
 }
 
 std::vector<std::string_view> pass_names() {
-  std::vector<std::string_view> names;
+  std::vector<std::string_view> names = {first_pass};
   for (const Pass& pass : pipeline(Target::cuda(), {})) {
     if (std::ranges::find(names, pass.name) == names.end()) names.push_back(pass.name);
   }

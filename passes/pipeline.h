@@ -7,14 +7,15 @@
 #include <kiln/compile_options.h>
 #include <kiln/target.h>
 
-#include "ir/module.h"
+#include "ir/plan.h"
 
 namespace kiln::passes {
 
 /// Called with the program as each pass leaves it.
 using AfterPass = std::function<void(std::string_view pass, const Program& program)>;
 
-/// Runs every pass, and leaves the form that the back ends read.
+/// Runs every pass on each kernel, with only the declarations that it depends on (ir::isolate), and leaves
+/// the form that the back ends read.
 ///
 /// Outside the kernels, the params, `let`s and buffers keep their symbols and order (a fixed param becomes a
 /// `let`), and views may be added. Inside a kernel:
@@ -43,6 +44,10 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 ///   64-bit `popcount` or `mul_hi`; a cast from float to integer is always in range.
 ir::Module lower(const ir::Module& module, const Target& target, const CompileOptions& options,
                  const AfterPass& after_pass = {});
+
+/// Lowers one kernel of each set of twins, on up to `threads` threads (0 for every core), and plans the
+/// launch.
+ir::Plan plan(const ir::Module& module, const Target& target, const CompileOptions& options, int threads = 0);
 
 /// The names that an AfterPass can be called with, in order.
 std::vector<std::string_view> pass_names();

@@ -8,10 +8,9 @@
 #include <future>
 #include <limits>
 #include <system_error>
-#include <thread>
 #include <unordered_map>
 
-#include <sched.h>
+#include "ir/parallel.h"
 
 namespace kiln::reference {
 
@@ -31,13 +30,6 @@ class StandardFloats {
  private:
   std::fenv_t saved_ = {};
 };
-
-std::uint64_t available_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0)
-    return std::max(1U, std::thread::hardware_concurrency());
-  return static_cast<std::uint64_t>(CPU_COUNT(&cores));
-}
 
 GroupId group_id(const Code& code, std::uint64_t number) {
   const auto [width, height, depth] = code.groups;
@@ -75,7 +67,7 @@ std::uint64_t threads_with_room(const Launch& launch) {
 
 std::uint64_t threads_for(const Launch& launch, int wanted) {
   if (wanted == 1 || group_count(launch.code) <= 1 || shows_order(launch.code)) return 1;
-  const std::uint64_t threads = wanted > 0 ? static_cast<std::uint64_t>(wanted) : available_cores();
+  const std::uint64_t threads = ir::thread_count(wanted);
   return std::min({threads, group_count(launch.code), Clock::max_threads, threads_with_room(launch)});
 }
 

@@ -1,8 +1,11 @@
 #include "backends/cpu/codegen.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "backends/backends.h"
 #include "backends/cpu/workgroup.h"
-#include "ir/arithmetic.h"
+#include "ir/parallel.h"
 #include "passes/pipeline.h"
 
 namespace kiln::cpu {
@@ -21,40 +24,6 @@ VectorUnit vector_unit(const codegen::Machine& machine) {
 Target target_for(const codegen::Machine& machine) {
   const VectorUnit unit = vector_unit(machine);
   return Target::cpu(static_cast<int>(unit.lanes), static_cast<int>(unit.registers));
-}
-
-ir::Plan plan_for(const ir::Module& module, const codegen::Machine& machine, const CompileOptions& options) {
-  return make_plan(passes::lower(module, target_for(machine), options));
-}
-
-/// The number of elements of each rank-1 buffer and view whose size depends on no param.
-std::unordered_map<const Symbol*, std::uint64_t> known_sizes(const ir::Module& module) {
-  std::unordered_map<const Symbol*, Expr> constants;
-  const auto fold = [&](const Expr& root) {
-    return rewrite_expr(root, [&](const Expr& expr) {
-      if (const auto found = constants.find(expr->symbol.get()); found != constants.end())
-        return found->second;
-      std::vector<Scalar> operands;
-      for (const Expr& arg : expr->args) {
-        if (const std::optional<Scalar> number = as_constant(arg)) operands.push_back(*number);
-      }
-      const bool known = !operands.empty() && operands.size() == expr->args.size();
-      return known ? ir::constant(compute(expr->op, expr->type, operands)) : expr;
-    });
-  };
-  std::unordered_map<const Symbol*, std::uint64_t> sizes;
-  for (const ir::Decl& decl : module.decls) {
-    const bool is_let = decl.kind == ir::DeclKind::let;
-    if (!is_let && !(decl.symbol && decl.symbol->dims.size() == 1)) continue;
-    const Expr value = fold(is_let ? decl.value : decl.symbol->dims[0]);
-    if (value->op != ir::Op::constant) continue;
-    if (is_let) {
-      constants[decl.symbol.get()] = value;
-    } else {
-      sizes[decl.symbol.get()] = value->bits;
-    }
-  }
-  return sizes;
 }
 
 /// Writes a kernel as two functions. The inner one has a `noalias` argument for each buffer, which is true
@@ -83,8 +52,8 @@ class KernelWriter {
     entry_parameters.insert(entry_parameters.begin(), pointer);
     b_.function(plan_.entry, entry_parameters, true, [&](const std::vector<Value>& args) {
       std::vector<Value> forwarded(args.begin() + 1, args.end());
-      for (const std::uint32_t binding : plan_.buffers) {
-        forwarded.push_back(b_.load(b_.pointer(), b_.offset(args[0], b_.pointer(), binding)));
+      for (std::uint32_t i = 0; i < plan_.buffers.size(); ++i) {
+        forwarded.push_back(b_.load(b_.pointer(), b_.offset(args[0], b_.pointer(), i)));
       }
       b_.call(inner, forwarded);
     });
@@ -94,6 +63,7 @@ class KernelWriter {
   void read_uniforms(Value block) {
     for (const auto& [symbol, offset] : plan_.uniforms) {
       const Value value = b_.load(b_.memory_type(symbol->type), b_.offset(block, b_.integer(8), offset));
+      if (symbol == plan_.fault_offset) frame_.fault_offset = value;
       frame_.common[symbol.get()] = LaneOps::uniform(symbol->type, b_.from_memory(value, symbol->type));
     }
   }
@@ -111,9 +81,7 @@ class KernelWriter {
       if (symbol->kind == ir::SymbolKind::shared_array) {
         frame_.arrays[symbol.get()] = frame_.allocate(*symbol->constant_size() * size_of(symbol->type));
       } else if (symbol->kind != ir::SymbolKind::private_array) {
-        const auto position =
-            std::ranges::find(plan_.buffers, frame_.plan.binding_of(*symbol)) - plan_.buffers.begin();
-        frame_.arrays[symbol.get()] = {buffers[static_cast<std::size_t>(position)]};
+        frame_.arrays[symbol.get()] = {buffers[plan_.position_of(frame_.plan.binding_of(*symbol))]};
         if (!frame_.known_sizes.contains(symbol.get())) frame_.facts.unsized_arrays.push_back(symbol);
       }
     };
@@ -159,25 +127,15 @@ class KernelWriter {
   const ir::KernelPlan& plan_;
 };
 
-}  // namespace
-
-Target target_of(const std::string& processor) { return target_for(codegen::Machine::host(processor)); }
-
-Translation::Translation(const ir::Module& module, const CompileOptions& options)
-    : machine(codegen::Machine::host(options.arch)), plan(plan_for(module, machine, options)) {
-  LlvmBuilder builder(unit);
-  const VectorUnit vectors = vector_unit(machine);
-  const auto sizes = known_sizes(plan.module());
-  for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
-    Frame frame(builder, plan, plan.module().kernels[i], vectors);
-    frame.known_sizes = sizes;
-    KernelWriter(frame, plan.kernels[i]).write();
-    frame.facts.strip_width = frame.layout().width;
-    kernels.push_back(std::move(frame.facts));
-  }
+KernelFacts write_kernel(LlvmBuilder& builder, const codegen::Machine& machine, const ir::Plan& plan,
+                         const ir::KnownSizes& sizes, std::size_t kernel) {
+  Frame frame(builder, plan, sizes, plan.module().kernels[kernel], vector_unit(machine));
+  KernelWriter(frame, plan.kernels[kernel]).write();
+  frame.facts.strip_width = frame.layout().width;
+  return std::move(frame.facts);
 }
 
-std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const {
+std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const codegen::Machine& machine) {
   auto module = std::make_unique<codegen::LlvmModule>(unit, machine);
   // The code is already vectorised and unrolled, so it needs little of the usual pipeline. `sink` moves the
   // masks that only a partial strip needs off the path of a full one.
@@ -185,6 +143,51 @@ std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const {
       "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),"
       "early-cse<memssa>,adce,simplifycfg,sink)");
   return module;
+}
+
+/// Deals the kernels out, the longest first. Setting LLVM up for a batch takes milliseconds, and a few
+/// batches for each thread are enough to keep them all busy.
+std::vector<std::vector<std::size_t>> batches_of(const ir::Plan& plan, std::size_t threads) {
+  std::vector<std::pair<std::size_t, std::size_t>> by_length;
+  for (const ir::Kernel& kernel : plan.module().kernels)
+    by_length.emplace_back(ir::count_statements(kernel.body), by_length.size());
+  std::ranges::sort(by_length, std::greater());
+  std::vector<std::vector<std::size_t>> batches(std::min(by_length.size(), threads == 1 ? 1 : 8 * threads));
+  for (std::size_t i = 0; i < by_length.size(); ++i)
+    batches[i % batches.size()].push_back(by_length[i].second);
+  return batches;
+}
+
+}  // namespace
+
+Target target_of(const std::string& processor) { return target_for(codegen::Machine::host(processor)); }
+
+Translation::Translation(const ir::Module& module, const CompileOptions& options)
+    : machine(codegen::Machine::host(options.arch)),
+      plan(passes::plan(module, target_for(machine), options)) {
+  LlvmBuilder builder(unit);
+  const ir::KnownSizes sizes = ir::known_sizes(plan.module());
+  for (std::size_t i = 0; i < plan.kernels.size(); ++i)
+    kernels.push_back(write_kernel(builder, machine, plan, sizes, i));
+}
+
+std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const { return optimized(unit, machine); }
+
+Objects compile(const ir::Module& module, const CompileOptions& options, int threads) {
+  Objects result{passes::plan(module, target_of(options.arch), options, threads), {}, {}};
+  const ir::KnownSizes sizes = ir::known_sizes(result.plan.module());
+  const auto batches = batches_of(result.plan, ir::thread_count(threads));
+  result.kernels.resize(result.plan.kernels.size());
+  result.files.resize(batches.size());
+  ir::in_parallel(batches.size(), threads, [&](std::size_t batch) {
+    const codegen::Machine machine = codegen::Machine::host(options.arch);
+    codegen::Unit unit;
+    LlvmBuilder builder(unit);
+    for (const std::size_t kernel : batches[batch])
+      result.kernels[kernel] = write_kernel(builder, machine, result.plan, sizes, kernel);
+    result.files[batch] = optimized(unit, machine)->to_object();
+  });
+  return result;
 }
 
 }  // namespace kiln::cpu

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <kiln/compile_options.h>
@@ -23,7 +24,8 @@ struct Grid {
 };
 
 /// Each kernel's entry point. It runs workgroups `first` up to `last`, numbered with x fastest; there is at
-/// least one. `buffers` is by binding number. `workspace` is the calling thread's own, aligned to 64 bytes.
+/// least one. `buffers` has the address of each of Dispatch::buffers. `workspace` is the calling thread's
+/// own, aligned to 64 bytes.
 using Entry = void (*)(std::byte* const* buffers, const std::byte* uniforms, const Grid* grid,
                        std::uint32_t* status, std::byte* workspace, std::uint64_t first, std::uint64_t last);
 
@@ -39,5 +41,15 @@ struct Translation {
   codegen::Unit unit;
   std::vector<KernelFacts> kernels;
 };
+
+/// A program as machine code.
+struct Objects {
+  ir::Plan plan;
+  std::vector<KernelFacts> kernels;
+  std::vector<std::string> files;  ///< Object files, each with some of the kernels.
+};
+
+/// Gives each kernel the code that a Translation would, but on up to `threads` threads.
+Objects compile(const ir::Module& module, const CompileOptions& options, int threads);
 
 }  // namespace kiln::cpu

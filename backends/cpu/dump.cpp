@@ -74,8 +74,13 @@ std::string to_report(const Program& program, const CompileOptions& options) {
   const Translation translation(ir::module_of(program), options);
   const ir::Module& module = translation.plan.module();
   std::string text;
-  for (std::size_t i = 0; i < module.kernels.size(); ++i)
-    text += report(module, module.kernels[i], translation.kernels[i]);
+  std::uint32_t reported = 0;
+  for (const ir::Dispatch& dispatch : translation.plan.dispatches) {
+    const ir::Kernel& kernel = module.kernels[dispatch.kernel];
+    text += dispatch.kernel == reported
+                ? report(module, kernel, translation.kernels[reported++])
+                : fmt::format("kernel {}: shares the code of {}\n", dispatch.name, kernel.name);
+  }
   return text;
 }
 

@@ -8,6 +8,7 @@
 #include "backends/cpu/access.h"
 #include "backends/cpu/rereads.h"
 #include "backends/cpu/runs.h"
+#include "ir/known_sizes.h"
 #include "ir/plan.h"
 
 namespace kiln::cpu {
@@ -21,9 +22,11 @@ struct Storage {
 
 /// What all the strips of a kernel share while its function is written.
 struct Frame {
-  Frame(LlvmBuilder& builder, const ir::Plan& program_plan, const ir::Kernel& source, const VectorUnit& unit)
+  Frame(LlvmBuilder& builder, const ir::Plan& program_plan, const ir::KnownSizes& sizes,
+        const ir::Kernel& source, const VectorUnit& unit)
       : b(builder),
         plan(program_plan),
+        known_sizes(sizes),
         kernel(source),
         analysis(source, unit),
         ops(builder, analysis.layout.width),
@@ -40,6 +43,7 @@ struct Frame {
 
   LlvmBuilder& b;
   const ir::Plan& plan;
+  const ir::KnownSizes& known_sizes;
   const ir::Kernel& kernel;
   KernelAnalysis analysis;
   LaneOps ops;
@@ -50,6 +54,7 @@ struct Frame {
   int copies = 0;  ///< Bodies that have asked to be written twice.
 
   Value status;
+  Value fault_offset;  ///< KernelPlan::fault_offset, or null.
   Value workspace;
   Value streams;                                      ///< Grid::streams, as an i1.
   std::unordered_set<const ir::Symbol*> only_stored;  ///< The `write` buffers that this kernel never reads.
@@ -59,7 +64,6 @@ struct Frame {
   std::unordered_map<const ir::Symbol*, Lanes> common;
   /// Buffers, views, and shared and private arrays.
   std::unordered_map<const ir::Symbol*, Storage> arrays;
-  std::unordered_map<const ir::Symbol*, std::uint64_t> known_sizes;
 
  private:
   std::uint64_t stack_bytes_ = 0;

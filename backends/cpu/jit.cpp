@@ -23,14 +23,15 @@ T checked(llvm::Expected<T> expected) {
 
 }  // namespace
 
-LoadedObject::LoadedObject(const std::string& object)
+LoadedObjects::LoadedObjects(std::span<const std::string> files)
     : jit_(checked(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create())) {
-  check(jit_->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)));
+  for (const std::string& file : files)
+    check(jit_->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(file)));
 }
 
-LoadedObject::~LoadedObject() = default;
+LoadedObjects::~LoadedObjects() = default;
 
-void* LoadedObject::address_of(const std::string& symbol) const {
+void* LoadedObjects::address_of(const std::string& symbol) const {
   return checked(jit_->lookup(symbol)).toPtr<void*>();
 }
 

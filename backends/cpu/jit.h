@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 namespace llvm::orc {
@@ -9,13 +10,13 @@ class LLJIT;
 
 namespace kiln::cpu {
 
-/// An object file, linked into this process for as long as this lives.
-class LoadedObject {
+/// Object files, linked into this process for as long as this lives.
+class LoadedObjects {
  public:
-  explicit LoadedObject(const std::string& object);
-  LoadedObject(const LoadedObject&) = delete;
-  LoadedObject& operator=(const LoadedObject&) = delete;
-  ~LoadedObject();
+  explicit LoadedObjects(std::span<const std::string> files);
+  LoadedObjects(const LoadedObjects&) = delete;
+  LoadedObjects& operator=(const LoadedObjects&) = delete;
+  ~LoadedObjects();
 
   void* address_of(const std::string& symbol) const;
 

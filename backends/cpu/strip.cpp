@@ -181,8 +181,9 @@ void Strip::report(const Stmt& assertion, const Mode& mode) {
   const Lanes fails = ops_.negate(value(assertion.exprs[0]));
   const Value failed = fails.varying ? ops_.any(ops_.narrow(mode.mask, fails)) : fails.root;
   const auto record = [&] {
-    b_.atomic(Op::atomic_compare_exchange, u32, frame_.status,
-              {b_.constant(0U), b_.constant(frame_.plan.fault_codes.at(&assertion))});
+    Value code = b_.constant(frame_.plan.fault_codes.at(&assertion));
+    if (frame_.fault_offset) code = b_.add(code, frame_.fault_offset);
+    b_.atomic(Op::atomic_compare_exchange, u32, frame_.status, {b_.constant(0U), code});
   };
   b_.if_(failed, record, {}, Odds::unlikely);
 }

@@ -11,15 +11,18 @@ std::uint64_t cache_bytes();
 /// Makes this thread's streaming stores visible to the others.
 void fence_streams();
 
-/// Work that can be cut anywhere: `run(context, thread, first, last)`.
-struct Work {
-  void (*run)(const void* context, int thread, std::uint64_t first, std::uint64_t last);
-  const void* context;
-  std::uint64_t count;
+class Errand {
+ public:
+  Errand() = default;
+  Errand(const Errand&) = delete;
+  Errand& operator=(const Errand&) = delete;
+  virtual ~Errand() = default;
+
+  /// `thread` is from 1 to one less than the pool's size, and no other running errand has it.
+  virtual void run(int thread) = 0;
 };
 
-/// Threads that stay warm for a moment after their work, and then sleep. The caller is one of them, and never
-/// waits for one that has not begun: a busy machine slows a launch down, but does not stall it.
+/// Threads that stay warm for a moment after an errand, and then sleep.
 class ThreadPool {
  public:
   /// At most as many as there are cores for this process; 0 means that many.
@@ -28,11 +31,11 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
+  /// It counts the caller as thread 0.
   int size() const { return size_; }
 
-  /// Does all of `work`, in IEEE 754's default mode whatever mode the threads were in. Several threads may
-  /// call this at once.
-  void run(const Work& work, bool alone) const;
+  /// Has another thread run `errand` once one is free, and does not wait. The size must be more than 1.
+  void send(std::shared_ptr<Errand> errand) const;
 
  private:
   struct Arena;

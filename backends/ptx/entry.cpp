@@ -173,7 +173,9 @@ class EntryEmitter {
 
   void check(const Stmt& stmt) {
     const auto record = [&] {
-      const std::vector<Value> operands = {out_.constant(0U), out_.constant(plan_.fault_codes.at(&stmt))};
+      Value code = out_.constant(plan_.fault_codes.at(&stmt));
+      if (kernel_plan_.fault_offset) code = out_.add(code, values_.at(kernel_plan_.fault_offset.get()));
+      const std::vector<Value> operands = {out_.constant(0U), code};
       out_.atomic(Op::atomic_compare_exchange, u32, status_, operands, "device");
     };
     out_.if_(evaluate(stmt.exprs[0]), {}, record, Odds::likely);

@@ -23,7 +23,7 @@ std::uint64_t argument_bytes(const ir::KernelPlan& kernel) {
 }  // namespace
 
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
-  return ir::make_plan(passes::lower(module, Target::cuda(), options));
+  return passes::plan(module, Target::cuda(), options);
 }
 
 std::vector<std::size_t> buffer_alignments(const ir::Plan& plan) {

@@ -2,7 +2,7 @@
 
 // How an entry of the PTX module is launched. Its arguments are, in order:
 //
-// 1. The address of each of KernelPlan::buffers, aligned as `buffer_alignments` says.
+// 1. The address of each of Dispatch::buffers, aligned as `buffer_alignments` says.
 // 2. The address of the status word.
 // 3. Each of KernelPlan::uniforms, as the 4 or 8 bytes of its slot.
 // 4. Three u32: the kernel's group counts, x, y and z.

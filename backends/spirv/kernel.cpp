@@ -44,6 +44,7 @@ class KernelEmitter {
   KernelEmitter(Builder& builder, const ir::Plan& plan, std::size_t index)
       : b_(builder),
         plan_(plan),
+        fault_offset_(plan.kernels[index].fault_offset),
         resources_(builder, plan, index),
         arithmetic_(builder, [this] { return resources_.zero(); }) {}
 
@@ -148,7 +149,9 @@ class KernelEmitter {
     const auto record = [&] {
       const Value status = resources_.status();
       const Value clear = b_.word(0);
-      b_.compare_exchange(status, clear, b_.word(plan_.fault_codes.at(&stmt)));
+      Value code = b_.word(plan_.fault_codes.at(&stmt));
+      if (fault_offset_) code = b_.op("IAdd", u32, {code, resources_.uniform(*fault_offset_)});
+      b_.compare_exchange(status, clear, code);
     };
     if (ir::as_constant(stmt.exprs[0]) == Scalar(false)) return record();
     b_.if_(arithmetic_.apply(Op::logical_not, boolean, {value(stmt.exprs[0])}), record);
@@ -280,6 +283,7 @@ class KernelEmitter {
 
   Builder& b_;
   const ir::Plan& plan_;
+  ir::SymbolRef fault_offset_;
   Resources resources_;
   Arithmetic arithmetic_;
   /// The value of each `let` and counter, and the address of each variable and private array.

@@ -9,7 +9,7 @@ namespace kiln::spirv {
 
 /// Lowers a program for Vulkan.
 inline ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
-  return ir::make_plan(passes::lower(module, Target::vulkan(), options));
+  return passes::plan(module, Target::vulkan(), options);
 }
 
 }  // namespace kiln::spirv

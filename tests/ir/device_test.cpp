@@ -6,6 +6,7 @@
 #include <doctest/doctest.h>
 
 #include "ir/driver.h"
+#include "ir/twins.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
@@ -52,9 +53,11 @@ class FakeJob final : public detail::Job {
   std::uint32_t status_ = 0;
 };
 
+ir::Plan plan_of(const ir::Module& module) { return ir::make_plan(module, ir::find_twins(module)); }
+
 class FakeCode final : public detail::Code {
  public:
-  FakeCode(const ir::Module& module, Record& record) : plan_(ir::make_plan(module)), record_(record) {}
+  FakeCode(const ir::Module& module, Record& record) : plan_(plan_of(module)), record_(record) {}
   const ir::Plan& plan() const override { return plan_; }
   std::unique_ptr<detail::Job> prepare(const ir::Schedule& schedule,
                                        std::span<const detail::Region> buffers) const override {
@@ -108,14 +111,14 @@ Program sample() {
     region "outer" { region "inner" { assert n > 1, "too few" } }
     y[n - 1] = f32(wide) + x[0]
   }
-  kernel _main workgroup(1) groups(1, n / 100) {}
+  kernel _main workgroup(1) groups(1, n / 100) { second[0] = f32(first[0]) }
 })");
 }
 
 }  // namespace
 
 TEST_CASE("a plan lists what each kernel uses") {
-  const ir::Plan plan = ir::make_plan(ir::module_of(sample()));
+  const ir::Plan plan = plan_of(ir::module_of(sample()));
   const ir::KernelPlan& kernel = plan.kernels[0];
   CHECK_EQ(kernel.entry, "kiln_gl_main");
   CHECK_NE(plan.kernels[1].entry, kernel.entry);
@@ -132,14 +135,14 @@ TEST_CASE("a schedule fills, pools scratch, and leaves out what would do nothing
   Record record;
   const Executable executable = fake(record).compile(sample());
   executable.run({{"x", Tensor(f32, {9})}});
-  CHECK_EQ(record.offsets, std::vector<std::size_t>{0, 0, 256, 0});
+  CHECK_EQ(record.offsets, std::vector<std::size_t>{256, 0, 0, 0});
   const std::vector<ir::Step>& steps = record.schedule.steps;
   REQUIRE_EQ(steps.size(), 2);
-  CHECK_EQ(steps[0].index, 2);
-  CHECK(steps[0].fill == Scalar(1.5F));
-  CHECK_EQ(steps[1].groups[0], 2);
+  CHECK_EQ(steps[1].index, 2);
+  CHECK(steps[1].fill == Scalar(1.5F));
+  CHECK_EQ(steps[0].groups[0], 2);
   const std::array<std::int64_t, 2> uniforms = {-2, 9};
-  CHECK(std::ranges::equal(steps[1].uniforms, std::as_bytes(std::span(uniforms))));
+  CHECK(std::ranges::equal(steps[0].uniforms, std::as_bytes(std::span(uniforms))));
   executable.run({{"x", Tensor(f32, {0})}});
   CHECK(record.schedule.steps.empty());
 }

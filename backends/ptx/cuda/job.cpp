@@ -107,7 +107,7 @@ class QueuedJob final : public detail::Job {
     check_pieces(step.groups);
     const ir::KernelPlan& kernel = plan().kernels[step.index];
     std::vector<void*>& arguments = command.arguments;
-    for (const std::uint32_t binding : kernel.buffers) arguments.push_back(&addresses_[binding]);
+    for (const std::uint32_t binding : step.buffers) arguments.push_back(&addresses_[binding]);
     arguments.push_back(&status_);
     for (const ir::UniformSlot& slot : kernel.uniforms) arguments.push_back(&step.uniforms[slot.offset]);
     for (std::uint32_t& count : step.groups) arguments.push_back(&count);

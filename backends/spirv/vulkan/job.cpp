@@ -119,13 +119,14 @@ class RecordedJob final : public detail::Job {
     const ir::Plan& plan = pipelines_->plan();
     if (binding == spirv::status_binding(plan)) return status_.whole();
     if (binding == spirv::uniforms_binding(plan)) return hold(step.uniforms);
+    const std::uint32_t own = step.buffers[plan.kernels[step.index].position_of(binding)];
     const std::uint64_t allowed = context_->abilities().max_binding_bytes;
-    if (bound_[binding].range <= allowed) return bound_[binding];
-    const ir::Symbol& buffer = *plan.buffers[binding];
+    if (bound_[own].range <= allowed) return bound_[own];
+    const ir::Symbol& buffer = *plan.buffers[own];
     throw Error(
         ErrorCode::unsupported,
         fmt::format("buffer `{}` has {} bytes, and this Vulkan device allows a kernel {} in one buffer",
-                    buffer.name, bound_[binding].range, allowed),
+                    buffer.name, bound_[own].range, allowed),
         "split it into smaller buffers, or use another device or back end.",
         plan.module().locate(buffer.where));
   }

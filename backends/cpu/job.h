@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/codegen.h"
+#include "backends/cpu/threads.h"
+#include "ir/driver.h"
+
+namespace kiln::cpu {
+
+/// Links a program into this process, to be run on `pool`.
+std::unique_ptr<detail::Code> load(Objects objects, std::shared_ptr<const ThreadPool> pool);
+
+}  // namespace kiln::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "ir/module.h"
+
+namespace kiln::passes {
+
+/// The views of rank 1 that cover whole buffers, one for each element type that is wanted.
+class FlatViews {
+ public:
+  /// The views get names that `module` does not have.
+  explicit FlatViews(const ir::Module& module);
+
+  /// The buffer itself, if it will do.
+  ir::SymbolRef of(const ir::SymbolRef& buffer, DType type);
+  const std::vector<ir::Decl>& decls() const { return decls_; }
+
+ private:
+  std::string fresh_name(const std::string& stem);
+
+  std::unordered_set<std::string> taken_;
+  std::map<std::pair<const ir::Symbol*, DType>, ir::SymbolRef> views_;
+  std::vector<ir::Decl> decls_;
+};
+
+}  // namespace kiln::passes
