@@ -33,8 +33,6 @@ Device open_card(const std::string& which = "") {
   return Device::open("cuda", {.device = which});
 }
 
-bool has(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
-
 /// Reverses `words` numbers through shared memory.
 Program reversal(int words) {
   return parse(fmt::format(R"(program reversal {{

@@ -12,6 +12,7 @@
 #include <kiln/registry.h>
 
 #include "tests/backends/ptxas.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 
@@ -238,11 +239,6 @@ TEST_CASE("shuffles keep the order of combination, in whole and in partial warps
     const Arguments arguments = {{"x", random_tensor(f32, {1024}, 1)}};
     CHECK_EQ(difference(run_on("cuda", program, arguments), evaluate(program, arguments)), "");
   }
-}
-
-const Registry& registry() {
-  static const Registry builtin = Registry::builtin();
-  return builtin;
 }
 
 OpInputs specs(const std::map<std::string, std::string>& texts) {

@@ -35,7 +35,7 @@ std::set<std::string> opcodes(const std::string& ptx) {
 }
 
 /// ptxas may fuse float operations that name no rounding mode.
-bool is_exact(std::string_view opcode) {
+bool is_exact(const std::string& opcode) {
   if (has(opcode, ".approx") || has(opcode, ".ftz") || has(opcode, ".full")) return false;
   const std::set<std::string_view> rounding = {"add", "sub", "mul", "mad", "fma", "div", "rcp", "sqrt"};
   return !rounding.contains(opcode.substr(0, opcode.find('.'))) || !has(opcode, ".f") || has(opcode, ".rn.");

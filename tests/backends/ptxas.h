@@ -14,13 +14,10 @@
 
 #include <doctest/doctest.h>
 
+#include "tests/support/checks.h"
 #include "tests/support/folder.h"
 
 namespace kiln::test {
-
-inline bool has(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
 
 inline std::size_t occurrences(std::string_view text, std::string_view part) {
   std::size_t count = 0;

@@ -9,20 +9,17 @@
 #include <kiln/registry.h>
 
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 namespace kiln {
 namespace {
 
+using test::op;
 using Doubles = std::vector<double>;
 using Lengths = std::vector<std::int32_t>;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-
-const OpDef& op(const char* id) {
-  static const Registry registry = Registry::builtin();
-  return registry.at(id);
-}
 
 struct Case {
   const char* name;

@@ -7,22 +7,19 @@
 
 #include "ir/messages.h"
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
 using test::difference;
 using test::error_of;
 using test::in_each_place;
+using test::op;
 using test::Place;
 
 namespace {
 
 using Floats = std::vector<float>;
-
-const OpDef& op(const std::string& id) {
-  static const Registry registry = Registry::builtin();
-  return registry.at(id);
-}
 
 /// From -3 to 3, so that sums of products are exact in any order.
 Tensor small_integers(const Shape& shape, unsigned seed, DType type = f32) {

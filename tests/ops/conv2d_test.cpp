@@ -10,6 +10,7 @@
 #include <kiln/registry.h>
 
 #include "ops/conv2d/fixtures.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 
@@ -18,11 +19,7 @@ namespace {
 
 using ops::conv::loop_nest;
 using ops::conv::sawtooth;
-
-const Registry& registry() {
-  static const Registry builtin = Registry::builtin();
-  return builtin;
-}
+using test::registry;
 
 /// Its operands are small integers, so every order of addition gives the same bits.
 struct Problem {

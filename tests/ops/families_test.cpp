@@ -7,18 +7,15 @@
 #include <kiln/evaluate.h>
 
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
 using test::difference;
+using test::op;
 using test::Place;
 
 namespace {
-
-const OpDef& op(const std::string& id) {
-  static const Registry registry = Registry::builtin();
-  return registry.at(id);
-}
 
 /// Element i is `value(i)`.
 Tensor tabulated(DType type, const Shape& shape, const std::function<std::int64_t(std::int64_t)>& value) {

@@ -7,15 +7,13 @@
 #include <fmt/format.h>
 
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 namespace kiln {
 namespace {
 
-const Registry& registry() {
-  static const Registry builtin = Registry::builtin();
-  return builtin;
-}
+using test::registry;
 
 /// Its operands are small integers, so every order of addition gives the same bits.
 struct Problem {

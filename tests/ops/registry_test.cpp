@@ -4,18 +4,18 @@
 #include <kiln/pointwise.h>
 
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
 using test::difference;
 using test::error_of;
+using test::has;
 using test::Place;
 
 namespace {
 
 using Floats = std::vector<float>;
-
-bool holds(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
 
 /// An op that is not pointwise, written on the public headers alone.
 OpDef reverse_op() {
@@ -65,7 +65,7 @@ TensorMap with_shapes(const TensorMap& tensors, const std::function<Shape(Shape)
 void check_is_clear(const OpDef& op, const Error& error) {
   const Diagnostic& diagnostic = error.diagnostic();
   INFO(std::string(error.what()));
-  CHECK(holds(diagnostic.message, op.id + ": "));
+  CHECK(has(diagnostic.message, op.id + ": "));
   CHECK_FALSE(diagnostic.fix.empty());
   const ErrorCode code = diagnostic.code;
   const bool is_checked_late = code == ErrorCode::assertion || code == ErrorCode::shape_mismatch ||
@@ -178,7 +178,7 @@ TEST_CASE("every op gives the same with a dimension that is a name, or says that
                             evaluate(built.program(), built.arguments(to_inputs(fixture.inputs))));
         } catch (const Error& error) {
           check_is_clear(op, error);
-          CHECK_MESSAGE(holds(error.what(), "must be a number"), std::string(error.what()));
+          CHECK_MESSAGE(has(error.what(), "must be a number"), std::string(error.what()));
         }
       }
     }
@@ -218,7 +218,7 @@ TEST_CASE("ln_scale_backward gives exact bits, under the caller's names, in a re
     std::string names;
     for (const BufferInfo& buffer : built.program().buffers()) names += buffer.name + " ";
     CHECK_EQ(names, "x scale dy dx grad_scale ");
-    CHECK(holds(built.program().to_text(), "region \"ln_scale_backward\""));
+    CHECK(has(built.program().to_text(), "region \"ln_scale_backward\""));
     CHECK_EQ(difference(place.runner()(built.program(), built.arguments(inputs)),
                         {{"dx", scale}, {"grad_scale", input}}),
              "");
@@ -287,7 +287,7 @@ TEST_CASE("a user's op is added and checked like any other") {
   wrong.fixtures[0].expected.set("out", Tensor::of<float>({3, 2, 0}));
   const Diagnostic mismatch = error_of([&] { check(wrong); });
   CHECK_EQ(mismatch.code, ErrorCode::mismatch);
-  CHECK(holds(mismatch.message, "reverse: fixture 1"));
+  CHECK(has(mismatch.message, "reverse: fixture 1"));
   wrong.fixtures.clear();
   CHECK_EQ(error_of([&] { check(wrong); }).code, ErrorCode::usage);
 
@@ -306,9 +306,7 @@ TEST_CASE("a mistake gets a message that names the op and both sides") {
   registry.add(reverse_op());
   const auto message = [&](const std::string& id, const std::map<std::string, std::string>& specs,
                            const Attributes& attributes = {}) {
-    OpInputs inputs;
-    for (const auto& [name, text] : specs) inputs.emplace(name, TensorSpec::parse(text));
-    return error_of([&] { OpProgram(registry.at(id), inputs, attributes); }).message;
+    return error_of([&] { OpProgram(registry.at(id), test::specs_of(specs), attributes); }).message;
   };
   CHECK_EQ(message("add", {{"lhs", "f32[2,3]"}, {"rhs", "f32[4]"}}),
            "add: `lhs` is [2, 3] and `rhs` is [4], which do not broadcast");
@@ -317,7 +315,7 @@ TEST_CASE("a mistake gets a message that names the op and both sides") {
   CHECK_EQ(message("add", {{"lhs", "f32[2]"}}), "add: the input `rhs` is not given");
   CHECK_EQ(message("add", {{"lhs", "f32[2]"}, {"rsh", "f32[2]"}}), "add: there is no input `rsh`");
   CHECK_EQ(message("add", {{"lhs", "f32[1,1,1,1,1,1,1,1,1]"}}), "add: `lhs` has rank 9, past the limit of 8");
-  CHECK(holds(message("add", {{"lhs", "f32[65536,1]"}, {"rhs", "f32[65536]"}}), "2^32"));
+  CHECK(has(message("add", {{"lhs", "f32[65536,1]"}, {"rhs", "f32[65536]"}}), "2^32"));
   CHECK_EQ(message("ln_scale", {{"input", "f32[n,3]"}, {"scale", "f32[n,4]"}}),
            "ln_scale: `scale` is [n, 4], but must be [n, 3]: the shape of `input`");
   CHECK_EQ(message("reverse", {{"input", "f32[2,2]"}}),

@@ -8,10 +8,12 @@
 #include <kiln/evaluate.h>
 
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
 using test::error_of;
+using test::op;
 using test::Place;
 using test::random_tensor;
 
@@ -22,11 +24,6 @@ using Doubles = std::vector<double>;
 using Index = std::function<std::int64_t(std::int64_t)>;
 
 constexpr double inf = std::numeric_limits<double>::infinity();
-
-const OpDef& op(const std::string& id) {
-  static const Registry registry = Registry::builtin();
-  return registry.at(id);
-}
 
 Doubles doubles(const Tensor& tensor) { return tensor.cast(f64).to_vector<double>(); }
 
@@ -291,9 +288,7 @@ TEST_CASE("cross_entropy agrees with a plain loop on a row that is split, and re
 TEST_CASE("a mistake gets a message that names the op and both sides") {
   const auto message = [&](const std::string& id, const std::map<std::string, std::string>& specs,
                            const Attributes& attributes = {}) {
-    OpInputs inputs;
-    for (const auto& [name, text] : specs) inputs.emplace(name, TensorSpec::parse(text));
-    return error_of([&] { OpProgram(op(id), inputs, attributes); }).message;
+    return error_of([&] { OpProgram(op(id), test::specs_of(specs), attributes); }).message;
   };
   CHECK_EQ(message("softmax", {{"input", "f32[2,3]"}}, {{"axis", 2}}),
            "softmax: `input` is [2, 3], and has no axis 2");

@@ -5,19 +5,16 @@
 #include <kiln/evaluate.h>
 
 #include "tests/ops/places.h"
+#include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
 using test::error_of;
+using test::op;
 using test::Place;
 using test::random_tensor;
 
 namespace {
-
-const OpDef& op(const std::string& id) {
-  static const Registry registry = Registry::builtin();
-  return registry.at(id);
-}
 
 /// The loss and its gradient, by a plain loop in f64.
 TensorMap model(const Tensor& prediction, const Tensor& target, const Tensor& grad_out, double beta,

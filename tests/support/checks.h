@@ -3,11 +3,16 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 
 #include <kiln/arguments.h>
 #include <kiln/error.h>
 
 namespace kiln::test {
+
+inline bool has(const std::string& text, std::string_view part) {
+  return text.find(part) != std::string::npos;
+}
 
 /// What `action` throws. The test fails if it throws nothing, or an error without a `Fix:`.
 Diagnostic error_of(const std::function<void()>& action);

@@ -12,15 +12,12 @@
 #include <doctest/doctest.h>
 #include <nlohmann/json.hpp>
 
+#include "tests/support/checks.h"
 #include "tests/support/folder.h"
 
 namespace kiln::test {
 
 using Json = nlohmann::json;
-
-inline bool has(const std::string& text, const std::string& part) {
-  return text.find(part) != std::string::npos;
-}
 
 /// Whether `text` is `pattern`, in which each "..." stands for anything.
 inline bool matches(std::string_view text, std::string_view pattern) {
