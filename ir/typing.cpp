@@ -103,10 +103,11 @@ class Checker {
   }
 
  private:
+  bool in_cpp() const { return where_.file < module_.sources.size() && !module_.sources[where_.file].text; }
+
   /// A cast of `x`, in the language that the program was written in.
   std::string cast_to(DType type) const {
-    const bool in_cpp = where_.file < module_.sources.size() && !module_.sources[where_.file].text;
-    if (!in_cpp) return fmt::format("`{}(x)`", name_of(type));
+    if (!in_cpp()) return fmt::format("`{}(x)`", name_of(type));
     return fmt::format("`cast(kiln::{}, x)`", type == boolean ? "boolean" : name_of(type));
   }
 
@@ -147,11 +148,29 @@ class Checker {
     }
   }
 
+  /// A variable often has its type from a literal, as in `var sum = 0`, and a cast to that would lose digits.
+  void value_for_variable(const Symbol& target, const Expr& value) const {
+    const DType type = value->type;
+    if (type == target.type || type == boolean || target.type == boolean || !is_arithmetic(type)) return;
+    const std::string declaration =
+        in_cpp() ? fmt::format("k.var(\"{}\", kiln::{}, 0)", target.name, name_of(type))
+                 : fmt::format("var {}: {} = 0", target.name, name_of(type));
+    fail_at(value, ErrorCode::type_mismatch,
+            fmt::format("a value for {} must be {}, but this is {}", in_quotes(target.name),
+                        name_of(target.type), name_of(type)),
+            fmt::format("give the variable that type, as in `{}`; or cast the value, as in {}.", declaration,
+                        cast_to(target.type)),
+            &target);
+  }
+
   void agree(const Expr& first, const Expr& other, std::string_view what) const {
     if (first->type == other->type) return;
     fail_at(other, ErrorCode::type_mismatch,
             fmt::format("{} differ in type: {} and {}", what, name_of(first->type), name_of(other->type)),
-            how_to_convert(other->type, first->type));
+            is_integer(first->type) && is_float(other->type)
+                ? fmt::format("nothing converts implicitly: cast the {} to {}, as in {}.",
+                              name_of(first->type), name_of(other->type), cast_to(other->type))
+                : how_to_convert(other->type, first->type));
   }
 
   void accepts(const OpInfo& op, const Expr& operand) const {
@@ -262,6 +281,7 @@ class Checker {
                                             : "copy it into a `var`, and assign to that.",
            &target);
     }
+    if (target.kind == SymbolKind::variable) value_for_variable(target, stmt.value());
     value_for(target, stmt.value());
     if (!stmt.compound) return;
     const OpInfo& op = info(*stmt.compound);

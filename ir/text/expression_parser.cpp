@@ -6,6 +6,7 @@
 #include "ir/names.h"
 #include "ir/reject.h"
 #include "ir/sizes.h"
+#include "ir/text/foreign_words.h"
 #include "ir/text/syntax.h"
 #include "ir/typing.h"
 
@@ -63,6 +64,7 @@ void ExpressionParser::refuse_wrapped() const {
 std::vector<Expr> ExpressionParser::range() {
   std::vector<Term> parts = {outermost()};
   if (!lexer_.accept("..")) lexer_.unexpected("`..`", "write the range as `lo..hi`.");
+  if (lexer_.at("=")) lexer_.unexpected("the end of the range", "the end is left out: write `lo..hi + 1`.");
   parts.push_back(conditional());
   if (lexer_.accept("step")) parts.push_back(conditional());
   const DType type = terms_.common_type(parts);
@@ -121,8 +123,9 @@ std::vector<Expr> ExpressionParser::fixed_sizes(std::string_view open, std::stri
 DType ExpressionParser::type() {
   const Token name = lexer_.expect(TokenKind::word, "a type");
   if (const std::optional<DType> type = scope_.type_named(name.text)) return *type;
-  reject(module_, {ErrorCode::unknown_name, name.where, "unknown type " + in_quotes(name.text),
-                   suggest(name.text, scope_.type_names())});
+  reject(module_,
+         {ErrorCode::unknown_name, name.where, "unknown type " + in_quotes(name.text),
+          foreign_advice(name.text, WordRole::type).value_or(suggest(name.text, scope_.type_names()))});
 }
 
 Token ExpressionParser::new_name() {
@@ -147,6 +150,9 @@ void ExpressionParser::list(std::string_view open, const std::function<void()>& 
     if (!lexer_.accept(",")) break;
   }
   lexer_.close(bracket);
+  if (open == "[" && lexer_.at("[")) {
+    lexer_.unexpected("one pair of brackets", "put all the dimensions in it, as in `a[i, j]`.");
+  }
 }
 
 Term ExpressionParser::outermost() {
@@ -194,9 +200,13 @@ Term ExpressionParser::binary(int weakest) {
     }
     compared = is_comparison(*op);
     lexer_.take();
+    if (*op == Op::mul && lexer_.at("*"))
+      lexer_.unexpected("an expression", "for a power, write `pow(x, y)`.");
     const Term right = binary(info(*op).precedence + 1);
     left = terms_.operation(*op, {left, right}, lexer_.since(start));
   }
+  if (lexer_.at("and") || lexer_.at("or"))
+    lexer_.unexpected("an operator", "write `&&` for and, `||` for or.");
   return left;
 }
 
@@ -227,6 +237,11 @@ Term ExpressionParser::primary() {
     reject(module_, {ErrorCode::syntax, token.where, in_quotes(token.text) + " is not a number",
                      "write it like 7, 1.5, 1e-5 or 0xff (up to 64 bits). There are no suffixes: to choose a "
                      "type, cast, as in `u64(7)`."});
+  }
+  if (lexer_.at("[")) {
+    lexer_.unexpected(
+        "an expression",
+        "there are no lists: fill an array with one value, as in `var a: f32[4] = 0`, and then store to it.");
   }
   if (!lexer_.at(TokenKind::word)) lexer_.unexpected("an expression", "write a value here.");
   return word(lexer_.take());
@@ -303,10 +318,12 @@ Term ExpressionParser::call(const Token& name) {
       if (row.form >= Form::function) known.emplace_back(row.name);
     }
     const std::string best = nearest(name.text, known);
+    const std::string guess = best.empty() ? "use one of the functions that docs/language.md lists."
+                                           : "did you mean " + in_quotes(best) + "?";
     reject(module_, {ErrorCode::unknown_name, name.where, "unknown function " + in_quotes(name.text),
-                     scope_.find(name.text) != nullptr ? "to index an array, use square brackets."
-                     : best.empty() ? "use one of the functions that docs/language.md lists."
-                                    : "did you mean " + in_quotes(best) + "?"});
+                     scope_.find(name.text) != nullptr
+                         ? "to index an array, use square brackets."
+                         : foreign_advice(name.text, WordRole::function).value_or(guess)});
   }
   if (is_atomic(*op)) return atomic_call(*op, name);
   const Level level(*this);

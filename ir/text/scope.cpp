@@ -2,6 +2,7 @@
 
 #include "ir/messages.h"
 #include "ir/reject.h"
+#include "ir/text/foreign_words.h"
 
 namespace kiln::ir {
 
@@ -24,9 +25,10 @@ const Meaning& Scope::resolve(const Token& name) const {
   }
   known.insert(known.end(), {"true", "false", "inf", "nan"});
   const std::string best = nearest(name.text, known);
+  const std::string guess = best.empty() ? "declare it before this use, in this block or one around it."
+                                         : "did you mean " + in_quotes(best) + "?";
   reject(module_, {ErrorCode::unknown_name, name.where, "unknown name " + in_quotes(name.text),
-                   best.empty() ? "declare it before this use, in this block or one around it."
-                                : "did you mean " + in_quotes(best) + "?"});
+                   foreign_advice(name.text, WordRole::value).value_or(guess)});
 }
 
 const SymbolRef& Scope::symbol(const Token& name) const {

@@ -5,6 +5,7 @@
 #include "ir/messages.h"
 #include "ir/names.h"
 #include "ir/reject.h"
+#include "ir/text/foreign_words.h"
 #include "ir/typing.h"
 
 namespace kiln::ir {
@@ -52,7 +53,7 @@ class StatementParser {
     if (lexer_.accept("break")) return {.kind = StmtKind::break_, .where = start};
     if (lexer_.accept("continue")) return {.kind = StmtKind::continue_, .where = start};
     if (lexer_.accept("return")) return {.kind = StmtKind::return_, .where = start};
-    if (lexer_.accept("barrier")) return {.kind = StmtKind::barrier, .where = start};
+    if (lexer_.accept("barrier")) return barrier(start);
     if (lexer_.accept("assert")) return assertion(start);
     if (lexer_.accept("print")) return print(start);
     if (lexer_.accept("region")) return region(start);
@@ -147,6 +148,11 @@ class StatementParser {
     return stmt;
   }
 
+  Stmt barrier(Span start) const {
+    if (lexer_.at("(")) lexer_.unexpected("the end of the statement", "write `barrier` with no parentheses.");
+    return {.kind = StmtKind::barrier, .where = start};
+  }
+
   Stmt assertion(Span start) {
     Stmt stmt{.kind = StmtKind::assert_, .exprs = {expressions_.value(boolean)}};
     if (!lexer_.accept(",")) lexer_.unexpected("`,`", "add a message: `assert c, \"what went wrong\"`.");
@@ -200,7 +206,8 @@ class StatementParser {
     for (const OpInfo& row : all_ops()) {
       if (row.form == Form::atomic) known.emplace_back(row.name);
     }
-    lexer_.unexpected("a statement", suggest(word.text, known));
+    lexer_.unexpected("a statement",
+                      foreign_advice(word.text, WordRole::statement).value_or(suggest(word.text, known)));
   }
 
   Stmt assignment() {

@@ -108,9 +108,37 @@ TEST_CASE("names") {
         {{"let @f32 = 1", "reserved"}, {"let @inf = 1", "reserved"}, {"var @group_id = 1", "reserved"}});
 }
 
+TEST_CASE("a habit from another language is answered with kiln's way") {
+  check(ErrorCode::syntax, inside,
+        {{"@__syncthreads()", "write `barrier`."},
+         {"barrier@()", "no parentheses"},
+         {"@uint i = 0", "`var x: u32 = 0`"},
+         {"@atomicCAS(m[0, 0], 0, 1)", "write `atomic_compare_exchange`"},
+         {"if c {} @elif c {}", "`else if`"},
+         {"if c @and c {}", "`&&`"},
+         {"let v = x *@* 2", "pow(x, y)"},
+         {"let v = m[0]@[1]", "a[i, j]"},
+         {"m[0]@[1] = 2", "a[i, j]"},
+         {"shared t: f32[4]@[4]", "a[i, j]"},
+         {"var a: f32[2] = @[1, 2]", "no lists"},
+         {"for i in 0..@=n {}", "lo..hi + 1"}});
+  check(ErrorCode::unknown_name, inside,
+        {{"let v = @threadIdx.x", "write `local_id`"},
+         {"let v = @gl_GlobalInvocationID.x", "write `global_id`"},
+         {"let v = @subgroup_id", "no subgroup shows"},
+         {"let v: @float = 1", "write `f32`"},
+         {"let v = @float(n)", "write `f32`"},
+         {"let v = @tan(x)", "sin(x) / cos(x)"},
+         {"for i in @range(n) {}", "lo..hi"},
+         {"if c { let half = 1 }; let v = @half", "declare it before"}});
+  CHECK_NOTHROW(parse(inside("let half = n / 2; let and = half; var or = and + and\nor = and")));
+}
+
 TEST_CASE("types") {
   check(ErrorCode::type_mismatch, inside,
         {{"let v = x + @n", "f32 and u32"},
+         {"let v = n * @x", "cast the u32 to f32"},
+         {"var sum = 0; sum += @x", "`var sum: f32 = 0`"},
          {"let v = n << @s", "u32 and i32"},
          {"let v = c ? x : @n", "arms"},
          {"let v = @n ? x : x", "x != 0"},
