@@ -257,9 +257,13 @@ OpProgram::OpProgram(const OpDef& op, const OpInputs& inputs, const Attributes& 
   });
 }
 
-const Program& OpProgram::program() const { return state_->program; }
+const Program& OpProgram::program() const {
+  if (!state_) detail::moved_from("program of an op");
+  return state_->program;
+}
 
 Arguments OpProgram::arguments(const OpInputs& inputs) const {
+  if (!state_) detail::moved_from("program of an op");
   Arguments arguments;
   ops::naming_op(state_->op, [&] {
     check_one_device(inputs);

@@ -12,22 +12,12 @@
 
 using namespace kiln;
 using test::error_of;
+using test::has;
 
 namespace {
 
 using Floats = std::vector<float>;
 using Words = std::vector<std::uint32_t>;
-
-template <class T>
-concept Assignable = requires(T& name, const Expr& value) { name = value; };
-
-// What would silently do something other than it says does not compile.
-static_assert(!std::is_constructible_v<bool, Expr>);
-static_assert(!std::is_copy_constructible_v<Var>);
-static_assert(!Assignable<Element> && std::is_assignable_v<Element, Expr>);
-static_assert(Assignable<Expr> && !std::is_assignable_v<Expr, Expr>);
-
-bool holds(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
 
 /// Builds one kernel of one invocation.
 Program one_kernel(Builder& b, const std::function<void(Kernel&)>& body) {
@@ -227,7 +217,7 @@ TEST_CASE("a mistake is thrown at once, at the caller's line") {
     const Diagnostic error = error_of(action);
     INFO(where.line(), ": ", error.message);
     CHECK_EQ(error.code, code);
-    CHECK(holds(error.message, words));
+    CHECK(has(error.message, words));
     CHECK_EQ(error.location.file, __FILE__);
     CHECK_EQ(error.location.line, where.line());
   };
@@ -244,7 +234,7 @@ TEST_CASE("a mistake is thrown at once, at the caller's line") {
   rejects(invalid_program, "inside a kernel", [&] { x(0); });
   rejects(invalid_program, "constant", [&] { b.kernel("k", {{n}, {1}}, {}); });
   rejects(invalid_program, "`groups`", [&] { b.kernel("k", {.workgroup = {1}}, {}); });
-  CHECK(holds(error_of([&] { b.param("two words", u32); }).message, "two words"));
+  CHECK(has(error_of([&] { b.param("two words", u32); }).message, "two words"));
   one_kernel(b, [&](Kernel& k) {
     const Var v = k.var("v", 0);
     const Var w = k.var("w", 0.0);
@@ -275,7 +265,7 @@ TEST_CASE("what belongs to another builder or to a block that has ended is refus
   Expr from_kernel;
   b.kernel("first", {{1}, {1}}, [&](Kernel& k) {
     from_kernel = k.global_id.x;
-    CHECK(holds(error_of([&] { y(0) = foreign; }).message, "another builder"));
+    CHECK(has(error_of([&] { y(0) = foreign; }).message, "another builder"));
 
     Expr rebound = k.let("x", 1);
     std::optional<Array> inner;
@@ -284,18 +274,20 @@ TEST_CASE("what belongs to another builder or to a block that has ended is refus
       inner = k.array("inner", u32, {1}, 0);
     });
     const Diagnostic error = error_of([&] { y(0) = rebound; });
-    CHECK(holds(error.message, "outside its scope"));
-    CHECK(holds(error.fix, "k.var"));
-    CHECK(holds(error_of([&] { (*inner)(0); }).message, "`inner` is used outside its scope"));
+    CHECK(has(error.message, "outside its scope"));
+    CHECK(has(error.fix, "k.var"));
+    CHECK(has(error_of([&] { (*inner)(0); }).message, "`inner` is used outside its scope"));
   });
-  CHECK(holds(error_of([&] { b.read("z", f32, {from_kernel}); }).message, "outside its scope"));
+  CHECK(has(error_of([&] { b.read("z", f32, {from_kernel}); }).message, "outside its scope"));
 }
 
 TEST_CASE("a cast is suggested in C++") {
   Builder b("casts");
   const Array y = b.write("y", f32, {1});
   b.kernel("main", {{1}, {1}}, [&](Kernel& k) {
-    CHECK(holds(error_of([&] { y(0) = k.local_index; }).fix, "`cast(kiln::f32, x)`"));
+    CHECK(has(error_of([&] { y(0) = k.local_index; }).fix, "`cast(kiln::f32, x)`"));
+    const Var sum = k.var("sum", 0);
+    CHECK(has(error_of([&] { sum += y(0); }).fix, R"(`k.var("sum", kiln::f32, 0)`)"));
   });
 }
 
@@ -303,7 +295,7 @@ TEST_CASE("a kernel that an exception cut short is never finished") {
   Builder b("broken");
   const Array y = b.write("y", u32, {1});
   error_of([&] { b.kernel("main", {{1}, {1}}, [&](Kernel&) { y(0) = 0.5; }); });
-  CHECK(holds(error_of([&] { b.finish(); }).message, "half built"));
+  CHECK(has(error_of([&] { b.finish(); }).message, "half built"));
 }
 
 TEST_CASE("a fault points at the line that made the access, and names its regions") {
@@ -321,7 +313,7 @@ TEST_CASE("a fault points at the line that made the access, and names its region
   CHECK_EQ(fault.code, ErrorCode::out_of_bounds);
   CHECK_EQ(fault.location.file, __FILE__);
   CHECK_EQ(fault.location.line, line);
-  CHECK(holds(fault.context, "outer"));
+  CHECK(has(fault.context, "outer"));
 }
 
 TEST_CASE("names that repeat get a suffix, but never one that callers bind") {
