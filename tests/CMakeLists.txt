@@ -125,19 +125,32 @@ target_link_libraries(kiln_bundle_pack PRIVATE kiln_test_support kiln_bundle kil
 add_test(NAME bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle/check.sh ${PROJECT_BINARY_DIR})
 set_tests_properties(bundle PROPERTIES TIMEOUT 3600 COST 100 ENVIRONMENT KILN_VULKAN_VALIDATE=1)
 
-# kiln_example(name page): docs/examples/NAME.cpp is built on the public headers alone, and held to its page.
-function(kiln_example name page)
+# kiln_example(name [page [EXCERPTS]]): docs/examples/NAME.cpp is built on the public headers alone, and run. The page
+# must show the whole of it and of its output; or, with EXCERPTS, nothing but parts of them.
+function(kiln_example name)
   set(source ${PROJECT_SOURCE_DIR}/docs/examples/${name}.cpp)
   add_executable(docs_${name} ${source})
   target_link_libraries(docs_${name} PRIVATE kiln::kiln)
+  target_compile_options(docs_${name} PRIVATE -O0)
   if(KILN_HAVE_LLD)
     target_link_options(docs_${name} PRIVATE -fuse-ld=lld)
   endif()
-  add_test(NAME docs_${name} COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/${page} -DSOURCE=${source}
-    -DPROGRAM=$<TARGET_FILE:docs_${name}> -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_example.cmake)
+  if(ARGC EQUAL 1)
+    kiln_add_test(docs_${name} docs_${name})
+    return()
+  endif()
+  set(check example)
+  if(EXCERPTS IN_LIST ARGN)
+    set(check excerpts)
+  endif()
+  add_test(NAME docs_${name} COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/${ARGV1} -DSOURCE=${source}
+    -DPROGRAM=$<TARGET_FILE:docs_${name}> -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_${check}.cmake)
 endfunction()
 
 kiln_example(first_kernel first-kernel.md)
+kiln_example(api api.md EXCERPTS)
+kiln_example(radix_sort)
+kiln_example(fft)
 kiln_example(own_op ops.md)
 
 add_test(NAME docs_op_reference COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/op-reference.md

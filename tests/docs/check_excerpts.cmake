@@ -1,0 +1,17 @@
+# Checks that each `cpp` block of PAGE is a part of SOURCE, and each `text` block a part of what PROGRAM prints.
+file(READ ${PAGE} page)
+file(READ ${SOURCE} cpp)
+execute_process(COMMAND ${PROGRAM} OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
+
+foreach(language cpp text)
+  string(REGEX REPLACE "\n +" "\n" whole "\n${${language}}")
+  set(rest "${page}")
+  while(rest MATCHES "```${language}(\n[^`]*(`[^`]+)*)```(.*)$")
+    set(rest "${CMAKE_MATCH_3}")
+    string(REGEX REPLACE "\n +" "\n" block "${CMAKE_MATCH_1}")
+    string(FIND "${whole}" "${block}" at)
+    if(at EQUAL -1)
+      message(FATAL_ERROR "${PAGE} shows this:${block}but the example has:${whole}")
+    endif()
+  endwhile()
+endforeach()
