@@ -16,6 +16,7 @@ namespace {
 
 using X = const Expr&;
 using Values = std::vector<float>;
+using Elements = const std::map<std::string, Expr>&;
 
 /// A column against a row, so that both gradients are sums. Each op's `lhs` and `rhs` tie once.
 Fixture crossed(const Values& out, const Values& grad_lhs, const Values& grad_rhs) {
@@ -72,7 +73,10 @@ OpDef comparison(const std::string& id, const std::string& sign,
           .fixtures = {{.inputs = {{"lhs", floats({-1, -0.0, 1, std::numeric_limits<float>::quiet_NaN()})},
                                    {"rhs", floats({0})}},
                         .expected = {{"out", floats(holds).cast(boolean)}}}},
-          .emit = emit};
+          .emit = emit,
+          .element = [compare](const std::string&, Elements x, const Attributes&) {
+            return compare(widened(x.at("lhs")), widened(x.at("rhs")));
+          }};
 }
 
 TensorType where_type(const OpCall& call) {
@@ -138,20 +142,28 @@ void add_binary_ops(Registry& registry) {
   registry.add(comparison("le", "<=", operator<=, {1, 1, 0, 0}));
   registry.add(comparison("gt", ">", operator>, {0, 0, 1, 0}));
   registry.add(comparison("ge", ">=", operator>=, {0, 1, 1, 0}));
-  registry.add(with_backward({.id = "where",
-                              .category = "pointwise",
-                              .summary = "lhs where the condition holds, and rhs elsewhere.",
-                              .inputs = {{.name = "condition", .list_type = boolean}, {"lhs"}, {"rhs"}},
-                              .outputs = {"out"},
-                              .fixtures = {{.inputs = {{"condition", floats({1, 0, 0}).cast(boolean)},
-                                                       {"lhs", floats({1, 2, nan})},
-                                                       {"rhs", floats({-inf}, {})},
-                                                       {"grad_out", floats({1, 2, 4})}},
-                                            .expected = {{"out", floats({1, -inf, -inf})},
-                                                         {"grad_lhs", floats({1, 0, 0})},
-                                                         {"grad_rhs", floats({6}, {})}}}},
-                              .emit = where},
-                             {"lhs", "rhs"}, where_backward));
+  std::vector<OpDef> where_ops =
+      with_backward({.id = "where",
+                     .category = "pointwise",
+                     .summary = "lhs where the condition holds, and rhs elsewhere.",
+                     .inputs = {{.name = "condition", .list_type = boolean}, {"lhs"}, {"rhs"}},
+                     .outputs = {"out"},
+                     .fixtures = {{.inputs = {{"condition", floats({1, 0, 0}).cast(boolean)},
+                                              {"lhs", floats({1, 2, nan})},
+                                              {"rhs", floats({-inf}, {})},
+                                              {"grad_out", floats({1, 2, 4})}},
+                                   .expected = {{"out", floats({1, -inf, -inf})},
+                                                {"grad_lhs", floats({1, 0, 0})},
+                                                {"grad_rhs", floats({6}, {})}}}},
+                     .emit = where},
+                    {"lhs", "rhs"}, where_backward);
+  where_ops[0].element = [](const std::string&, Elements x, const Attributes&) {
+    return select(x.at("condition"), x.at("lhs"), x.at("rhs"));
+  };
+  where_ops[1].element = [](const std::string& output, Elements x, const Attributes&) {
+    return select(x.at("condition") == (output == "grad_lhs"), widened(x.at("grad_out")), 0);
+  };
+  registry.add(where_ops);
 }
 
 }  // namespace kiln::ops

@@ -73,6 +73,7 @@ std::vector<OpDef> with_backward(OpDef forward, const Names& differentiable,
       .tolerance = forward.tolerance,
       .sizes_at_launch = forward.sizes_at_launch,
       .emit = emit};
+  for (InputInfo& input : backward.inputs) input.read_once = false;
   backward.inputs.push_back({"grad_out"});
   backward.inputs.insert(backward.inputs.end(), saved.begin(), saved.end());
   for (const std::string& input : differentiable) backward.outputs.push_back("grad_" + input);

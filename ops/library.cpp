@@ -28,6 +28,7 @@ void add_rope(Registry& registry);
 void add_softmax(Registry& registry);
 void add_topk(Registry& registry);
 void add_unary_ops(Registry& registry);
+void add_update_slice(Registry& registry);
 }  // namespace ops
 
 Registry Registry::builtin() {
@@ -57,6 +58,7 @@ Registry Registry::builtin() {
   ops::add_softmax(registry);
   ops::add_topk(registry);
   ops::add_unary_ops(registry);
+  ops::add_update_slice(registry);
   return registry;
 }
 

@@ -184,7 +184,7 @@ void add_smooth_l1(Registry& registry) {
       {.id = "smooth_l1",
        .category = "training",
        .summary = "For d = |prediction - target|: d * d / (2 * beta) where d < beta, else d - beta / 2.",
-       .inputs = {{"prediction"}, {"target"}},
+       .inputs = {read_once("prediction"), loss_target()},
        .outputs = {"out"},
        .attributes = attributes,
        .fixtures = {{inputs, {}, {{"out", floats({1.03125}, {})}}},
@@ -218,7 +218,7 @@ void add_losses(Registry& registry) {
   add_smooth_l1(registry);
   const auto add = [&](OpDef op, Loss (*define)(const OpCall&)) {
     op.category = "training";
-    op.inputs.insert(op.inputs.begin(), {{"input"}, {"target"}});
+    op.inputs.insert(op.inputs.begin(), {read_once("input"), loss_target()});
     op.outputs = {"out"};
     op.attributes.push_back(reduction_attribute());
     op.emit = forward_of(define);

@@ -316,7 +316,8 @@ void add_movement(Registry& registry) {
       {"input"}, slice_backward));
 
   std::vector<InputInfo> parts;
-  for (const std::string& name : concat_inputs()) parts.push_back({name, parts.size() >= 2});
+  for (const std::string& name : concat_inputs())
+    parts.push_back({.name = name, .optional = parts.size() >= 2, .read_once = true});
   const Tensor joined = floats({1, 2, 3, 7, 4, 5, 6, 8}, {2, 4});
   const Tensor column = floats({7, 8}, {2, 1});
   registry.add(with_backward({.id = "concat",

@@ -10,6 +10,7 @@
 #include "ir/messages.h"
 #include "ir/reject.h"
 #include "ops/naming.h"
+#include "ops/operands.h"
 #include "ops/shapes.h"
 
 namespace kiln {
@@ -33,16 +34,6 @@ Attribute converted(const Attributes& given, const AttributeInfo& info) {
                           info.kind == Attribute::Kind::word ? "" : "as a word, ", info.name,
                           ops::one_of(info.choices), ir::in_quotes(word)),
               ir::suggest(word, info.choices));
-}
-
-Attributes resolve(const OpDef& op, Attributes attributes) {
-  for (const auto& [name, value] : attributes)
-    ops::expect_known("attribute", name, ops::names_of(op.attributes));
-  for (const AttributeInfo& info : op.attributes) {
-    if (!attributes.contains(info.name) && info.default_value) attributes.set(info.name, *info.default_value);
-    if (attributes.contains(info.name)) attributes.set(info.name, converted(attributes, info));
-  }
-  return attributes;
 }
 
 [[noreturn]] void reject_missing(const std::string& input) {
@@ -80,6 +71,16 @@ std::optional<bool> known(const Expr& condition) {
 
 }  // namespace
 
+Attributes ops::resolved(const OpDef& op, Attributes attributes) {
+  for (const auto& [name, value] : attributes)
+    ops::expect_known("attribute", name, ops::names_of(op.attributes));
+  for (const AttributeInfo& info : op.attributes) {
+    if (!attributes.contains(info.name) && info.default_value) attributes.set(info.name, *info.default_value);
+    if (attributes.contains(info.name)) attributes.set(info.name, converted(attributes, info));
+  }
+  return attributes;
+}
+
 void emit(const OpDef& op, Builder& builder, const OpOperands& operands, const Attributes& attributes,
           const Target& target) {
   ops::naming_op(op, [&] {
@@ -89,7 +90,7 @@ void emit(const OpDef& op, Builder& builder, const OpOperands& operands, const A
     for (const InputInfo& input : op.inputs) {
       if (!input.optional && !operands.types.contains(input.name)) reject_missing(input.name);
     }
-    OpCall call(op, builder, operands, resolve(op, attributes), target);
+    OpCall call(op, builder, operands, ops::resolved(op, attributes), target);
     builder.region(op.id, [&] { op.emit(call); });
   });
 }

@@ -20,6 +20,9 @@ inline Expr widened(const Expr& x) { return cast(wide_type(x.type()), x); }
 /// The type of a sum: as in PyTorch, integers and bool give 64 bits.
 constexpr DType sum_type(DType type) { return is_float(type) || type == u64 ? type : i64; }
 
+/// The attributes as the op sees them: checked, and with its defaults.
+Attributes resolved(const OpDef& op, Attributes attributes);
+
 /// Any type but bool.
 void expect_number(const OpCall& call, const std::string& input);
 /// A 32- or 64-bit integer type.

@@ -128,7 +128,8 @@ void add_optimizers(Registry& registry) {
        .category = "training",
        .summary = "A step of gradient descent, in place. `lr` is 0.001 unless given. At `step` 1 the buffer "
                   "becomes the gradient.",
-       .inputs = {{"weight"}, {"grad"}, {"momentum_buffer", true}, {"lr", true}, {"step", true, i64}},
+       .inputs =
+           {{"weight"}, read_once("grad"), {"momentum_buffer", true}, {"lr", true}, {"step", true, i64}},
        .outputs = {"out", "new_momentum_buffer"},
        .attributes = {{"momentum", Kind::number, 0.0, "How much of the buffer is kept."},
                       {"dampening", Kind::number, 0.0, "How much of the gradient is left out of the buffer."},
@@ -144,7 +145,7 @@ void add_optimizers(Registry& registry) {
                 .summary = "Step number `step`, from 1, of AdamW, in place. `lr` is 0.001 unless given. With "
                            "`max_exp_avg_sq` it is AMSGrad.",
                 .inputs = {{"weight"},
-                           {"grad"},
+                           read_once("grad"),
                            {"exp_avg"},
                            {"exp_avg_sq"},
                            {"max_exp_avg_sq", true},

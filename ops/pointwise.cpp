@@ -29,10 +29,11 @@ TensorType check_operands(const OpCall& call, const Names& operands, bool takes_
   return {call.type(operands.front()).dtype, ops::broadcast(call, operands)};
 }
 
-void emit_forward(const OpCall& call, const Names& operands, const Formula& on_floats,
-                  const std::optional<Formula>& on_integers) {
-  const TensorType type = check_operands(call, operands, on_integers.has_value());
-  const Formula& formula = on_integers && is_integer(type.dtype) ? *on_integers : on_floats;
+/// The formula for the type of the operands, which are widened.
+using Forward = std::function<Expr(const std::vector<Expr>& operands, const Attributes&)>;
+
+void emit_forward(const OpCall& call, const Names& operands, const Forward& formula, bool takes_integers) {
+  const TensorType type = check_operands(call, operands, takes_integers);
   const std::string over = call.attributes().word("in_place");
   if (over != "none") call.expect_shape(over, type.shape, "the shape of the result that is to replace it");
   ops::Sweep sweep{type.shape};
@@ -47,16 +48,43 @@ void emit_forward(const OpCall& call, const Names& operands, const Formula& on_f
   ops::map(call, sweep);
 }
 
+/// The elements of these inputs, in the types to compute in.
+std::vector<Expr> widened_each(const std::map<std::string, Expr>& elements, const Names& inputs) {
+  std::vector<Expr> values;
+  for (const std::string& input : inputs) values.push_back(ops::widened(elements.at(input)));
+  return values;
+}
+
+/// One element of the gradient of operand number `i`, before any sum. `values` holds the operands, then
+/// `grad_out`.
+using Slope = std::function<Expr(std::size_t i, const std::vector<Expr>& values, const Attributes&)>;
+
+Slope slope_of(const Names& operands, const Formula& formula,
+               const std::map<std::string, Formula>& overrides) {
+  return [=](std::size_t i, const std::vector<Expr>& values, const Attributes& attributes) {
+    const DType type = values[i].type();
+    if (const auto found = overrides.find(operands[i]); found != overrides.end())
+      return cast(type, found->second(values, attributes));
+    return ops::derivative(cast(type, formula(values, attributes)), values[i], values.back());
+  };
+}
+
+ElementRule backward_element(const Names& operands, const Slope& slope) {
+  return [=](const std::string& output, const std::map<std::string, Expr>& x, const Attributes& attributes) {
+    const std::size_t i = output == gradient_name(operands[0]) ? 0 : 1;
+    std::vector<Expr> values = widened_each(x, operands);
+    values.push_back(ops::widened(x.at("grad_out")));
+    const Expr gradient = slope(i, values, attributes);
+    const auto old = x.find(old_gradient_name(operands[i]));
+    return old == x.end() ? gradient : ops::widened(old->second) + gradient;
+  };
+}
+
 /// One use of a pointwise op's backward.
 class Backward {
  public:
-  Backward(const OpCall& call, const Names& operands, const Formula& formula,
-           const std::map<std::string, Formula>& overrides)
-      : call_(call),
-        operands_(operands),
-        formula_(formula),
-        overrides_(overrides),
-        type_(check_operands(call, operands)) {
+  Backward(const OpCall& call, const Names& operands, const Slope& slope)
+      : call_(call), operands_(operands), slope_(slope), type_(check_operands(call, operands)) {
     call.expect_same_dtype("grad_out", operands.front());
     call.expect_shape("grad_out", type_.shape, "the shape of the forward's result");
   }
@@ -102,14 +130,8 @@ class Backward {
     return {i, call_.output_over(gradient_name(operand), old), call_.input(old)};
   }
 
-  /// One element of a gradient, before any sum. `values` holds the operands, then `grad_out`.
   Expr element(const Gradient& gradient, const std::vector<Expr>& values) const {
-    const DType type = compute_type(type_.dtype);
-    if (const auto found = overrides_.find(operands_[gradient.operand]); found != overrides_.end()) {
-      return cast(type, found->second(values, call_.attributes()));
-    }
-    return ops::derivative(cast(type, formula_(values, call_.attributes())), values[gradient.operand],
-                           values.back());
+    return slope_(gradient.operand, values, call_.attributes());
   }
 
   /// A distinct value for each operand and for `grad_out`, to find which of them a gradient reads.
@@ -165,8 +187,7 @@ class Backward {
 
   const OpCall& call_;
   const Names& operands_;
-  const Formula& formula_;
-  const std::map<std::string, Formula>& overrides_;
+  const Slope& slope_;
   TensorType type_;
 };
 
@@ -248,8 +269,16 @@ Pointwise::operator std::vector<OpDef>() const {
   OpDef forward = forward_;
   forward.attributes.push_back(
       operand_choice("in_place", "none", operands, "The operand that the result replaces."));
-  forward.emit = [operands, formula = formula_, integers = integers_](const OpCall& call) {
-    emit_forward(call, operands, formula, integers);
+  const Forward formula = [floats = formula_, integers = integers_](const std::vector<Expr>& x,
+                                                                    const Attributes& attributes) {
+    return (integers && is_integer(x[0].type()) ? *integers : floats)(x, attributes);
+  };
+  forward.emit = [operands, formula, takes_integers = integers_.has_value()](const OpCall& call) {
+    emit_forward(call, operands, formula, takes_integers);
+  };
+  forward.element = [operands, formula](const std::string&, const std::map<std::string, Expr>& x,
+                                        const Attributes& attributes) {
+    return formula(widened_each(x, operands), attributes);
   };
 
   OpDef backward{.id = forward_.backward,
@@ -265,9 +294,9 @@ Pointwise::operator std::vector<OpDef>() const {
   }
   if (operands.size() > 1)
     backward.attributes.push_back(operand_choice("gradients", "both", operands, "Whose gradients to give."));
-  backward.emit = [operands, formula = formula_, overrides = gradients_](const OpCall& call) {
-    Backward(call, operands, formula, overrides).emit();
-  };
+  const Slope slope = slope_of(operands, formula_, gradients_);
+  backward.emit = [operands, slope](const OpCall& call) { Backward(call, operands, slope).emit(); };
+  backward.element = backward_element(operands, slope);
 
   return ops::sharing_fixtures(std::move(forward), std::move(backward));
 }

@@ -152,7 +152,7 @@ void add_reductions(Registry& registry) {
         .id = id,
         .category = "reductions",
         .summary = summary,
-        .inputs = {{"input"}},
+        .inputs = {read_once("input")},
         .outputs = {"out"},
         .attributes = {{"axes", Attribute::Kind::integers, {}, "The axes to reduce. Without any, all."},
                        keepdim},

@@ -96,7 +96,7 @@ std::vector<OpDef> cast_ops() {
     const View gradient = grad_out(call, cast_type(call));
     convert(call, gradient, call.output("grad_input", call.type("input")));
   };
-  return with_backward(
+  std::vector<OpDef> family = with_backward(
       {.id = "cast",
        .category = "pointwise",
        .summary = "Converts to another type. Floats round once; to an integer they truncate and saturate.",
@@ -111,6 +111,12 @@ std::vector<OpDef> cast_ops() {
                      {{"out", Tensor::of<std::int8_t>({-1, 127})}}}},
        .emit = forward},
       {"input"}, backward);
+  for (OpDef& op : family) {
+    op.element = [](const std::string& output, const std::map<std::string, Expr>& x, const Attributes&) {
+      return x.at(output == "out" ? "input" : "grad_out");
+    };
+  }
+  return family;
 }
 
 /// Where `grad_out` is 2.

@@ -214,7 +214,7 @@ void add_cross_entropy(Registry& registry) {
            "`target` has a class for each sample, as i64 or i32, and one that is out of range is a fault; or "
            "it "
            "is shaped like `input` and holds probabilities, which get no gradient. `weight` is [classes].",
-       .inputs = {{"input"}, {"target", false, i64}, {"weight", true}},
+       .inputs = {{"input"}, {.name = "target", .list_type = i64, .detached = true}, {"weight", true}},
        .outputs = {"out"},
        .attributes =
            {{"reduction",

@@ -55,6 +55,16 @@ def concat(draw):
     return Trial(lambda *parts: torch.cat(parts, axis), inputs, {"axis": axis})
 
 
+def update_slice(draw):
+    shape = draw.shape(least_rank=1)
+    axis = draw.axis(shape)
+    length = draw.integer(0, shape[axis])
+    first = draw.integer(0, shape[axis] - length)
+    inputs = {"input": draw.normal(shape), "src": draw.normal(replaced(shape, axis, length))}
+    inputs["start"] = torch.tensor(first, dtype=draw.choice(torch.int32, torch.int64))
+    return Trial(lambda x, src, _: x.slice_scatter(src, axis, first, first + length), inputs, {"axis": axis})
+
+
 def padded(x, pad, mode, value):
     """PyTorch wants a batch and channels in front of what it pads, in the modes that copy."""
     if mode == "constant":
@@ -136,6 +146,7 @@ test_ops = against_pytorch(
         Case("transpose", transpose, ALL),
         Case("slice", slice_, ALL),
         Case("concat", concat, ALL),
+        Case("update_slice", update_slice, ALL),
         Case("pad", partial(pad, "constant"), ALL),
         *(
             Case("pad", partial(pad, mode), ALL, label=mode, differs_at_edges=EMPTY_AXES)

@@ -25,6 +25,10 @@ struct InputInfo {
   std::string name;
   bool optional = false;
   DType list_type = f32;  ///< What a bare list on the command line becomes.
+  /// The op loads each element once, so a graph may compute it there instead of storing it first.
+  bool read_once = false;
+  /// A graph passes it no gradient, and does not miss one: a loss's target.
+  bool detached = false;
 };
 
 struct AttributeInfo {
@@ -42,6 +46,11 @@ struct Fixture {
   TensorMap expected = {};
 };
 
+/// One element of an output, from that of each input at the same position, in its tensor's type.
+/// The result is cast to the output's.
+using ElementRule = std::function<Expr(const std::string& output, const std::map<std::string, Expr>& inputs,
+                                       const Attributes& attributes)>;
+
 /// An entry of the registry.
 struct OpDef {
   std::string id;
@@ -58,6 +67,8 @@ struct OpDef {
   bool sizes_at_launch = false;
   /// Checks the inputs, asks for the outputs and adds the kernels. It may be called more than once.
   std::function<void(OpCall&)> emit = {};
+  /// Only of a pointwise op: what `emit` computes, for a graph to fuse. `pointwise` fills it in.
+  ElementRule element = {};
 };
 
 /// What an op asks for when it wants somewhere to put a result.
