@@ -89,7 +89,7 @@ bool depends_on(const Expr& result, const Expr& operand) {
 
 bool is_long(const Expr& result) {
   return std::ranges::any_of(ir::post_order(Build::term(result).node),
-                             [](const ir::Expr& node) { return node->op == Op::sin || node->op == Op::cos; });
+                             [](const ir::Expr& node) { return is_long(node->op); });
 }
 
 }  // namespace kiln::ops

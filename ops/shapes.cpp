@@ -43,6 +43,14 @@ std::string format(const Dims& shape) {
   return "[" + text + "]";
 }
 
+Dims unstretched(const Dims& shape, const Dims& position) {
+  Dims indices(position.end() - std::ssize(shape), position.end());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (fixed(shape[axis]) == 1) indices[axis] = cast(u32, 0);
+  }
+  return indices;
+}
+
 Dims broadcast(const OpCall& call, const std::vector<std::string>& inputs, std::size_t ignored) {
   std::string shapes;
   for (const std::string& input : inputs) {

@@ -33,6 +33,9 @@ constexpr std::int64_t evened(std::int64_t size, std::int64_t most, std::int64_t
 /// "[rows, 4]"
 std::string format(const Dims& shape);
 
+/// The indices into `shape` at a position of what it is broadcast to.
+Dims unstretched(const Dims& shape, const Dims& position);
+
 /// The shape that these inputs broadcast to, by NumPy's rule. Only a dimension that is the number 1 is
 /// stretched: one that is a name must equal its counterpart at launch.
 /// The last `ignored` axes of each take no part.

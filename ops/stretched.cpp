@@ -19,14 +19,11 @@ View stretched_input(const OpCall& call, const std::string& input, const Dims& s
     if (fixed(given[axis]) != 1 && !same(given[axis], wanted))
       call.require(given[axis] == wanted, message, ErrorCode::shape_mismatch, fix);
   }
-  const auto load = [view = call.input(input)](const Dims& at) {
-    Dims indices(at.end() - std::ssize(view.shape()), at.end());
-    for (std::size_t axis = 0; axis < indices.size(); ++axis) {
-      if (fixed(view.shape()[axis]) == 1) indices[axis] = cast(u32, 0);
-    }
-    return view.load(indices);
-  };
-  return {{call.type(input).dtype, shape}, load};
+  return stretched(call.input(input), shape);
+}
+
+View stretched(const View& view, const Dims& shape) {
+  return {{view.dtype(), shape}, [view](const Dims& at) { return view.load(unstretched(view.shape(), at)); }};
 }
 
 }  // namespace kiln::ops

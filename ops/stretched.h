@@ -10,5 +10,7 @@ namespace kiln::ops {
 /// `reason` says where `shape` comes from, for the error if the input does not fit.
 View stretched_input(const OpCall& call, const std::string& input, const Dims& shape,
                      const std::string& reason);
+/// The same for a view that is known to fit.
+View stretched(const View& view, const Dims& shape);
 
 }  // namespace kiln::ops

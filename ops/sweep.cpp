@@ -217,13 +217,14 @@ void require_headroom(const OpCall& call, const Dims& shape) {
 void map(const OpCall& call, const Sweep& sweep) {
   require_headroom(call, sweep.shape);
   if (!call.target().is_cpu()) return gpu::map(call, sweep);
+  const Expr wanted = map_if_transposed(call, sweep);
+  if (fixed(wanted) == 0) return;
   Builder& b = call.builder();
   const Tuning tuning = tuning_for(call.target());
   const Space space(sweep, sweep.shape, tuning.enough_lanes);
   const std::uint32_t lanes = lanes_for(space.size(Loop::lanes), call.target(), sweep.is_long);
   const Cut columns(b, "column", space.size(Loop::lanes), cast(u32, tuning.map_tile));
   const Cut rows(b, "row", space.size(Loop::rows), tuning.map_tile / columns.longest());
-  const Expr wanted = map_if_transposed(call, sweep);
   b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces(), wanted}},
            [&](Kernel& k) {
              rows.for_each(k, k.group_id.y, [&](const Expr& row) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "ops/shapes.h"
+#include "ops/windows.h"
 
 namespace kiln::ops {
 
@@ -30,15 +31,6 @@ Tile tile_for(const Target& target, const Expr& rows, const Expr& columns) {
   const std::int64_t shorter = std::min({fixed(rows).value_or(side), fixed(columns).value_or(side), side});
   return {side, side, 0, std::clamp(std::bit_floor(static_cast<std::uint32_t>(shorter)), lanes, 4 * lanes),
           1};
-}
-
-/// The operand's indices at a position of the sweep that it is broadcast to.
-Dims indices_of(const Dims& shape, const Dims& position) {
-  Dims indices(position.end() - std::ssize(shape), position.end());
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (fixed(shape[axis]) == 1) indices[axis] = cast(u32, 0);
-  }
-  return indices;
 }
 
 /// For each input, whether it goes through shared memory: never, or if a condition holds at launch.
@@ -70,7 +62,7 @@ void emit(const OpCall& call, const Sweep& sweep, const Staging& staging, const 
       position[batch.size()] = top + row;
       position.back() = left + column;
     };
-    const auto load = [&](const View& input) { return input.load(indices_of(input.shape(), position)); };
+    const auto load = [&](const View& input) { return input.load(unstretched(input.shape(), position)); };
 
     std::vector<std::optional<Array>> tiles(staging.size());
     for (std::size_t i = 0; i < staging.size(); ++i) {
@@ -102,7 +94,7 @@ void emit(const OpCall& call, const Sweep& sweep, const Staging& staging, const 
         }
         const std::vector<Expr> values = sweep.formula(elements);
         for (std::size_t i = 0; i < sweep.outputs.size(); ++i)
-          sweep.outputs[i].store(indices_of(sweep.outputs[i].shape(), position), values.at(i));
+          sweep.outputs[i].store(unstretched(sweep.outputs[i].shape(), position), values.at(i));
       });
     });
   });
@@ -124,17 +116,23 @@ Expr map_if_transposed(const OpCall& call, const Sweep& sweep) {
   constexpr std::size_t most_tiles = 3;  // Of f32, they fit the shared memory of any GPU.
   Staging staging(sweep.inputs.size());
   std::optional<Expr> any;
+  bool is_certain = false;
   std::size_t tiles = 0;
   for (std::size_t i = 0; i < staging.size() && tiles < most_tiles; ++i) {
-    const std::optional<Expr> stride = detail::last_stride(sweep.inputs[i]);
-    if (!stride || !has_long_sides(sweep.inputs[i].shape())) continue;
-    const Expr is_transposed = call.builder().let("is_transposed", *stride >= shortest_side);
+    const Dims strides = detail::Windows::strides(sweep.inputs[i]);
+    if (strides.empty() || !has_long_sides(sweep.inputs[i].shape())) continue;
+    const Expr& stride = strides.back();
+    const bool is_turned = detail::Windows::runs_along(sweep.inputs[i], 2);
+    if (fixed(stride) && !is_turned) continue;
+    is_certain = is_certain || is_turned;
+    const Expr is_transposed =
+        is_turned ? Expr(true) : call.builder().let("is_transposed", stride >= shortest_side);
     any = any ? *any || is_transposed : is_transposed;
     staging[i] = is_transposed;
     ++tiles;
   }
   if (!any) return cast(u32, 1);
-  const Expr wanted = call.builder().let("in_tiles", cast(u32, *any));
+  const Expr wanted = is_certain ? cast(u32, 1) : call.builder().let("in_tiles", cast(u32, *any));
   emit(call, sweep, staging, wanted);
   return 1 - wanted;
 }

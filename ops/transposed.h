@@ -10,8 +10,8 @@ namespace kiln::ops {
 /// As `map`, for a sweep of rank 2 or more whose inputs all lie so.
 void map_transposed(const OpCall& call, const Sweep& sweep);
 
-/// Adds a kernel that does the sweep if, by its strides at launch, an input lies so. The result is 0 if it
-/// does, and 1 if the sweep is left to the caller: a number of workgroups.
+/// Adds a kernel that does the sweep if, by its strides, an input lies so. The result is 0 if it
+/// does, and 1 if the sweep is left to the caller: a number of workgroups, which only a launch may know.
 Expr map_if_transposed(const OpCall& call, const Sweep& sweep);
 
 }  // namespace kiln::ops

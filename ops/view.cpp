@@ -1,9 +1,12 @@
 #include <kiln/view.h>
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
 #include "ops/shapes.h"
+#include "ops/windows.h"
 
 namespace kiln {
 
@@ -37,7 +40,8 @@ Array reshaped(const Array& dense, const Dims& shape, const Site& site) {
                               detail::Call(Build::where(site)));
 }
 
-/// The indices into `to` of the element at `indices` in `from`. Axes that both end in are not divided.
+/// The indices into `to` of the element at `indices` in `from`. Axes that both have at one end are not
+/// divided.
 Dims translate(const Dims& indices, const Dims& from, const Dims& to) {
   Dims result(to.size());
   std::size_t from_rank = from.size();
@@ -51,15 +55,18 @@ Dims translate(const Dims& indices, const Dims& from, const Dims& to) {
       break;
     }
   }
+  std::size_t first = 0;
+  for (; first + 1 < std::min(from_rank, to_rank) && ops::same(from[first], to[first]); ++first)
+    result[first] = indices[first];
   Expr flat = cast(u32, 0);
-  for (std::size_t axis = 0; axis < from_rank; ++axis)
-    flat = axis == 0 ? indices[0] : flat * from[axis] + indices[axis];
-  while (to_rank > 1) {
+  for (std::size_t axis = first; axis < from_rank; ++axis)
+    flat = axis == first ? indices[axis] : flat * from[axis] + indices[axis];
+  while (to_rank > first + 1) {
     --to_rank;
     result[to_rank] = flat % to[to_rank];
     flat = flat / to[to_rank];
   }
-  if (to_rank == 1) result[0] = flat;
+  if (to_rank > first) result[first] = flat;
   return result;
 }
 
@@ -78,16 +85,24 @@ detail::Window::Window(const Array& array) : Window(TensorType{array.type(), arr
 }
 
 bool detail::Window::is_dense() const {
-  if (!array_) return false;
+  if (!array_) return reshapes_freely_;
   const ir::Symbol& symbol = *Build::storage(*array_).symbol;
   return symbol.root().kind == ir::SymbolKind::buffer && symbol.strides.empty();
 }
 
-std::optional<Expr> detail::last_stride(const Window& window) {
-  if (!window.array_) return std::nullopt;
+Dims detail::Windows::strides(const Window& window) {
+  Dims result;
+  if (!window.array_) return result;
   const Storage& storage = Build::storage(*window.array_);
-  if (storage.symbol->strides.empty()) return std::nullopt;
-  return Build::expr({storage.recorder, storage.symbol->strides.back()});
+  for (const ir::Expr& stride : storage.symbol->strides)
+    result.push_back(Build::expr({storage.recorder, stride}));
+  return result;
+}
+
+bool detail::Windows::runs_along(const Window& window, std::size_t from_end) {
+  const Dims all = strides(window);
+  if (all.empty()) return from_end == 1 && window.array_ && window.is_dense();
+  return all.size() >= from_end && ops::fixed(all[all.size() - from_end]) == 1;
 }
 
 Expr View::load(const Dims& indices, const Site& site) const {
@@ -99,7 +114,8 @@ Expr View::load(const Dims& indices, const Site& site) const {
 View View::reshape(const Dims& shape, const Site& site) const {
   if (ops::same(shape, type_.shape)) return *this;
   expect_same_size(type_, shape, site);
-  if (is_dense()) return reshaped(*array_, shape, site);
+  if (reshape_) return reshape_(shape);
+  if (array_ && is_dense()) return reshaped(*array_, shape, site);
   return {{dtype(), shape},
           [self = *this, shape](const Dims& at) { return self.load(translate(at, shape, self.shape())); }};
 }
@@ -116,7 +132,8 @@ void Sink::store(const Dims& indices, const Expr& value, const Site& site) const
 Sink Sink::reshape(const Dims& shape, const Site& site) const {
   if (ops::same(shape, type_.shape)) return *this;
   expect_same_size(type_, shape, site);
-  if (is_dense()) return reshaped(*array_, shape, site);
+  if (reshape_) return reshape_(shape);
+  if (array_ && is_dense()) return reshaped(*array_, shape, site);
   return {{dtype(), shape}, [self = *this, shape](const Dims& at, const Expr& value) {
             self.store(translate(at, shape, self.shape()), value);
           }};

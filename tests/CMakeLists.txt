@@ -93,6 +93,11 @@ target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
 
+# For tests/pytorch.
+add_executable(kiln_run_graph pytorch/run_graph.cpp)
+kiln_configure_test(kiln_run_graph)
+target_link_libraries(kiln_run_graph PRIVATE kiln::kiln nlohmann_json::nlohmann_json)
+
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
 kiln_tests(compat kiln_ir nlohmann_json::nlohmann_json)
 foreach(name tools_cli_test tools_checker_test tools_bad_input_test compat_formats_test)

@@ -94,12 +94,15 @@ StepId Recorder::add(ir::Stmt stmt) {
   ir::check_statement(module(), stmt);
   if (stmt.kind == ir::StmtKind::assign) recording_.writes[&stmt.symbol->root()].push_back(now());
   if (stmt.kind == ir::StmtKind::barrier) recording_.barriers.push_back(now());
+  if (stmt.kind == ir::StmtKind::assert_) stmt.where = blamed_.value_or(stmt.where);
   std::vector<ir::Expr> exprs = std::move(stmt.exprs);
   return append({std::move(stmt), std::move(exprs)});
 }
 
-StepId Recorder::add(const ir::Decl& decl) {
+StepId Recorder::add(ir::Decl decl) {
   ir::check_declaration(module(), decl);
+  if (decl.kind == ir::DeclKind::require) decl.where = blamed_.value_or(decl.where);
+  if (decl.kind == ir::DeclKind::let) lets_.emplace(decl.symbol.get(), decl.value);
   if (decl.kind == ir::DeclKind::let || decl.kind == ir::DeclKind::require)
     return append({decl, {decl.value}});
   const ir::Symbol& symbol = *decl.symbol;
@@ -110,9 +113,15 @@ StepId Recorder::add(const ir::Decl& decl) {
 }
 
 StepId Recorder::add(ir::Kernel kernel) {
+  kernel.where = blamed_.value_or(kernel.where);
   std::vector<ir::Expr> groups(kernel.groups.begin(), kernel.groups.end());
   kernel_ = append({std::move(kernel), std::move(groups)});
   return kernel_;
+}
+
+ir::Expr Recorder::value_of(const ir::Symbol& uniform) const {
+  const auto found = lets_.find(&uniform);
+  return found == lets_.end() ? ir::Expr() : found->second;
 }
 
 ScopeId Recorder::add_shared(ir::Stmt stmt) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <string>
 #include <unordered_map>
@@ -46,7 +47,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
 
   // Each of these checks its argument and adds it to the open block.
   StepId add(ir::Stmt stmt);
-  StepId add(const ir::Decl& decl);
+  StepId add(ir::Decl decl);
   StepId add(ir::Kernel kernel);
   /// Adds to the start of the kernel instead, and returns the kernel's scope.
   ScopeId add_shared(ir::Stmt stmt);
@@ -57,6 +58,11 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   void claim_name(const ir::SymbolRef& symbol);
   /// The names that Builder::region has opened, outermost first.
   std::vector<std::string>& regions() { return regions_; }
+
+  /// What a `let` outside the kernels names; null for a param.
+  ir::Expr value_of(const ir::Symbol& uniform) const;
+  /// From now on, kernels, requirements and assertions are located here instead of where they are written.
+  void blame(Where where) { blamed_ = span(where); }
 
   ir::Module finish(Where where);
 
@@ -72,7 +78,9 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   std::vector<const ir::Node*> unsequenced_;
   std::unordered_map<const char*, std::uint32_t> files_;
   std::unordered_map<std::string, ir::Span> claimed_;
+  std::unordered_map<const ir::Symbol*, ir::Expr> lets_;
   std::vector<std::string> regions_;
+  std::optional<ir::Span> blamed_;
   bool abandoned_ = false;
   bool finished_ = false;
 };

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/shapes.h"
+#include "ops/windows.h"
 
 namespace kiln::ops::attention {
 
@@ -35,7 +36,7 @@ Lines Place::lines(const View& view, const Expr& head, const Span& rows) const {
     return cast(p.type, view.load({batch, head, rows.first + line, column}));
   };
   return {rows.count, fixed(view.shape().back()).value_or(0), load,
-          view.is_dense() && view.dtype() == p.type};
+          detail::Windows::runs_along(view) && view.dtype() == p.type};
 }
 
 void Place::each_step(const Expr& from, const Expr& to, const Expr& rows,

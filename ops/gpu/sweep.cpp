@@ -210,13 +210,14 @@ class Summation {
 }  // namespace
 
 void map(const OpCall& call, const Sweep& sweep) {
+  const Expr wanted = map_if_transposed(call, sweep);
+  if (fixed(wanted) == 0) return;
   // Axes are merged wherever their sizes are numbers, so that a dense operand is one run.
   const Space space(sweep, sweep.shape, std::numeric_limits<std::int64_t>::max());
   const Packs packs(call.builder(), space.size(Loop::rows), space.size(Loop::lanes),
                     width_for(sweep, space, call.target()));
   const std::int64_t size = abilities_of(call.target()).workgroup;
   const std::int64_t turns = packs.width() == 1 ? 4 : 1;
-  const Expr wanted = map_if_transposed(call, sweep);
   call.builder().kernel("map", {{size}, {ceil_div(packs.count(), size * turns), wanted}}, [&](Kernel& k) {
     k.for_("turn", 0, turns, [&](const Expr& turn) {
       const Expr number = k.let("number", (k.group_id.x * turns + turn) * size + k.local_id.x);

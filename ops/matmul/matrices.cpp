@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/shapes.h"
+#include "ops/windows.h"
 
 namespace kiln::ops::matmul {
 
@@ -71,10 +72,12 @@ Factor factor_of(const Stack& stack, const Dims& kept, const Dims& summed) {
   const auto pick = [=](const Expr& member) {
     return same(own, kept) ? member : position_of(indices_of(member, kept), own);
   };
+  const bool has_rows = detail::Windows::runs_along(stack.tensor);
+  const bool is_turned = !has_rows && detail::Windows::runs_along(stack.tensor, 2);
   return {.matrices = {{type, {product(own), lines, product(Dims{layers, depth})}}, load},
           .pick = pick,
-          .runs_along_depth = stack.transposed ? fixed(lines) == 1 : fixed(depth) != 1,
-          .is_plain = stack.tensor.is_dense() && stack.tensor.dtype() == type && fixed(layers) == 1};
+          .runs_along_depth = stack.transposed != is_turned ? fixed(lines) == 1 : fixed(depth) != 1,
+          .is_plain = (has_rows || is_turned) && stack.tensor.dtype() == type && fixed(layers) == 1};
 }
 
 Dims with_count(const Dims& shape, const Expr& count) { return {count, shape[1], shape[2]}; }

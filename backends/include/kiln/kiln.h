@@ -8,6 +8,8 @@
 #include <kiln/emit.h>
 #include <kiln/evaluate.h>
 #include <kiln/files.h>
+#include <kiln/graph.h>
+#include <kiln/graph_ops.h>
 #include <kiln/pointwise.h>
 #include <kiln/registry.h>
 #include <kiln/version.h>

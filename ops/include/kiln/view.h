@@ -25,9 +25,7 @@ struct TensorType {
 
 namespace detail {
 
-class Window;
-/// The stride of the last axis, if the window is an array that has strides.
-std::optional<Expr> last_stride(const Window& window);
+struct Windows;
 
 /// What View and Sink share.
 class Window {
@@ -35,15 +33,16 @@ class Window {
   const TensorType& type() const { return type_; }
   DType dtype() const { return type_.dtype; }
   const Dims& shape() const { return type_.shape; }
-  /// Whether it is a row-major buffer, so that reshaping costs nothing.
+  /// Whether it lies in row-major order, so that reshaping costs nothing.
   bool is_dense() const;
 
  protected:
-  friend std::optional<Expr> last_stride(const Window& window);
+  friend struct Windows;
   explicit Window(TensorType type);
   explicit Window(const Array& array);
   TensorType type_;
   std::optional<Array> array_;
+  bool reshapes_freely_ = false;
 };
 
 }  // namespace detail
@@ -63,7 +62,9 @@ class View : public detail::Window {
   View reshape(const Dims& shape, const Site& site = {}) const;
 
  private:
+  friend struct detail::Windows;
   Load load_;
+  std::function<View(const Dims& shape)> reshape_;
 };
 
 /// A shape and a way to store. An op stores each element exactly once, and never reads it back.
@@ -80,7 +81,9 @@ class Sink : public detail::Window {
   Sink reshape(const Dims& shape, const Site& site = {}) const;
 
  private:
+  friend struct detail::Windows;
   Store store_;
+  std::function<Sink(const Dims& shape)> reshape_;
 };
 
 }  // namespace kiln

@@ -1,0 +1,238 @@
+// A schedule's steps as kernels: each op is emitted with Views and Sinks that hold what is fused into it.
+
+#include <algorithm>
+#include <set>
+
+#include "ir/builder/term.h"
+#include "ops/derivative.h"
+#include "ops/graph/schedule.h"
+#include "ops/shapes.h"
+#include "ops/stretched.h"
+#include "ops/sweep.h"
+#include "ops/windows.h"
+
+namespace kiln::graph {
+
+namespace {
+
+using detail::Windows;
+/// By the leaf's number.
+using Elements = std::map<std::size_t, Expr>;
+using Views = std::map<std::size_t, View>;
+
+class Emitter {
+ public:
+  Emitter(Recording& recording, const Schedule& schedule, const Target& target)
+      : recording_(recording),
+        terms_(recording.terms),
+        schedule_(schedule),
+        target_(target),
+        builder_(recording.name),
+        sizes_(terms_, builder_) {}
+
+  Program run() {
+    declare();
+    detail::Recorder& recorder = *detail::Build::storage(buffers_.begin()->second).recorder;
+    for (const Step& step : schedule_.steps) {
+      where_ = step.where;
+      recorder.blame(where_);
+      blaming(where_, [&] { step.call ? call(recording_.calls[*step.call], step) : map(step); });
+    }
+    return builder_.finish();
+  }
+
+ private:
+  void declare() {
+    for (const SlotId input : schedule_.inputs) {
+      const Slot& slot = schedule_.slots[input];
+      const Dims shape = sizes_.dims(slot.type.shape, slot.where);
+      buffers_.emplace(input, schedule_.updates.contains(input)
+                                  ? builder_.read_write(slot.name, slot.type.dtype, shape, slot.where)
+                                  : builder_.read(slot.name, slot.type.dtype, shape, slot.where));
+    }
+    std::set<Term> required;
+    for (const Node* node : schedule_.used) {
+      for (const auto& [condition, message] : node->requirements) {
+        if (required.insert(condition).second)
+          builder_.require({sizes_.size(condition, node->where), node->where}, message,
+                           ErrorCode::shape_mismatch);
+      }
+    }
+    for (const auto& [result, slot] : schedule_.outputs) {
+      const TensorType type = sizes_.type(recording_.type(result->value), result->where);
+      buffers_.emplace(slot, builder_.write(result->name, type.dtype, type.shape, {}, result->where));
+    }
+  }
+
+  const Array& buffer(SlotId id) {
+    id = schedule_.slots[id].home.value_or(id);
+    if (!buffers_.contains(id)) {
+      const Slot& slot = schedule_.slots[id];
+      buffers_.emplace(
+          id, builder_.scratch(slot.name, slot.type.dtype, sizes_.dims(slot.type.shape, where_), {}, where_));
+    }
+    return buffers_.at(id);
+  }
+
+  /// The leaf's memory under a shape for which it has these strides.
+  Array array(const Leaf& leaf, const Dims& shape, const Sizes& strides) {
+    const Array& whole = buffer(leaf.slot);
+    const Sizes sizes = terms_.sizes_of(shape), usual = dense_strides(terms_, sizes);
+    bool is_dense = true;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis)
+      is_dense = is_dense && (terms_.fixed(sizes[axis]) == 1 || strides[axis] == usual[axis]);
+    if (is_dense && terms_.fixed(leaf.walk.offset) == 0 && ops::same(shape, whole.shape())) return whole;
+    const Layout layout{is_dense ? Dims() : sizes_.dims(strides, where_),
+                        sizes_.size(leaf.walk.offset, where_)};
+    return builder_.view(detail::Build::storage(whole).symbol->name + "_view", whole.type(), shape, whole,
+                         layout, where_);
+  }
+
+  std::optional<Sizes> strides(const Leaf& leaf, const Dims& shape) {
+    return strides_over(terms_, leaf.walk, terms_.sizes_of(shape));
+  }
+  Dims own_shape(const Leaf& leaf) { return sizes_.dims(leaf.walk.shape, where_); }
+
+  View counting(const Leaf& leaf, const Dims& shape, const Sizes& strides) {
+    const Expr first = sizes_.size(leaf.walk.offset, where_);
+    const auto load = [first, steps = sizes_.dims(strides, where_)](const Dims& at) {
+      Expr address = first;
+      for (std::size_t axis = 0; axis < at.size(); ++axis) address = address + at[axis] * steps[axis];
+      return address;
+    };
+    return {{schedule_.slots[leaf.slot].type.dtype, shape}, load};
+  }
+
+  /// The leaf, as a view that broadcasts to `shape`.
+  View source(const Leaf& leaf, Dims shape) {
+    const std::optional<Sizes> steps = strides(leaf, shape);
+    if (!steps) return ops::stretched(source(leaf, own_shape(leaf)), own_shape(leaf)).reshape(shape);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (terms_.fixed((*steps)[axis]) == 0 && ops::fixed(shape[axis]) != 0) shape[axis] = cast(u32, 1);
+    }
+    return schedule_.slots[leaf.slot].is_arange ? counting(leaf, shape, *steps) : array(leaf, shape, *steps);
+  }
+
+  Sink destination(const Leaf& leaf, const Dims& shape) {
+    const std::optional<Sizes> steps = strides(leaf, shape);
+    return steps ? Sink(array(leaf, shape, *steps)) : destination(leaf, own_shape(leaf)).reshape(shape);
+  }
+
+  Views sources(const std::vector<std::size_t>& leaves, const Dims& shape) {
+    Views views;
+    for (const std::size_t leaf : leaves) views.emplace(leaf, source(schedule_.leaf(leaf), shape));
+    return views;
+  }
+
+  std::vector<Sink> destinations(const Group& group, const Dims& shape) {
+    std::vector<Sink> sinks;
+    sinks.reserve(group.stores.size());
+    for (const Store& store : group.stores) sinks.push_back(destination(store.to, shape));
+    return sinks;
+  }
+
+  /// Whether the leaves have strides under every shape.
+  bool are_flat(const std::vector<std::size_t>& leaves) const {
+    return std::ranges::all_of(leaves,
+                               [&](std::size_t leaf) { return schedule_.leaf(leaf).walk.shape.size() <= 1; });
+  }
+
+  static Elements loaded(const Views& views, const Dims& at) {
+    Elements elements;
+    for (const auto& [leaf, view] : views)
+      elements.emplace(leaf, view.load(ops::unstretched(view.shape(), at)));
+    return elements;
+  }
+
+  std::vector<Expr> computed(std::span<const Term> formulas, const Elements& elements) const {
+    std::map<Term, Expr> built;
+    return terms_.build(
+        formulas, [&](const Terms::Entry& hole) { return elements.at(hole.bits); }, built, where_);
+  }
+
+  View operand(Term value, const Dims& shape) {
+    const auto reshape = [this, value](const Dims& other) { return operand(value, other); };
+    const std::vector<std::size_t> leaves = schedule_.leaves(terms_, {&value, 1});
+    if (terms_[value].is_hole() && !schedule_.slots[schedule_.leaf(leaves[0]).slot].is_arange) {
+      const Leaf& leaf = schedule_.leaf(leaves[0]);
+      if (const std::optional<Sizes> steps = strides(leaf, shape))
+        return Windows::reshaped_by(View(array(leaf, shape, *steps)), reshape, false);
+    }
+    const auto load = [this, value, views = sources(leaves, shape)](const Dims& at) {
+      return computed({&value, 1}, loaded(views, at))[0];
+    };
+    return Windows::reshaped_by(View({terms_[value].type, shape}, load), reshape, are_flat(leaves));
+  }
+
+  Sink result(const Group& group, const TensorType& type) {
+    const std::vector<Sink> sinks = destinations(group, type.shape);
+    const std::vector<Term> values = values_of(group);
+    const std::vector<std::size_t> leaves = schedule_.leaves(terms_, group);
+    const auto reshape = [this, &group, dtype = type.dtype](const Dims& shape) {
+      return result(group, {dtype, shape});
+    };
+    if (values.size() == 1 && leaves.empty() && terms_[values[0]].is_hole())
+      return Windows::reshaped_by(sinks[0], reshape, false);
+    const auto store = [this, sinks, values, given = group.given.value_or(0),
+                        views = sources(leaves, type.shape)](const Dims& at, const Expr& element) {
+      Elements elements = loaded(views, at);
+      elements.emplace(given, element);
+      const std::vector<Expr> results = computed(values, elements);
+      for (std::size_t i = 0; i < sinks.size(); ++i) sinks[i].store(at, results[i]);
+    };
+    const auto is_flat = [](const Store& each) { return each.to.walk.shape.size() <= 1; };
+    return Windows::reshaped_by(Sink(type, store), reshape,
+                                are_flat(leaves) && std::ranges::all_of(group.stores, is_flat));
+  }
+
+  void call(const Call& call, const Step& step) {
+    OpOperands operands;
+    for (const auto& [input, id] : call.inputs)
+      operands.types.emplace(input, sizes_.type(recording_.type(id), where_));
+    operands.view = [&](const std::string& input) {
+      return operand(step.operands.at(input), operands.types.at(input).shape);
+    };
+    operands.sink = [&](const OutputRequest& output) {
+      return result(step.groups.at(output.name), output.type);
+    };
+    kiln::emit(*call.op, builder_, operands, call.attributes, target_);
+  }
+
+  void map(const Step& step) {
+    const Group& group = step.groups.at("");
+    const std::vector<std::size_t> leaves = schedule_.leaves(terms_, group);
+    const std::vector<Term> values = values_of(group);
+    ops::Sweep sweep{sizes_.dims(
+        schedule_.frame(terms_, group).value_or(schedule_.slots[group.stores[0].to.slot].type.shape),
+        where_)};
+    for (const std::size_t leaf : leaves) sweep.inputs.push_back(source(schedule_.leaf(leaf), sweep.shape));
+    sweep.outputs = destinations(group, sweep.shape);
+    sweep.formula = [&](const std::vector<Expr>& x) {
+      Elements elements;
+      for (std::size_t i = 0; i < leaves.size(); ++i) elements.emplace(leaves[i], x[i]);
+      return computed(values, elements);
+    };
+    sweep.widens = false;
+    sweep.is_long =
+        std::ranges::any_of(terms_.under(values), [&](Term term) { return ops::is_long(terms_[term].op); });
+    const OpDef op{.id = step.name, .emit = [&](const OpCall& call) { ops::map(call, sweep); }};
+    kiln::emit(op, builder_, {}, {}, target_);
+  }
+
+  Recording& recording_;
+  Terms& terms_;
+  const Schedule& schedule_;
+  Target target_;
+  Builder builder_;
+  BuiltSizes sizes_;
+  std::map<SlotId, Array> buffers_;
+  Where where_;  ///< Of the step that is being emitted.
+};
+
+}  // namespace
+
+Program emit(Recording& recording, const Schedule& schedule, const Target& target) {
+  return Emitter(recording, schedule, target).run();
+}
+
+}  // namespace kiln::graph

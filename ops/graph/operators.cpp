@@ -1,0 +1,97 @@
+// The functions of <kiln/graph_ops.h> that are more than a call.
+
+#include <algorithm>
+
+#include "ir/builder/term.h"
+#include "ops/graph/recording.h"
+
+namespace kiln {
+
+using graph::Access;
+
+namespace {
+
+/// `number`, as a value of the graph and type of `other`.
+Value beside(const Value& other, Scalar number, graph::Where where) {
+  graph::Recording& recording = Access::recording(other, where);
+  return Access::value(recording, recording.constant(other.dtype(), number, {}, where));
+}
+
+Value apply(std::string_view op, const ValueOperand& a, const ValueOperand& b) {
+  return call(op, {Access::value(a), Access::value(b)}, {}, Access::where(a));
+}
+Value apply(std::string_view op, const ValueOperand& a, Scalar b) {
+  return apply(op, a, beside(Access::value(a), b, Access::where(a)));
+}
+Value apply(std::string_view op, Scalar a, const ValueOperand& b) {
+  return apply(op, {beside(Access::value(b), a, Access::where(b)), Access::where(b)}, b);
+}
+
+}  // namespace
+
+Value operator-(const ValueOperand& x) { return call("neg", {Access::value(x)}, {}, Access::where(x)); }
+Value operator+(const ValueOperand& a, const ValueOperand& b) { return apply("add", a, b); }
+Value operator+(const ValueOperand& a, Scalar b) { return apply("add", a, b); }
+Value operator+(Scalar a, const ValueOperand& b) { return apply("add", a, b); }
+Value operator-(const ValueOperand& a, const ValueOperand& b) { return apply("sub", a, b); }
+Value operator-(const ValueOperand& a, Scalar b) { return apply("sub", a, b); }
+Value operator-(Scalar a, const ValueOperand& b) { return apply("sub", a, b); }
+Value operator*(const ValueOperand& a, const ValueOperand& b) { return apply("mul", a, b); }
+Value operator*(const ValueOperand& a, Scalar b) { return apply("mul", a, b); }
+Value operator*(Scalar a, const ValueOperand& b) { return apply("mul", a, b); }
+Value operator/(const ValueOperand& a, const ValueOperand& b) { return apply("div", a, b); }
+Value operator/(const ValueOperand& a, Scalar b) { return apply("div", a, b); }
+Value operator/(Scalar a, const ValueOperand& b) { return apply("div", a, b); }
+Value operator==(const ValueOperand& a, const ValueOperand& b) { return apply("eq", a, b); }
+Value operator==(const ValueOperand& a, Scalar b) { return apply("eq", a, b); }
+Value operator==(Scalar a, const ValueOperand& b) { return apply("eq", a, b); }
+Value operator!=(const ValueOperand& a, const ValueOperand& b) { return apply("ne", a, b); }
+Value operator!=(const ValueOperand& a, Scalar b) { return apply("ne", a, b); }
+Value operator!=(Scalar a, const ValueOperand& b) { return apply("ne", a, b); }
+Value operator<(const ValueOperand& a, const ValueOperand& b) { return apply("lt", a, b); }
+Value operator<(const ValueOperand& a, Scalar b) { return apply("lt", a, b); }
+Value operator<(Scalar a, const ValueOperand& b) { return apply("lt", a, b); }
+Value operator<=(const ValueOperand& a, const ValueOperand& b) { return apply("le", a, b); }
+Value operator<=(const ValueOperand& a, Scalar b) { return apply("le", a, b); }
+Value operator<=(Scalar a, const ValueOperand& b) { return apply("le", a, b); }
+Value operator>(const ValueOperand& a, const ValueOperand& b) { return apply("gt", a, b); }
+Value operator>(const ValueOperand& a, Scalar b) { return apply("gt", a, b); }
+Value operator>(Scalar a, const ValueOperand& b) { return apply("gt", a, b); }
+Value operator>=(const ValueOperand& a, const ValueOperand& b) { return apply("ge", a, b); }
+Value operator>=(const ValueOperand& a, Scalar b) { return apply("ge", a, b); }
+Value operator>=(Scalar a, const ValueOperand& b) { return apply("ge", a, b); }
+
+Value max(const Value& a, Scalar b, const Site& site) {
+  return apply("max", {a, detail::Build::where(site)}, b);
+}
+Value min(const Value& a, Scalar b, const Site& site) {
+  return apply("min", {a, detail::Build::where(site)}, b);
+}
+Value pow(const Value& a, Scalar b, const Site& site) {
+  return apply("pow", {a, detail::Build::where(site)}, b);
+}
+
+Value cast(DType type, const Value& x, const Site& site) {
+  return call("cast", {x}, {{"dtype", std::string(name_of(type))}}, site);
+}
+
+Value concat(const std::vector<Value>& parts, int axis, const Site& site) {
+  const graph::Where where = detail::Build::where(site);
+  // The op would take one that is absent for one that is left out.
+  for (const Value& part : parts) Access::recording(part, where);
+  if (parts.size() == 1) {
+    parts[0].dim(axis, site);
+    return parts[0];
+  }
+  constexpr std::ptrdiff_t most = 8;  // That the op takes.
+  if (std::ssize(parts) <= most) return call("concat", parts, {{"axis", axis}}, site);
+  std::vector<Value> joined;
+  for (auto first = parts.begin(); first != parts.end();) {
+    const auto last = first + std::min(most, parts.end() - first);
+    joined.push_back(concat({first, last}, axis, site));
+    first = last;
+  }
+  return concat(joined, axis, site);
+}
+
+}  // namespace kiln

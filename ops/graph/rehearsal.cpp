@@ -1,0 +1,103 @@
+#include "ops/graph/rehearsal.h"
+
+#include <fmt/core.h>
+
+#include "ir/builder/term.h"
+#include "ops/naming.h"
+#include "ops/operands.h"
+
+namespace kiln::graph {
+
+namespace {
+
+using Types = std::map<std::string, Type>;
+
+std::string key_of(const OpDef& op, const Types& inputs, const Attributes& attributes, const Target& target) {
+  std::string key =
+      fmt::format("{} {} {} {}", op.id, target.name(), target.vector_lanes(), target.vector_registers());
+  for (const auto& [name, type] : inputs) {
+    key += fmt::format("\n{} {}", name, name_of(type.dtype));
+    for (const Term size : type.shape) key += fmt::format(" {}", static_cast<std::uint32_t>(size));
+  }
+  for (const auto& [name, value] : attributes)
+    key += fmt::format("\n{}={} {}", name, static_cast<int>(value.kind()), value.to_string());
+  return key;
+}
+
+void find_formulas(Terms& terms, const OpDef& op, const Types& inputs, const Attributes& attributes,
+                   Builder& builder, Rehearsal& rehearsal) {
+  std::map<std::string, Array> arrays;
+  std::map<const ir::Symbol*, std::size_t> holes;
+  for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+    const auto input = inputs.find(op.inputs[i].name);
+    if (input == inputs.end()) continue;
+    const Array array = builder.scratch("element", input->second.dtype, {});
+    arrays.emplace(input->first, array);
+    holes.emplace(detail::Build::storage(array).symbol.get(), i);
+  }
+  builder.kernel("formulas", {{1}, {1}}, [&](Kernel&) {
+    std::map<std::string, Expr> elements;
+    for (const auto& [name, array] : arrays) elements.emplace(name, array());
+    for (const auto& [name, type] : rehearsal.outputs) {
+      const Expr element = cast(type.dtype, op.element(name, elements, attributes));
+      rehearsal.formulas.emplace(name, terms.formula_of(element, holes));
+    }
+  });
+}
+
+Rehearsal rehearse(Terms& terms, const OpDef& op, const Types& inputs, const Attributes& attributes,
+                   const Target& target, Where where) {
+  Rehearsal rehearsal;
+  Builder builder("rehearsal");
+  BuiltSizes sizes(terms, builder);
+  OpOperands operands;
+  for (const auto& [name, type] : inputs) operands.types.emplace(name, sizes.type(type, where));
+  const auto stand_in = [&](const TensorType& type) {
+    return builder.scratch("stand_in", type.dtype, type.shape);
+  };
+  operands.view = [&](const std::string& input) -> View {
+    rehearsal.needed.insert(input);
+    return stand_in(operands.types.at(input));
+  };
+  operands.sink = [&](const OutputRequest& output) -> Sink {
+    const Array array = stand_in(output.type);
+    rehearsal.outputs.emplace(output.name, Type{output.type.dtype, terms.sizes_of(output.type.shape)});
+    if (!output.over.empty()) {
+      rehearsal.over.emplace(output.name, output.over);
+      rehearsal.needed.insert(output.over);
+    }
+    return array;
+  };
+  emit(op, builder, operands, attributes, target);
+  if (op.element) {
+    ops::naming_op(
+        op, [&] { find_formulas(terms, op, inputs, ops::resolved(op, attributes), builder, rehearsal); });
+  }
+  return rehearsal;
+}
+
+}  // namespace
+
+const Rehearsal& Rehearsals::of(const OpDef& op, const Types& inputs, const Attributes& attributes,
+                                const Target& target, Where where) {
+  const std::string key = key_of(op, inputs, attributes, target);
+  if (!known_.contains(key))
+    blaming(where, [&] { known_.emplace(key, rehearse(terms_, op, inputs, attributes, target, where)); });
+  return known_.at(key);
+}
+
+void blaming(Where where, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    Diagnostic diagnostic = error.diagnostic();
+    const Location here = {where.file_name(), where.line(), where.column()};
+    const Location& there = diagnostic.location;
+    if (there.line != 0 && (there.file != here.file || there.line != here.line))
+      diagnostic.notes.push_back({"found here", there});
+    diagnostic.location = here;
+    throw Error(std::move(diagnostic));
+  }
+}
+
+}  // namespace kiln::graph

@@ -1,0 +1,48 @@
+#pragma once
+
+// Where the elements of a view lie in the memory under it.
+
+#include <compare>
+#include <optional>
+#include <vector>
+
+#include "ops/graph/terms.h"
+
+namespace kiln::graph {
+
+/// An address for each position of a row-major walk. It holds no shape but its own, the one with the fewest
+/// axes, so reshaping a tensor leaves it as it is, and equal walks compare equal.
+struct Strided {
+  Sizes shape = {};
+  Sizes strides = {};
+  Term offset = {};
+
+  auto operator<=>(const Strided&) const = default;
+};
+
+/// One axis of a view: which of the operand's it walks along, if any, and how.
+struct Pick {
+  std::optional<std::size_t> axis = {};
+  std::int64_t step = 1;
+  std::optional<Term> start = {};
+};
+
+Strided strided(Terms& terms, const Sizes& shape, const Sizes& strides, Term offset);
+Strided dense(Terms& terms, Term size);
+Sizes dense_strides(Terms& terms, const Sizes& shape);
+
+/// The walk's strides under a shape of as many elements, unless that joins axes which it keeps apart.
+/// An axis of size 1 gets 0.
+std::optional<Sizes> strides_over(Terms& terms, const Strided& walk, const Sizes& shape);
+
+/// The walk of a view of shape `to`, from that of its operand, of shape `from`.
+std::optional<Strided> picked(Terms& terms, const Strided& walk, const Sizes& from, const Sizes& to,
+                              const std::vector<Pick>& picks);
+
+/// If the walk visits each of `size` addresses once, the walk that gives the position of each address.
+std::optional<Strided> inverse(Terms& terms, const Strided& walk, Term size);
+
+/// The walk's addresses at the positions that `order`, which visits each once, gives.
+std::optional<Strided> reordered(Terms& terms, const Strided& walk, const Strided& order);
+
+}  // namespace kiln::graph

@@ -1,0 +1,189 @@
+#include "ops/graph/terms.h"
+
+#include <algorithm>
+#include <iterator>
+#include <queue>
+#include <unordered_map>
+
+#include "ir/builder/term.h"
+#include "ir/messages.h"
+
+namespace kiln::graph {
+
+using detail::Build;
+using ir::Op;
+
+namespace {
+
+constexpr std::uint64_t too_many = std::uint64_t{1} << 32;
+
+/// Turns each node under `root` into a term, from the leaves up. `convert` gets the operands' terms.
+Term converted(const ir::Expr& root, const std::function<Term(const ir::Node&, Sizes)>& convert) {
+  std::unordered_map<const ir::Node*, Term> done;
+  for (const ir::Expr& node : ir::post_order(root)) {
+    Sizes args;
+    for (const ir::Expr& arg : node->args) args.push_back(done.at(arg.get()));
+    done.emplace(node.get(), convert(*node, std::move(args)));
+  }
+  return done.at(root.get());
+}
+
+}  // namespace
+
+Term Terms::intern(Entry entry) {
+  const auto [place, is_new] = ids_.emplace(std::move(entry), static_cast<Term>(entries_.size()));
+  if (is_new) entries_.push_back(&place->first);
+  return place->second;
+}
+
+std::optional<std::int64_t> Terms::fixed(Term size) const {
+  const Entry& entry = (*this)[size];
+  return entry.op == Op::constant ? std::optional(static_cast<std::int64_t>(entry.bits)) : std::nullopt;
+}
+
+Term Terms::apply(Op op, Term a, Term b) {
+  if (op == Op::mul) return times(a, b);
+  const std::optional<std::int64_t> first = fixed(a), second = fixed(b);
+  if (first && second) {
+    const Expr result = detail::Call(Where()).operation(op, Dims{cast(u32, *first), cast(u32, *second)});
+    if (const std::optional<Scalar> value = result.constant()) return constant(*value);
+  }
+  if (op == Op::add && first == 0) return b;
+  if ((op == Op::add || op == Op::sub) && second == 0) return a;
+  if ((op == Op::div || op == Op::ceil_div) && second) {
+    if (const std::optional<Term> whole = quotient(a, b)) return *whole;
+  }
+  return intern({op, ir::info(op).gives_bool ? boolean : u32, 0, {}, {a, b}});
+}
+
+Terms::Factors Terms::factors(std::span<const Term> sizes) const {
+  Factors result;
+  Sizes pending(sizes.begin(), sizes.end());
+  while (!pending.empty()) {
+    const Term size = pending.back();
+    pending.pop_back();
+    const Entry& entry = (*this)[size];
+    if (entry.op == Op::mul) {
+      pending.insert(pending.end(), entry.args.begin(), entry.args.end());
+    } else if (entry.op == Op::constant) {
+      result.number = std::min(result.number * entry.bits, too_many);
+    } else {
+      result.others.push_back(size);
+    }
+  }
+  std::ranges::sort(result.others);
+  return result;
+}
+
+Term Terms::product(const Factors& factors) {
+  if (factors.number == 0) return number(0);
+  Sizes all = factors.others;
+  if (factors.number == too_many) {
+    // A product that wraps must stay one, so that it is refused.
+    all.insert(all.end(), 2, number(1 << 16));
+  } else if (factors.number != 1 || all.empty()) {
+    all.push_back(number(static_cast<std::int64_t>(factors.number)));
+  }
+  Term result = all[0];
+  for (std::size_t i = 1; i < all.size(); ++i) result = intern({Op::mul, u32, 0, {}, {result, all[i]}});
+  return result;
+}
+
+Term Terms::product(std::span<const Term> sizes) { return product(factors(sizes)); }
+
+std::optional<Term> Terms::quotient(Term a, Term b) {
+  const Factors whole = factors({&a, 1}), part = factors({&b, 1});
+  if (part.number == 0 || whole.number == too_many || whole.number % part.number != 0) return std::nullopt;
+  if (!std::ranges::includes(whole.others, part.others)) return std::nullopt;
+  Factors rest{whole.number / part.number};
+  std::ranges::set_difference(whole.others, part.others, std::back_inserter(rest.others));
+  return product(rest);
+}
+
+Term Terms::size_of(const Expr& expr) {
+  const detail::Term root = Build::term(cast(u32, expr));
+  std::unordered_map<const ir::Symbol*, Term> lets;
+  const std::function<Term(const ir::Node&, Sizes)> convert = [&](const ir::Node& node, Sizes args) {
+    if (node.op == Op::ref) {
+      const ir::Symbol* symbol = node.symbol.get();
+      const ir::Expr value = root.recorder->value_of(*symbol);
+      if (!value) return intern({Op::ref, node.type, 0, symbol->name});
+      return lets.contains(symbol) ? lets.at(symbol)
+                                   : lets.emplace(symbol, converted(value, convert)).first->second;
+    }
+    if (node.type == u32 && args.size() == 2) return apply(node.op, args[0], args[1]);
+    return intern({node.op, node.type, node.bits, {}, std::move(args)});
+  };
+  return converted(root.node, convert);
+}
+
+Sizes Terms::sizes_of(const Dims& dims) {
+  Sizes sizes;
+  for (const Expr& dim : dims) sizes.push_back(size_of(dim));
+  return sizes;
+}
+
+Term Terms::formula_of(const Expr& expr, const std::map<const ir::Symbol*, std::size_t>& operands) {
+  return converted(Build::term(expr).node, [&](const ir::Node& node, Sizes args) {
+    if (const auto operand = operands.find(node.symbol.get()); operand != operands.end())
+      return hole(node.type, operand->second);
+    if (!node.symbol && !ir::is_collective(node.op))
+      return intern({node.op, node.type, node.bits, {}, std::move(args)});
+    throw Error(ErrorCode::invalid_program, "its formula uses more than the elements that it is given",
+                "compute it from those alone, or leave the OpDef's `element` out.");
+  });
+}
+
+Term Terms::filled(Term formula, const std::function<Term(std::size_t hole)>& fill) {
+  std::map<Term, Term> done;
+  for (const Term term : under({&formula, 1})) {
+    Entry entry = (*this)[term];
+    for (Term& arg : entry.args) arg = done.at(arg);
+    done.emplace(term, entry.is_hole() ? fill(entry.bits) : intern(std::move(entry)));
+  }
+  return done.at(formula);
+}
+
+std::vector<Term> Terms::under(std::span<const Term> roots) const {
+  std::vector<Term> found;
+  std::priority_queue<Term> pending(roots.begin(), roots.end());
+  while (!pending.empty()) {
+    const Term term = pending.top();
+    pending.pop();
+    if (!found.empty() && found.back() == term) continue;
+    found.push_back(term);
+    for (const Term arg : (*this)[term].args) pending.push(arg);
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+std::vector<Expr> Terms::build(std::span<const Term> roots, const std::function<Expr(const Entry&)>& leaf,
+                               std::map<Term, Expr>& built, Where where) const {
+  const auto each = [&](std::span<const Term> terms) {
+    std::vector<Expr> exprs;
+    for (const Term term : terms) exprs.push_back(built.at(term));
+    return exprs;
+  };
+  const auto make = [&](const Entry& entry) -> Expr {
+    if (entry.op == Op::constant) return Scalar::from_bits(entry.type, entry.bits);
+    if (entry.op == Op::ref) return leaf(entry);
+    detail::Call call(where);
+    if (entry.op == Op::cast || entry.op == Op::bitcast)
+      return call.conversion(entry.op, entry.type, built.at(entry.args[0]));
+    return call.operation(entry.op, each(entry.args));
+  };
+  for (const Term term : under(roots)) {
+    if (!built.contains(term)) built.emplace(term, make((*this)[term]));
+  }
+  return each(roots);
+}
+
+Dims BuiltSizes::dims(const Sizes& sizes, Where where) {
+  const auto param = [&](const Terms::Entry& entry) {
+    return builder_.param(entry.name, entry.type, Site(where));
+  };
+  return terms_.build(sizes, param, built_, where);
+}
+
+}  // namespace kiln::graph
