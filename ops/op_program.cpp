@@ -119,6 +119,9 @@ std::string buffer_name(const BuildOptions& options, const Usage& usage, const s
   return renamed(options, found == usage.replaced_by.end() ? input : found->second);
 }
 
+/// An op's buffers are declared in no file of the user's, so a report gives them no place.
+constexpr std::source_location nowhere;
+
 /// One application of an op to buffers, in a builder of its own.
 class Application {
  public:
@@ -133,16 +136,16 @@ class Application {
   /// Emits the op only to see what it asks for.
   Usage rehearse() && {
     Usage usage;
-    const auto stand_in = [&](const TensorType& type) {
-      return builder_.scratch("stand_in", type.dtype, type.shape);
+    const auto stand_in = [&](const std::string& name, const TensorType& type) {
+      return builder_.scratch(renamed(options_, name), type.dtype, type.shape, {}, nowhere);
     };
     operands_.view = [&](const std::string& input) -> View {
       usage.read.insert(input);
-      return stand_in(operands_.types.at(input));
+      return stand_in(input, operands_.types.at(input));
     };
     operands_.sink = [&](const OutputRequest& output) -> Sink {
       if (!output.over.empty()) usage.replaced_by.emplace(output.over, output.name);
-      return stand_in(output.type);
+      return stand_in(output.name, output.type);
     };
     emit(op_, builder_, operands_, attributes_, options_.target);
     return usage;
@@ -156,7 +159,8 @@ class Application {
     operands_.view = [&](const std::string& input) -> View { return arrays.at(input); };
     operands_.sink = [&](const OutputRequest& output) -> Sink {
       if (!output.over.empty()) return arrays.at(output.over);
-      return builder_.write(renamed(options_, output.name), output.type.dtype, output.type.shape);
+      return builder_.write(renamed(options_, output.name), output.type.dtype, output.type.shape, {},
+                            nowhere);
     };
     emit(op_, builder_, operands_, attributes_, options_.target);
     return builder_.finish();
@@ -167,7 +171,7 @@ class Application {
     TensorType type{spec.dtype};
     for (const TensorSpec::Dim& dim : spec.shape) {
       if (const auto* name = std::get_if<std::string>(&dim)) {
-        if (!params_.contains(*name)) params_.emplace(*name, builder_.param(*name, u32));
+        if (!params_.contains(*name)) params_.emplace(*name, builder_.param(*name, u32, Site(nowhere)));
         type.shape.push_back(params_.at(*name));
       } else {
         type.shape.push_back(cast(u32, std::get<std::int64_t>(dim)));
@@ -180,8 +184,8 @@ class Application {
     const TensorType& type = operands_.types.at(input);
     const std::string name = buffer_name(options_, usage, input);
     const auto buffer = [&](const std::string& label, const Dims& shape) {
-      return usage.replaced_by.contains(input) ? builder_.read_write(label, type.dtype, shape)
-                                               : builder_.read(label, type.dtype, shape);
+      return usage.replaced_by.contains(input) ? builder_.read_write(label, type.dtype, shape, nowhere)
+                                               : builder_.read(label, type.dtype, shape, nowhere);
     };
     if (!specs_.at(input).strided) return buffer(name, type.shape);
     const Array memory = buffer(name + "_memory", {builder_.param(name + "_length", u32)});
@@ -189,7 +193,7 @@ class Application {
     for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
       layout.strides.push_back(builder_.param(fmt::format("{}_stride{}", name, axis), u32));
     }
-    return builder_.view(name, type.dtype, type.shape, memory, layout);
+    return builder_.view(name, type.dtype, type.shape, memory, layout, nowhere);
   }
 
   const OpDef& op_;

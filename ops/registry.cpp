@@ -77,15 +77,21 @@ void check(const OpDef& op, const Target& target, const Runner& runner) {
   }
   for (std::size_t i = 0; i < op.fixtures.size(); ++i) {
     const Fixture& fixture = op.fixtures[i];
-    const TensorMap actual = run_op(op, to_inputs(fixture.inputs), fixture.attributes, target, runner);
+    const std::string which = fmt::format("fixture {}, tiled for {}", i + 1, target.name());
+    TensorMap actual;
+    try {
+      actual = run_op(op, to_inputs(fixture.inputs), fixture.attributes, target, runner);
+    } catch (const Error& error) {
+      Diagnostic diagnostic = error.diagnostic();
+      diagnostic.notes.push_back({fmt::format("while checking {}: {}", op.id, which)});
+      throw Error(std::move(diagnostic));
+    }
     for (const auto& [name, expected] : fixture.expected) {
       const auto difference =
           compare(actual, {{name, expected}}, tolerance_for(expected.dtype(), op.tolerance));
       if (!difference) continue;
-      throw Error(
-          ErrorCode::mismatch,
-          fmt::format("{}: fixture {}, tiled for {}: {}", op.id, i + 1, target.name(), difference->message),
-          "correct the op, or the fixture if that is what is wrong.");
+      throw Error(ErrorCode::mismatch, fmt::format("{}: {}: {}", op.id, which, difference->message),
+                  "correct the op, or the fixture if that is what is wrong.");
     }
   }
 }

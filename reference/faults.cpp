@@ -76,9 +76,10 @@ std::string describe(const Access& access) {
   return fmt::format("invocation {} {} {}", access.place.lane, verb_of(access), element_of(access));
 }
 
-Note declared_here(const Access& access) {
+std::vector<Note> declared_here(const Access& access) {
   const ir::Symbol& array = *array_of(access).symbol;
-  return {array.name + " is declared here", access.place.code->module->locate(array.where)};
+  if (array.where.line == 0) return {};
+  return {{array.name + " is declared here", access.place.code->module->locate(array.where)}};
 }
 
 std::string race_fix(const Access& later, const Access& earlier) {
@@ -107,7 +108,7 @@ Diagnostic out_of_bounds(const Access& access) {
                fmt::format("{}, but {} has shape {}", describe(access), array.symbol->name,
                            ir::format_shape(array.geometry.dims)),
                "correct the index, or guard the access with an `if` that keeps it inside the shape.");
-  fault.notes = {declared_here(access)};
+  fault.notes = declared_here(access);
   return fault;
 }
 
@@ -117,7 +118,7 @@ Diagnostic uninitialized_read(const Access& access) {
       fault_at(access.place, ErrorCode::uninitialized_read, describe(access) + ", which has not been written",
                is_shared ? "write the element first, with a `barrier` before others read it."
                          : "write the element first, or fill the buffer by declaring it with `= 0`.");
-  fault.notes = {declared_here(access)};
+  fault.notes = declared_here(access);
   return fault;
 }
 

@@ -301,6 +301,24 @@ TEST_CASE("a user's op is added and checked like any other") {
       ErrorCode::unknown_name);
 }
 
+TEST_CASE("a mistake in a user's op is told in its own names, and points into no file of kiln's") {
+  const auto report = [](const std::function<void(const View&, const Sink&)>& body) {
+    OpDef op = reverse_op();
+    op.emit = [&](const OpCall& call) {
+      const View input = call.input("input");
+      const Sink out = call.output("out", input.type());
+      call.builder().kernel("main", {{1}, {1}}, [&](Kernel&) { body(input, out); });
+    };
+    const std::string text = Error(error_of([&] { check(op); })).what();
+    CHECK_MESSAGE(!has(text, "op_program.cpp"), text);
+    CHECK_MESSAGE(has(text, "while checking reverse: fixture 1"), text);
+    return text;
+  };
+  CHECK(has(report([](const View& input, const Sink&) { input.load({0, 0}); }), "`input` has 1 dimension"));
+  CHECK(has(report([](const View&, const Sink& out) { out.store({9}, 0); }), "writes out[9]"));
+  CHECK(has(report([](const View&, const Sink&) {}), "out[0] is never written"));
+}
+
 TEST_CASE("a mistake gets a message that names the op and both sides") {
   Registry registry = Registry::builtin();
   registry.add(reverse_op());
