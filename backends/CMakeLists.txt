@@ -1,7 +1,10 @@
-add_library(kiln_backends STATIC open.cpp)
+add_library(kiln_backends STATIC export.cpp open.cpp)
 kiln_configure(kiln_backends)
 target_include_directories(kiln_backends PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(kiln_backends PUBLIC kiln_ir)
+target_link_libraries(kiln_backends PUBLIC kiln_ir PRIVATE kiln_export)
+
+kiln_library(export export)
+target_link_libraries(kiln_export PRIVATE kiln_ir kiln_passes ${kiln_json})
 
 set(any_backend OFF)
 if(KILN_BACKEND_CPU OR KILN_BACKEND_VULKAN OR KILN_BACKEND_CUDA)

@@ -1,6 +1,7 @@
 #pragma once
 
-// What each back end offers to `Device::open` and to `ir-dump`. No LLVM, MLIR or Vulkan type appears here.
+// What each back end offers to `Device::open`, to `export_program` and to `ir-dump`. No LLVM, MLIR or Vulkan
+// type appears here.
 
 #include <memory>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include <kiln/emit.h>
 
+#include "backends/export/part.h"
 #include "ir/driver.h"
 
 namespace kiln::cpu {
@@ -20,6 +22,8 @@ std::string to_llvm(const Program& program, const CompileOptions& options);
 std::string to_asm(const Program& program, const CompileOptions& options);
 /// For each source line with an access: whether it is uniform, contiguous or a gather, and is still checked.
 std::string to_report(const Program& program, const CompileOptions& options);
+/// The object's symbols start with `name`.
+exporting::Part to_export(const ir::Module& module, const CompileOptions& options, const std::string& name);
 }  // namespace kiln::cpu
 
 namespace kiln::spirv {
@@ -30,6 +34,7 @@ std::shared_ptr<detail::Driver> open_driver(std::size_t index);
 std::string to_mlir(const Program& program, const CompileOptions& options);
 std::string to_asm(const Program& program, const CompileOptions& options);
 std::string to_glsl(const Program& program, const CompileOptions& options);
+exporting::Part to_export(const ir::Module& module, const CompileOptions& options);
 }  // namespace kiln::spirv
 
 namespace kiln::ptx {
@@ -39,4 +44,5 @@ std::shared_ptr<detail::Driver> open_driver(std::size_t index);
 std::string to_mlir(const Program& program, const CompileOptions& options);
 /// After LLVM's optimiser.
 std::string to_llvm(const Program& program, const CompileOptions& options);
+exporting::Part to_export(const ir::Module& module, const CompileOptions& options);
 }  // namespace kiln::ptx

@@ -1,4 +1,4 @@
-// ir-dump: shows what a program compiles to.
+// ir-dump: shows what a program compiles to, or exports it.
 
 #include <unistd.h>
 
@@ -6,6 +6,7 @@
 #include <array>
 
 #include <fmt/core.h>
+#include <kiln/export.h>
 
 #include "backends/backends.h"
 #include "ir/files/file.h"
@@ -21,8 +22,9 @@ namespace {
 
 constexpr const char* synopsis =
     R"(Usage: ir-dump PROGRAM [NAME=VALUE ...] [--emit FORMAT] [-o FILE] [options]
+       ir-dump PROGRAM [NAME=VALUE ...] --export BACKEND -o DIR/ [options]
 
-Shows what a program compiles to. One module holds all its kernels.
+Shows what a program compiles to, or exports it to run without kiln. One module holds all its kernels.
 
 PROGRAM and NAME=VALUE are as for ir-eval, but a VALUE may be just a type: input=f32[rows,1024].
 A dimension that is a name stays a param, as does a param without a value; numbers are compiled in.
@@ -44,6 +46,7 @@ constexpr const char* footer = R"(Examples:
   ir-dump my_kernel.kir n=1024 --emit report
   ir-dump ln_scale input=f32[n] scale=f32[n] --emit ptx --arch sm_90
   ir-dump conv2d --fixture --emit spirv -o conv2d.spv
+  ir-dump softmax input=f32[rows,1024] --export cpu --cpu x86-64-v3 -o kernels/
 
 Exit status: 0 done; 2 bad usage, program or input; 3 the back end cannot compile this program;
 4 a bug in kiln.
@@ -103,10 +106,16 @@ Usage usage() {
   }
   return {"ir-dump", synopsis,
           concat({{{"--emit", "FORMAT", "Default: ir.", formats},
+                   {"--export",
+                    "BACKEND",
+                    "Write NAME.h, NAME.json and the code into the folder that -o names.",
+                    {"cpu", "vulkan", "cuda"}},
+                   {"--name", "NAME", "What an export is called. Default: the program's name."},
                    {"-o", "FILE", "Write there, whole or not at all, instead of to standard output."}},
                   request_options(),
                   {{"--arch", "NAME",
                     "The processor: sm_90 for PTX, haswell for the CPU. Default: sm_80, the host."},
+                   {"--cpu", "NAME", "The same as --arch, for the CPU alone."},
                    {"--unchecked", "", "Compile without bounds checks and asserts."},
                    {"--print-after", "PASS", "Shows the IR after it, on standard error. May be repeated.",
                     stages},
@@ -136,26 +145,59 @@ void print_passes(const Program& program, const Target& target, const CompileOpt
   });
 }
 
+/// `--arch`, or `--cpu`.
+std::string processor_for(const CommandLine& line, std::string_view backend) {
+  if (!line.has("--cpu")) return line.value("--arch");
+  if (line.has("--arch")) usage_error("`--cpu` and `--arch` both name the processor", "give one of them.");
+  if (backend != "cpu") {
+    usage_error(fmt::format("the `{}` back end compiles for no CPU", backend),
+                "leave `--cpu` out, or use the `cpu` back end.");
+  }
+  return line.value("--cpu");
+}
+
+struct Compilation {
+  Program program;
+  CompileOptions options;
+};
+
+/// What `backend` is to compile. With `is_own_target`, the passes that are shown are for the tiling's target.
+Compilation prepare(const CommandLine& line, std::string_view backend, bool is_own_target) {
+  Target target = Target::named(line.value("--target", std::string(backend)));
+  // The code of an op's CPU tiling may be for a GPU, and then so is `--arch`.
+  const std::string arch = processor_for(line, backend);
+  if (target.is_cpu() && !arch.starts_with("sm_")) target = cpu::target_of(arch);
+  const Specialization specialization = Request(line).specialization(target);
+  const CompileOptions options{specialization.fixed, line.has("--unchecked"), arch};
+  if (line.has("--print-after")) {
+    if (!is_own_target) target = backend == "cpu" ? cpu::target_of(arch) : Target::named(backend);
+    print_passes(specialization.program, target, options, line.values("--print-after"));
+  }
+  return {specialization.program, options};
+}
+
+int export_to_folder(const CommandLine& line) {
+  if (line.has("--emit")) usage_error("`--emit` and `--export` are both given", "give one of them.");
+  if (line.value("-o", "-") == "-")
+    usage_error("an export is three files", "name a folder for them with `-o DIR/`.");
+  const std::string backend = line.value("--export");
+  const auto [program, options] = prepare(line, backend, false);
+  export_program(program, backend, line.value("-o"), {line.value("--name"), options});
+  return 0;
+}
+
 int dump(const CommandLine& line) {
+  if (line.has("--export")) return export_to_folder(line);
+  if (line.has("--name")) usage_error("only an export has a name", "add `--export`, or leave `--name` out.");
   const Emitter& emitter = choose_emitter(line);
   const std::string path = line.value("-o", "-");
   if (emitter.format == "spirv" && path == "-" && isatty(STDOUT_FILENO) != 0) {
     usage_error("SPIR-V is binary, and standard output is a terminal",
                 "write it to a file with `-o FILE.spv`, or read it with `--emit spirv-asm`.");
   }
-  Target target = Target::named(line.value("--target", std::string(emitter.target)));
-  // The code of an op's CPU tiling may be for a GPU, and then so is `--arch`.
-  const std::string arch = line.value("--arch");
-  if (target.is_cpu() && !arch.starts_with("sm_")) target = cpu::target_of(arch);
-  const Specialization specialization = Request(line).specialization(target);
-  const CompileOptions options{specialization.fixed, line.has("--unchecked"), arch};
-  if (line.has("--print-after")) {
-    // `ir` has no back end of its own. Any other format may be given another target's tiling.
-    if (emitter.format != "ir")
-      target = emitter.target == "cpu" ? cpu::target_of(arch) : Target::named(emitter.target);
-    print_passes(specialization.program, target, options, line.values("--print-after"));
-  }
-  const std::string text = emitter.emit(specialization.program, options);
+  // `ir` has no back end of its own. Any other format may be given another target's tiling.
+  const auto [program, options] = prepare(line, emitter.target, emitter.format == "ir");
+  const std::string text = emitter.emit(program, options);
   if (path == "-") {
     print(text);
   } else {

@@ -18,5 +18,6 @@ std::string to_mlir(const Program&, const CompileOptions&) { absent(); }
 std::string to_llvm(const Program&, const CompileOptions&) { absent(); }
 std::string to_asm(const Program&, const CompileOptions&) { absent(); }
 std::string to_report(const Program&, const CompileOptions&) { absent(); }
+exporting::Part to_export(const ir::Module&, const CompileOptions&, const std::string&) { absent(); }
 
 }  // namespace kiln::cpu

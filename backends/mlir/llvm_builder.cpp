@@ -66,6 +66,13 @@ mlir::Operation* LlvmBuilder::function(const std::string& name, const std::vecto
   return result;
 }
 
+mlir::Operation* LlvmBuilder::hide(const std::string& name) {
+  auto function = mlir::cast<mlir::ModuleOp>(unit_.module()).lookupSymbol<LLVM::LLVMFuncOp>(name);
+  function.setSymName(name + ".hidden");
+  function.setLinkage(LLVM::Linkage::Internal);
+  return function;
+}
+
 void LlvmBuilder::call(mlir::Operation* function, const std::vector<Value>& arguments) {
   make<LLVM::CallOp>(mlir::cast<LLVM::LLVMFuncOp>(function), mlir::ValueRange(arguments));
 }

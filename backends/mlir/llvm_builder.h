@@ -65,6 +65,8 @@ class LlvmBuilder {
   /// Defines a function, whose `body` gets the arguments, and returns the `llvm.func`.
   mlir::Operation* function(const std::string& name, const std::vector<Parameter>& parameters, bool exported,
                             const std::function<void(const std::vector<Value>&)>& body);
+  /// Renames an exported function that nothing calls yet, makes it internal, and returns it.
+  mlir::Operation* hide(const std::string& name);
   void call(mlir::Operation* function, const std::vector<Value>& arguments);
   /// Calls an LLVM intrinsic, named without its type suffix. `result` is null for none.
   Value intrinsic(const std::string& name, Type result, const std::vector<Value>& arguments);

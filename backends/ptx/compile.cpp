@@ -1,3 +1,5 @@
+#include "backends/ptx/compile.h"
+
 #include "backends/backends.h"
 #include "backends/mlir/machine.h"
 #include "backends/ptx/cuda/driver.h"
@@ -27,11 +29,11 @@ std::string compile(const ir::Plan& plan, const Architecture& architecture, Prin
   return std::invoke(print, module);
 }
 
+}  // namespace
+
 std::string to_text(const ir::Plan& plan, const Architecture& architecture) {
   return compile(plan, architecture, &codegen::LlvmModule::to_assembly);
 }
-
-}  // namespace
 
 std::shared_ptr<detail::Driver> open_driver(std::size_t index) { return cuda::open_driver(index, to_text); }
 

@@ -26,16 +26,6 @@ ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
   return passes::plan(module, Target::cuda(), options);
 }
 
-std::vector<std::size_t> buffer_alignments(const ir::Plan& plan) {
-  std::vector<std::size_t> alignments(plan.buffers.size(), 1);
-  for (const ir::Decl& decl : plan.module().decls) {
-    if (!decl.symbol || !decl.symbol->is_array()) continue;
-    std::size_t& alignment = alignments[plan.binding_of(*decl.symbol)];
-    alignment = std::max(alignment, size_of(decl.symbol->type));
-  }
-  return alignments;
-}
-
 std::uint64_t shared_bytes_of(const ir::Symbol& array) {
   return (bytes_of(array) + shared_alignment - 1) / shared_alignment * shared_alignment;
 }

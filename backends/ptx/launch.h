@@ -2,7 +2,7 @@
 
 // How an entry of the PTX module is launched. Its arguments are, in order:
 //
-// 1. The address of each of Dispatch::buffers, aligned as `buffer_alignments` says.
+// 1. The address of each of Dispatch::buffers, aligned as ir::buffer_alignments says.
 // 2. The address of the status word.
 // 3. Each of KernelPlan::uniforms, as the 4 or 8 bytes of its slot.
 // 4. Three u32: the kernel's group counts, x, y and z.
@@ -39,10 +39,6 @@ std::uint64_t shared_bytes_of(const ir::Symbol& array);
 
 /// Lowers a program for CUDA.
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options);
-
-/// By binding number: what the entries take each buffer's address to be a multiple of. The device copies a
-/// buffer that starts elsewhere.
-std::vector<std::size_t> buffer_alignments(const ir::Plan& plan);
 
 /// Throws `unsupported` if the kernel needs more of anything than the architecture has.
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture);

@@ -11,6 +11,7 @@
 #include <kiln/files.h>
 
 #include "ir/files/file.h"
+#include "ir/files/new_folder.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
 
@@ -213,32 +214,6 @@ void add_draft(std::list<ir::OutputFile>& drafts, const std::string& path, const
   file.finish();
 }
 
-/// Makes a folder, and unless it is kept, removes again what it made.
-class NewFolder {
- public:
-  NewFolder() = default;
-  NewFolder(const NewFolder&) = delete;
-  NewFolder& operator=(const NewFolder&) = delete;
-  ~NewFolder() {
-    std::error_code ignored;
-    for (const fs::path& folder : made_) fs::remove(folder, ignored);
-  }
-
-  void make(const std::string& folder) {
-    fs::path path;
-    for (const fs::path& part : fs::path(folder)) {
-      path /= part;
-      std::error_code error;
-      if (fs::create_directory(path, error)) made_.push_front(path);
-      if (error) ir::io_error("make the folder", folder, error.value());
-    }
-  }
-  void keep() { made_.clear(); }
-
- private:
-  std::list<fs::path> made_;
-};
-
 }  // namespace
 
 Tensor read_npy(const std::string& path) {
@@ -268,7 +243,7 @@ void write_npy(const std::string& path, const Tensor& tensor) {
 }
 
 void write_npy_folder(const std::string& folder, const TensorMap& tensors) {
-  NewFolder new_folder;
+  ir::NewFolder new_folder;
   new_folder.make(folder);
   std::list<ir::OutputFile> drafts;
   for (const auto& [name, tensor] : tensors) {

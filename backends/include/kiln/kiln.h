@@ -7,6 +7,7 @@
 #include <kiln/device.h>
 #include <kiln/emit.h>
 #include <kiln/evaluate.h>
+#include <kiln/export.h>
 #include <kiln/files.h>
 #include <kiln/graph.h>
 #include <kiln/graph_ops.h>

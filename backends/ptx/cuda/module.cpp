@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "backends/ptx/launch.h"
+#include "ir/buffer_memory.h"
 
 namespace kiln::cuda {
 
@@ -16,7 +17,7 @@ constexpr std::string_view loading = "load the program";
 
 Module::Module(ContextRef context, ir::Plan plan, const ptx::Architecture& architecture,
                const std::string& text)
-    : context_(std::move(context)), plan_(std::move(plan)), alignments_(ptx::buffer_alignments(plan_)) {
+    : context_(std::move(context)), plan_(std::move(plan)), alignments_(ir::buffer_alignments(plan_)) {
   // A newer card may have less shared memory than the architecture that the code is for.
   ptx::Architecture limits = architecture;
   limits.name = context_->card().description;

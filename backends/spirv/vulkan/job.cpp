@@ -10,19 +10,13 @@
 #include "backends/spirv/vulkan/commands.h"
 #include "backends/spirv/vulkan/memory.h"
 #include "backends/spirv/vulkan/stopwatch.h"
+#include "ir/buffer_memory.h"
 
 namespace kiln::vulkan {
 
 namespace {
 
 constexpr std::string_view binding_buffers = "bind the buffers";
-
-/// Eight bytes of an array whose every element is `value`.
-std::uint64_t pattern_of(Scalar value) {
-  std::uint64_t pattern = value.bits();
-  for (std::size_t bytes = size_of(value.type()); bytes < 8; bytes *= 2) pattern |= pattern << (8 * bytes);
-  return pattern;
-}
 
 class RecordedJob final : public detail::Job {
  public:
@@ -88,7 +82,7 @@ class RecordedJob final : public detail::Job {
     for (const ir::Step& step : schedule.steps) {
       if (&step != &schedule.steps.front()) commands.barrier();
       if (step.kind == ir::Step::Kind::fill) {
-        fill(commands, bound_[step.index], pattern_of(step.fill));
+        fill(commands, bound_[step.index], ir::repeated_bits(step.fill));
       } else {
         dispatch(commands, step);
       }

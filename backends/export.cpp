@@ -1,0 +1,70 @@
+#include <kiln/export.h>
+
+#include <list>
+
+#include <fmt/core.h>
+
+#include "backends/backends.h"
+#include "backends/export/files.h"
+#include "ir/files/new_folder.h"
+#include "ir/messages.h"
+#include "ir/names.h"
+#include "ir/text/strings.h"
+
+namespace kiln {
+
+namespace {
+
+exporting::Part compile(const ir::Module& module, std::string_view backend, const std::string& name,
+                        const CompileOptions& options) {
+  if (backend == "cpu") return cpu::to_export(module, options, name);
+  if (backend == "cuda") return ptx::to_export(module, options);
+  if (backend != "vulkan") {
+    throw Error(ErrorCode::unknown_name, "there is no back end `" + std::string(backend) + "`",
+                ir::suggest(backend, {"cpu", "vulkan", "cuda"}));
+  }
+  if (options.arch.empty()) return spirv::to_export(module, options);
+  throw Error(ErrorCode::usage, fmt::format("SPIR-V is for no one processor, such as `{}`", options.arch),
+              "leave the processor out, or export for `cpu` or `cuda`.");
+}
+
+void check_name(const std::string& name) {
+  constexpr std::size_t longest = 200;  // File systems allow 255 bytes.
+  if (ir::is_identifier(name) && name.size() <= longest) return;
+  throw Error(
+      ErrorCode::invalid_argument,
+      fmt::format("{} cannot be the name of an export", ir::to_string_literal(name.substr(0, longest))),
+      fmt::format("give it a name (`--name`, or ExportOptions::name) of up to {} letters, digits and `_`, "
+                  "that does not start with a digit.",
+                  longest));
+}
+
+}  // namespace
+
+void export_program(const Program& program, std::string_view backend, const std::string& folder,
+                    const ExportOptions& options) {
+  const std::string name = options.name.empty() ? program.name() : options.name;
+  check_name(name);
+  if (folder.empty()) {
+    throw Error(ErrorCode::invalid_argument, "the folder to export to has no name", "name one, such as `.`.");
+  }
+  const exporting::Part part = compile(ir::module_of(program), backend, name, options.compile);
+  const exporting::Recipe recipe = make_recipe(program, options.compile.fixed, part);
+
+  ir::NewFolder new_folder;
+  new_folder.make(folder);
+  std::list<ir::OutputFile> drafts;
+  const auto draft = [&](std::string_view extension, std::string_view contents) {
+    ir::OutputFile& file =
+        drafts.emplace_back(std::filesystem::path(folder) / fmt::format("{}.{}", name, extension));
+    file.write(contents);
+    file.finish();
+  };
+  draft(part.extension, part.code);
+  draft("json", to_manifest(name, part, recipe));
+  draft("h", to_header(name, part, recipe));
+  for (ir::OutputFile& file : drafts) file.commit();
+  new_folder.keep();
+}
+
+}  // namespace kiln

@@ -1,0 +1,51 @@
+// CUDA's part of an export.
+
+#include "backends/backends.h"
+#include "backends/ptx/compile.h"
+#include "backends/ptx/launch.h"
+
+namespace kiln::ptx {
+
+namespace {
+
+constexpr const char* kernel_members = R"(
+  uint32_t threads;                 // In a block, all along x.
+  uint32_t shared_bytes;            // All that a block uses.
+  uint32_t dynamic_shared_bytes;    // What a launch must ask for.
+)";
+
+constexpr const char* launching = R"(
+// Load NAME.ptx, and find each kernel by its entry. Where `dynamic_shared_bytes` is not 0, set the function's
+// CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES to it. A step's arguments are, in order:
+//
+// 1. The address of each of step.buffers.
+// 2. The address of the status word.
+// 3. Each uniform, at its offset in the step's constants.
+// 4. Three uint32_t: step.groups.
+// 5. Three uint32_t: the id of the workgroup that block (0, 0, 0) runs. It is 0, unless you launch a grid that
+//    is too large for CUDA in pieces.
+//
+// Queue the steps on one stream. They are only launches and fills, so they may be captured into a graph.
+)";
+
+}  // namespace
+
+exporting::Part to_export(const ir::Module& module, const CompileOptions& options) {
+  const Architecture& architecture = architecture_named(options.arch);
+  exporting::Part part{
+      "cuda", "ptx",          "",       std::string(architecture.name), plan_for(module, options),
+      {},     kernel_members, launching};
+  part.code = to_text(part.plan, architecture);
+  part.features = {part.processor};
+  for (std::size_t i = 0; i < part.plan.kernels.size(); ++i) {
+    const Launch launch = plan_launch(part.plan, i, architecture);
+    part.kernels.push_back(
+        {part.plan.kernels[i].entry,
+         {{"threads", std::uint64_t{launch.threads}},
+          {"shared_bytes", launch.shared_bytes},
+          {"dynamic_shared_bytes", launch.has_dynamic_shared() ? launch.shared_bytes : 0}}});
+  }
+  return part;
+}
+
+}  // namespace kiln::ptx

@@ -1,0 +1,64 @@
+// Vulkan's part of an export.
+
+#include "backends/backends.h"
+#include "backends/export/abi.h"
+#include "backends/spirv/shader.h"
+#include "backends/spirv/vulkan/physical.h"
+
+namespace kiln::spirv {
+
+namespace {
+
+using exporting::ConstantsHeader;
+
+static_assert(sizeof(LaunchHeader) == sizeof(ConstantsHeader) &&
+              offsetof(LaunchHeader, first_group) == offsetof(ConstantsHeader, first_group) &&
+              offsetof(LaunchHeader, num_groups) == offsetof(ConstantsHeader, groups));
+
+constexpr const char* kernel_members = R"(
+  const uint32_t* bindings;         // Where each of a step's `buffers` is bound.
+  uint32_t status_binding;          // The status word's, or KILN_EXPORT_NO_BINDING.
+  uint32_t uniforms_binding;        // That of uniforms which are too many to push, or KILN_EXPORT_NO_BINDING.
+  uint32_t push_bytes;              // At most 128.
+  uint32_t shared_bytes;            // To hold against maxComputeSharedMemorySize.
+)";
+
+constexpr const char* launching = R"(
+// NAME.spv needs Vulkan 1.2, and each NAME_feature. A kernel is a compute pipeline whose bindings are storage
+// buffers in set 0, with push constants from offset 0. To dispatch a step:
+//
+// 1. Bind buffer step.buffers[i] at kernel.bindings[i]. For one of no bytes, bind any other.
+// 2. Bind the status word, if the kernel has a binding for it.
+// 3. Push the first kernel.push_bytes of its constants. If the kernel has a `uniforms_binding`, bind a buffer
+//    there that holds the rest.
+// 4. Dispatch step.groups. Launch a grid that is past maxComputeWorkGroupCount in pieces, each with the id
+//    of its first workgroup in the first three push constants.
+//
+// Put a memory barrier between any two steps.
+)";
+
+}  // namespace
+
+exporting::Part to_export(const ir::Module& module, const CompileOptions& options) {
+  Shader shader = compile(module, options, {});
+  const std::string code(reinterpret_cast<const char*>(shader.words.data()),
+                         shader.words.size() * sizeof(shader.words[0]));
+  exporting::Part part{"vulkan", "spv", code, "", std::move(shader.plan), {}, kernel_members, launching};
+  for (const Feature feature : shader.interface.features)
+    part.features.emplace_back(vulkan::name_of(feature));
+  const auto binding = [](const char* name, bool is_used, std::uint64_t number) {
+    return is_used ? exporting::Fact{name, number} : exporting::Fact{name, exporting::NoBinding()};
+  };
+  for (std::size_t i = 0; i < part.plan.kernels.size(); ++i) {
+    const KernelInterface& kernel = shader.interface.kernels[i];
+    part.kernels.push_back({part.plan.kernels[i].entry,
+                            {{"bindings", part.plan.kernels[i].buffers},
+                             binding("status_binding", kernel.uses_status, status_binding(part.plan)),
+                             binding("uniforms_binding", kernel.spills_uniforms, uniforms_binding(part.plan)),
+                             {"push_bytes", std::uint64_t{kernel.push_bytes}},
+                             {"shared_bytes", kernel.shared_bytes}}});
+  }
+  return part;
+}
+
+}  // namespace kiln::spirv
