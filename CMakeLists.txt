@@ -120,7 +120,7 @@ target_link_libraries(kiln INTERFACE kiln_core kiln_backends)
 add_library(kiln::kiln ALIAS kiln)
 
 add_subdirectory(tools ${on_demand})
-include(tools/cmake/KilnAddKernel.cmake OPTIONAL)
+include(tools/cmake/KilnAddKernel.cmake)
 if(KILN_INSTALL)
   include(tools/cmake/install.cmake)
 endif()

@@ -34,7 +34,7 @@ write_basic_package_version_file(package/kilnConfigVersion.cmake VERSION ${PROJE
   COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/kilnConfig.cmake ${PROJECT_BINARY_DIR}/package/kilnConfigVersion.cmake
   DESTINATION ${config_folder})
-install(FILES tools/cmake/KilnAddKernel.cmake DESTINATION ${config_folder} OPTIONAL)
+install(FILES tools/cmake/KilnAddKernel.cmake DESTINATION ${config_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)
