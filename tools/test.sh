@@ -44,6 +44,7 @@ build_and_test() {
 
 need_build_packages
 need_debian git vulkan-validationlayers
+[[ $(uname -m) == aarch64 ]] || need_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 need_second_vulkan_driver
 need_ptxas
 

@@ -74,6 +74,13 @@ TEST_CASE_FIXTURE(Shell, "each kept op has its names and defaults, and needs no 
   }
 }
 
+TEST_CASE_FIXTURE(Shell, "an export's manifest has all that the kept one has") {
+  output("ir-dump '" + here + "export/bins.kir' weight=2 --export vulkan -o .");
+  const std::string manifest = contents_of(path("bins.json"));
+  CHECK_MESSAGE(still_has(Json::parse(manifest), Json::parse(contents_of(here + "export/bins.json")), 0),
+                manifest);
+}
+
 TEST_CASE("the kept programs use every operation of the language") {
   std::string text;
   for (const auto& file : std::filesystem::directory_iterator(here + "kir")) text += contents_of(file.path());

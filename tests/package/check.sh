@@ -70,6 +70,7 @@ has_backends() {
       local message="built without the $backend back end Fix: .*KILN_BACKEND_${backend^^}=ON"
       expect 3 "$message" "${evaluate[@]}"
       expect 3 "$message" "${dump[@]}"
+      expect 3 "$message" "$tools/ir-dump" "${add[@]}" --export "$backend" -o exported
     fi
   done
   (($# > 1)) || lacks_llvm "$tools/ir-eval"
@@ -82,6 +83,21 @@ finds() {
     >finder/CMakeLists.txt
   expect "$2" "$3" cmake -G Ninja -S finder -B finder/build -U kiln_DIR -U 'CMAKE_DISABLE_*' \
     -DCMAKE_PREFIX_PATH="$1" "${@:5}"
+}
+
+# exports_at_build_time PREFIX: the project of docs/shipping.md.
+exports_at_build_time() {
+  cp -r "$root/docs/examples/shipping" 'my engine'
+  quietly cmake -G Ninja -S 'my engine' -B 'my engine/build' -DCMAKE_PREFIX_PATH="$1"
+  quietly cmake --build 'my engine/build'
+  expect 0 '^5.5 1.5 $' 'my engine/build/engine'
+  lacks_llvm 'my engine/build/engine'
+  expect 0 'no work to do' cmake --build 'my engine/build'
+  sed -i 's/f32 = 0.5/f32 = 2/' 'my engine/embed.kir'
+  quietly cmake --build 'my engine/build'
+  expect 0 '^22 6 $' 'my engine/build/engine'
+  echo 'kiln_add_kernel(engine embed.kir BACKEND metal)' >>'my engine/CMakeLists.txt'
+  expect 1 'no back end .metal. Fix:' cmake 'my engine/build'
 }
 
 installed() {
@@ -106,6 +122,8 @@ installed() {
   quietly cmake -G Ninja -S user -B user/build -DCMAKE_PREFIX_PATH="$prefix"
   run_first_kernel user/build
   run_core_client user/build
+
+  exports_at_build_time "$prefix"
 
   local no_tbb=-DCMAKE_DISABLE_FIND_PACKAGE_TBB=ON
   finds "$prefix" 0 'Generating done' 'REQUIRED COMPONENTS core cpu vulkan cuda'
@@ -149,11 +167,17 @@ from_source() {
   builds_no_tests parent/build
 
   project fetcher 2
+  cp "$root"/docs/examples/shipping/{embed.kir,main.c} fetcher
+  printf '%s\n' 'enable_language(C)' 'add_executable(engine EXCLUDE_FROM_ALL main.c)' \
+    'kiln_add_kernel(engine embed.kir)' >>fetcher/CMakeLists.txt
   local build=fetcher/build backend
   quietly cmake -G Ninja -S fetcher -B $build -DCMAKE_BUILD_TYPE=Release -DKILN_URL="file://$work/kiln"
   builds_no_tests $build
+  expect 0 'tools/ir_dump.cpp' ninja -C $build -t inputs engine
   [[ -v KILN_FULL_TESTS ]] || return 0
   run_first_kernel $build
+  quietly cmake --build $build --target engine
+  expect 0 '^5.5 1.5 $' $build/engine
 
   for backend in cpu vulkan cuda; do
     quietly cmake $build -DKILN_BACKEND_{CPU,VULKAN,CUDA}=OFF "-DKILN_BACKEND_${backend^^}=ON"

@@ -33,6 +33,7 @@ enum class Status : int {  // NOLINT(performance-enum-size): the driver's ABI
   launch_timeout = 702,
   misaligned_address = 716,
   launch_failed = 719,
+  capture_unsupported = 900,
 };
 
 struct Fault : std::runtime_error {

@@ -1,6 +1,7 @@
 #include "tests/simulator/context.h"
 
 #include <map>
+#include <memory>
 
 namespace simulator {
 
@@ -26,7 +27,14 @@ std::size_t shared_limit_of(int capability) {
   return capability >= 90 && capability < 120 ? 227 * kib : 99 * kib;
 }
 
+void Context::forbid_in_capture() const {
+  for (const Stream& stream : streams)
+    require(!stream.capture_start, Status::capture_unsupported,
+            "this is not allowed while a stream is captured");
+}
+
 void Context::finish(Stream& stream) {
+  forbid_in_capture();
   try {
     for (; !stream.queued.empty(); stream.queued.pop_front()) stream.queued.front()();
   } catch (const Fault& fault) {
@@ -85,10 +93,9 @@ void Context::launch(Function& function, Launch launch, Stream& stream, void* co
     launch.params.insert(launch.params.end(), value, value + each.bytes);
   }
   ++function.module->queued;
-  stream.queued.emplace_back([this, &function, launch = std::move(launch)] {
-    run(function.kernel, launch, memory);
-    --function.module->queued;
-  });
+  const std::shared_ptr<LoadedModule> in_use(function.module, [](LoadedModule* module) { --module->queued; });
+  stream.queued.emplace_back(
+      [this, &function, in_use, launch = std::move(launch)] { run(function.kernel, launch, memory); });
 }
 
 }  // namespace simulator

@@ -14,6 +14,13 @@ namespace simulator {
 /// Work runs as late as it may, when its stream is waited for, so that a missing wait shows.
 struct Stream {
   std::deque<std::function<void()>> queued;
+  /// During a capture, how much of `queued` came before it.
+  std::optional<std::size_t> capture_start = {};
+};
+
+/// Captured work. One type serves for a graph and for its instance.
+struct Graph {
+  std::deque<std::function<void()>> work;
 };
 
 struct Event {
@@ -32,7 +39,7 @@ struct Function {
 
 struct LoadedModule {
   std::list<Function> functions;
-  int queued = 0;  ///< Launches of them.
+  int queued = 0;  ///< Launches of them, in a stream or a graph.
 };
 
 /// 86 for sm_86.
@@ -60,9 +67,12 @@ struct Context {
   std::list<Stream> streams = {};
   std::list<Event> events = {};
   std::list<LoadedModule> modules = {};
+  std::list<Graph> graphs = {};
   /// After a kernel has failed, so does everything else.
   std::optional<Fault> lost = {};
 
+  /// Nothing may wait or allocate while any stream is captured.
+  void forbid_in_capture() const;
   void finish(Stream& stream);
   LoadedModule& load(std::string_view text, int driver_version);
   Function& function(const Function* handle);

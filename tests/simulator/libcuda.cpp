@@ -1,5 +1,5 @@
 // A stand-in for NVIDIA's libcuda.so.1, which runs PTX on the simulator. It has only the functions that kiln
-// calls. The environment sets it up, and is read anew at each call:
+// and the tests of its exports call. The environment sets it up, and is read anew at each call:
 //
 //   KILN_SIMULATED_CARDS    compute capabilities; "90,75,80,120" if it is not set
 //   KILN_SIMULATED_DRIVER   the driver's version; "13000" if it is not set
@@ -154,6 +154,7 @@ const char* name_of(Status status) {
     case Status::illegal_address: return "CUDA_ERROR_ILLEGAL_ADDRESS";
     case Status::launch_timeout: return "CUDA_ERROR_LAUNCH_TIMEOUT";
     case Status::misaligned_address: return "CUDA_ERROR_MISALIGNED_ADDRESS";
+    case Status::capture_unsupported: return "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED";
     case Status::launch_failed: return "CUDA_ERROR_LAUNCH_FAILED";
   }
   return nullptr;
@@ -269,6 +270,39 @@ Status cuStreamDestroy_v2(Stream* stream) {
   });
 }
 
+Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
+  return in_context(__func__, [&](Context& context) {
+    require(mode == 0, Status::invalid_value, "only the global mode is known");
+    context.forbid_in_capture();
+    live(context.streams, stream).capture_start = stream->queued.size();
+  });
+}
+
+Status cuStreamEndCapture(Stream* stream, Graph** graph) {
+  return in_context(__func__, [&](Context& context) {
+    Stream& on = live(context.streams, stream);
+    require(on.capture_start.has_value(), Status::invalid_value, "the stream is not being captured");
+    const auto start = on.queued.begin() + static_cast<std::ptrdiff_t>(*on.capture_start);
+    *graph = &context.graphs.emplace_back(Graph{{start, on.queued.end()}});
+    on.queued.erase(start, on.queued.end());
+    on.capture_start.reset();
+  });
+}
+
+Status cuGraphInstantiateWithFlags(Graph** instance, Graph* graph, unsigned long long flags) {
+  return in_context(__func__, [&](Context& context) {
+    require(flags == 0, Status::invalid_value, "the flags are not known");
+    *instance = &context.graphs.emplace_back(live(context.graphs, graph));
+  });
+}
+
+Status cuGraphLaunch(Graph* instance, Stream* stream) {
+  return in_context(__func__, [&](Context& context) {
+    Stream& on = live(context.streams, stream);
+    for (const auto& work : live(context.graphs, instance).work) on.queued.push_back(work);
+  });
+}
+
 Status cuEventCreate(Event** event, unsigned flags) {
   return in_context(__func__, [&](Context& context) {
     require(flags == 0, Status::invalid_value, "the flags are not known");
@@ -303,7 +337,10 @@ Status cuEventElapsedTime(float* milliseconds, Event* first, Event* last) {
 Status cuEventDestroy_v2(Event* event) { return destroy(__func__, &Context::events, event); }
 
 Status cuMemAlloc_v2(std::uint64_t* address, std::size_t bytes) {
-  return in_context(__func__, [&](Context& context) { *address = context.memory.allocate(bytes); });
+  return in_context(__func__, [&](Context& context) {
+    context.forbid_in_capture();
+    *address = context.memory.allocate(bytes);
+  });
 }
 
 /// Work that is still queued on it will find it gone.

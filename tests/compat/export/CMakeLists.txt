@@ -1,0 +1,12 @@
+add_library(compat_bins STATIC)
+kiln_add_kernel(compat_bins bins.kir)
+kiln_add_kernel(compat_bins bins.kir BACKEND vulkan NAME bins_vulkan)
+kiln_add_kernel(compat_bins bins.kir BACKEND cuda NAME bins_cuda)
+
+foreach(name compat_export compat_export_old)
+  add_executable(${name} client.c)
+  target_link_libraries(${name} PRIVATE compat_bins)
+  kiln_add_test(${name} ${name})
+  add_dependencies(compat_tests ${name})
+endforeach()
+target_compile_definitions(compat_export_old PRIVATE WITH_OLD_HEADER)

@@ -1,0 +1,21 @@
+add_library(kiln_export_support STATIC exported.cpp)
+kiln_configure_test(kiln_export_support)
+target_link_libraries(kiln_export_support PUBLIC kiln::kiln kiln_test_support nlohmann_json::nlohmann_json)
+target_compile_definitions(kiln_export_support PUBLIC KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-dump>"
+  KILN_CC="${CMAKE_C_COMPILER}" KILN_CXX="${CMAKE_CXX_COMPILER}" PRIVATE KILN_SIMULATOR="$<TARGET_FILE:kiln_simulator>")
+add_dependencies(kiln_export_support ir-dump)
+
+add_library(export_library STATIC)
+kiln_add_kernel(export_library lookup.kir)
+
+set(embed ${PROJECT_SOURCE_DIR}/docs/examples/shipping/embed.kir)
+add_executable(export_together together.c)
+kiln_add_kernel(export_together ${embed})
+kiln_add_kernel(export_together ${embed} NAME doubled VALUES scale=2 UNCHECKED)
+kiln_add_kernel(export_together ${embed} NAME embed_vulkan BACKEND vulkan)
+kiln_add_kernel(export_together ${embed} NAME embed_cuda BACKEND cuda ARCH sm_90)
+set_target_properties(export_together PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(export_together PRIVATE -Wall -Wextra -Wpedantic -Werror)
+target_compile_definitions(export_together PRIVATE FOLDER="${CMAKE_CURRENT_BINARY_DIR}/kiln_kernels/export_together")
+target_link_libraries(export_together PRIVATE export_library)
+kiln_add_test(export_together export_together)
