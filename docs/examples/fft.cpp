@@ -124,6 +124,18 @@ int main() try {
     }
     std::printf("%s agrees with the plain loop\n", id);
   }
+
+  // The energy of a spectrum is n times that of its signal, so its gradient must be 2 n x.
+  kiln::Graph graph("energy", registry);
+  const kiln::Value x = graph.input("x", f32, {1, 4, 2});
+  const kiln::Value spectrum = kiln::call("fft", {x});
+  graph.output("gradient", kiln::gradients(sum(spectrum * spectrum), {x})[0]);
+  const Tensor signal = Tensor::of<float>({1, 2, 3, 4, 5, 6, 7, 8}, {1, 4, 2});
+  const Tensor expected = Tensor::of<float>({8, 16, 24, 32, 40, 48, 56, 64}, {1, 4, 2});
+  const auto difference = kiln::compare(kiln::evaluate(graph.program(), {{"x", signal}}),
+                                        {{"gradient", expected}}, {.rtol = 1e-5});
+  std::puts(difference ? difference->message.c_str() : "a graph finds the gradient");
+  return difference ? 1 : 0;
 } catch (const kiln::Error& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;
