@@ -1,7 +1,7 @@
 #pragma once
 
 // A second opinion on faults, written to be plainly right and not to be fast. It walks the syntax tree for
-// one invocation at a time, last to first, logs every access, and compares the log's entries in pairs. With
+// one invocation at a time, last to first, logs every access, and looks in the log for the races. With
 // the reference it shares only the binding of arguments and the arithmetic on scalars.
 
 #include <compare>
