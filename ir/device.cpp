@@ -115,6 +115,8 @@ Target Device::target() const { return driver_->target(); }
 
 Numerics Device::numerics() const { return driver_->numerics(); }
 
+std::uint64_t Device::max_buffer_bytes() const { return driver_->max_buffer_bytes(); }
+
 Tensor Device::zeros(DType type, Shape shape) const {
   std::shared_ptr<detail::Memory> memory = driver_->allocate(ir::dense_bytes(type, shape));
   return ir::tensor_on(std::move(memory), 0, type, std::move(shape));

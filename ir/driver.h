@@ -91,6 +91,7 @@ class Driver : public Interface, public std::enable_shared_from_this<Driver> {
   virtual std::string description() const = 0;
   virtual Target target() const = 0;
   virtual Numerics numerics() const { return {}; }
+  virtual std::uint64_t max_buffer_bytes() const { return UINT64_MAX; }
   /// Zeroed. `bytes` may be 0.
   virtual std::shared_ptr<Memory> allocate(std::size_t bytes) = 0;
   /// Lowers and compiles. Throws `unsupported`, with the figure or the feature, if the device cannot run it.

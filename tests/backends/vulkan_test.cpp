@@ -104,6 +104,7 @@ TEST_CASE("a limit is refused with the device's figure") {
                      "while a[] < n { if a[] != 7 { for i in 0..n { a[] += 1 } } }"),
           "branches and loops, and this Vulkan device allows 2");
   refused(one_kernel("buffer a: write u8[4097] = 0", "1", "a[0] = 1"), "4096");
+  CHECK_EQ(device.max_buffer_bytes(), 4096);
   check_unsupported([&] { device.zeros(u8, {10001}); }, "allows 10000");
 }
 

@@ -1,5 +1,6 @@
 #include "backends/spirv/vulkan/driver.h"
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 
@@ -35,6 +36,10 @@ class VulkanDriver final : public detail::Driver {
   std::string name() const override { return "vulkan"; }
   std::string description() const override { return context_->abilities().description; }
   Target target() const override { return Target::vulkan(); }
+
+  std::uint64_t max_buffer_bytes() const override {
+    return std::min(context_->abilities().max_binding_bytes, context_->abilities().max_allocation_bytes);
+  }
 
   Numerics numerics() const override {
     const std::scoped_lock lock(numerics_mutex_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -89,6 +90,9 @@ class Device {
   std::string description() const;
   Target target() const;
   Numerics numerics() const;
+  /// The largest buffer that a kernel can use. The CPU and CUDA give the greatest value: only memory limits
+  /// them.
+  std::uint64_t max_buffer_bytes() const;
 
   /// A dense tensor of zeros on this device.
   Tensor zeros(DType type, Shape shape) const;
