@@ -12,8 +12,8 @@ A test file is a table of cases. Each names an op, and a function that draws one
 The rule: kiln's largest error in a tensor, against PyTorch's f64 result, is at most four times PyTorch's own
 in the same type, plus 8 ULP of the largest output. Integers, infinities and NaN must be the same.
 
-Each case gets one draw on each back end, one with a dimension of 0 and one of the least rank; with
-KILN_FULL_TESTS=1, each type gets several on each back end. KILN_RANDOM_SEED chooses other draws.
+Each case gets one draw on each back end, one in a graph, one with a dimension of 0 and one of the least
+rank; with KILN_FULL_TESTS=1, each type gets several on each back end. KILN_RANDOM_SEED chooses other draws.
 """
 
 import functools
@@ -28,7 +28,7 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import DTYPES, FLOATS, IR_EVAL, as_flags, run, save
+from support import DTYPES, FLOATS, IR_EVAL, as_flags, call_step, run, run_graph, save
 
 BACKENDS = ["cpu", "reference", "vulkan"]
 FULL = os.environ.get("KILN_FULL_TESTS") == "1"
@@ -226,6 +226,45 @@ class Kiln:
         return max([8, *(each.ulps for each in case.allowances if each.covers(output, dtype, self.backend))])
 
 
+class InGraph(Kiln):
+    """The ops as calls in a graph, on the reference. Each input is a view with its axes in another order.
+    The op's own store adds each output to zeros, in place, so an element that it stores twice is wrong."""
+
+    def __init__(self, folder, target, draw):
+        super().__init__("reference", folder, target)
+        self.target = target
+        self.random = draw.random
+
+    def run(self, op, inputs, **attributes):
+        outputs = super().run(op, inputs, **attributes)
+        steps, tensors = [], {}
+
+        def declare(name, tensor):
+            tensors[name] = tensor
+            dtype = (
+                str(tensor.dtype)
+                .removeprefix("torch.")
+                .replace("loat", "")
+                .replace("uint", "u")
+                .replace("int", "i")
+            )
+            steps.append({"kind": "input", "name": name, "dtype": dtype, "shape": tensor.shape})
+
+        for number, (name, tensor) in enumerate(inputs.items()):
+            axes = self.random.sample(range(tensor.dim()), tensor.dim())
+            declare(f"given_{name}", tensor.permute([axes.index(axis) for axis in range(len(axes))]))
+            steps.append({"kind": "transpose", "x": 2 * number, "axes": axes})
+        steps.append(call_step(op, {name: 2 * i + 1 for i, name in enumerate(inputs)}, attributes, outputs))
+        count = 2 * len(inputs) + len(outputs)
+        for number, (name, tensor) in enumerate(outputs.items(), 2 * len(inputs)):
+            declare(name, torch.zeros_like(tensor))
+            join = "ne" if tensor.dtype == torch.bool else "add"
+            steps.append(call_step(join, {"lhs": count, "rhs": number}, {}, ["out"]))
+            steps.append({"kind": "update", "input": count, "x": count + 1})
+            count += 2
+        return run_graph(steps, tensors, self.folder, "reference", self.target)
+
+
 def named(results):
     return results if isinstance(results, dict) else {"out": results}
 
@@ -289,11 +328,13 @@ def draws_of(case):
     if FULL:
         rows = [(dtype, backend, None) for dtype in case.dtypes for backend in BACKENDS] * 2
         rows += [(usual, backend, edge) for backend in BACKENDS for edge in edges] * 2
+        rows += [(usual, "graph", None)] * 3
     else:
         others = [dtype for dtype in case.dtypes if dtype != usual] or [usual]
         dtypes = [usual, *(others[(seed + turn) % len(others)] for turn in range(len(BACKENDS) - 1))]
         rows = [(dtype, backend, None) for dtype, backend in zip(dtypes, BACKENDS, strict=True)]
         rows += [(usual, "reference", edge) for edge in edges]
+        rows += [(usual, "graph", None)]
     return [(*row, seed + number) for number, row in enumerate(rows)]
 
 
@@ -328,9 +369,8 @@ def against_pytorch(cases):
     def test(case, dtype, backend, edge, seed, tmp_path):
         draw, trial = draw_trial(case, dtype, edge, seed)
         print({name: (x.dtype, tuple(x.shape)) for name, x in trial.inputs.items()}, trial.attributes)
-        kiln = Kiln(
-            backend, tmp_path, draw.choice("cpu", "vulkan", "cuda") if backend == "reference" else None
-        )
+        target = draw.choice("cpu", "vulkan", "cuda") if backend in ("reference", "graph") else None
+        kiln = InGraph(tmp_path, target, draw) if backend == "graph" else Kiln(backend, tmp_path, target)
         if edge and pytorch_refuses(trial):
             assert kiln.refuses(case.op, trial) or case.differs_at_edges, (
                 "PyTorch refuses this, and kiln does not"

@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 import torch
-from support import as_flags
+from support import call_step
 from torch.nn import functional
 
 MOST_ELEMENTS = 3000
@@ -71,20 +71,10 @@ class RandomGraph:
         tensor = torch.tensor(number, dtype=torch.float64)
         return self.add(tensor, kind="constant", dtype=self.dtype, value=number, shape=[])
 
-    def call(self, op, results, attributes=None, is_open=None, **inputs):
-        """`results` is `out`, or a dictionary of outputs."""
-        named = results if isinstance(results, dict) else {"out": results}
-        self.steps.append(
-            {
-                "kind": "call",
-                "op": op,
-                "inputs": {name: value.number for name, value in inputs.items()},
-                "attributes": dict(flag.split("=") for flag in as_flags(attributes or {})),
-                "outputs": list(named),
-            }
-        )
-        values = [self.add(tensor, is_open) for tensor in named.values()]
-        return values if isinstance(results, dict) else values[0]
+    def call(self, op, result, attributes=None, is_open=None, **inputs):
+        numbers = {name: value.number for name, value in inputs.items()}
+        self.steps.append(call_step(op, numbers, attributes or {}, ["out"]))
+        return self.add(result, is_open)
 
     def shape(self, rank=None):
         sizes = [1, 2, 2, 3, 3, 4, 5, 6, 8, 8, 16, 17, 20]

@@ -1,13 +1,15 @@
 """Running the tools on tensors."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 IR_EVAL = Path(os.environ.get("KILN_IR_EVAL", Path(__file__).parents[2] / "build/bin/ir-eval"))
+RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
 FLOATS = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 # Those that PyTorch can compute with.
 INTEGERS = {"i8": torch.int8, "u8": torch.uint8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64}
@@ -35,3 +37,20 @@ def as_flags(attributes):
     """An attribute that is None is left to its default."""
     values = {name: list(value) if isinstance(value, tuple) else value for name, value in attributes.items()}
     return [f"{name}={value}".replace(" ", "").lower() for name, value in values.items() if value is not None]
+
+
+def call_step(op, inputs, attributes, outputs):
+    """A step of a graph for `run_graph`. `inputs` holds the numbers of earlier values."""
+    texts = dict(flag.split("=") for flag in as_flags(attributes))
+    return {"kind": "call", "op": op, "inputs": inputs, "attributes": texts, "outputs": list(outputs)}
+
+
+def run_graph(steps, inputs, folder, backend, target, mode="fused"):
+    """The results of a graph, whose steps run_graph.cpp reads. Its program is left in `folder`."""
+    description, results = folder / "graph.json", folder / "out.safetensors"
+    description.write_text(json.dumps(steps))
+    given = save(inputs, folder / "in.safetensors")
+    process = run(RUN_GRAPH, description, given, results, backend, target, mode, status=None)
+    (folder / f"{mode}.kir").write_text(process.stdout)
+    assert process.returncode == 0, f"{mode}: {process.stderr}"
+    return load_file(results)

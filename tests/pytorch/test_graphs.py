@@ -1,16 +1,13 @@
 """Seeded random graphs, with gradients and updates in place, against PyTorch's f64 results."""
 
-import json
 import os
 
 import pytest
 import torch
 from harness import FULL, SEED
 from random_graph import RandomGraph
-from safetensors.torch import load_file
-from support import DTYPES, IR_EVAL, run, save
+from support import DTYPES, run_graph
 
-RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
 COUNT = int(os.environ.get("KILN_RANDOM_GRAPHS", "400" if FULL else "60"))
 # Of the largest expected element, or of 1.
 TOLERANCE = {"f32": 5e-5, "f64": 1e-12}
@@ -26,16 +23,10 @@ def test_random_graph(number, tmp_path):
     graph = RandomGraph(SEED * 100_000 + number, dtype)
     graph.grow(graph.random.randint(4, 20))
     graph.finish(with_gradients=number % 3 != 0)
-    description, results = tmp_path / "graph.json", tmp_path / "out.safetensors"
-    description.write_text(json.dumps(graph.steps))
     tensors = {name: value.tensor for name, value in graph.inputs.items()}
     tensors = {name: x.to(DTYPES[dtype]) if x.is_floating_point() else x for name, x in tensors.items()}
-    inputs = save(tensors, tmp_path / "in.safetensors")
     for mode in ("fused", "unfused"):
-        process = run(RUN_GRAPH, description, inputs, results, backend, target, mode, status=None)
-        (tmp_path / f"{mode}.kir").write_text(process.stdout)
-        assert process.returncode == 0, f"{mode}: {process.stderr}"
-        actual = load_file(results)
+        actual = run_graph(graph.steps, tensors, tmp_path, backend, target, mode)
         assert actual.keys() == graph.expected.keys()
         for name, expected in graph.expected.items():
             atol = TOLERANCE[dtype] * max(1.0, expected.abs().max().item())
