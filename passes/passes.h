@@ -3,13 +3,18 @@
 // Each pass takes a valid module and gives one. Unless it says otherwise it keeps every result, every failed
 // assertion and every out-of-bounds access whose result is used, and the form that earlier passes have made.
 
+#include <functional>
 #include <map>
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include <kiln/compile_options.h>
 #include <kiln/scalar.h>
 #include <kiln/target.h>
 
 #include "ir/module.h"
+#include "passes/ranges/ranges.h"
 
 namespace kiln::passes {
 
@@ -66,5 +71,37 @@ ir::Module expand_math(const ir::Module& module, const Target& target);
 /// Leaves only operations that the target has, on operands for which it defines them: see pipeline.h.
 /// Needs: expand_math. Keeps: every bit, except a NaN's sign and payload.
 ir::Module expand_arithmetic(const ir::Module& module, const Target& target);
+
+struct Pass {
+  std::string_view name;
+  std::function<ir::Module(const ir::Module&)> run;
+  bool enabled = true;
+};
+
+/// The passes that each kernel goes through, in order. It must not outlive `target`.
+inline std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) {
+  const bool checked = !options.unchecked;
+  return {
+      {"normalize", normalize},
+      {"remove_asserts", remove_asserts, !checked},
+      {"structure_exits", structure_exits},
+      {"fold", fold},
+      {"unroll_loops", unroll_loops},
+      {"fold", fold},
+      {"promote_arrays", promote_arrays},
+      {"insert_checks", insert_checks, checked},
+      {"fold", fold},
+      {"remove_proven_checks", remove_proven_checks},
+      {"fold", fold},
+      // Its test is in 64 bits, which a Vulkan device may lack.
+      {"version_loops", version_loops, checked && target.kind() != Target::Kind::vulkan},
+      // What these passes add needs no checks.
+      {"expand_collectives", [&](const ir::Module& module) { return expand_collectives(module, target); }},
+      {"flatten", flatten},
+      {"expand_math", [&](const ir::Module& module) { return expand_math(module, target); }},
+      {"expand_arithmetic", [&](const ir::Module& module) { return expand_arithmetic(module, target); }},
+      {"fold", fold},
+  };
+}
 
 }  // namespace kiln::passes

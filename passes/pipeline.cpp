@@ -1,13 +1,11 @@
 #include "passes/pipeline.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "ir/parallel.h"
 #include "ir/twins.h"
 #include "passes/join.h"
 #include "passes/passes.h"
-#include "passes/ranges/ranges.h"
 
 namespace kiln::passes {
 
@@ -16,37 +14,6 @@ namespace {
 using ir::Module;
 
 constexpr std::string_view first_pass = "fix_params";  // It alone sees the whole program.
-
-struct Pass {
-  std::string_view name;
-  std::function<Module(const Module&)> run;
-  bool enabled = true;
-};
-
-std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) {
-  const bool checked = !options.unchecked;
-  return {
-      {"normalize", normalize},
-      {"remove_asserts", remove_asserts, !checked},
-      {"structure_exits", structure_exits},
-      {"fold", fold},
-      {"unroll_loops", unroll_loops},
-      {"fold", fold},
-      {"promote_arrays", promote_arrays},
-      {"insert_checks", insert_checks, checked},
-      {"fold", fold},
-      {"remove_proven_checks", remove_proven_checks},
-      {"fold", fold},
-      // Its test is in 64 bits, which a Vulkan device may lack.
-      {"version_loops", version_loops, checked && target.kind() != Target::Kind::vulkan},
-      // What these passes add needs no checks.
-      {"expand_collectives", [&](const Module& module) { return expand_collectives(module, target); }},
-      {"flatten", flatten},
-      {"expand_math", [&](const Module& module) { return expand_math(module, target); }},
-      {"expand_arithmetic", [&](const Module& module) { return expand_arithmetic(module, target); }},
-      {"fold", fold},
-  };
-}
 
 }  // namespace
 

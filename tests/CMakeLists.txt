@@ -170,5 +170,8 @@ kiln_example(fft)
 kiln_example(own_op ops.md)
 kiln_example(fit graphs.md)
 
+add_test(NAME docs_adding COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/adding.md -DROOT=${PROJECT_SOURCE_DIR}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_quotations.cmake)
+
 add_test(NAME docs_op_reference COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/op-reference.md
   -DPROGRAM=$<TARGET_FILE:ir-ops> -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_op_reference.cmake)
