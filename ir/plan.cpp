@@ -1,7 +1,6 @@
 #include "ir/plan.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <set>
 #include <unordered_set>
@@ -9,16 +8,13 @@
 #include <fmt/core.h>
 
 #include "ir/messages.h"
+#include "ir/round_up.h"
 #include "ir/scratch.h"
 #include "ir/twins.h"
 
 namespace kiln::ir {
 
 namespace {
-
-constexpr std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) {
-  return (value + unit - 1) / unit * unit;
-}
 
 std::uint32_t slot_bytes(const Symbol& uniform) { return size_of(uniform.type) == 8 ? 8 : 4; }
 
@@ -212,34 +208,6 @@ class Planner {
   std::vector<Checks> checks_;  ///< By set of twins.
 };
 
-void lay_out_buffers(const Plan& plan, const Sizes& sizes, Schedule& schedule) {
-  const auto bytes_of = [&](const Symbol& buffer) {
-    return sizes.arrays.at(&buffer).elements * size_of(buffer.type);
-  };
-  for (const SymbolRef& buffer : plan.buffers)
-    schedule.buffer_bytes.push_back(buffer->access == BufferAccess::scratch ? 0 : bytes_of(*buffer));
-  schedule.scratch_offsets.resize(plan.buffers.size());
-  for (const ScratchSlot& slot : plan.scratch_slots) {
-    std::uint64_t largest = 0;
-    for (const std::uint32_t binding : slot) {
-      schedule.buffer_bytes[binding] = bytes_of(*plan.buffers[binding]);
-      schedule.scratch_offsets[binding] = schedule.scratch_bytes;
-      largest = std::max(largest, schedule.buffer_bytes[binding]);
-    }
-    schedule.scratch_bytes += round_up(largest, scratch_alignment);
-  }
-}
-
-std::vector<std::byte> uniform_block(const KernelPlan& kernel, const Dispatch& dispatch, const Sizes& sizes) {
-  std::vector<std::byte> block(kernel.uniform_bytes);
-  for (std::size_t i = 0; i < kernel.uniforms.size(); ++i) {
-    const Expr& atom = dispatch.uniforms[i];
-    const std::uint64_t bits = atom->symbol ? sizes.uniforms.at(atom->symbol.get()).bits() : atom->bits;
-    std::memcpy(&block[kernel.uniforms[i].offset], &bits, slot_bytes(*kernel.uniforms[i].symbol));
-  }
-  return block;
-}
-
 }  // namespace
 
 std::size_t KernelPlan::position_of(std::uint32_t binding) const {
@@ -260,31 +228,6 @@ Plan make_plan(Module lowered, const Twins& twins) {
   Planner(plan, twins).run();
   plan_memory(plan);
   return plan;
-}
-
-Schedule make_schedule(const Plan& plan, const Sizes& sizes) {
-  Schedule schedule;
-  lay_out_buffers(plan, sizes, schedule);
-  auto fill = plan.fills.begin();
-  const auto fill_before = [&](std::size_t dispatch) {
-    for (; fill != plan.fills.end() && fill->before <= dispatch; ++fill) {
-      if (schedule.buffer_bytes[fill->binding] == 0) continue;
-      schedule.steps.push_back({Step::Kind::fill, fill->binding, fill->value, {}, {}, {}});
-    }
-  };
-  fill_before(0);
-  for (std::size_t i = 0; i < plan.dispatches.size(); ++i) {
-    fill_before(i);
-    if (std::ranges::count(sizes.groups.at(i), 0U) > 0) continue;
-    const Dispatch& dispatch = plan.dispatches[i];
-    schedule.steps.push_back({Step::Kind::dispatch,
-                              dispatch.kernel,
-                              {},
-                              sizes.groups[i],
-                              uniform_block(plan.kernels[dispatch.kernel], dispatch, sizes),
-                              dispatch.buffers});
-  }
-  return schedule;
 }
 
 }  // namespace kiln::ir

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/round_up.h"
 #include "passes/pipeline.h"
 
 namespace kiln::ptx {
@@ -27,7 +28,7 @@ ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
 }
 
 std::uint64_t shared_bytes_of(const ir::Symbol& array) {
-  return (bytes_of(array) + shared_alignment - 1) / shared_alignment * shared_alignment;
+  return ir::round_up(bytes_of(array), shared_alignment);
 }
 
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "ir/messages.h"
+#include "ir/round_up.h"
 
 namespace kiln::spirv {
 
@@ -22,7 +23,7 @@ std::uint64_t padded_shared_bytes(const ir::Kernel& kernel) {
     alignment = std::max(alignment, element);
   });
   std::uint64_t total = 0;
-  for (const std::uint64_t size : sizes) total += (size + alignment - 1) / alignment * alignment;
+  for (const std::uint64_t size : sizes) total += ir::round_up(size, alignment);
   return total;
 }
 

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <list>
 
-#include <fmt/core.h>
-
 #include "backends/ptx/cuda/memory.h"
+#include "ir/grid.h"
 
 namespace kiln::cuda {
 
@@ -17,6 +16,7 @@ using Grid = std::array<std::uint32_t, 3>;
 struct Command {
   ir::Step step;
   Grid first_group = {};  ///< Of the piece that is being launched.
+  std::vector<ir::GridPiece> pieces = {};
   std::vector<void*> arguments = {};
 };
 
@@ -104,7 +104,7 @@ class QueuedJob final : public detail::Job {
 
   void lay_out(Command& command) {
     ir::Step& step = command.step;
-    check_pieces(step.groups);
+    command.pieces = ir::cut_grid(step.groups, context_.card().max_grid);
     const ir::KernelPlan& kernel = plan().kernels[step.index];
     std::vector<void*>& arguments = command.arguments;
     for (const std::uint32_t binding : step.buffers) arguments.push_back(&addresses_[binding]);
@@ -112,19 +112,6 @@ class QueuedJob final : public detail::Job {
     for (const ir::UniformSlot& slot : kernel.uniforms) arguments.push_back(&step.uniforms[slot.offset]);
     for (std::uint32_t& count : step.groups) arguments.push_back(&count);
     for (std::uint32_t& first : command.first_group) arguments.push_back(&first);
-  }
-
-  void check_pieces(const Grid& groups) const {
-    // Any grid that could ever finish needs far fewer.
-    constexpr std::uint64_t most_pieces = std::uint64_t{1} << 20;
-    std::uint64_t pieces = 1;
-    for (std::size_t axis = 0; axis < 3; ++axis)
-      pieces *= (groups[axis] - 1) / context_.card().max_grid[axis] + 1;
-    if (pieces <= most_pieces) return;
-    throw Error(ErrorCode::unsupported,
-                fmt::format("a grid of {} by {} by {} workgroups takes more than {} launches", groups[0],
-                            groups[1], groups[2], most_pieces),
-                "launch fewer workgroups.");
   }
 
   void queue() {
@@ -166,20 +153,12 @@ class QueuedJob final : public detail::Job {
   /// Launches the grid in pieces that the card allows. The driver copies the arguments at each launch.
   void dispatch(Command& command) const {
     const Module::Entry& entry = module_->entry(command.step.index);
-    const Grid& groups = command.step.groups;
-    Grid& first = command.first_group;
-    const auto count = [&](std::size_t axis) {
-      return std::min(groups[axis] - first[axis], context_.card().max_grid[axis]);
-    };
-    for (first[2] = 0; first[2] < groups[2]; first[2] += count(2)) {
-      for (first[1] = 0; first[1] < groups[1]; first[1] += count(1)) {
-        for (first[0] = 0; first[0] < groups[0]; first[0] += count(0)) {
-          api_.check(api_.cuLaunchKernel(entry.function, count(0), count(1), count(2), entry.threads, 1, 1,
-                                         entry.dynamic_shared_bytes, context_.stream(),
-                                         command.arguments.data(), nullptr),
-                     "launch a kernel");
-        }
-      }
+    for (const auto& [first, count] : command.pieces) {
+      command.first_group = first;
+      api_.check(api_.cuLaunchKernel(entry.function, count[0], count[1], count[2], entry.threads, 1, 1,
+                                     entry.dynamic_shared_bytes, context_.stream(), command.arguments.data(),
+                                     nullptr),
+                 "launch a kernel");
     }
   }
 

@@ -6,12 +6,13 @@
 #include <fmt/core.h>
 
 #include "ir/messages.h"
+#include "ir/round_up.h"
 
 namespace kiln::vulkan {
 
 namespace {
 
-std::uint64_t round_up(std::uint64_t value, std::uint64_t unit) { return (value + unit - 1) / unit * unit; }
+using ir::round_up;
 
 /// Takes the first stretch that fits out of `gaps`, and returns its start.
 std::optional<std::uint64_t> carve(std::map<std::uint64_t, std::uint64_t>& gaps, std::uint64_t bytes,

@@ -11,6 +11,7 @@
 #include "backends/spirv/vulkan/memory.h"
 #include "backends/spirv/vulkan/stopwatch.h"
 #include "ir/buffer_memory.h"
+#include "ir/grid.h"
 
 namespace kiln::vulkan {
 
@@ -28,6 +29,7 @@ class RecordedJob final : public detail::Job {
         status_(context_, sizeof(std::uint32_t), Place::host) {
     status_.clear();
     for (std::size_t i = 0; i < regions_.size(); ++i) bound_.push_back(place(i));
+    reserve_descriptors(schedule);
     commands_.emplace(context_, [&](const Commands& commands) { record(commands, schedule); });
   }
 
@@ -68,6 +70,22 @@ class RecordedJob final : public detail::Job {
     if (home.offset % context_->abilities().binding_alignment == 0) return home;
     moved_.push_back(binding);
     return part_of(owned_.emplace_back(context_, home.range, Place::device).whole(), 0, home.range);
+  }
+
+  /// One pool has a set for every dispatch.
+  void reserve_descriptors(const ir::Schedule& schedule) {
+    VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 0};
+    VkDescriptorPoolCreateInfo pool = {
+        VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 0, 1, &size};
+    for (const ir::Step& step : schedule.steps) {
+      if (step.kind != ir::Step::Kind::dispatch) continue;
+      ++pool.maxSets;
+      size.descriptorCount += static_cast<std::uint32_t>(pipelines_->pipeline(step.index).bindings.size());
+    }
+    if (size.descriptorCount == 0) return;
+    const Api& api = context_->api();
+    descriptors_ = context_->create(api.vkCreateDescriptorPool, pool, api.vkDestroyDescriptorPool, cleanup_,
+                                    binding_buffers);
   }
 
   Range hold(std::span<const std::byte> bytes) {
@@ -129,15 +147,8 @@ class RecordedJob final : public detail::Job {
     const Api& api = context_->api();
     api.vkCmdBindPipeline(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
     if (pipeline.bindings.empty()) return;
-    const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-                                       static_cast<std::uint32_t>(pipeline.bindings.size())};
-    const VkDescriptorPoolCreateInfo pool = {
-        VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 1, 1, &size};
-    const VkDescriptorSetAllocateInfo allocation = {
-        VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
-        context_->create(api.vkCreateDescriptorPool, pool, api.vkDestroyDescriptorPool, cleanup_,
-                         binding_buffers),
-        1, &pipeline.set_layout};
+    const VkDescriptorSetAllocateInfo allocation = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
+                                                    descriptors_, 1, &pipeline.set_layout};
     auto write = zeroed<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
     check(api.vkAllocateDescriptorSets(context_->device(), &allocation, &write.dstSet), binding_buffers);
     write.descriptorCount = 1;
@@ -163,43 +174,13 @@ class RecordedJob final : public detail::Job {
     if (!step.uniforms.empty() && !pipelines_->interface(step.index).spills_uniforms) {
       push(sizeof(spirv::LaunchHeader), step.uniforms);
     }
-    const Grid& most = context_->abilities().max_groups;
-    for (const Grid& first : piece_starts(step)) {
+    for (const auto& [first, count] : ir::cut_grid(step.groups, context_->abilities().max_groups)) {
       // The pieces are independent, but the validation layer cannot tell.
-      if (first != Grid{}) commands.barrier();
+      if (first != ir::GridPiece().first) commands.barrier();
       const spirv::LaunchHeader header = {first, step.groups};
       push(0, std::as_bytes(std::span(&header, 1)));
-      const auto count = [&](std::size_t axis) {
-        return std::min(step.groups[axis] - first[axis], most[axis]);
-      };
-      context_->api().vkCmdDispatch(commands.handle(), count(0), count(1), count(2));
+      context_->api().vkCmdDispatch(commands.handle(), count[0], count[1], count[2]);
     }
-  }
-
-  using Grid = std::array<std::uint32_t, 3>;
-
-  /// Cuts the step's grid into pieces that the device can dispatch.
-  std::vector<Grid> piece_starts(const ir::Step& step) const {
-    // Any grid that could ever finish needs far fewer.
-    constexpr std::size_t most_pieces = std::size_t{1} << 20;
-    std::vector<Grid> starts = {{}};
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const std::size_t so_far = starts.size();
-      const std::uint64_t stride = context_->abilities().max_groups[axis];
-      for (std::uint64_t first = stride; first < step.groups[axis]; first += stride) {
-        if (starts.size() + so_far > most_pieces) {
-          throw Error(ErrorCode::unsupported,
-                      fmt::format("a grid of {} by {} by {} workgroups takes more than {} dispatches",
-                                  step.groups[0], step.groups[1], step.groups[2], most_pieces),
-                      "launch fewer workgroups.");
-        }
-        for (std::size_t i = 0; i < so_far; ++i) {
-          starts.push_back(starts[i]);
-          starts.back()[axis] = static_cast<std::uint32_t>(first);
-        }
-      }
-    }
-    return starts;
   }
 
   std::shared_ptr<const Pipelines> pipelines_;
@@ -209,6 +190,7 @@ class RecordedJob final : public detail::Job {
   std::list<Buffer> owned_;
   std::vector<Range> bound_;        ///< By binding number.
   std::vector<std::size_t> moved_;  ///< The bindings that have a stand-in.
+  VkDescriptorPool descriptors_ = VK_NULL_HANDLE;
   Cleanup cleanup_;
   std::mutex mutex_;  ///< No run starts while the status word is read and cleared.
   std::optional<Stopwatch> stopwatch_;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "ir/parallel.h"
+
 namespace kiln::vulkan {
 
 namespace {
@@ -22,7 +24,12 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
   VkShaderModule module =
       context_->create(api.vkCreateShaderModule, info, api.vkDestroyShaderModule, temporary, compiling);
   for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel)
-    pipelines_.push_back(build(kernel, module));
+    pipelines_.push_back(lay_out(kernel));
+  cleanup_.add([this] {
+    for (const Pipeline& each : pipelines_)
+      context_->api().vkDestroyPipeline(context_->device(), each.handle, nullptr);
+  });
+  ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) { compile(kernel, module); });
 }
 
 std::vector<std::uint32_t> Pipelines::bindings_of(std::size_t kernel) const {
@@ -68,7 +75,7 @@ void Pipelines::check_limits(std::size_t kernel) const {
         "levels of nested branches and loops", "flatten its control flow");
 }
 
-Pipeline Pipelines::build(std::size_t kernel, VkShaderModule module) {
+Pipeline Pipelines::lay_out(std::size_t kernel) {
   const Api& api = context_->api();
   Pipeline pipeline = {bindings_of(kernel)};
   std::vector<VkDescriptorSetLayoutBinding> slots;
@@ -86,7 +93,12 @@ Pipeline Pipelines::build(std::size_t kernel, VkShaderModule module) {
       VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO, nullptr, 0, 1, &pipeline.set_layout, 1, &pushed};
   pipeline.layout =
       context_->create(api.vkCreatePipelineLayout, layout, api.vkDestroyPipelineLayout, cleanup_, compiling);
+  return pipeline;
+}
 
+void Pipelines::compile(std::size_t kernel, VkShaderModule module) {
+  const Api& api = context_->api();
+  Pipeline& pipeline = pipelines_[kernel];
   auto info = zeroed<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
@@ -95,10 +107,6 @@ Pipeline Pipelines::build(std::size_t kernel, VkShaderModule module) {
   info.layout = pipeline.layout;
   check(api.vkCreateComputePipelines(context_->device(), VK_NULL_HANDLE, 1, &info, nullptr, &pipeline.handle),
         compiling);
-  cleanup_.add([this, handle = pipeline.handle] {
-    context_->api().vkDestroyPipeline(context_->device(), handle, nullptr);
-  });
-  return pipeline;
 }
 
 }  // namespace kiln::vulkan

@@ -33,7 +33,8 @@ class Pipelines {
   std::vector<std::uint32_t> bindings_of(std::size_t kernel) const;
   void check_features() const;
   void check_limits(std::size_t kernel) const;
-  Pipeline build(std::size_t kernel, VkShaderModule module);
+  Pipeline lay_out(std::size_t kernel);
+  void compile(std::size_t kernel, VkShaderModule module);
 
   ContextRef context_;
   spirv::Shader shader_;
