@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <future>
 #include <new>
+#include <regex>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -16,8 +17,10 @@
 #include <kiln/kiln.h>
 
 #include "backends/backends.h"
+#include "ir/twins.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
+#include "tests/support/random_program.h"
 
 #ifndef KILN_SANITIZED
 namespace {
@@ -139,6 +142,40 @@ TEST_CASE("a fault in shared code names its own kernel, buffer and line") {
       CHECK_EQ(fault.location.line, 9 + l);
     }
   }
+}
+
+/// The program, with a copy of each declaration and kernel under its name and `_twin`.
+Program doubled(const Program& program) {
+  const ir::Module& module = ir::module_of(program);
+  std::string names = "none";
+  for (const ir::Decl& decl : module.decls) names += decl.symbol ? "|" + decl.symbol->name : "";
+  for (const ir::Kernel& kernel : module.kernels) names += "|" + kernel.name;
+  const std::string text = program.to_text();
+  const std::size_t start = text.find('\n');
+  const std::string body = text.substr(start, text.rfind('}') - start);
+  const std::string copy =
+      std::regex_replace(body, std::regex(R"((\.\.|[^.\w])()" + names + ")\\b"), "$1$2_twin");
+  return parse("program doubled {" + body + copy + "}");
+}
+
+TEST_CASE("the twins of random kernels share their code, and give the reference's bits") {
+  const auto run_twins = [](const Trial& trial) {
+    const Program program = doubled(trial.program);
+    const auto pieces = [](const Program& each) { return ir::find_twins(ir::module_of(each)).firsts.size(); };
+    CHECK_EQ(pieces(program), pieces(parse(trial.program.to_text())));
+    Arguments arguments = trial.arguments;
+    for (const auto& [name, value] : trial.arguments) {
+      arguments.push_back({name + "_twin", value});
+      if (const auto* tensor = std::get_if<Tensor>(&value))
+        arguments.back().value = device("cpu").upload(*tensor);
+    }
+    TensorMap results;
+    for (const auto& [name, tensor] : device("cpu").compile(program).run(arguments)) {
+      if (name.ends_with("_twin")) results.set(name.substr(0, name.rfind('_')), tensor);
+    }
+    return results;
+  };
+  check_random_programs(12, run_twins);
 }
 
 TEST_CASE("scratch buffers that share memory keep their fills, at every run") {
