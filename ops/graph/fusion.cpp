@@ -242,7 +242,13 @@ class Fusion {
   }
 
   void store(NodeId id) {
-    if (!schedule_.slot_of(terms_, values_[id])) store_anew(id);
+    if (schedule_.slot_of(terms_, values_[id])) return;
+    const auto [stored, is_new] = stored_.try_emplace({values_[id], recording_.size(id)});
+    if (is_new || !options_.fuse) {
+      store_anew(id);
+      stored->second = values_[id];
+    }
+    values_[id] = stored->second;
   }
 
   SlotId store_anew(NodeId id) {
@@ -365,6 +371,7 @@ class Fusion {
   std::vector<Term> values_;  ///< By node: its formula over leaves.
   std::map<NodeId, SlotId> input_slots_;
   std::map<SlotId, std::size_t> free_from_;  ///< The first step that could overwrite it, as far as is known.
+  std::map<std::pair<Term, Term>, Term> stored_;  ///< By a formula and its size, the load of it.
   std::set<SlotId> handed_;
 };
 

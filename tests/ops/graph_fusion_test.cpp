@@ -127,6 +127,16 @@ TEST_CASE("a costly value is not computed again for each row that it is broadcas
   CHECK_EQ(scratch_buffers(graph.program()), 1);
 }
 
+TEST_CASE("a value that is written twice is stored once") {
+  Graph graph("twice");
+  const Value x = graph.input("x", f32, {8, 8});
+  graph.output("out", matmul(x + 1, x + 1));
+  const OpProgram alone(Registry::builtin().at("matmul"),
+                        {{"lhs", counting({8, 8})}, {"rhs", counting({8, 8})}});
+  CHECK_EQ(scratch_buffers(graph.program()), scratch_buffers(alone.program()) + 1);
+  CHECK_EQ(evaluate(graph.program(), {{"x", Tensor(f32, {8, 8})}})["out"].to_vector<float>(), Floats(64, 8));
+}
+
 TEST_CASE("what no result needs is left out") {
   Graph graph("dead");
   const Value x = graph.input("x", f32, {4, 4});
