@@ -13,8 +13,6 @@ namespace graph {
 
 namespace {
 
-using detail::fail;
-
 std::string gradient_name(const std::string& name) { return "grad_" + name; }
 
 bool takes(const OpDef& op, const std::string& input) {
@@ -23,7 +21,7 @@ bool takes(const OpDef& op, const std::string& input) {
 
 /// The output of `backward` that is the gradient of an input. One with another name goes by its place.
 std::string output_for(const OpDef& forward, const OpDef& backward, const std::string& input) {
-  const std::string name = gradient_name(input);
+  std::string name = gradient_name(input);
   if (std::ranges::count(backward.outputs, name) > 0 || backward.outputs.size() != forward.inputs.size())
     return name;
   const auto place = std::ranges::find(forward.inputs, input, &InputInfo::name) - forward.inputs.begin();
@@ -84,7 +82,7 @@ class Reversal {
     // Sizes may be written differently, and be equal only at launch.
     part = recording_.reshape(part, recording_.type(id).shape, where);
     std::optional<NodeId>& total = gradients_[id];
-    total = total ? recording_.call("add", {*total, part}, {}, where) : part;
+    total = total ? recording_.call("add", {total, part}, {}, where) : part;
   }
 
   NodeId through_view(const Node& view, NodeId gradient) {
