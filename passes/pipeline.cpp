@@ -22,8 +22,8 @@ Module lower(const Module& module, const Target& target, const CompileOptions& o
   const Module fixed = fix_params(module, options.fixed);
   if (after_pass) after_pass(first_pass, ir::to_program(fixed));
   const ir::Twins twins = ir::find_twins(fixed);
-  std::vector<Module> parts;
-  for (std::size_t i = 0; i < fixed.kernels.size(); ++i) parts.push_back(ir::isolate(fixed, twins, i));
+  std::vector<Module> parts(fixed.kernels.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = ir::isolate(fixed, twins, i);
   for (const Pass& pass : pipeline(target, options)) {
     if (!pass.enabled) continue;
     for (Module& part : parts) part = pass.run(part);
