@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/spirv/excerpt.h"
 #include "backends/spirv/kernel.h"
 #include "backends/spirv/plan.h"
 #include "backends/spirv/toolchain.h"
@@ -57,10 +58,11 @@ std::string to_asm(const Program& program, const CompileOptions& options) {
 
 std::string to_glsl(const Program& program, const CompileOptions& options) {
   const Shader shader = compile(ir::module_of(program), options, {});
+  const std::map<std::string, Excerpt> excerpts = excerpts_of(shader.words);
   std::string text;
   for (const ir::KernelPlan& kernel : shader.plan.kernels) {
     if (shader.plan.kernels.size() > 1) text += fmt::format("// Entry point {}\n", kernel.entry);
-    text += decompile(shader.words, kernel.entry);
+    text += decompile(copy_excerpt(shader.words, excerpts.at(kernel.entry)), kernel.entry);
   }
   return text;
 }

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/spirv/excerpt.h"
 #include "backends/spirv/shader.h"
 #include "backends/spirv/toolchain.h"
 #include "tests/backends/programs.h"
@@ -32,6 +33,30 @@ Program with_body(std::string_view type, std::string_view body) {
 
 std::string assembly(std::string_view type, std::string_view body) {
   return spirv::to_asm(with_body(type, body), {});
+}
+
+TEST_CASE("each entry point's excerpt is a valid module, with its own shared memory and no other's") {
+  const std::vector<std::uint32_t> words = to_spirv(parse(R"(program p {
+    buffer x: read_write f32[64]
+    kernel one workgroup(64) groups(1) { x[local_id.x] = workgroup_sum(x[local_id.x] * 0.5) }
+    kernel none workgroup(32) groups(2) { x[global_id.x] += 1.5 }
+    kernel two workgroup(2) groups(1) {
+      shared a: f32[2]; shared b: f32[2]
+      a[local_id.x] = x[local_id.x]; b[local_id.x] = 2; barrier
+      x[local_id.x] = a[1 - local_id.x] * b[0]
+    }
+  })"));
+  const std::map<std::string, spirv::Excerpt> excerpts = spirv::excerpts_of(words);
+  std::size_t arrays = 0;
+  for (const std::string entry : {"kiln_p_none", "kiln_p_one", "kiln_p_two"}) {
+    const std::vector<std::uint32_t> alone = spirv::copy_excerpt(words, excerpts.at(entry));
+    spirv::validate(alone);
+    const std::string text = spirv::disassemble(alone);
+    CHECK_EQ(after(text, "OpEntryPoint").size(), 1);
+    CHECK_EQ(after(text, "OpVariable %_ptr_Workgroup").size(), arrays++);
+    const std::string glsl = spirv::decompile(alone, entry);
+    CHECK(spirv::decompile(words, entry).ends_with(glsl.substr(glsl.find("void main"))));
+  }
 }
 
 TEST_CASE("every program is one valid module, the same each time, with an entry point for each kernel") {

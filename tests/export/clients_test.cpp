@@ -66,6 +66,17 @@ TEST_CASE("shared memory that needs a workspace, or must be asked for at launch"
   for (const char* backend : {"cpu", "cuda"}) check_client(program, {}, backend);
 }
 
+TEST_CASE("kernels whose shared memory fits Vulkan's limit one at a time") {
+  std::string text = "program heavy { buffer out: write u32[5]\n";
+  for (int i = 0; i < 5; ++i) {
+    text += fmt::format(
+        "kernel k{0} workgroup(2) groups(1) {{ shared t: u32[400{0}]; t[local_id.x] = {0}; barrier\n"
+        "if local_id.x == 0 {{ out[{0}] = t[1] }} }}\n",
+        i);
+  }
+  check_client(parse(text + "}"), {}, "vulkan");
+}
+
 TEST_CASE("results that are stored past the caches") {
   const Program program = parse(R"(program ramp {
     param n: u32

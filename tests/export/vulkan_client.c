@@ -110,6 +110,23 @@ static Buffer new_buffer(const void* contents, uint64_t bytes) {
   return buffer;
 }
 
+static VkShaderModule new_module(const uint32_t* spirv, const kiln_export_vulkan_kernel* kernel) {
+  size_t count = 0;
+  for (uint32_t i = 0; i < kernel->excerpt_count; ++i) count += kernel->excerpt[2 * i + 1];
+  uint32_t* words = malloc(4 * count);
+  uint32_t* next = words;
+  for (uint32_t i = 0; i < kernel->excerpt_count; ++i) {
+    memcpy(next, &spirv[kernel->excerpt[2 * i]], 4 * kernel->excerpt[2 * i + 1]);
+    next += kernel->excerpt[2 * i + 1];
+  }
+  const VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, NULL, 0, 4 * count,
+                                         words};
+  VkShaderModule module;
+  VK(vkCreateShaderModule(device, &info, NULL, &module));
+  free(words);
+  return module;
+}
+
 static Pipeline new_pipeline(VkShaderModule module, const kiln_export_vulkan_kernel* kernel) {
   Pipeline p = {0};
   for (uint32_t i = 0; i < kernel->buffer_count; ++i) p.bindings[p.binding_count++] = kernel->bindings[i];
@@ -234,11 +251,10 @@ int main(int argc, char** argv) {
   plan = prepare();
   open_device();
   for (int axis = 0; argc > 1 && axis < 3; ++axis) properties.limits.maxComputeWorkGroupCount[axis] = 2;
-  VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO};
-  VkShaderModule module;
-  info.pCode = (const void*)read_file("program.spv", &info.codeSize);
-  VK(vkCreateShaderModule(device, &info, NULL, &module));
-  for (uint32_t i = 0; program_kernel(i) != NULL; ++i) pipelines[i] = new_pipeline(module, program_kernel(i));
+  size_t bytes = 0;
+  const uint32_t* spirv = (const void*)read_file("program.spv", &bytes);
+  for (uint32_t i = 0; program_kernel(i) != NULL; ++i)
+    pipelines[i] = new_pipeline(new_module(spirv, program_kernel(i)), program_kernel(i));
 
   uint32_t word = 0;
   status = new_buffer(&word, sizeof word);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "backends/spirv/excerpt.h"
 #include "ir/parallel.h"
 
 namespace kiln::vulkan {
@@ -18,18 +19,23 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
   for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel) check_limits(kernel);
 
   const Api& api = context_->api();
-  const VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
-                                         shader_.words.size() * sizeof(std::uint32_t), shader_.words.data()};
+  const std::map<std::string, spirv::Excerpt> excerpts = spirv::excerpts_of(shader_.words);
   Cleanup temporary;
-  VkShaderModule module =
-      context_->create(api.vkCreateShaderModule, info, api.vkDestroyShaderModule, temporary, compiling);
+  std::vector<VkShaderModule> modules;
+  for (const ir::KernelPlan& kernel : plan().kernels) {
+    const std::vector<std::uint32_t> words = spirv::copy_excerpt(shader_.words, excerpts.at(kernel.entry));
+    const VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
+                                           words.size() * sizeof(std::uint32_t), words.data()};
+    modules.push_back(
+        context_->create(api.vkCreateShaderModule, info, api.vkDestroyShaderModule, temporary, compiling));
+  }
   for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel)
     pipelines_.push_back(lay_out(kernel));
   cleanup_.add([this] {
     for (const Pipeline& each : pipelines_)
       context_->api().vkDestroyPipeline(context_->device(), each.handle, nullptr);
   });
-  ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) { compile(kernel, module); });
+  ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) { compile(kernel, modules[kernel]); });
 }
 
 std::vector<std::uint32_t> Pipelines::bindings_of(std::size_t kernel) const {

@@ -21,7 +21,7 @@ static void check_layout(void) {
          sizeof(kiln_export_step) == 64);
   EXPECT(offsetof(kiln_export_step, groups) == 16 && offsetof(kiln_export_step, pattern) == 48);
   EXPECT(sizeof(kiln_export_cpu_kernel) == 48 && sizeof(kiln_export_cuda_kernel) == 56 &&
-         sizeof(kiln_export_vulkan_kernel) == 64);
+         sizeof(kiln_export_vulkan_kernel) == 80);
   EXPECT(KILN_EXPORT_READ == 0 && KILN_EXPORT_WRITE == 1 && KILN_EXPORT_READ_WRITE == 2 &&
          KILN_EXPORT_SCRATCH == 3);
   EXPECT(KILN_EXPORT_FILL == 0 && KILN_EXPORT_DISPATCH == 1 && KILN_EXPORT_NO_BINDING == 0xffffffff);
@@ -82,6 +82,7 @@ static void check_gpus(void) {
          vulkan->bindings[0] != vulkan->status_binding);
   EXPECT(vulkan->uniforms_binding == KILN_EXPORT_NO_BINDING && vulkan->push_bytes == vulkan->constant_bytes &&
          vulkan->shared_bytes == 0);
+  EXPECT(vulkan->excerpt_count > 0 && vulkan->excerpt[0] == 0 && vulkan->excerpt[1] >= 5);
   EXPECT(vulkan->uniform_count > 0 && vulkan->uniform_offsets[0] == 32);
 
   const kiln_export_cuda_kernel* cuda = bins_cuda_kernel(0);

@@ -1,8 +1,8 @@
 // How to run old.spv, which kiln compiled from program "old" for vulkan.
 // Format version 1. This file is generated, and is both C99 and C++.
 
-#ifndef KILN_EXPORT_DCB12CB28462AE5F
-#define KILN_EXPORT_DCB12CB28462AE5F
+#ifndef KILN_EXPORT_CFC738EDE60F8756
+#define KILN_EXPORT_CFC738EDE60F8756
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -79,6 +79,8 @@ typedef struct kiln_export_vulkan_kernel {
   uint32_t uniforms_binding;        // That of uniforms which are too many to push, or KILN_EXPORT_NO_BINDING.
   uint32_t push_bytes;              // At most 128.
   uint32_t shared_bytes;            // To hold against maxComputeSharedMemorySize.
+  uint32_t excerpt_count;
+  const uint32_t* excerpt;          // That many pairs of a first word and a number of words, in the SPIR-V.
 } kiln_export_vulkan_kernel;
 
 #endif
@@ -117,8 +119,11 @@ static inline const kiln_export_vulkan_kernel* old_kernel(uint32_t index);
 // What the processor or device must support.
 static inline const char* old_feature(uint32_t index);
 
-// old.spv needs Vulkan 1.2, and each old_feature. A kernel is a compute pipeline whose bindings are storage
-// buffers in set 0, with push constants from offset 0. To dispatch a step:
+// old.spv needs Vulkan 1.2, and each old_feature. Make each kernel a shader module of its own, by laying the
+// stretches of its `excerpt` end to end: that is quicker to compile than the whole, and validation does not
+// count the other kernels' shared memory against it.
+//
+// A kernel's bindings are storage buffers in set 0, and its push constants start at 0. To dispatch a step:
 //
 // 1. Bind buffer step.buffers[i] at kernel.bindings[i]. For one of no bytes, bind any other.
 // 2. Bind the status word, if the kernel has a binding for it.
@@ -170,8 +175,9 @@ static inline const kiln_export_buffer* old_buffer(uint32_t index) {
 }
 
 static inline const kiln_export_vulkan_kernel* old_kernel(uint32_t index) {
+  static const uint32_t numbers[] = {0, 43};
   static const kiln_export_vulkan_kernel rows[] = {
-    {"kiln_old_idle", {1, 1, 1}, 0, 32, 0, 0, 0, KILN_EXPORT_NO_BINDING, KILN_EXPORT_NO_BINDING, 32, 0},
+    {"kiln_old_idle", {1, 1, 1}, 0, 32, 0, 0, 0, KILN_EXPORT_NO_BINDING, KILN_EXPORT_NO_BINDING, 32, 0, 1, numbers + 0},
   };
   return index < 1 ? &rows[index] : 0;
 }

@@ -1,0 +1,125 @@
+#include "backends/spirv/excerpt.h"
+
+#include <memory>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <spirv-tools/libspirv.h>
+#include <spirv_cross/spirv.h>
+
+#include "ir/messages.h"
+
+namespace kiln::spirv {
+
+namespace {
+
+constexpr std::uint32_t header_words = 5;
+
+/// Finds the entry point that each instruction is there for.
+class Survey {
+ public:
+  explicit Survey(Words module) {
+    const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
+        spvContextCreate(SPV_ENV_VULKAN_1_1), spvContextDestroy);
+    const auto visit = [](void* self, const spv_parsed_instruction_t* instruction) {
+      static_cast<Survey*>(self)->note(*instruction);
+      return SPV_SUCCESS;
+    };
+    if (spvBinaryParse(context.get(), this, module.data(), module.size(), nullptr, visit, nullptr) !=
+        SPV_SUCCESS)
+      ir::bug("SPIRV-Tools could not read the module back");
+  }
+
+  std::map<std::string, Excerpt> excerpts() const {
+    std::map<std::uint32_t, Excerpt> by_function;
+    for (const auto& [function, name] : names_) by_function[function] = {0, header_words};
+    for (const Instruction& each : instructions_) {
+      const auto add_to = [&](Excerpt& excerpt) {
+        if (excerpt[excerpt.size() - 2] + excerpt.back() != each.first)
+          excerpt.insert(excerpt.end(), {each.first, 0});
+        excerpt.back() += each.count;
+      };
+      const auto owner = owners_.find(each.subject);
+      if (owner != owners_.end() && owner->second != several) {
+        add_to(by_function.at(owner->second));
+      } else {
+        for (auto& [function, excerpt] : by_function) add_to(excerpt);
+      }
+    }
+    std::map<std::string, Excerpt> by_name;
+    for (auto& [function, excerpt] : by_function) by_name.emplace(names_.at(function), std::move(excerpt));
+    return by_name;
+  }
+
+ private:
+  /// No id is 0.
+  static constexpr std::uint32_t several = 0;
+
+  struct Instruction {
+    std::uint32_t first;
+    std::uint32_t count;
+    std::uint32_t subject;  ///< The id that it is needed for, or 0.
+  };
+
+  void note(const spv_parsed_instruction_t& instruction) {
+    const std::uint32_t* words = instruction.words;
+    std::uint32_t subject = 0;
+    switch (instruction.opcode) {
+      case SpvOpEntryPoint:
+        subject = words[2];
+        names_[subject] = reinterpret_cast<const char*>(&words[3]);
+        // It lists its built-in variables, whether or not its code still reads them.
+        for (std::uint16_t i = 3; i < instruction.num_operands; ++i)
+          use(words[instruction.operands[i].offset], subject);
+        break;
+      case SpvOpExecutionMode:
+      case SpvOpName:
+      case SpvOpDecorate: subject = words[1]; break;
+      case SpvOpVariable:
+        subject = instruction.result_id;
+        variables_.insert(subject);
+        break;
+      case SpvOpFunction: function_ = instruction.result_id; break;
+      default: break;
+    }
+    if (function_ != 0) {
+      subject = function_;
+      if (instruction.result_id != 0) use(instruction.result_id, function_);
+      for (const spv_parsed_operand_t& operand : std::span(instruction.operands, instruction.num_operands)) {
+        if (operand.type == SPV_OPERAND_TYPE_ID && variables_.contains(words[operand.offset]))
+          use(words[operand.offset], function_);
+      }
+    }
+    if (instruction.opcode == SpvOpFunctionEnd) function_ = 0;
+    instructions_.push_back({next_word_, instruction.num_words, subject});
+    next_word_ += instruction.num_words;
+  }
+
+  void use(std::uint32_t id, std::uint32_t function) {
+    std::uint32_t& owner = owners_.try_emplace(id, function).first->second;
+    if (owner != function) owner = several;
+  }
+
+  std::vector<Instruction> instructions_;
+  std::map<std::uint32_t, std::string> names_;  ///< By function.
+  std::unordered_set<std::uint32_t> variables_;
+  /// The function that uses each variable, or that defines each other id. Types and constants are everyone's.
+  std::unordered_map<std::uint32_t, std::uint32_t> owners_;
+  std::uint32_t function_ = 0;
+  std::uint32_t next_word_ = header_words;
+};
+
+}  // namespace
+
+std::map<std::string, Excerpt> excerpts_of(Words module) { return Survey(module).excerpts(); }
+
+std::vector<std::uint32_t> copy_excerpt(Words module, const Excerpt& excerpt) {
+  std::vector<std::uint32_t> words;
+  for (std::size_t i = 0; i < excerpt.size(); i += 2) {
+    const Words stretch = module.subspan(excerpt[i], excerpt[i + 1]);
+    words.insert(words.end(), stretch.begin(), stretch.end());
+  }
+  return words;
+}
+
+}  // namespace kiln::spirv
