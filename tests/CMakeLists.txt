@@ -100,6 +100,8 @@ target_link_libraries(kiln_run_graph PRIVATE kiln::kiln nlohmann_json::nlohmann_
 
 add_subdirectory(export)
 kiln_tests(export kiln_export_support)
+add_dependencies(export_files_test docs_export_graph)
+target_compile_definitions(export_files_test PRIVATE KILN_EXPORT_GRAPH="$<TARGET_FILE:docs_export_graph>")
 if(KILN_SECOND_VULKAN_ICD)
   kiln_add_test(export_second_vulkan "export_clients_test;-tc=*Vulkan*"
     VK_DRIVER_FILES=${KILN_SECOND_VULKAN_ICD} VK_ICD_FILENAMES=${KILN_SECOND_VULKAN_ICD})

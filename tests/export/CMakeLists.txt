@@ -5,6 +5,10 @@ target_compile_definitions(kiln_export_support PUBLIC KILN_BIN_DIR="$<TARGET_FIL
   KILN_CC="${CMAKE_C_COMPILER}" KILN_CXX="${CMAKE_CXX_COMPILER}" PRIVATE KILN_SIMULATOR="$<TARGET_FILE:kiln_simulator>")
 add_dependencies(kiln_export_support ir-dump)
 
+add_executable(docs_export_graph ${PROJECT_SOURCE_DIR}/docs/examples/shipping/export_graph.cpp)
+kiln_configure_test(docs_export_graph)
+target_link_libraries(docs_export_graph PRIVATE kiln::kiln)
+
 add_library(export_library STATIC)
 kiln_add_kernel(export_library lookup.kir)
 

@@ -149,10 +149,11 @@ TEST_CASE_FIXTURE(
   const std::string manual = contents_of(KILN_SOURCE_DIR "/docs/shipping.md");
   const std::string sources =
       output("set +f; cd '" KILN_SOURCE_DIR "'; cat docs/examples/shipping/* tests/export/*.c");
-  for (const char* language : {"kir", "c", "cmake"}) {
+  for (const char* language : {"kir", "c", "cpp", "cmake"}) {
     for (const std::string& block : blocks_of(manual, language)) CHECK_MESSAGE(has(sources, block), block);
   }
-  output("cp -r '" KILN_SOURCE_DIR "/docs/examples/shipping/.' .");
+  output("cp -r '" KILN_SOURCE_DIR "/docs/examples/shipping/.' . && ln -s '" KILN_EXPORT_GRAPH
+         "' export_graph");
   check_transcripts(manual);
 }
 
