@@ -46,7 +46,8 @@ Blocking choose_blocking(const Target& target, const Product& p, const Extents& 
   // Narrower blocks read the left side more often, and lower ones pack the right side more often.
   if (groups() < wanted && blocking.packs) columns /= 2;
   while (2 * groups() < wanted && rows > 256) rows /= 2;
-  constexpr std::int64_t shallowest_part = 256;
+  // A row or two have few sums to hand on, and whole rows of the right side are the longest streams.
+  const std::int64_t shallowest_part = e.rows <= 2 && !blocking.packs ? 96 : 256;
   const std::int64_t thrifty = e.depth * (e.rows + e.columns) / (e.rows * e.columns) / 4;
   if (2 * groups() < wanted && thrifty > 1)
     blocking.parts =
