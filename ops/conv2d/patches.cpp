@@ -103,19 +103,30 @@ void Patches::load(Kernel& k, const Array& patch, const Place& place, const Chan
   });
 }
 
-void Patches::store(Kernel& k, const Array& patch, const Place& place, const Channels& channels,
+Array Patches::allocate_results(Kernel& k, const Channels& channels) const {
+  return k.shared("sums", f32, {images_, 4 * rows_ * columns_, channels.most});
+}
+
+Sink Patches::joined(const Sink& images) const {
+  if (width_ != 2 * columns_ || !images.is_dense()) return images;
+  return images.reshape({images.shape()[0], images.shape()[1], 1, height_ * width_});
+}
+
+void Patches::store(Kernel& k, const Array& results, const Place& place, const Channels& channels,
                     const Sink& images) const {
+  const bool is_joined = fixed(images.shape()[3]) != width_;
   const Expr lines = k.let("lines", min(height_ - place.top, 2 * rows_));
-  const Expr length = k.let("length", min(width_ - place.left, 2 * columns_));
+  const Expr length = k.let("length", is_joined ? lines * width_ : min(width_ - place.left, 2 * columns_));
+  const Expr top = is_joined ? cast(u32, 0) : place.top;
+  const Expr left = is_joined ? k.let("left", place.top * width_) : place.left;
   k.for_("image", 0, place.images, [&](const Expr& image) {
     turn_lines(
-        k, lanes_, channels, lines, length,
+        k, lanes_, channels, is_joined ? cast(u32, 1) : lines, length,
         [&](const Expr& line, const Expr& x, const Expr& channel) -> Expr {
-          return patch(image, line, x, channel);
+          return results(image, pixel(line, x), channel);
         },
         [&](const Expr& line, const Expr& x, const Expr& channel, const Expr& value) {
-          images.store(
-              {place.first_image + image, channels.first + channel, place.top + line, place.left + x}, value);
+          images.store({place.first_image + image, channels.first + channel, top + line, left + x}, value);
         });
   });
 }

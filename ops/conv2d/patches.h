@@ -47,7 +47,14 @@ class Patches {
   /// Fills it from images that have this padding. Spare channels, up to a whole vector, repeat the last.
   void load(Kernel& k, const Array& patch, const Place& place, const Channels& channels, const View& images,
             std::int64_t padding_y, std::int64_t padding_x) const;
-  void store(Kernel& k, const Array& patch, const Place& place, const Channels& channels,
+
+  // The results of a patch are [image, pixel, channel].
+  Array allocate_results(Kernel& k, const Channels& channels) const;
+  Expr pixel(const Expr& y, const Expr& x) const { return y * (2 * columns_) + x; }
+  /// The images as one line each, if whole lines of them fill a patch, so that short lines fill the lanes.
+  Sink joined(const Sink& images) const;
+  /// `images` is from `joined`.
+  void store(Kernel& k, const Array& results, const Place& place, const Channels& channels,
              const Sink& images) const;
 
  private:

@@ -33,11 +33,12 @@ class Correlation {
   void emit(const std::string& name, const View& source, const View& weight,
             const std::optional<View>& bias) {
     const Array weights = transformed(weight);
+    const Sink out = patches_.joined(result_);
     const Grid grid = {{lanes_}, {patches_.count(), blocks_of(results_, block_), geometry_.groups}};
     call_.builder().kernel(name, grid, [&](Kernel& k) {
       const Patches::Place place = patches_.place(k, k.group_id.x);
       const Channels results(k, k.group_id.z, results_, k.group_id.y, block_);
-      const Array sums = patches_.allocate(k, "sums", 0, results);
+      const Array sums = patches_.allocate_results(k, results);
       k.for_("chunk", 0, blocks_of(sources_, chunk_), [&](const Expr& chunk) {
         const Channels sources(k, k.group_id.z, sources_, chunk, chunk_);
         const Array pixels = patches_.allocate(k, "pixels", 2, sources);
@@ -52,7 +53,7 @@ class Correlation {
         });
       });
       k.barrier();
-      patches_.store(k, sums, place, results, bias ? with_bias(*bias) : result_);
+      patches_.store(k, sums, place, results, bias ? with_bias(out, *bias) : out);
     });
   }
 
@@ -64,10 +65,9 @@ class Correlation {
     return std::clamp<std::int64_t>(all / enough_groups, 48, lanes_ >= 16 ? 112 : 64);
   }
 
-  Sink with_bias(const View& bias) const {
-    return {{f32, result_.shape()}, [this, &bias](const Dims& at, const Expr& sum) {
-              result_.store(at, sum + widened(bias.load({at[1]})));
-            }};
+  static Sink with_bias(const Sink& out, const View& bias) {
+    return {{f32, out.shape()},
+            [&](const Dims& at, const Expr& sum) { out.store(at, sum + widened(bias.load({at[1]}))); }};
   }
 
   /// [group, panel, point, source, result in the panel]. Spare results repeat the last.
@@ -148,7 +148,9 @@ class Correlation {
         both_ways(
             k, at, 4, [&](std::size_t i, std::size_t j) -> Expr { return products(4 * i + j, row, own); },
             [&](std::size_t pixel, const Expr& value) {
-              const auto sum = [&] { return sums(tile.image, tile.y + pixel / 2, tile.x + pixel % 2, own); };
+              const auto sum = [&] {
+                return sums(tile.image, patches_.pixel(tile.y + pixel / 2, tile.x + pixel % 2), own);
+              };
               sum() = sources_ <= chunk_ ? value : value + select(chunk > 0, sum(), 0);
             });
       });
