@@ -12,6 +12,7 @@
 #include "ops/operands.h"
 #include "ops/shapes.h"
 #include "ops/sweep.h"
+#include "ops/windows.h"
 
 namespace kiln::ops {
 
@@ -166,7 +167,17 @@ struct Pooling {
   /// Each pixel's gradient is the sum of a term for each window that holds it.
   void spread(const TermOf& term_of) const {
     const Sink gradient = call.output("grad_input", input).reshape(inputs());
-    if (is_small()) return spread_in_blocks(term_of, gradient);
+    if (!is_small()) return spread_in_loops(term_of, gradient);
+    const std::int64_t lanes = call.target().vector_lanes();
+    const bool is_narrow = 2 * fixed(x.runs()).value_or(lanes) <= lanes;
+    if (!is_narrow || detail::Windows::is_array(gradient)) return spread_in_blocks(term_of, gradient);
+    // What is fused into the store would run in a fraction of the lanes, so it gets a kernel of its own.
+    const Array sums = call.builder().scratch("spread", compute_type(input.dtype), inputs());
+    spread_in_blocks(term_of, sums);
+    copy(call, sums, gradient);
+  }
+
+  void spread_in_loops(const TermOf& term_of, const Sink& gradient) const {
     for_lines(call, {planes, y.input, x.runs()}, [&](Kernel& k, const Dims& at) {
       k.for_("phase", 0, min(x.input, x.stride), [&](const Expr& phase) {
         const Dims pixel = {at[0], at[1], k.let("column", at[2] * x.stride + phase)};

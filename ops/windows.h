@@ -11,6 +11,8 @@
 namespace kiln::detail {
 
 struct Windows {
+  /// Otherwise each load or store may compute something.
+  static bool is_array(const Window& window) { return window.array_.has_value(); }
   /// None, unless the window is an array that has strides.
   static Dims strides(const Window& window);
   /// Whether it is an array that is known to be contiguous along the last axis (1), or the one before (2).
