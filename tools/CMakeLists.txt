@@ -19,7 +19,6 @@ if(kiln_has_everything AND (KILN_BUILD_TESTS OR KILN_BUILD_EXAMPLES))
   add_subdirectory(bundle)
 endif()
 
-# The example programs go below this.
-if(NOT KILN_BUILD_EXAMPLES)
-  return()
+if(KILN_BUILD_EXAMPLES AND (KILN_BACKEND_CPU OR KILN_BACKEND_VULKAN OR KILN_BACKEND_CUDA))
+  add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples ${PROJECT_BINARY_DIR}/examples)
 endif()

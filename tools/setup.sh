@@ -95,13 +95,13 @@ need_build_packages() {
   need_debian g++ cmake ninja-build lld \
     libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev \
     spirv-tools libspirv-cross-c-shared-dev libvulkan-dev mesa-vulkan-drivers \
-    libtbb-dev libfmt-dev nlohmann-json3-dev libcli11-dev doctest-dev
+    libtbb-dev libfmt-dev nlohmann-json3-dev libcli11-dev libicu-dev doctest-dev
 }
 
 # PyTorch and JAX to compare with, and the linters.
 need_python() {
   need_conda "$kiln_cache/peers" python=3.12 pytorch-cpu=2.10 jax=0.10 'jaxlib=0.10=cpu*' numpy safetensors \
-    huggingface_hub matplotlib-base pillow mpmath gguf pytest ruff=0.16 mypy=1.20
+    huggingface_hub transformers scikit-learn matplotlib-base pillow mpmath gguf pytest ruff=0.16 mypy=1.20
 }
 
 # ONNX brings its own protobuf, so it is kept apart from PyTorch.

@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
 
-IR_EVAL = Path(os.environ.get("KILN_IR_EVAL", Path(__file__).parents[2] / "build/bin/ir-eval"))
 RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
+ROOT = Path(__file__).parents[2]
+RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
+IR_EVAL = Path(os.environ.get("KILN_IR_EVAL", ROOT / "build/bin/ir-eval"))
 FLOATS = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 # Those that PyTorch can compute with.
 INTEGERS = {"i8": torch.int8, "u8": torch.uint8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64}
@@ -19,7 +22,7 @@ DTYPES = FLOATS | INTEGERS | {"bool": torch.bool}
 def run(*arguments, status=0):
     """A back end that is absent is a failure like any other. A `status` of None allows any."""
     command = list(map(str, arguments))
-    process = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+    process = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=False)
     assert status in (None, process.returncode), f"{' '.join(command)}\n{process.stdout}{process.stderr}"
     return process
 
@@ -54,3 +57,26 @@ def run_graph(steps, inputs, folder, backend, target, mode="fused"):
     (folder / f"{mode}.kir").write_text(process.stdout)
     assert process.returncode == 0, f"{mode}: {process.stderr}"
     return load_file(results)
+
+
+def refusal(*arguments, status=2):
+    """The report of a program that must refuse these arguments, and say what to do."""
+    report = run(*arguments, status=status).stderr
+    assert "error[" in report
+    assert "\nFix: " in report
+    return report
+
+
+def code_blocks(page, language):
+    """Those of a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```$", (ROOT / "docs" / page).read_text(), re.M | re.S)
+
+
+def run_console(block, folder):
+    """Runs each `$ ` line in `folder`, as if in the root. Gives what it prints, and what is shown."""
+    for name, target in {"build": IR_EVAL.parents[1], "docs": ROOT / "docs"}.items():
+        if not (folder / name).exists():
+            (folder / name).symlink_to(target)
+    for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
+        command, _, shown = step.partition("\n")
+        yield run("env", "-C", folder, "bash", "-c", command).stdout, shown
