@@ -9,10 +9,9 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 
-RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
 ROOT = Path(__file__).parents[2]
-RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
 IR_EVAL = Path(os.environ.get("KILN_IR_EVAL", ROOT / "build/bin/ir-eval"))
+RUN_GRAPH = IR_EVAL.parents[1] / "tests/kiln_run_graph"
 FLOATS = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 # Those that PyTorch can compute with.
 INTEGERS = {"i8": torch.int8, "u8": torch.uint8, "i16": torch.int16, "i32": torch.int32, "i64": torch.int64}
