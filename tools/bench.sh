@@ -8,6 +8,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 need_targets ir-eval kiln_yardsticks
+if [[ $* == *models* ]]; then need_targets kiln-generate kiln-train; fi
 need_python
 export KILN_GGML=$kiln_cache/ggml
 if [[ $* == *quantised* ]]; then need_conda "$KILN_GGML" 'llama.cpp=*=cpu*'; fi

@@ -10,16 +10,19 @@ from .contenders import BenchmarkError, Kiln
 from .cuda import report_on_cuda
 from .cuda_peer import UnavailableError
 from .machine import measure_roofline
+from .models import PROGRAMS
 from .race import measure
 from .report import report
 from .suites import SUITES
+
+MODELS = "models"  # The suite of whole programs.
 
 
 def parse() -> argparse.Namespace:
     """The options, with the workloads that they choose."""
     parser = argparse.ArgumentParser(prog="tools/bench.sh", description=__doc__, allow_abbrev=False)
     parser.add_argument("filters", nargs="*", metavar="FILTER", help="only workloads whose names contain one")
-    parser.add_argument("--suite", choices=SUITES, default="headline", help="default: headline")
+    parser.add_argument("--suite", choices=[*SUITES, MODELS], default="headline", help="default: headline")
     parser.add_argument(
         "--backend", choices=["cpu", "cuda"], default="cpu", help="cuda: beside cuBLAS, cuDNN and a copy"
     )
@@ -32,13 +35,15 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the speed-ups there")
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    suite = SUITES[options.suite]
+    suite = PROGRAMS if options.suite == MODELS else SUITES[options.suite]
     options.workloads = [each for each in suite if any(text in each.name for text in options.filters or [""])]
     if not options.workloads:
         parser.error("no workload matches. There are:\n  " + "\n  ".join(each.name for each in suite))
     for_cpu = options.suite != "headline" or options.avx2 or options.costs or options.chart
     if options.backend == "cuda" and for_cpu:
         parser.error("--backend cuda takes only filters, --rounds and --output")
+    if options.suite == MODELS and (options.avx2 or options.costs or options.chart):
+        parser.error("--suite models takes only filters, --rounds and --output")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     for path in (options.output, options.chart):
@@ -67,6 +72,8 @@ def main() -> None:
     try:
         if options.backend == "cuda":
             text = report_on_cuda(options.workloads, options.build, options.rounds)
+        elif options.suite == MODELS:
+            text = "\n".join(each.report(options.build / "bin", options.rounds) for each in options.workloads)
         else:
             text = report_on_cpu(options)
     except BenchmarkError as error:

@@ -43,6 +43,23 @@ class Contender:
     tolerance: float = TOLERANCE
 
 
+def output_of(*command: object) -> str:
+    """What a program prints. It must succeed."""
+    words = list(map(str, command))
+    process = subprocess.run(words, capture_output=True, text=True, check=False)
+    if process.returncode != 0:
+        raise BenchmarkError(f"{' '.join(words)} failed:\n{process.stdout}{process.stderr}")
+    return process.stdout
+
+
+def use_every_core() -> None:
+    """Readies PyTorch to be timed."""
+    if not pick_vec_isa():
+        raise BenchmarkError("torch.compile cannot build vector code here, so its times would flatter kiln")
+    torch.set_num_threads(CORES)
+    torch.compiler.reset()
+
+
 def in_process(
     name: str, workload: Workload, run: Callable[[], Sequence[Any]], tolerance: float = TOLERANCE
 ) -> Contender:
@@ -53,10 +70,7 @@ def in_process(
 
 def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
     """Every form, on every peer. PyTorch's first form comes first."""
-    if not pick_vec_isa():
-        raise BenchmarkError("torch.compile cannot build vector code here, so its times would flatter kiln")
-    torch.set_num_threads(CORES)
-    torch.compiler.reset()
+    use_every_core()
 
     # Each gets copies, with the alignment that its library prefers, and may work in place.
     def with_torch(name: str, form: Callable[..., Any]) -> Contender:
@@ -86,10 +100,7 @@ class Kiln:
     def run(self, *arguments: str) -> dict[str, Any]:
         """What it prints."""
         command = [str(self.ir_eval), *arguments, "--backend", self.backend, "--json", *self.flags]
-        process = subprocess.run(command, capture_output=True, text=True, check=False)
-        if process.returncode != 0:
-            raise BenchmarkError(f"{' '.join(command)} failed:\n{process.stdout}{process.stderr}")
-        return dict(json.loads(process.stdout))
+        return dict(json.loads(output_of(*command)))
 
     def contenders(self, programs: dict[str, list[str]], inputs: Tensors, folder: Path) -> list[Contender]:
         """`programs` gives, by name, an op or a file and its arguments."""
