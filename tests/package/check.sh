@@ -142,10 +142,9 @@ from_source() {
   mkdir kiln
   cp -r "$root"/{CMakeLists.txt,CMakePresets.json,LICENSE,README.md,ir,reference,passes,backends,ops,tools,tests,docs} kiln
   local git=(git -C kiln -c user.name=kiln -c user.email=kiln@localhost -c commit.gpgSign=false -c tag.gpgSign=false)
-  quietly "${git[@]}" init
+  quietly "${git[@]}" init --initial-branch=main
   "${git[@]}" add .
   quietly "${git[@]}" commit -m "The working tree"
-  "${git[@]}" tag v0.1.0
 
   # A search for any of these would fail, as on a machine that lacks them.
   local package hidden=(-DKILN_VULKAN_INCLUDE_DIR=)
