@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::uint32_t header_words = 5;
 
-/// Finds the entry point that each instruction is there for.
+/// Finds the entry points that each instruction is there for.
 class Survey {
  public:
   explicit Survey(Words module) {
@@ -39,9 +39,9 @@ class Survey {
           excerpt.insert(excerpt.end(), {each.first, 0});
         excerpt.back() += each.count;
       };
-      const auto owner = owners_.find(each.subject);
-      if (owner != owners_.end() && owner->second != several) {
-        add_to(by_function.at(owner->second));
+      const auto users = users_.find(each.subject);
+      if (users != users_.end() && !users->second.contains(everyone)) {
+        for (const std::uint32_t function : users->second) add_to(by_function.at(function));
       } else {
         for (auto& [function, excerpt] : by_function) add_to(excerpt);
       }
@@ -53,7 +53,7 @@ class Survey {
 
  private:
   /// No id is 0.
-  static constexpr std::uint32_t several = 0;
+  static constexpr std::uint32_t everyone = 0;
 
   struct Instruction {
     std::uint32_t first;
@@ -75,9 +75,10 @@ class Survey {
       case SpvOpExecutionMode:
       case SpvOpName:
       case SpvOpDecorate: subject = words[1]; break;
+      case SpvOpConstant:
       case SpvOpVariable:
         subject = instruction.result_id;
-        variables_.insert(subject);
+        values_.insert(subject);
         break;
       case SpvOpFunction: function_ = instruction.result_id; break;
       default: break;
@@ -85,9 +86,15 @@ class Survey {
     if (function_ != 0) {
       subject = function_;
       if (instruction.result_id != 0) use(instruction.result_id, function_);
+    }
+    // An array's type, for one, needs the constant that is its length.
+    if (function_ != 0 || instruction.result_id != 0) {
       for (const spv_parsed_operand_t& operand : std::span(instruction.operands, instruction.num_operands)) {
-        if (operand.type == SPV_OPERAND_TYPE_ID && variables_.contains(words[operand.offset]))
-          use(words[operand.offset], function_);
+        const bool is_use = operand.type >= SPV_OPERAND_TYPE_ID &&
+                            operand.type <= SPV_OPERAND_TYPE_SCOPE_ID &&
+                            operand.type != SPV_OPERAND_TYPE_RESULT_ID;
+        if (is_use && values_.contains(words[operand.offset]))
+          use(words[operand.offset], function_ != 0 ? function_ : everyone);
       }
     }
     if (instruction.opcode == SpvOpFunctionEnd) function_ = 0;
@@ -95,16 +102,13 @@ class Survey {
     next_word_ += instruction.num_words;
   }
 
-  void use(std::uint32_t id, std::uint32_t function) {
-    std::uint32_t& owner = owners_.try_emplace(id, function).first->second;
-    if (owner != function) owner = several;
-  }
+  void use(std::uint32_t id, std::uint32_t function) { users_[id].insert(function); }
 
   std::vector<Instruction> instructions_;
   std::map<std::uint32_t, std::string> names_;  ///< By function.
-  std::unordered_set<std::uint32_t> variables_;
-  /// The function that uses each variable, or that defines each other id. Types and constants are everyone's.
-  std::unordered_map<std::uint32_t, std::uint32_t> owners_;
+  std::unordered_set<std::uint32_t> values_;    ///< Variables and constants.
+  /// The functions that use each of those, or the one that defines each other id. Types are everyone's.
+  std::unordered_map<std::uint32_t, std::unordered_set<std::uint32_t>> users_;
   std::uint32_t function_ = 0;
   std::uint32_t next_word_ = header_words;
 };
