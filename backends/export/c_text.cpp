@@ -94,4 +94,34 @@ std::vector<std::string> c_members(const std::vector<std::string>& names) {
   return members;
 }
 
+std::string c_list(const std::vector<std::string>& elements) {
+  constexpr std::size_t width = 110;
+  std::string text = "{";
+  std::size_t used = width;
+  for (const std::string& element : elements) {
+    const bool wraps = used + element.size() + 2 > width;
+    text += (wraps ? "\n    " : " ") + element + ",";
+    used = (wraps ? 4 : used + 1) + element.size() + 1;
+  }
+  return text + "\n  }";
+}
+
+std::string c_list(const std::vector<std::uint32_t>& numbers) {
+  std::vector<std::string> elements;
+  elements.reserve(numbers.size());
+  for (const std::uint32_t number : numbers) elements.push_back(std::to_string(number));
+  return c_list(elements);
+}
+
+std::string NumberPool::pointer_to(const std::vector<std::uint32_t>& list) {
+  if (list.empty()) return "0";
+  const auto [at, is_new] = starts_.try_emplace(list, all_.size());
+  if (is_new) all_.insert(all_.end(), list.begin(), list.end());
+  return fmt::format("numbers + {}", at->second);
+}
+
+std::string NumberPool::declaration() const {
+  return all_.empty() ? "" : fmt::format("  static const uint32_t numbers[] = {};\n", c_list(all_));
+}
+
 }  // namespace kiln::exporting

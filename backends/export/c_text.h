@@ -2,6 +2,8 @@
 
 // Words of C99 that mean the same in C++.
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,5 +21,20 @@ std::string c_string(std::string_view text);
 /// Distinct names for the members of a struct. A name is changed only if it could be a keyword, a type or a
 /// macro.
 std::vector<std::string> c_members(const std::vector<std::string>& names);
+
+/// Lists of numbers, as one array called `numbers` that a function declares.
+class NumberPool {
+ public:
+  std::string pointer_to(const std::vector<std::uint32_t>& list);
+  std::string declaration() const;
+
+ private:
+  std::vector<std::uint32_t> all_;
+  std::map<std::vector<std::uint32_t>, std::size_t> starts_;
+};
+
+/// Elements for an initialiser, on lines of their own.
+std::string c_list(const std::vector<std::string>& elements);
+std::string c_list(const std::vector<std::uint32_t>& numbers);
 
 }  // namespace kiln::exporting

@@ -5,6 +5,7 @@
 
 #include "backends/export/abi.h"
 #include "backends/export/c_formulas.h"
+#include "backends/export/c_prepare.h"
 #include "backends/export/c_text.h"
 #include "backends/export/files.h"
 #include "ir/buffer_memory.h"
@@ -139,25 +140,6 @@ std::uint64_t fingerprint(std::string_view text) {
   return hash;
 }
 
-/// Lists of numbers that a function points into.
-class NumberPool {
- public:
-  std::string pointer_to(const Numbers& list) {
-    if (list.empty()) return "0";
-    const auto [at, is_new] = starts_.try_emplace(list, all_.size());
-    if (is_new) all_.insert(all_.end(), list.begin(), list.end());
-    return fmt::format("numbers + {}", at->second);
-  }
-  std::string declaration() const {
-    return all_.empty() ? ""
-                        : fmt::format("  static const uint32_t numbers[] = {{{}}};\n", fmt::join(all_, ", "));
-  }
-
- private:
-  Numbers all_;
-  std::map<Numbers, std::size_t> starts_;
-};
-
 class HeaderWriter {
  public:
   HeaderWriter(const std::string& name, const Part& part, const Recipe& recipe)
@@ -169,8 +151,8 @@ class HeaderWriter {
         formulas_("kiln_export_" + name, recipe.formulas, param_places()) {}
 
   std::string write() {
-    const std::string definitions =
-        defaults() + prepare() + messages() + buffer_table() + kernel_table() + features();
+    const std::string definitions = defaults() + c_prepare(name_, plan_, recipe_, formulas_) + messages() +
+                                    buffer_table() + kernel_table() + features();
     const std::string body =
         fmt::format("#include <stdbool.h>\n#include <stdint.h>\n{}",
                     formulas_.needs_math() ? "#include <math.h>\n" : "") +
@@ -306,43 +288,6 @@ class HeaderWriter {
     return text + "  return params;\n}\n";
   }
 
-  std::string prepare() const {
-    const auto of = [&](const ir::Expr& value) { return formulas_.operand(value); };
-    std::string text = formulas_.statements();
-    text += "  (void)params;\n  plan->step_count = 0;\n  plan->scratch_bytes = 0;\n";
-    for (const Recipe::Check& check : recipe_.checks)
-      text += fmt::format("  if ({}) return plan->error = {};\n", of(check.fails), check.code);
-    text += fmt::format("  plan->scratch_bytes = {};\n", of(recipe_.scratch_bytes));
-    for (std::size_t i = 0; i < recipe_.buffers.size(); ++i) {
-      text += fmt::format("  plan->buffers[{0}].bytes = {1};\n  plan->buffers[{0}].offset = {2};\n", i,
-                          of(recipe_.buffers[i].bytes), of(recipe_.buffers[i].offset));
-    }
-    NumberPool pool;
-    std::size_t word = 0;
-    for (const Recipe::Step& step : recipe_.steps) {
-      const std::string members =
-          step.dispatch == nullptr
-              ? fmt::format("{}, KILN_EXPORT_FILL, 0, {{0, 0, 0}}, 0, 0, {}, {:#x}ull, {}, {}",
-                            c_string(plan_.buffers[step.buffer]->name), of(step.count), step.pattern,
-                            step.pattern_bytes, step.buffer)
-              : fmt::format("{}, KILN_EXPORT_DISPATCH, {}, {{{}, {}, {}}}, {}, {}, {}, 0, 0, 0",
-                            c_string(step.dispatch->name), step.dispatch->kernel, of(step.groups()[0]),
-                            of(step.groups()[1]), of(step.groups()[2]), word,
-                            pool.pointer_to(step.dispatch->buffers), of(step.count));
-      for (const ir::Expr& value : step.constants)
-        text += fmt::format("  plan->constants[{}] = {};\n", word++, of(value));
-      if (as_constant(step.count) == Scalar(std::uint64_t{0})) continue;
-      text += fmt::format(
-          "  {}{{\n    const kiln_export_step step = {{{}}};\n    plan->steps[plan->step_count++] = step;\n  "
-          "}}\n",
-          as_constant(step.count) ? "" : fmt::format("if ({} != 0) ", of(step.count)), members);
-    }
-    return fmt::format(
-        "\nstatic inline uint32_t {0}_prepare(const {0}_params* params, {0}_plan* plan) {{\n{1}{2}"
-        "  return plan->error = 0;\n}}\n",
-        name_, pool.declaration(), text);
-  }
-
   /// A function that looks `rows` up.
   std::string table(std::string_view word, const std::string& row_type, const std::vector<std::string>& rows,
                     const std::string& ahead = "") const {
@@ -371,6 +316,7 @@ class HeaderWriter {
   std::string buffer_table() const {
     const std::vector<std::size_t> alignments = buffer_alignments(plan_);
     std::vector<std::string> rows;
+    rows.reserve(plan_.buffers.size());
     for (const ir::SymbolRef& buffer : plan_.buffers) {
       rows.push_back(fmt::format("{{{}, \"{}\", KILN_EXPORT_{}, {}}}", c_string(buffer->name),
                                  name_of(buffer->type), upper(name_of(buffer->access)),

@@ -93,6 +93,7 @@ TEST_CASE("results that are stored past the caches") {
 TEST_CASE("random programs on the host") { check_random_programs(4, exported("cpu")); }
 TEST_CASE("random programs through the driver") { check_random_programs(4, exported("cuda")); }
 TEST_CASE("random programs on NEON") { check_random_programs(8, exported("cpu", "cortex-a72")); }
+TEST_CASE("random programs on SVE") { check_random_programs(2, exported("cpu", "neoverse-v1")); }
 
 TEST_CASE("library ops on NEON give the reference's bits") {
   const Registry registry = Registry::builtin();

@@ -14,7 +14,7 @@ namespace {
 class Training {
  public:
   explicit Training(int blocks) {
-    constexpr int width = 24;
+    constexpr std::int64_t width = 24;
     const Value images = graph_.input("images", f32, {"batch", 3, 10, 14});
     const Value labels = graph_.input("labels", i32, {"batch"});
     const Value features = max_pool2d(relu(conv2d(images, weight({width, 3, 3, 3}), {}, {{"padding", 1}})),

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "backends/export/c_formulas.h"
+#include "backends/export/recipe.h"
+
+namespace kiln::exporting {
+
+/// The definition of NAME_prepare.
+std::string c_prepare(const std::string& name, const ir::Plan& plan, const Recipe& recipe,
+                      const CFormulas& formulas);
+
+}  // namespace kiln::exporting
