@@ -292,8 +292,11 @@ void multiply_one_row(const OpCall& call, const Product& p) {
     const Expr& step = at[across ? 2 : 1];
     return p.lhs.load(at[0], cast(u32, 0), step) * p.rhs.load(at[0], at[across ? 1 : 2], step);
   });
+  const Sink row({p.out.dtype(), {p.batch(), p.columns()}},
+                 [&](const Dims& at, const Expr& sum) { p.out.store({at[0], cast(u32, 0), at[1]}, sum); });
+  const Sink& out = fixed(p.rows()) ? p.out : row;
   gpu::reduce(call, {shape, {terms}, {}, unchanged}, in_order(p.batch(), p.columns(), cast(u32, 1)),
-              p.out.reshape({p.out.type().size()}), Reducer::sum);
+              out.reshape({out.type().size()}), Reducer::sum);
 }
 
 }  // namespace
@@ -303,7 +306,13 @@ void multiply_on_gpu(const OpCall& call, const std::string& name, const Product&
   require_headroom(call, {p.depth()});
   if (fixed(p.rows()) == 1) return multiply_one_row(call, p);
   if (fixed(p.columns()) == 1) return multiply_one_row(call, p.swapped());
-  multiply_by_tiles(call, name, p.runs_along_columns ? p : p.swapped());
+  const auto by_tiles = [&](const Product& q) {
+    multiply_by_tiles(call, name, q.runs_along_columns ? q : q.swapped());
+  };
+  if (fixed(p.rows()) || !fixed(p.columns()) || !fixed(p.depth())) return by_tiles(p);
+  // Where only the rows are a name, these are a model's weights, which meet one row while it decodes.
+  by_tiles(p.only_if(call.builder(), p.rows() != 1));
+  multiply_one_row(call, p.only_if(call.builder(), p.rows() == 1));
 }
 
 }  // namespace kiln::ops::matmul

@@ -22,6 +22,7 @@ struct Problem {
   Shape left_batch = {1, 1}, right_batch = {1, 1};
   DType type = f32;
   bool named_sizes = false;
+  bool named_rows = false;
 
   template <class Dim>
   static std::vector<Dim> stacked(const Shape& batch, const Dim& first, const Dim& second, bool transposed) {
@@ -42,9 +43,10 @@ struct Problem {
 
   OpInputs specs() const {
     using Dim = TensorSpec::Dim;
-    return {{"lhs", TensorSpec{type, stacked<Dim>(left_batch, "m", "k", transpose_lhs)}},
-            {"rhs", TensorSpec{type, stacked<Dim>(right_batch, "k", "n", transpose_rhs)}},
-            {"grad_out", TensorSpec{type, stacked<Dim>(batch(), "m", "n", false)}}};
+    const Dim k = named_sizes ? Dim("k") : Dim(depth), n = named_sizes ? Dim("n") : Dim(columns);
+    return {{"lhs", TensorSpec{type, stacked<Dim>(left_batch, "m", k, transpose_lhs)}},
+            {"rhs", TensorSpec{type, stacked<Dim>(right_batch, k, n, transpose_rhs)}},
+            {"grad_out", TensorSpec{type, stacked<Dim>(batch(), "m", n, false)}}};
   }
 
   TensorMap loop_nest(const TensorMap& given) const {
@@ -93,7 +95,7 @@ void check(const Problem& problem, const std::vector<test::Place>& places, bool 
                        fmt::join(given["rhs"].shape(), "x"), problem.transpose_lhs, problem.transpose_rhs,
                        problem.named_sizes, place.backend, place.target.name(), place.target.vector_lanes()));
       OpInputs inputs = to_inputs(given);
-      OpInputs types = problem.named_sizes ? problem.specs() : inputs;
+      OpInputs types = problem.named_sizes || problem.named_rows ? problem.specs() : inputs;
       for (OpInputs* each : {&inputs, &types}) {
         if (id == "matmul") each->erase("grad_out");
       }
@@ -149,6 +151,15 @@ TEST_CASE("products of several blocks, chunks and parts match the loop nest") {
                             {9, 70, 1100, false, false, {1, 1}, {1, 1}, f32, true}}) {
     check(problem, places, false);
   }
+}
+
+TEST_CASE("fixed weights meet any number of rows") {
+  std::vector<test::Place> places;
+  test::in_each_place([&](const test::Place& place) { places.push_back(place); });
+  check({1, 70, 300, false, false, {1, 1}, {1, 1}, f32, false, true}, places, false);
+  check({1, 12, 40, false, true, {2, 1}, {2, 3}, f16, false, true}, places, true);
+  for (const std::int64_t rows : {0, 2})
+    check({rows, 70, 300, false, true, {1, 1}, {1, 1}, f32, false, true}, places, false);
 }
 
 TEST_CASE("a vector gives the result no axis") {

@@ -148,7 +148,7 @@ def test_on_vulkan(folder, model, tokenizer, tmp_path):
     """Lavapipe takes the table of tokens in two parts. " gazed" is in the second."""
     prompt = "She gazed at the fire in the kiln, and"
     assert max(tokenizer.encode(prompt)) * 768 * 4 > 128 << 20
-    check_generation(folder, model, tokenizer, tmp_path, prompt, 64 if FULL else 3, "--backend", "vulkan")
+    check_generation(folder, model, tokenizer, tmp_path, prompt, 64 if FULL else 4, "--backend", "vulkan")
 
 
 def test_the_reference_finds_no_fault(folder, model, tokenizer, tmp_path):
