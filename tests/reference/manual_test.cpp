@@ -50,6 +50,13 @@ TEST_CASE("the manual's programs run without a fault") {
         is_whole ? example.text
                  : fmt::format("program p {{ kernel k workgroup(64) groups(1) {{{}}} }}", example.text);
     const Program program = parse(text, {.file_name = example.file});
-    CHECK_NOTHROW(evaluate(program, test::arguments_for(program, [] { return 64; })));
+    Arguments arguments = test::arguments_for(program, [] { return 64; });
+    for (Argument& argument : arguments) {
+      // Integers may be indices.
+      Tensor* tensor = std::get_if<Tensor>(&argument.value);
+      if (tensor != nullptr && is_integer(tensor->dtype()))
+        *tensor = Tensor(tensor->dtype(), tensor->shape());
+    }
+    CHECK_NOTHROW(evaluate(program, arguments));
   }
 }
