@@ -4,7 +4,7 @@ import ctypes
 import json
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,16 @@ def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
     # Each gets copies, with the alignment that its library prefers, and may work in place.
     def with_torch(name: str, form: Callable[..., Any]) -> Contender:
         tensors = [torch.tensor(array) for array in inputs.values()]
-        return in_process(name, workload, lambda: form(*tensors))
+        first = in_process(name, workload, lambda: form(*tensors))
+        pairs = zip((tensor.numpy() for tensor in tensors), inputs.values(), strict=True)
+        changed = [(own, given) for own, given in pairs if not np.array_equal(own, given)]
+
+        # ir-eval does this between runs, and it changes what the caches hold.
+        def restore() -> None:
+            for own, given in changed:
+                np.copyto(own, given)
+
+        return replace(first, time_ms=lambda: median_ms(lambda: form(*tensors), restore))
 
     def with_jax(name: str, form: Callable[..., Any]) -> Contender:
         arrays = [jax.numpy.array(array) for array in inputs.values()]

@@ -15,7 +15,7 @@ namespace {
 /// The character at `at`, which it then passes. Negative if the bytes there are not one.
 UChar32 next_character(std::string_view text, std::size_t& at) {
   UChar32 character = 0;
-  U8_NEXT(text.data(), at, text.size(), character);
+  U8_NEXT(text.data(), at, text.size(), character);  // NOLINT(bugprone-inc-dec-in-conditions)
   return character;
 }
 
