@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+import torch
 from harness import Case, Draw, Trial, against_pytorch
 from torch.nn import functional
 
@@ -11,7 +12,14 @@ def trial_of(draw, image, weight, attributes, algorithm="fast", bias=True):
     inputs = {"input": draw.normal(image), "weight": draw.normal(weight)}
     if bias:
         inputs["bias"] = draw.normal(weight[:1])
-    return Trial(partial(functional.conv2d, **attributes), inputs, {**attributes, "algorithm": algorithm})
+
+    def convolve(x, w, *rest):
+        if weight[1] == 0:  # PyTorch would give no output channels. One input channel of zeros adds nothing.
+            x = torch.cat([x, x.new_zeros((*x.shape[:-3], attributes["groups"], *x.shape[-2:]))], -3)
+            w = torch.cat([w, w.new_zeros((len(w), 1, *w.shape[2:]))], 1)
+        return functional.conv2d(x, w, *rest, **attributes)
+
+    return Trial(convolve, inputs, {**attributes, "algorithm": algorithm})
 
 
 def conv2d(draw):
@@ -68,9 +76,11 @@ test_ops = against_pytorch(
         ((1, 19, 9, 35), (21, 19, 1, 1), {}),
         ((1, 5, 8, 8), (5, 1, 3, 3), {"groups": 5, "padding": 4}),
         ((2, 70, 13, 19), (21, 70, 3, 3), {"padding": 1}),
+        ((5, 16, 7, 6), (21, 16, 3, 3), {"padding": 1}),
+        ((9, 1, 8, 8), (16, 1, 3, 3), {"padding": 1}),
         ((2, 4, 3, 3), (3, 4, 3, 3), {"stride": 5}),
     ],
-    ids=["3x3", "1x1", "depthwise", "Winograd", "unused input"],
+    ids=["3x3", "1x1", "depthwise", "Winograd", "Winograd on short lines", "short lines", "unused input"],
 )
 def test_usual_shapes(kiln, image, weight, attributes):
     kiln.hold("conv2d", trial_of(Draw("f32", 1), image, weight, attributes))
