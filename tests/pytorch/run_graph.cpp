@@ -20,6 +20,10 @@ kiln::DType dtype(const Json& name) {
   return kiln::dtype_named(name.get<std::string>()).value_or(kiln::boolean);
 }
 
+kiln::Scalar scalar(const Json& number) {
+  return number.is_number_integer() ? kiln::Scalar(number.get<std::int64_t>()) : number.get<double>();
+}
+
 class Reader {
  public:
   explicit Reader(const Json& steps) : graph_("described") {
@@ -45,8 +49,7 @@ class Reader {
 
   Value make(const std::string& kind, const Json& step) {
     if (kind == "input") return graph_.input(step["name"], dtype(step["dtype"]), shape(step));
-    if (kind == "constant")
-      return graph_.constant(dtype(step["dtype"]), step["value"].get<double>(), shape(step));
+    if (kind == "constant") return graph_.constant(dtype(step["dtype"]), scalar(step["value"]), shape(step));
     if (kind == "arange") return graph_.arange(dtype(step["dtype"]), shape(step).at(0));
     const Value& x = value(step["x"]);
     if (kind == "detach") return detach(x);
