@@ -11,9 +11,6 @@ namespace kiln::ops {
 
 namespace {
 
-/// Along a shorter axis most of a tile would be empty.
-constexpr std::uint32_t shortest_side = 8;
-
 struct Tile {
   std::uint32_t rows;
   std::uint32_t columns;
@@ -101,7 +98,9 @@ void emit(const OpCall& call, const Sweep& sweep, const Staging& staging, const 
 }
 
 bool has_long_sides(const Dims& shape) {
-  const auto is_long = [](const Expr& side) { return fixed(side).value_or(shortest_side) >= shortest_side; };
+  const auto is_long = [](const Expr& side) {
+    return fixed(side).value_or(shortest_tiled_side) >= shortest_tiled_side;
+  };
   return shape.size() >= 2 && is_long(shape.back()) && is_long(shape[shape.size() - 2]);
 }
 
@@ -113,7 +112,6 @@ void map_transposed(const OpCall& call, const Sweep& sweep) {
 }
 
 Expr map_if_transposed(const OpCall& call, const Sweep& sweep) {
-  constexpr std::size_t most_tiles = 3;  // Of f32, they fit the shared memory of any GPU.
   Staging staging(sweep.inputs.size());
   std::optional<Expr> any;
   bool is_certain = false;
@@ -126,7 +124,7 @@ Expr map_if_transposed(const OpCall& call, const Sweep& sweep) {
     if (fixed(stride) && !is_turned) continue;
     is_certain = is_certain || is_turned;
     const Expr is_transposed =
-        is_turned ? Expr(true) : call.builder().let("is_transposed", stride >= shortest_side);
+        is_turned ? Expr(true) : call.builder().let("is_transposed", stride >= shortest_tiled_side);
     any = any ? *any || is_transposed : is_transposed;
     staging[i] = is_transposed;
     ++tiles;

@@ -7,6 +7,11 @@
 
 namespace kiln::ops {
 
+/// Along a shorter axis most of a tile would be empty.
+constexpr std::uint32_t shortest_tiled_side = 8;
+/// Of f32, they fit the shared memory of any GPU. Further inputs are gathered.
+constexpr std::size_t most_tiles = 3;
+
 /// As `map`, for a sweep of rank 2 or more whose inputs all lie so.
 void map_transposed(const OpCall& call, const Sweep& sweep);
 

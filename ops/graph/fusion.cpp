@@ -9,6 +9,7 @@
 #include "ir/messages.h"
 #include "ops/derivative.h"
 #include "ops/graph/schedule.h"
+#include "ops/transposed.h"
 
 namespace kiln::graph {
 
@@ -25,6 +26,12 @@ constexpr int most_cost = 600;
 constexpr int most_cost_in_op = 120;
 /// For a value that would be computed again for each time that it is read.
 constexpr int most_cost_to_repeat = 6;
+/// About that of a pass through memory, too.
+constexpr int cost_of_math = 20;
+/// Up to this many elements, one more kernel costs more than a slow loop.
+constexpr double few = 4096;
+/// An op that makes one element of fewer than this many spends much of its time on each store.
+constexpr double long_row = 256;
 
 int cost_of(const Terms& terms, std::span<const Term> formulas) {
   int cost = 0;
@@ -33,7 +40,7 @@ int cost_of(const Terms& terms, std::span<const Term> formulas) {
     if (ops::is_long(op)) {
       cost += 150;
     } else if (ir::info(op).form == ir::Form::math) {
-      cost += 20;
+      cost += cost_of_math;
     } else if (!terms[term].args.empty()) {
       cost += op == ir::Op::div || op == ir::Op::sqrt ? 8 : 1;
     }
@@ -45,6 +52,13 @@ int cost_of(const Terms& terms, std::span<const Term> formulas) {
 using User = std::optional<NodeId>;
 constexpr NodeId memory = std::numeric_limits<NodeId>::max();  ///< Several, or one that wants it stored.
 
+/// How many of a value's elements its kernel asks for. All its uses but slices and transposes are at the same
+/// positions, and share one computation.
+struct Demand {
+  bool in_order = false;
+  double through_views = 0;
+};
+
 class Fusion {
  public:
   Fusion(Recording& recording, const GraphOptions& options)
@@ -52,6 +66,7 @@ class Fusion {
         terms_(recording.terms),
         options_(options),
         users_(recording.nodes.size()),
+        demands_(recording.nodes.size()),
         values_(recording.nodes.size()) {
     for (const Result& result : recording.results) results_.emplace(result.value, &result);
   }
@@ -89,6 +104,25 @@ class Fusion {
            !is_replaced(rehearsal(call), input);
   }
 
+  double elements(NodeId id) { return terms_.estimate(recording_.size(id)); }
+
+  double demand(NodeId id) {
+    const auto [in_order, through_views] = demands_[id];
+    return through_views + (in_order || through_views == 0 ? elements(id) : 0);
+  }
+
+  void pass_demand(NodeId id, Demand& operand) {
+    const Kind kind = recording_.nodes[id].kind;
+    if (kind == Kind::slice || kind == Kind::transpose) {
+      operand.through_views += demand(id);
+    } else if (kind == Kind::reshape || kind == Kind::detach) {
+      operand.through_views += demands_[id].through_views;
+      operand.in_order = operand.in_order || demand(id) > demands_[id].through_views;
+    } else {
+      operand.in_order = true;
+    }
+  }
+
   void find_users() {
     const auto use = [&](NodeId id, NodeId user) {
       users_[id] = users_[id].value_or(user) == user ? user : memory;
@@ -99,8 +133,10 @@ class Fusion {
       if (!users_[id]) continue;
       if (node.kind == Kind::formula && !options_.fuse) users_[id] = memory;
       const NodeId user = users_[id].value_or(memory);
-      for (const auto& [hole, operand] : node.operands)
+      for (const auto& [hole, operand] : node.operands) {
         use(operand, user == memory && !node.is_view() ? id : user);
+        pass_demand(id, demands_[operand]);
+      }
       if (node.kind != Kind::result || !node.call) continue;
       const Call& call = recording_.calls[*node.call];
       use(call.first, memory);
@@ -125,6 +161,25 @@ class Fusion {
   std::vector<std::size_t> leaves(Term formula) const { return schedule_.leaves(terms_, {&formula, 1}); }
   int cost(Term formula) const { return cost_of(terms_, {&formula, 1}); }
 
+  /// How many of the leaves are large transposed matrices.
+  std::size_t turned(const std::vector<std::size_t>& numbers) {
+    return static_cast<std::size_t>(std::ranges::count_if(numbers, [&](std::size_t number) {
+      const auto& [slot, walk] = schedule_.leaf(number);
+      return !schedule_.slots[slot].is_arange && is_turned(terms_, walk) &&
+             terms_.estimate(terms_.product(walk.shape)) > few;
+    }));
+  }
+
+  bool fits_a_kernel(Term formula) {
+    return leaves(formula).size() <= most_leaves && cost(formula) <= most_cost &&
+           turned(leaves(formula)) <= ops::most_tiles;
+  }
+
+  /// Whether views that overlap would have its kernel compute a costly value twice or more.
+  bool is_repeated(NodeId id) {
+    return elements(id) > few && demand(id) > 1.5 * elements(id) && cost(values_[id]) >= cost_of_math;
+  }
+
   /// Whether computing it is no slower than loading it.
   bool is_free(Term formula) const {
     if (!options_.fuse) return terms_[formula].op == ir::Op::constant;
@@ -141,7 +196,7 @@ class Fusion {
       start(id, {.type = node.type, .name = "arange", .where = node.where, .is_arange = true});
     } else if (node.kind == Kind::formula) {
       compute(id);
-      if (users_[id] == memory && !is_free(values_[id])) store(id);
+      if (users_[id] == memory ? !is_free(values_[id]) : is_repeated(id)) store(id);
     } else if (node.is_view()) {
       view(id);
     } else if (node.call && recording_.calls[*node.call].first == id) {
@@ -160,8 +215,7 @@ class Fusion {
     for (;; operands.pop_back()) {
       values_[id] =
           terms_.filled(node.formula, [&](std::size_t hole) { return values_[node.operands.at(hole)]; });
-      if (operands.empty() || (leaves(values_[id]).size() <= most_leaves && cost(values_[id]) <= most_cost))
-        return;
+      if (operands.empty() || fits_a_kernel(values_[id])) return;
       store(operands.back().second);
     }
   }
@@ -195,7 +249,7 @@ class Fusion {
                   picked(terms_, leaf.walk, recording_.type(operand).shape, node.type.shape, node.picks));
     };
     std::optional<Term> value = moved(values_[operand], pick);
-    if (!value) {
+    if (!value || turned(leaves(*value)) > ops::most_tiles) {
       store(operand);
       value = moved(values_[operand], pick);
     }
@@ -216,8 +270,9 @@ class Fusion {
     Step step{id, call.op->id, call.where};
     for (const std::string& input : rehearsed.needed) {
       const NodeId operand = call.inputs.at(input);
+      const std::vector<std::size_t> read = leaves(values_[operand]);
       const bool stays = takes_formula(call, input)
-                             ? leaves(values_[operand]).size() <= most_leaves_in_operand
+                             ? read.size() <= most_leaves_in_operand && turned(read) == 0
                              : !is_replaced(rehearsed, input) && is_plain(operand);
       if (!stays) store(operand);
       step.operands.emplace(input, values_[operand]);
@@ -315,6 +370,22 @@ class Fusion {
     return order.value_or(all.walk);
   }
 
+  /// Whether an op would be slower with this group in its store than with a kernel after it.
+  bool slows(const Step& step, const Group& group) {
+    const Sizes& shape = schedule_.slots[group.stores[0].to.slot].type.shape;
+    const double stored = terms_.estimate(terms_.product(shape));
+    if (stored <= few) return false;
+    const auto is_in_rows = [&](const Leaf& leaf) { return keeps_rows(terms_, leaf.walk, shape); };
+    const auto loads_rows = [&](std::size_t number) { return is_in_rows(schedule_.leaf(number)); };
+    if (!std::ranges::all_of(group.stores, is_in_rows, &Store::to) ||
+        !std::ranges::all_of(schedule_.leaves(terms_, group), loads_rows))
+      return true;
+    // On the CPU, a reduction or a pooling stores from a few lanes of a vector.
+    if (!options_.target.is_cpu() || !step.call || step.operands.size() != 1) return false;
+    const double read = elements(recording_.calls[*step.call].inputs.at(step.operands.begin()->first));
+    return read > stored && read < long_row * stored && cost_of(terms_, values_of(group)) >= cost_of_math;
+  }
+
   bool join(SlotId slot, Term value, std::size_t step, const std::string& name) {
     Group& group = schedule_.steps[step].groups.at(name);
     if (!group.over.empty()) return false;
@@ -331,11 +402,13 @@ class Fusion {
     Group joined = group;
     joined.stores.push_back({{slot, *order}, *inside});
     std::set<SlotId> sources;
-    for (const std::size_t leaf : schedule_.leaves(terms_, joined)) sources.insert(schedule_.leaf(leaf).slot);
+    const std::vector<std::size_t> read = schedule_.leaves(terms_, joined);
+    for (const std::size_t leaf : read) sources.insert(schedule_.leaf(leaf).slot);
+    if (turned(read) > ops::most_tiles) return false;
     if (sources.size() + joined.stores.size() > most_buffers / schedule_.steps[step].groups.size())
       return false;
     if (cost_of(terms_, values_of(joined)) > (group.given ? most_cost_in_op : most_cost)) return false;
-    if (!group.given && !schedule_.frame(terms_, joined)) return false;
+    if (group.given ? slows(schedule_.steps[step], joined) : !schedule_.frame(terms_, joined)) return false;
     group = std::move(joined);
     schedule_.slots[slot].step = step;
     schedule_.slots[slot].group = name;
@@ -367,8 +440,9 @@ class Fusion {
   const GraphOptions& options_;
   Schedule schedule_;
   std::multimap<NodeId, const Result*> results_;
-  std::vector<User> users_;   ///< By node. One that has none is not needed.
-  std::vector<Term> values_;  ///< By node: its formula over leaves.
+  std::vector<User> users_;      ///< By node. One that has none is not needed.
+  std::vector<Demand> demands_;  ///< By node.
+  std::vector<Term> values_;     ///< By node: its formula over leaves.
   std::map<NodeId, SlotId> input_slots_;
   std::map<SlotId, std::size_t> free_from_;  ///< The first step that could overwrite it, as far as is known.
   std::map<std::pair<Term, Term>, Term> stored_;  ///< By a formula and its size, the load of it.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/transposed.h"
+
 namespace kiln::graph {
 
 namespace {
@@ -72,6 +74,24 @@ std::optional<Sizes> strides_over(Terms& terms, const Strided& walk, const Sizes
     covered = terms.number(1);
   }
   return own == 0 ? std::optional(strides) : std::nullopt;
+}
+
+bool is_scattered(const Terms& terms, const Strided& walk) {
+  return !walk.strides.empty() && terms.fixed(walk.strides.back()).value_or(2) > 1;
+}
+
+bool is_turned(const Terms& terms, const Strided& walk) {
+  const std::size_t rank = walk.shape.size();
+  return rank >= 2 && is_scattered(terms, walk) && terms.fixed(walk.strides[rank - 2]) == 1 &&
+         std::min(terms.estimate(walk.shape[rank - 2]), terms.estimate(walk.shape[rank - 1])) >=
+             ops::shortest_tiled_side;
+}
+
+bool keeps_rows(Terms& terms, const Strided& walk, const Sizes& shape) {
+  if (is_scattered(terms, walk)) return false;
+  const auto row =
+      std::find_if(shape.rbegin(), shape.rend(), [&](Term size) { return terms.fixed(size) != 1; });
+  return walk.shape.size() <= 1 || row == shape.rend() || terms.quotient(walk.shape.back(), *row);
 }
 
 std::optional<Strided> picked(Terms& terms, const Strided& walk, const Sizes& from, const Sizes& to,

@@ -35,6 +35,13 @@ Sizes dense_strides(Terms& terms, const Sizes& shape);
 /// An axis of size 1 gets 0.
 std::optional<Sizes> strides_over(Terms& terms, const Strided& walk, const Sizes& shape);
 
+/// Whether neighbours in the walk are apart in memory, so that a vector of them must be gathered.
+bool is_scattered(const Terms& terms, const Strided& walk);
+/// Whether it is scattered as a transposed matrix is, which a pointwise kernel reads in tiles.
+bool is_turned(const Terms& terms, const Strided& walk);
+/// Whether each row of a shape of as many elements is a run of neighbours in memory, or repeats one element.
+bool keeps_rows(Terms& terms, const Strided& walk, const Sizes& shape);
+
 /// The walk of a view of shape `to`, from that of its operand, of shape `from`.
 std::optional<Strided> picked(Terms& terms, const Strided& walk, const Sizes& from, const Sizes& to,
                               const std::vector<Pick>& picks);

@@ -1,6 +1,7 @@
 #include "ops/graph/terms.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <queue>
 #include <unordered_map>
@@ -39,6 +40,11 @@ Term Terms::intern(Entry entry) {
 std::optional<std::int64_t> Terms::fixed(Term size) const {
   const Entry& entry = (*this)[size];
   return entry.op == Op::constant ? std::optional(static_cast<std::int64_t>(entry.bits)) : std::nullopt;
+}
+
+double Terms::estimate(Term size) const {
+  const Factors all = factors({&size, 1});
+  return static_cast<double>(all.number) * std::pow(1024.0, static_cast<double>(all.others.size()));
 }
 
 Term Terms::apply(Op op, Term a, Term b) {

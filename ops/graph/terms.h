@@ -53,6 +53,8 @@ class Terms {
   // Sizes are simplified as if they never wrap, and a product has one form whatever its order.
 
   std::optional<std::int64_t> fixed(Term size) const;
+  /// For judging speed only: a factor that only a launch knows is taken to be long.
+  double estimate(Term size) const;
   /// An operation on two sizes.
   Term apply(ir::Op op, Term a, Term b);
   Term product(std::span<const Term> sizes);

@@ -127,6 +127,48 @@ TEST_CASE("a costly value is not computed again for each row that it is broadcas
   CHECK_EQ(scratch_buffers(graph.program()), 1);
 }
 
+TEST_CASE("what would be slower fused gets a kernel of its own") {
+  using Make = std::function<Value(const Value&, const Value&)>;
+  // Of large matrices: the kernels beyond those of `plain`.
+  const auto extra = [](const Make& make, const Make& plain) {
+    const auto count = [](const Make& each) {
+      Graph graph("g");
+      const Value a = graph.input("a", f32, {96, 96});
+      graph.output("out", each(a, graph.input("b", f32, {96, 96})));
+      const Program program = graph.program();
+      const Arguments arguments = {{"a", random_tensor(f32, {96, 96}, 1)},
+                                   {"b", random_tensor(f32, {96, 96}, 2)}};
+      CHECK_FALSE(compare(evaluate(program, arguments), evaluate(graph.program({.fuse = false}), arguments),
+                          {.rtol = 1e-4, .atol = 1e-4}));
+      return kernels(program);
+    };
+    return count(make) - count(plain);
+  };
+  const auto turn = [](const Value& x) { return transpose(x, {1, 0}); };
+  const Make product = [](auto a, auto b) { return matmul(a, b); }, copy = [](auto a, auto) { return a; };
+  const Make pairs = [](auto a, auto b) { return sum(reshape(a * b, {-1, 2}), {{"axes", 1}}); };
+  const auto row = [](const Value& x, int length) { return slice(reshape(x, {-1}), 0, {0, length}); };
+  // Gathers, and a division of each column's number.
+  CHECK_EQ(extra([&](auto a, auto b) { return matmul(a, b) + turn(a); }, product), 1);
+  CHECK_EQ(extra([&](auto a, auto b) { return pairs(turn(a), b); }, pairs), 1);
+  CHECK_EQ(extra([&](auto a, auto b) { return reshape(matmul(a, b), {-1, 3}) + row(a, 3); }, product), 1);
+  CHECK_EQ(
+      extra([&](auto a, auto b) { return reshape(matmul(a, b), {2, -1, 96}) + slice(a, 0, {48}); }, product),
+      0);
+  // A function in one lane.
+  CHECK_EQ(extra([&](auto a, auto b) { return tanh(pairs(a, b)); }, pairs), 1);
+  CHECK_EQ(extra([&](auto a, auto b) { return pairs(a, b) * 2; }, pairs), 0);
+  // A function twice for each element, but not once for each half.
+  const auto joined = [](std::int64_t rows) -> Make {
+    return [rows](auto a, auto) {
+      const Value y = tanh(a);
+      return slice(y, 0, {0, rows}) + slice(y, 0, {-rows});
+    };
+  };
+  CHECK_EQ(extra(joined(95), copy), 1);
+  CHECK_EQ(extra(joined(48), copy), 0);
+}
+
 TEST_CASE("a value that is written twice is stored once") {
   Graph graph("twice");
   const Value x = graph.input("x", f32, {8, 8});
