@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ir/builder/term.h"
+#include "ir/module.h"
 #include "ops/derivative.h"
 #include "ops/graph/schedule.h"
 #include "ops/shapes.h"
@@ -11,7 +12,7 @@
 #include "ops/sweep.h"
 #include "ops/windows.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 namespace {
 
@@ -58,9 +59,28 @@ class Emitter {
                            ErrorCode::shape_mismatch);
       }
     }
+    require_countable();
     for (const auto& [result, slot] : schedule_.outputs) {
       const TensorType type = sizes_.type(recording_.type(result->value), result->where);
       buffers_.emplace(slot, builder_.write(result->name, type.dtype, type.shape, {}, result->where));
+    }
+  }
+
+  /// A buffer's size is refused if it wraps, but a broadcast or a constant may be in no buffer.
+  void require_countable() {
+    std::set<Term> checked;
+    for (const Slot& slot : schedule_.slots) checked.insert(terms_.product(slot.type.shape));
+    for (const Node* node : schedule_.used) {
+      const Term size = terms_.product(node->type.shape);
+      const bool may_grow = node->kind == Node::Kind::broadcast || node->operands.empty();
+      if (!may_grow || terms_[size].op != ir::Op::mul || !checked.insert(size).second) continue;
+      const Expr most = cast(u64, ir::limits::elements);
+      Expr count = cast(u64, 1);
+      for (const Expr& dim : sizes_.dims(node->type.shape, node->where))
+        count = min(count, most + 1) * cast(u64, dim);
+      builder_.require({count <= most, node->where},
+                       recording_.format(node->type) + " is past the limit of 2^32 - 1 elements",
+                       ErrorCode::limit_exceeded);
     }
   }
 
@@ -235,4 +255,4 @@ Program emit(Recording& recording, const Schedule& schedule, const Target& targe
   return Emitter(recording, schedule, target).run();
 }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -11,7 +11,7 @@
 #include "ops/graph/schedule.h"
 #include "ops/transposed.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 namespace {
 
@@ -453,4 +453,4 @@ class Fusion {
 
 Schedule fuse(Recording& recording, const GraphOptions& options) { return Fusion(recording, options).run(); }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-namespace graph {
+namespace detail::graph {
 
 namespace {
 
@@ -19,13 +19,17 @@ bool takes(const OpDef& op, const std::string& input) {
   return std::ranges::count(op.inputs, input, &InputInfo::name) > 0;
 }
 
-/// The output of `backward` that is the gradient of an input. One with another name goes by its place.
+/// The output of `backward` that is the gradient of an input. A gradient that is named after no input goes
+/// by its place.
 std::string output_for(const OpDef& forward, const OpDef& backward, const std::string& input) {
   std::string name = gradient_name(input);
   if (std::ranges::count(backward.outputs, name) > 0 || backward.outputs.size() != forward.inputs.size())
     return name;
   const auto place = std::ranges::find(forward.inputs, input, &InputInfo::name) - forward.inputs.begin();
-  return backward.outputs[static_cast<std::size_t>(place)];
+  const std::string& placed = backward.outputs[static_cast<std::size_t>(place)];
+  const auto is_its = [&](const InputInfo& other) { return gradient_name(other.name) == placed; };
+  return placed.starts_with(gradient_name("")) && std::ranges::none_of(forward.inputs, is_its) ? placed
+                                                                                               : name;
 }
 
 class Reversal {
@@ -216,7 +220,7 @@ class Reversal {
 
 }  // namespace
 
-}  // namespace graph
+}  // namespace detail::graph
 
 std::vector<Value> gradients(const Value& loss, const std::vector<Value>& values, const Site& site) {
   using graph::Access;

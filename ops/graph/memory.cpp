@@ -6,7 +6,7 @@
 
 #include "ops/graph/schedule.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 namespace {
 
@@ -152,4 +152,4 @@ class Assignment {
 
 void assign_memory(Terms& terms, Schedule& schedule) { Assignment(terms, schedule).run(); }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -72,6 +72,7 @@ Value pow(const Value& a, Scalar b, const Site& site) {
 }
 
 Value cast(DType type, const Value& x, const Site& site) {
+  graph::expect_dtype(type, detail::Build::where(site));
   return call("cast", {x}, {{"dtype", std::string(name_of(type))}}, site);
 }
 
@@ -81,7 +82,7 @@ Value concat(const std::vector<Value>& parts, int axis, const Site& site) {
   for (const Value& part : parts) Access::recording(part, where);
   if (parts.size() == 1) {
     parts[0].dim(axis, site);
-    return parts[0];
+    return reshape(parts[0], parts[0].shape(site), site);
   }
   constexpr std::ptrdiff_t most = 8;  // That the op takes.
   if (std::ssize(parts) <= most) return call("concat", parts, {{"axis", axis}}, site);

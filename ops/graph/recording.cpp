@@ -10,7 +10,7 @@
 #include "ops/naming.h"
 #include "ops/shapes.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 using detail::fail;
 
@@ -24,6 +24,7 @@ Recording::Recording(const std::string& name, Registry registry, Where where)
 std::string Recording::format(const Sizes& shape) { return ops::format(sizes_.dims(shape, Where())); }
 
 NodeId Recording::add(Node node) {
+  expect_dtype(node.type.dtype, node.where);
   if (node.type.shape.size() > ir::limits::rank) {
     fail(node.where, ErrorCode::limit_exceeded,
          fmt::format("{} has a rank past the limit of {}", format(node.type), ir::limits::rank),
@@ -58,6 +59,7 @@ void Recording::expect_equal(Node& node, Term a, Term b, const std::string& mess
 }
 
 NodeId Recording::constant(DType type, Scalar value, const Sizes& shape, Where where) {
+  expect_dtype(type, where);
   const std::optional<Scalar> fitting = ir::fit(value, type);
   if (!fitting) {
     fail(where, ErrorCode::type_mismatch,
@@ -168,6 +170,10 @@ void Recording::ask_for(CallId id, const std::string& output) {
   call.attributes = std::move(attributes);
 }
 
+void expect_dtype(DType type, Where where) {
+  blaming(where, [type] { name_of(type); });
+}
+
 std::size_t axis_of(Recording& recording, NodeId id, int axis, Where where) {
   const auto rank = static_cast<int>(recording.type(id).shape.size());
   if (axis >= -rank && axis < rank) return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
@@ -177,4 +183,4 @@ std::size_t axis_of(Recording& recording, NodeId id, int axis, Where where) {
                  : fmt::format("give an axis from {} to {}.", -rank, rank - 1));
 }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -15,7 +15,7 @@
 #include "ops/graph/rehearsal.h"
 #include "ops/graph/strided.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 using NodeId = std::size_t;
 using CallId = std::size_t;
@@ -136,7 +136,15 @@ struct Access {
   static Dim dim(Recording& recording, Term size);
 };
 
+/// Throws if a number was forced into the enum.
+void expect_dtype(DType type, Where where);
+
 /// An axis of a value; a negative one counts from the end.
 std::size_t axis_of(Recording& recording, NodeId id, int axis, Where where);
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph
+
+namespace kiln {
+/// Not in the public headers, where it would clash with a user's own `graph`.
+namespace graph = detail::graph;
+}  // namespace kiln

@@ -6,7 +6,7 @@
 #include "ops/naming.h"
 #include "ops/operands.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 namespace {
 
@@ -100,4 +100,4 @@ void blaming(Where where, const std::function<void()>& action) {
   }
 }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

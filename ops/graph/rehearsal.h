@@ -8,7 +8,7 @@
 
 #include "ops/graph/terms.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 struct Rehearsal {
   std::map<std::string, Type> outputs = {};
@@ -35,4 +35,4 @@ class Rehearsals {
 /// Runs `action`, and moves an Error from it to `where`. Its own place becomes a note.
 void blaming(Where where, const std::function<void()>& action);
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

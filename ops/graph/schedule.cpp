@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 std::size_t Schedule::number(const Leaf& leaf) {
   const auto [place, is_new] = numbers_.emplace(leaf, leaves_.size());
@@ -59,4 +59,4 @@ std::vector<Term> values_of(const Group& group) {
   return values;
 }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

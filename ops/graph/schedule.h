@@ -12,7 +12,7 @@
 
 #include "ops/graph/recording.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 using SlotId = std::size_t;
 
@@ -101,4 +101,4 @@ void assign_memory(Terms& terms, Schedule& schedule);
 
 Program emit(Recording& recording, const Schedule& schedule, const Target& target);
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -4,7 +4,7 @@
 
 #include "ops/transposed.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 namespace {
 
@@ -124,4 +124,4 @@ std::optional<Strided> reordered(Terms& terms, const Strided& walk, const Stride
   return picked(terms, walk, in_order(order.shape, *axes), order.shape, picks);
 }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

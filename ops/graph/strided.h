@@ -8,7 +8,7 @@
 
 #include "ops/graph/terms.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 /// An address for each position of a row-major walk. It holds no shape but its own, the one with the fewest
 /// axes, so reshaping a tensor leaves it as it is, and equal walks compare equal.
@@ -52,4 +52,4 @@ std::optional<Strided> inverse(Terms& terms, const Strided& walk, Term size);
 /// The walk's addresses at the positions that `order`, which visits each once, gives.
 std::optional<Strided> reordered(Terms& terms, const Strided& walk, const Strided& order);
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

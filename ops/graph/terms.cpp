@@ -5,11 +5,12 @@
 #include <iterator>
 #include <queue>
 #include <unordered_map>
+#include <utility>
 
 #include "ir/builder/term.h"
 #include "ir/messages.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 using detail::Build;
 using ir::Op;
@@ -47,6 +48,20 @@ double Terms::estimate(Term size) const {
   return static_cast<double>(all.number) * std::pow(1024.0, static_cast<double>(all.others.size()));
 }
 
+Term Terms::shifted(Term size, std::int64_t offset) {
+  const Entry& entry = (*this)[size];
+  if (entry.op == Op::add || entry.op == Op::sub) {
+    const std::optional<std::int64_t> earlier = fixed(entry.args[1]);
+    const std::int64_t both = offset + (entry.op == Op::add ? 1 : -1) * earlier.value_or(0);
+    if (earlier && std::cmp_less(std::abs(both), too_many)) {
+      size = entry.args[0];
+      offset = both;
+    }
+  }
+  if (offset == 0) return size;
+  return intern({offset > 0 ? Op::add : Op::sub, u32, 0, {}, {size, number(std::abs(offset))}});
+}
+
 Term Terms::apply(Op op, Term a, Term b) {
   if (op == Op::mul) return times(a, b);
   const std::optional<std::int64_t> first = fixed(a), second = fixed(b);
@@ -54,8 +69,9 @@ Term Terms::apply(Op op, Term a, Term b) {
     const Expr result = detail::Call(Where()).operation(op, Dims{cast(u32, *first), cast(u32, *second)});
     if (const std::optional<Scalar> value = result.constant()) return constant(*value);
   }
-  if (op == Op::add && first == 0) return b;
-  if ((op == Op::add || op == Op::sub) && second == 0) return a;
+  if (op == Op::add && first && !second) return shifted(b, *first);
+  if ((op == Op::add || op == Op::sub) && second && !first)
+    return shifted(a, op == Op::add ? *second : -*second);
   if ((op == Op::div || op == Op::ceil_div) && second) {
     if (const std::optional<Term> whole = quotient(a, b)) return *whole;
   }
@@ -192,4 +208,4 @@ Dims BuiltSizes::dims(const Sizes& sizes, Where where) {
   return terms_.build(sizes, param, built_, where);
 }
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -16,7 +16,7 @@
 
 #include "ir/builder/recorder.h"
 
-namespace kiln::graph {
+namespace kiln::detail::graph {
 
 using detail::Where;
 
@@ -83,6 +83,8 @@ class Terms {
   };
 
   Term intern(Entry entry);
+  /// `size + offset`, with one number however many have been added and taken away.
+  Term shifted(Term size, std::int64_t offset);
   Factors factors(std::span<const Term> sizes) const;
   Term product(const Factors& factors);
 
@@ -106,4 +108,4 @@ class BuiltSizes {
   std::map<Term, Expr> built_;
 };
 
-}  // namespace kiln::graph
+}  // namespace kiln::detail::graph

@@ -16,12 +16,19 @@ using detail::Build;
 using detail::fail;
 using ir::Op;
 
-namespace graph {
+namespace detail::graph {
 
 namespace {
 
 Node view_of(const Recording& recording, Node::Kind kind, NodeId x, const Sizes& shape, Where where) {
   return {kind, {recording.type(x).dtype, shape}, where, {{0, x}}};
+}
+
+/// `view` of `x`, as a value with a gradient of its own even if it changes nothing.
+Value distinct(Recording& recording, NodeId x, NodeId view, Where where) {
+  if (view == x)
+    view = recording.add(view_of(recording, Node::Kind::reshape, x, recording.type(x).shape, where));
+  return Access::value(recording, view);
 }
 
 /// The positions that a slice takes.
@@ -125,7 +132,7 @@ NodeId Recording::broadcast(NodeId x, const Sizes& shape, Where where) {
   return add(std::move(node));
 }
 
-}  // namespace graph
+}  // namespace detail::graph
 
 using graph::Access;
 
@@ -155,7 +162,7 @@ Value reshape(const Value& x, const std::vector<Dim>& shape, const Site& site) {
     sizes[static_cast<std::size_t>(rest - known.begin())] =
         terms.quotient(all, others).value_or(terms.apply(Op::div, all, others));
   }
-  return Access::value(recording, recording.reshape(id, sizes, where));
+  return graph::distinct(recording, id, recording.reshape(id, sizes, where), where);
 }
 
 Value transpose(const Value& x, const std::vector<int>& axes, const Site& site) {
@@ -178,8 +185,9 @@ Value transpose(const Value& x, const std::vector<int>& axes, const Site& site) 
 Value broadcast(const Value& x, const std::vector<Dim>& shape, const Site& site) {
   const graph::Where where = Build::where(site);
   graph::Recording& recording = Access::recording(x, where);
-  return Access::value(recording, recording.broadcast(Access::node(recording, x, where),
-                                                      Access::sizes(recording, shape, where), where));
+  const graph::NodeId id = Access::node(recording, x, where);
+  return graph::distinct(recording, id,
+                         recording.broadcast(id, Access::sizes(recording, shape, where), where), where);
 }
 
 Value slice(const Value& x, int axis, const Slice& range, const Site& site) {

@@ -63,6 +63,15 @@ TEST_CASE("gradients add up over uses and broadcasts, stop at detach, and are 0 
   CHECK_EQ(values_of(graph, grads[3], inputs), Floats{10, 10, 10});
 }
 
+TEST_CASE("a view that changes nothing still has a gradient of its own") {
+  Graph graph("g");
+  const Value x = graph.input("x", three);
+  for (const Value& same : {reshape(x, {-1}), broadcast(x, {3}), concat({x}, 0), cast(f32, x)}) {
+    const std::vector<Value> grads = gradients(sum(same * 2 + x), {same, x});
+    CHECK_EQ(values_of(graph, concat(grads, 0), {{"x", three}}), Floats{2, 2, 2, 3, 3, 3});
+  }
+}
+
 TEST_CASE("a loss's target is detached") {
   Graph graph("g");
   const Value x = graph.input("x", three);
@@ -111,6 +120,21 @@ TEST_CASE("users' ops and their backward rules take part") {
            Floats{6, 4, 2});
 }
 
+TEST_CASE("a backward's output is not taken for a gradient that it is not") {
+  for (const char* second : {"grad_gain", "workspace"}) {
+    OpDef forward = mirror("f", "input", "out"), backward = mirror("f_backward", "grad_out", second);
+    forward.inputs = {{"gain"}, {"input"}};
+    forward.backward = backward.id;
+    backward.outputs = {"grad_x", second};
+    Registry registry = Registry::builtin();
+    registry.add({forward, backward});
+    Graph graph("g", registry);
+    const Value x = graph.input("x", three), gain = graph.input("gain", three);
+    using enum ErrorCode;
+    fails(invalid_argument, "the input `input`", [&] { gradients(sum(call("f", {gain, x})), {x}); });
+  }
+}
+
 TEST_CASE("a gradient that an op does not give is an error, not zeros") {
   Graph graph("g");
   const Value q = graph.input("q", f32, {2, 4}), mask = graph.input("mask", f32, {2, 2});
@@ -156,6 +180,12 @@ TEST_CASE("a mistake is reported at the user's line, and leaves the graph usable
   fails(duplicate_name, "`batch`", [&] { graph.output("batch", x); });
   fails(invalid_program, "", [&] { graph.input("h.0.weight", f32, {1}); });
   fails(invalid_program, "", [&] { graph.input("y", f32, {""}); });
+  const auto forced = static_cast<DType>(77);
+  fails(invalid_argument, "no DType has the number 77", [&] { graph.input("y", forced, {1}); });
+  fails(invalid_argument, "no DType", [&] { graph.constant(forced, 1); });
+  fails(invalid_argument, "no DType", [&] { graph.arange(forced, 1); });
+  fails(invalid_argument, "no DType", [&] { cast(forced, x); });
+  static_assert(!std::is_convertible_v<char, Dim> && !std::is_convertible_v<bool, Dim>);
   fails(invalid_argument, "not an input", [&] { graph.update(-w, w); });
   fails(shape_mismatch, "its new value is f32[5, 4]", [&] { graph.update(w, transpose(w, {1, 0})); });
   fails(invalid_program, "no output", [&] { graph.program(); });
@@ -179,6 +209,8 @@ TEST_CASE("what depends on a name is checked at launch, and reported at the user
   fails(shape_mismatch, "matmul", [&] { run([](auto a, auto b) { return matmul(a, b); }); });
   fails(shape_mismatch, "reshape", [&] { run([](auto a, auto) { return reshape(a, {2, -1}); }); });
   fails(shape_mismatch, "at least 4", [&] { run([](auto a, auto) { return slice(a, 0, {-4}); }); });
+  const auto huge = [](const Value& a) { return std::vector<Dim>{1 << 16, 1 << 15, a.dim(0)}; };
+  fails(limit_exceeded, "2^32 - 1", [&] { run([&](auto, auto b) { return sum(broadcast(b, huge(b))); }); });
   const auto rows = [](const Value& a) { return reshape(a, {-1, 1}); };
   fails(assertion, "range", [&] { run([&](auto a, auto b) { return embedding(cast(i32, b), rows(a)); }); });
 }
@@ -190,6 +222,10 @@ TEST_CASE("shapes keep their names, and what follows from them") {
   CHECK_EQ(reshape(reshape(x, {-1}), {"batch", -1, 3, 4}).to_string(), "f16[batch, tokens, 3, 4]");
   CHECK_EQ(slice(x, 1, {-1}).to_string(), "f16[batch, 1, 12]");
   CHECK_EQ(slice(x, 1, {1}).to_string(), "f16[batch, tokens - 1, 12]");
+  CHECK_EQ(slice(slice(x, 1, {1}), 1, {0, -2}).to_string(), "f16[batch, tokens - 3, 12]");
+  const Value image = graph.input("image", f32, {1, 2, "h", "w"}),
+              taps = graph.input("taps", f32, {2, 2, 3, 3});
+  CHECK_EQ(conv2d(image, taps, {}, {{"padding", 1}}).to_string(), "f32[1, 2, h, w]");
   CHECK_EQ((x > 0).dtype(), boolean);
   CHECK_EQ(x.dim(-1).number(), 12);
   CHECK_FALSE(x.dim(0).number());
@@ -204,6 +240,12 @@ TEST_CASE("slices are Python's") {
   CHECK_EQ(values_of(graph, concat(std::vector(10, slice(x, 0, {-1})), 0), {}), Floats(10, 5));
 }
 
+TEST_CASE("an embedding takes as many rows as a name says") {
+  Graph graph("g");
+  const Value table = reshape(graph.arange(f32, 8), {4, 2});
+  CHECK_EQ(values_of(graph, embedding(graph.arange(i32, "n"), table), {{"n", 2}}), Floats{0, 1, 2, 3});
+}
+
 TEST_CASE("operators take numbers on either side") {
   Graph graph("g");
   const Value x = graph.input("x", three);
@@ -211,5 +253,7 @@ TEST_CASE("operators take numbers on either side") {
   CHECK_EQ(each((10 - x) * (6 / x) - x / 2), Floats{53.5, 23, 12.5});
   CHECK_EQ(each(concat({x == 2, x != 2, x < 2, x <= 2, 2 < x, 2 <= x}, 0)),
            Floats{0, 1, 0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 0, 0, 1, 0, 1, 1});
+  const Value a = x > 1, b = x < 3;
+  CHECK_EQ(each(concat({where(a, b, a), where(a, a, b)}, 0)), Floats{0, 1, 0, 1, 1, 1});
   CHECK_EQ(each(where(x >= 2, min(x, 2.5), max(x, 1.5))), Floats{1.5, 2, 2.5});
 }

@@ -20,10 +20,10 @@
 
 namespace kiln {
 
-namespace graph {
+namespace detail::graph {
 struct Access;
 class Recording;
-}  // namespace graph
+}  // namespace detail::graph
 
 /// One dimension in a graph: a number, a name, or what `Value::dim` gives. A name is a u32 param of the
 /// program, and the same name is the same size.
@@ -31,6 +31,9 @@ class Dim {
  public:
   template <std::integral T>
   Dim(T number) : size_(static_cast<std::int64_t>(number)) {}
+  /// A name goes in double quotes: 'n' would be 110.
+  Dim(char) = delete;
+  Dim(bool) = delete;
   Dim(std::string name) : size_(std::move(name)) {}
   Dim(const char* name) : size_(std::string(name)) {}
 
@@ -38,8 +41,8 @@ class Dim {
   std::optional<std::int64_t> number() const;
 
  private:
-  friend struct graph::Access;
-  using Derived = std::pair<std::shared_ptr<graph::Recording>, std::size_t>;
+  friend struct detail::graph::Access;
+  using Derived = std::pair<std::shared_ptr<detail::graph::Recording>, std::size_t>;
   explicit Dim(Derived size) : size_(std::move(size)) {}
   std::variant<std::int64_t, std::string, Derived> size_;
 };
@@ -59,8 +62,8 @@ class Value {
   std::string to_string() const;
 
  private:
-  friend struct graph::Access;
-  std::shared_ptr<graph::Recording> recording_;
+  friend struct detail::graph::Access;
+  std::shared_ptr<detail::graph::Recording> recording_;
   std::size_t id_ = 0;
 };
 
@@ -99,7 +102,7 @@ class Graph {
   Program program(const GraphOptions& options = {}, const Site& site = {}) const;
 
  private:
-  std::shared_ptr<graph::Recording> recording_;
+  std::shared_ptr<detail::graph::Recording> recording_;
 };
 
 /// Calls any op of the graph's registry, with its inputs in the order that it lists them, for its first

@@ -20,7 +20,7 @@ class ValueOperand {
       : value_(std::move(value)), where_(where) {}
 
  private:
-  friend struct graph::Access;
+  friend struct detail::graph::Access;
   Value value_;
   std::source_location where_;
 };
