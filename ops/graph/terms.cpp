@@ -62,6 +62,12 @@ Term Terms::shifted(Term size, std::int64_t offset) {
   return intern({offset > 0 ? Op::add : Op::sub, u32, 0, {}, {size, number(std::abs(offset))}});
 }
 
+std::optional<Term> Terms::gathered(Term a, Term b) {
+  const Factors first = factors({&a, 1}), second = factors({&b, 1});
+  if (first.others != second.others) return std::nullopt;
+  return product(Factors{std::min(first.number + second.number, too_many), first.others});
+}
+
 Term Terms::apply(Op op, Term a, Term b) {
   if (op == Op::mul) return times(a, b);
   const std::optional<std::int64_t> first = fixed(a), second = fixed(b);
@@ -72,6 +78,13 @@ Term Terms::apply(Op op, Term a, Term b) {
   if (op == Op::add && first && !second) return shifted(b, *first);
   if ((op == Op::add || op == Op::sub) && second && !first)
     return shifted(a, op == Op::add ? *second : -*second);
+  if (op == Op::add && !first) {
+    // A loop that joins one more part each time would otherwise nest its sizes as deep as it is long.
+    if (const std::optional<Term> sum = gathered(a, b)) return *sum;
+    const Entry& entry = (*this)[a];
+    if (const std::optional<Term> sum = entry.op == Op::add ? gathered(entry.args[1], b) : std::nullopt)
+      return apply(op, entry.args[0], *sum);
+  }
   if ((op == Op::div || op == Op::ceil_div) && second) {
     if (const std::optional<Term> whole = quotient(a, b)) return *whole;
   }

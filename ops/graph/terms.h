@@ -85,6 +85,8 @@ class Terms {
   Term intern(Entry entry);
   /// `size + offset`, with one number however many have been added and taken away.
   Term shifted(Term size, std::int64_t offset);
+  /// `a + b`, if they are multiples of one product.
+  std::optional<Term> gathered(Term a, Term b);
   Factors factors(std::span<const Term> sizes) const;
   Term product(const Factors& factors);
 

@@ -226,6 +226,9 @@ TEST_CASE("shapes keep their names, and what follows from them") {
   const Value image = graph.input("image", f32, {1, 2, "h", "w"}),
               taps = graph.input("taps", f32, {2, 2, 3, 3});
   CHECK_EQ(conv2d(image, taps, {}, {{"padding", 1}}).to_string(), "f32[1, 2, h, w]");
+  const Value past = graph.input("past", f16, {"batch", "seen", 12});
+  CHECK_EQ(concat({x, x, x}, 1).to_string(), "f16[batch, tokens * 3, 12]");
+  CHECK_EQ(concat({concat({past, x}, 1), x}, 1).to_string(), "f16[batch, seen + tokens * 2, 12]");
   CHECK_EQ((x > 0).dtype(), boolean);
   CHECK_EQ(x.dim(-1).number(), 12);
   CHECK_FALSE(x.dim(0).number());
