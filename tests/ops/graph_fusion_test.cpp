@@ -16,6 +16,7 @@
 using namespace kiln;
 using test::random_tensor;
 using Floats = std::vector<float>;
+using X = const Value&;
 
 namespace {
 
@@ -101,6 +102,7 @@ TEST_CASE("heads are cut from a product and joined again without a copy") {
   Graph graph("heads");
   const Value qkv = graph.input("qkv", f32, {20, 3 * 32});
   std::vector<Value> parts;
+  parts.reserve(3);
   for (int i = 0; i < 3; ++i)
     parts.push_back(transpose(reshape(slice(qkv, 1, {32 * i, 32 * i + 32}), {20, 4, 8}), {1, 0, 2}));
   graph.output("out", reshape(transpose(attention(parts[0], parts[1], parts[2]), {1, 0, 2}), {20, 32}));
@@ -145,22 +147,21 @@ TEST_CASE("what would be slower fused gets a kernel of its own") {
     return count(make) - count(plain);
   };
   const auto turn = [](const Value& x) { return transpose(x, {1, 0}); };
-  const Make product = [](auto a, auto b) { return matmul(a, b); }, copy = [](auto a, auto) { return a; };
-  const Make pairs = [](auto a, auto b) { return sum(reshape(a * b, {-1, 2}), {{"axes", 1}}); };
+  const Make product = [](X a, X b) { return matmul(a, b); }, copy = [](X a, X) { return a; };
+  const Make pairs = [](X a, X b) { return sum(reshape(a * b, {-1, 2}), {{"axes", 1}}); };
   const auto row = [](const Value& x, int length) { return slice(reshape(x, {-1}), 0, {0, length}); };
   // Gathers, and a division of each column's number.
-  CHECK_EQ(extra([&](auto a, auto b) { return matmul(a, b) + turn(a); }, product), 1);
-  CHECK_EQ(extra([&](auto a, auto b) { return pairs(turn(a), b); }, pairs), 1);
-  CHECK_EQ(extra([&](auto a, auto b) { return reshape(matmul(a, b), {-1, 3}) + row(a, 3); }, product), 1);
-  CHECK_EQ(
-      extra([&](auto a, auto b) { return reshape(matmul(a, b), {2, -1, 96}) + slice(a, 0, {48}); }, product),
-      0);
+  CHECK_EQ(extra([&](X a, X b) { return matmul(a, b) + turn(a); }, product), 1);
+  CHECK_EQ(extra([&](X a, X b) { return pairs(turn(a), b); }, pairs), 1);
+  CHECK_EQ(extra([&](X a, X b) { return reshape(matmul(a, b), {-1, 3}) + row(a, 3); }, product), 1);
+  CHECK_EQ(extra([&](X a, X b) { return reshape(matmul(a, b), {2, -1, 96}) + slice(a, 0, {48}); }, product),
+           0);
   // A function in one lane.
-  CHECK_EQ(extra([&](auto a, auto b) { return tanh(pairs(a, b)); }, pairs), 1);
-  CHECK_EQ(extra([&](auto a, auto b) { return pairs(a, b) * 2; }, pairs), 0);
+  CHECK_EQ(extra([&](X a, X b) { return tanh(pairs(a, b)); }, pairs), 1);
+  CHECK_EQ(extra([&](X a, X b) { return pairs(a, b) * 2; }, pairs), 0);
   // A function twice for each element, but not once for each half.
   const auto joined = [](std::int64_t rows) -> Make {
-    return [rows](auto a, auto) {
+    return [rows](X a, X) {
       const Value y = tanh(a);
       return slice(y, 0, {0, rows}) + slice(y, 0, {-rows});
     };

@@ -10,6 +10,7 @@
 using namespace kiln;
 using test::error_of;
 using Floats = std::vector<float>;
+using X = const Value&;
 
 namespace {
 
@@ -205,14 +206,14 @@ TEST_CASE("what depends on a name is checked at launch, and reported at the user
     evaluate(graph.program(), {{"a", three}, {"b", Tensor::of<float>({7, 7})}});
   };
   using enum ErrorCode;
-  fails(shape_mismatch, "does not broadcast", [&] { run([](auto a, auto b) { return a + b; }); });
-  fails(shape_mismatch, "matmul", [&] { run([](auto a, auto b) { return matmul(a, b); }); });
-  fails(shape_mismatch, "reshape", [&] { run([](auto a, auto) { return reshape(a, {2, -1}); }); });
-  fails(shape_mismatch, "at least 4", [&] { run([](auto a, auto) { return slice(a, 0, {-4}); }); });
+  fails(shape_mismatch, "does not broadcast", [&] { run([](X a, X b) { return a + b; }); });
+  fails(shape_mismatch, "matmul", [&] { run([](X a, X b) { return matmul(a, b); }); });
+  fails(shape_mismatch, "reshape", [&] { run([](X a, X) { return reshape(a, {2, -1}); }); });
+  fails(shape_mismatch, "at least 4", [&] { run([](X a, X) { return slice(a, 0, {-4}); }); });
   const auto huge = [](const Value& a) { return std::vector<Dim>{1 << 16, 1 << 15, a.dim(0)}; };
-  fails(limit_exceeded, "2^32 - 1", [&] { run([&](auto, auto b) { return sum(broadcast(b, huge(b))); }); });
+  fails(limit_exceeded, "2^32 - 1", [&] { run([&](X, X b) { return sum(broadcast(b, huge(b))); }); });
   const auto rows = [](const Value& a) { return reshape(a, {-1, 1}); };
-  fails(assertion, "range", [&] { run([&](auto a, auto b) { return embedding(cast(i32, b), rows(a)); }); });
+  fails(assertion, "range", [&] { run([&](X a, X b) { return embedding(cast(i32, b), rows(a)); }); });
 }
 
 TEST_CASE("shapes keep their names, and what follows from them") {
