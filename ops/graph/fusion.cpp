@@ -3,12 +3,12 @@
 // has the element in hand, and otherwise by one of its own.
 
 #include <algorithm>
-#include <limits>
 #include <set>
 
 #include "ir/messages.h"
-#include "ops/derivative.h"
-#include "ops/graph/schedule.h"
+#include "ops/graph/costs.h"
+#include "ops/graph/joining.h"
+#include "ops/graph/uses.h"
 #include "ops/transposed.h"
 
 namespace kiln::detail::graph {
@@ -17,71 +17,27 @@ namespace {
 
 using Kind = Node::Kind;
 
-// A kernel may have as few as 32 buffers on Vulkan. Costs are roughly instructions.
-constexpr std::size_t most_leaves = 12;
-constexpr std::size_t most_leaves_in_operand = 6;
-constexpr std::size_t most_buffers = 16;
-constexpr int most_cost = 600;
-/// An op may hold dozens of elements in registers, and has a copy of this code for each.
-constexpr int most_cost_in_op = 120;
-/// For a value that would be computed again for each time that it is read.
-constexpr int most_cost_to_repeat = 6;
-/// About that of a pass through memory, too.
-constexpr int cost_of_math = 20;
-/// Up to this many elements, one more kernel costs more than a slow loop.
-constexpr double few = 4096;
-/// An op that makes one element of fewer than this many spends much of its time on each store.
-constexpr double long_row = 256;
-
-int cost_of(const Terms& terms, std::span<const Term> formulas) {
-  int cost = 0;
-  for (const Term term : terms.under(formulas)) {
-    const ir::Op op = terms[term].op;
-    if (ops::is_long(op)) {
-      cost += 150;
-    } else if (ir::info(op).form == ir::Form::math) {
-      cost += cost_of_math;
-    } else if (!terms[term].args.empty()) {
-      cost += op == ir::Op::div || op == ir::Op::sqrt ? 8 : 1;
-    }
-  }
-  return cost;
-}
-
-/// Which kernel needs a value, named by the node that it stores or the first output of its call.
-using User = std::optional<NodeId>;
-constexpr NodeId memory = std::numeric_limits<NodeId>::max();  ///< Several, or one that wants it stored.
-
-/// How many of a value's elements its kernel asks for. All its uses but slices and transposes are at the same
-/// positions, and share one computation.
-struct Demand {
-  bool in_order = false;
-  double through_views = 0;
-};
-
 class Fusion {
  public:
   Fusion(Recording& recording, const GraphOptions& options)
       : recording_(recording),
         terms_(recording.terms),
         options_(options),
-        users_(recording.nodes.size()),
-        demands_(recording.nodes.size()),
+        uses_(recording, options),
         values_(recording.nodes.size()) {
     for (const Result& result : recording.results) results_.emplace(result.value, &result);
   }
 
   Schedule run() && {
-    find_users();
-    for (NodeId id = 0; id < users_.size(); ++id) {
+    for (NodeId id = 0; id < values_.size(); ++id) {
       const Node& node = recording_.nodes[id];
       if (node.kind == Kind::input) {
         schedule_.inputs.push_back(start(id, {node.type, node.name, node.where}));
         input_slots_.emplace(id, schedule_.inputs.back());
       }
     }
-    for (NodeId id = 0; id < users_.size(); ++id) {
-      if (!users_[id]) continue;
+    for (NodeId id = 0; id < values_.size(); ++id) {
+      if (!uses_.is_needed(id)) continue;
       visit(id);
       hand_over(id);
     }
@@ -91,61 +47,6 @@ class Fusion {
   }
 
  private:
-  const Rehearsal& rehearsal(const Call& call) {
-    return recording_.rehearse(*call.op, call.inputs, call.attributes, call.where, options_.target);
-  }
-
-  static bool is_replaced(const Rehearsal& rehearsal, const std::string& input) {
-    return std::ranges::any_of(rehearsal.over, [&](const auto& pair) { return pair.second == input; });
-  }
-
-  bool takes_formula(const Call& call, const std::string& input) {
-    return options_.fuse && std::ranges::find(call.op->inputs, input, &InputInfo::name)->read_once &&
-           !is_replaced(rehearsal(call), input);
-  }
-
-  double elements(NodeId id) { return terms_.estimate(recording_.size(id)); }
-
-  double demand(NodeId id) {
-    const auto [in_order, through_views] = demands_[id];
-    return through_views + (in_order || through_views == 0 ? elements(id) : 0);
-  }
-
-  void pass_demand(NodeId id, Demand& operand) {
-    const Kind kind = recording_.nodes[id].kind;
-    if (kind == Kind::slice || kind == Kind::transpose) {
-      operand.through_views += demand(id);
-    } else if (kind == Kind::reshape || kind == Kind::detach) {
-      operand.through_views += demands_[id].through_views;
-      operand.in_order = operand.in_order || demand(id) > demands_[id].through_views;
-    } else {
-      operand.in_order = true;
-    }
-  }
-
-  void find_users() {
-    const auto use = [&](NodeId id, NodeId user) {
-      users_[id] = users_[id].value_or(user) == user ? user : memory;
-    };
-    for (const auto& [id, result] : results_) use(id, recording_.nodes[id].is_view() ? id : memory);
-    for (NodeId id = users_.size(); id-- > 0;) {
-      const Node& node = recording_.nodes[id];
-      if (!users_[id]) continue;
-      if (node.kind == Kind::formula && !options_.fuse) users_[id] = memory;
-      const NodeId user = users_[id].value_or(memory);
-      for (const auto& [hole, operand] : node.operands) {
-        use(operand, user == memory && !node.is_view() ? id : user);
-        pass_demand(id, demands_[operand]);
-      }
-      if (node.kind != Kind::result || !node.call) continue;
-      const Call& call = recording_.calls[*node.call];
-      use(call.first, memory);
-      if (id != call.first) continue;
-      for (const std::string& input : rehearsal(call).needed)
-        use(call.inputs.at(input), takes_formula(call, input) ? id : memory);
-    }
-  }
-
   SlotId add(Slot slot) {
     schedule_.slots.push_back(std::move(slot));
     return schedule_.slots.size() - 1;
@@ -161,14 +62,7 @@ class Fusion {
   std::vector<std::size_t> leaves(Term formula) const { return schedule_.leaves(terms_, {&formula, 1}); }
   int cost(Term formula) const { return cost_of(terms_, {&formula, 1}); }
 
-  /// How many of the leaves are large transposed matrices.
-  std::size_t turned(const std::vector<std::size_t>& numbers) {
-    return static_cast<std::size_t>(std::ranges::count_if(numbers, [&](std::size_t number) {
-      const auto& [slot, walk] = schedule_.leaf(number);
-      return !schedule_.slots[slot].is_arange && is_turned(terms_, walk) &&
-             terms_.estimate(terms_.product(walk.shape)) > few;
-    }));
-  }
+  std::size_t turned(const std::vector<std::size_t>& read) { return graph::turned(terms_, schedule_, read); }
 
   bool fits_a_kernel(Term formula) {
     return leaves(formula).size() <= most_leaves && cost(formula) <= most_cost &&
@@ -177,7 +71,8 @@ class Fusion {
 
   /// Whether views that overlap would have its kernel compute a costly value twice or more.
   bool is_repeated(NodeId id) {
-    return elements(id) > few && demand(id) > 1.5 * elements(id) && cost(values_[id]) >= cost_of_math;
+    return uses_.elements(id) > few && uses_.demand(id) > 1.5 * uses_.elements(id) &&
+           cost(values_[id]) >= cost_of_math;
   }
 
   /// Whether computing it is no slower than loading it.
@@ -196,7 +91,7 @@ class Fusion {
       start(id, {.type = node.type, .name = "arange", .where = node.where, .is_arange = true});
     } else if (node.kind == Kind::formula) {
       compute(id);
-      if (users_[id] == memory ? !is_free(values_[id]) : is_repeated(id)) store(id);
+      if (uses_.wants_memory(id) ? !is_free(values_[id]) : is_repeated(id)) store(id);
     } else if (node.is_view()) {
       view(id);
     } else if (node.call && recording_.calls[*node.call].first == id) {
@@ -220,21 +115,6 @@ class Fusion {
     }
   }
 
-  /// The formula with another walk for each leaf, if each has one.
-  std::optional<Term> moved(Term formula, const std::function<std::optional<Term>(const Leaf&)>& move) {
-    std::map<std::size_t, Term> loads;
-    for (const std::size_t number : leaves(formula)) {
-      const std::optional<Term> load = move(schedule_.leaf(number));
-      if (!load) return std::nullopt;
-      loads.emplace(number, *load);
-    }
-    return terms_.filled(formula, [&](std::size_t number) { return loads.at(number); });
-  }
-
-  std::optional<Term> load(SlotId slot, const std::optional<Strided>& walk) {
-    return walk ? std::optional(schedule_.load(terms_, {slot, *walk})) : std::nullopt;
-  }
-
   void view(NodeId id) {
     const Node& node = recording_.nodes[id];
     const NodeId operand = node.operands.at(0);
@@ -245,13 +125,14 @@ class Fusion {
     const bool repeats = node.kind == Kind::broadcast && recording_.size(id) != recording_.size(operand);
     if (repeats && cost(values_[operand]) > most_cost_to_repeat) store(operand);
     const auto pick = [&](const Leaf& leaf) {
-      return load(leaf.slot,
-                  picked(terms_, leaf.walk, recording_.type(operand).shape, node.type.shape, node.picks));
+      return schedule_.load(
+          terms_, leaf.slot,
+          picked(terms_, leaf.walk, recording_.type(operand).shape, node.type.shape, node.picks));
     };
-    std::optional<Term> value = moved(values_[operand], pick);
+    std::optional<Term> value = schedule_.moved(terms_, values_[operand], pick);
     if (!value || turned(leaves(*value)) > ops::most_tiles) {
       store(operand);
-      value = moved(values_[operand], pick);
+      value = schedule_.moved(terms_, values_[operand], pick);
     }
     if (!value) ir::bug("a dense value has no strides");
     values_[id] = *value;
@@ -266,14 +147,14 @@ class Fusion {
 
   void call(CallId id) {
     const Call& call = recording_.calls[id];
-    const Rehearsal& rehearsed = rehearsal(call);
+    const Rehearsal& rehearsed = uses_.rehearsal(call);
     Step step{id, call.op->id, call.where};
     for (const std::string& input : rehearsed.needed) {
       const NodeId operand = call.inputs.at(input);
       const std::vector<std::size_t> read = leaves(values_[operand]);
-      const bool stays = takes_formula(call, input)
+      const bool stays = uses_.takes_formula(call, input)
                              ? read.size() <= most_leaves_in_operand && turned(read) == 0
-                             : !is_replaced(rehearsed, input) && is_plain(operand);
+                             : !uses_.is_replaced(call, input) && is_plain(operand);
       if (!stays) store(operand);
       step.operands.emplace(input, values_[operand]);
     }
@@ -312,7 +193,7 @@ class Fusion {
     const bool is_op = node.call && !terms_[value].is_hole();
     const SlotId slot =
         start(id, {node.type, is_op ? recording_.calls[*node.call].op->id : "copy", node.where});
-    if (!options_.fuse || !join_earlier(slot, value, earliest(id))) {
+    if (!options_.fuse || !join_earlier(recording_, schedule_, options_.target, slot, value, earliest(id))) {
       schedule_.slots[slot].step = schedule_.steps.size();
       schedule_.steps.push_back(schedule_.storing(terms_, slot, value));
     }
@@ -328,91 +209,6 @@ class Fusion {
         step = std::max(step, free_from_[input_slots_.at(*input)]);
     }
     return step;
-  }
-
-  /// Has the step that writes the latest leaf store the value too, or else the last, if it reads the same.
-  bool join_earlier(SlotId slot, Term value, std::size_t earliest) {
-    const std::vector<std::size_t> read = leaves(value);
-    const Slot* latest = nullptr;
-    for (const std::size_t leaf : read) {
-      const Slot& source = schedule_.slots[schedule_.leaf(leaf).slot];
-      if (source.step && (latest == nullptr || source.step > latest->step)) latest = &source;
-    }
-    if (latest != nullptr && latest->step >= earliest &&
-        join(slot, value, latest->step.value_or(0), latest->group))
-      return true;
-    if (schedule_.steps.empty() || schedule_.steps.back().call || schedule_.steps.size() <= earliest)
-      return false;
-    const std::vector<std::size_t> shared = schedule_.leaves(terms_, schedule_.steps.back().groups.at(""));
-    return std::ranges::find_first_of(read, shared) != read.end() &&
-           join(slot, value, schedule_.steps.size() - 1, "");
-  }
-
-  /// For each position of the group, the position of `value` that reads what the group stores there.
-  std::optional<Strided> order_in(const Group& group, std::size_t step, SlotId slot, Term value) {
-    const Leaf all = schedule_.whole(terms_, slot);
-    std::optional<Strided> order;
-    for (const std::size_t number : leaves(value)) {
-      const Leaf& leaf = schedule_.leaf(number);
-      const Slot& source = schedule_.slots[leaf.slot];
-      if (source.step != step) continue;
-      const auto store =
-          std::ranges::find(group.stores, leaf.slot, [](const Store& each) { return each.to.slot; });
-      if (store == group.stores.end()) return std::nullopt;
-      std::optional<Strided> own = all.walk;
-      if (leaf != store->to) {
-        own = inverse(terms_, leaf.walk, terms_.product(source.type.shape));
-        if (own) own = reordered(terms_, *own, store->to.walk);
-      }
-      if (!own || (order && order != own)) return std::nullopt;
-      order = own;
-    }
-    return order.value_or(all.walk);
-  }
-
-  /// Whether an op would be slower with this group in its store than with a kernel after it.
-  bool slows(const Step& step, const Group& group) {
-    const Sizes& shape = schedule_.slots[group.stores[0].to.slot].type.shape;
-    const double stored = terms_.estimate(terms_.product(shape));
-    if (stored <= few) return false;
-    const auto is_in_rows = [&](const Leaf& leaf) { return keeps_rows(terms_, leaf.walk, shape); };
-    const auto loads_rows = [&](std::size_t number) { return is_in_rows(schedule_.leaf(number)); };
-    if (!std::ranges::all_of(group.stores, is_in_rows, &Store::to) ||
-        !std::ranges::all_of(schedule_.leaves(terms_, group), loads_rows))
-      return true;
-    // On the CPU, a reduction or a pooling stores from a few lanes of a vector.
-    if (!options_.target.is_cpu() || !step.call || step.operands.size() != 1) return false;
-    const double read = elements(recording_.calls[*step.call].inputs.at(step.operands.begin()->first));
-    return read > stored && read < long_row * stored && cost_of(terms_, values_of(group)) >= cost_of_math;
-  }
-
-  bool join(SlotId slot, Term value, std::size_t step, const std::string& name) {
-    Group& group = schedule_.steps[step].groups.at(name);
-    if (!group.over.empty()) return false;
-    const std::optional<Strided> order = order_in(group, step, slot, value);
-    // Stores that are not contiguous along the lanes would cost more than a kernel.
-    if (!order || (!order->strides.empty() && terms_.fixed(order->strides.back()) != 1)) return false;
-    const std::optional<Term> inside = moved(value, [&](const Leaf& leaf) -> std::optional<Term> {
-      for (const Store& store : group.stores) {
-        if (store.to.slot == leaf.slot) return store.value;
-      }
-      return load(leaf.slot, reordered(terms_, leaf.walk, *order));
-    });
-    if (!inside) return false;
-    Group joined = group;
-    joined.stores.push_back({{slot, *order}, *inside});
-    std::set<SlotId> sources;
-    const std::vector<std::size_t> read = schedule_.leaves(terms_, joined);
-    for (const std::size_t leaf : read) sources.insert(schedule_.leaf(leaf).slot);
-    if (turned(read) > ops::most_tiles) return false;
-    if (sources.size() + joined.stores.size() > most_buffers / schedule_.steps[step].groups.size())
-      return false;
-    if (cost_of(terms_, values_of(joined)) > (group.given ? most_cost_in_op : most_cost)) return false;
-    if (group.given ? slows(schedule_.steps[step], joined) : !schedule_.frame(terms_, joined)) return false;
-    group = std::move(joined);
-    schedule_.slots[slot].step = step;
-    schedule_.slots[slot].group = name;
-    return true;
   }
 
   /// Gives each result that this node is a slot of its own. Updates choose first, since they may need no
@@ -438,11 +234,10 @@ class Fusion {
   Recording& recording_;
   Terms& terms_;
   const GraphOptions& options_;
+  Uses uses_;
   Schedule schedule_;
   std::multimap<NodeId, const Result*> results_;
-  std::vector<User> users_;      ///< By node. One that has none is not needed.
-  std::vector<Demand> demands_;  ///< By node.
-  std::vector<Term> values_;     ///< By node: its formula over leaves.
+  std::vector<Term> values_;  ///< By node: its formula over leaves.
   std::map<NodeId, SlotId> input_slots_;
   std::map<SlotId, std::size_t> free_from_;  ///< The first step that could overwrite it, as far as is known.
   std::map<std::pair<Term, Term>, Term> stored_;  ///< By a formula and its size, the load of it.

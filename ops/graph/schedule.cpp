@@ -10,6 +10,17 @@ std::size_t Schedule::number(const Leaf& leaf) {
   return place->second;
 }
 
+std::optional<Term> Schedule::moved(Terms& terms, Term formula,
+                                    const std::function<std::optional<Term>(const Leaf&)>& move) const {
+  std::map<std::size_t, Term> loads;
+  for (const std::size_t number : leaves(terms, {&formula, 1})) {
+    const std::optional<Term> other = move(leaf(number));
+    if (!other) return std::nullopt;
+    loads.emplace(number, *other);
+  }
+  return terms.filled(formula, [&](std::size_t number) { return loads.at(number); });
+}
+
 std::optional<SlotId> Schedule::slot_of(Terms& terms, Term formula) const {
   if (!terms[formula].is_hole()) return std::nullopt;
   const Leaf& read = leaf(terms[formula].bits);

@@ -70,6 +70,13 @@ class Schedule {
   std::size_t number(const Leaf& leaf);
   /// The formula that only reads the leaf.
   Term load(Terms& terms, const Leaf& leaf) { return terms.hole(slots[leaf.slot].type.dtype, number(leaf)); }
+  /// The same, if there is a walk.
+  std::optional<Term> load(Terms& terms, SlotId slot, const std::optional<Strided>& walk) {
+    return walk ? std::optional(load(terms, {slot, *walk})) : std::nullopt;
+  }
+  /// The formula with something else in place of each leaf, if there is something for each.
+  std::optional<Term> moved(Terms& terms, Term formula,
+                            const std::function<std::optional<Term>(const Leaf&)>& move) const;
   /// All of a slot, in order.
   Leaf whole(Terms& terms, SlotId slot) const {
     return {slot, dense(terms, terms.product(slots[slot].type.shape))};
