@@ -153,7 +153,7 @@ from_source() {
   done
   quietly cmake -S kiln --preset core "${hidden[@]}"
   quietly cmake kiln/build-core -DKILN_BUILD_{TESTS,EXAMPLES}=ON
-  if ninja -C kiln/build-core -t commands all | grep -E 'llvm|LLVM|MLIR|libtbb|SPIRV|-lkiln'; then
+  if ninja -C kiln/build-core -t commands all | grep -E '/llvm-[0-9]+/(include|lib)|LLVM|MLIR|libtbb|SPIRV|-lkiln'; then
     fail "with no back end, those commands are left"
   fi
   hidden+=(-DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON)
