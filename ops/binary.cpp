@@ -56,14 +56,14 @@ Pointwise arithmetic(const std::string& id, const std::string& summary, const Fo
 /// `holds` is the result for a pair that is less, equal, greater, and has a NaN.
 OpDef comparison(const std::string& id, const std::string& sign,
                  Expr (*compare)(const Operand&, const Operand&), const Values& holds) {
-  const auto emit = [compare](const OpCall& call) {
+  const auto formula = [compare](X lhs, X rhs) { return compare(widened(lhs), widened(rhs)); };
+  const auto emit = [formula](const OpCall& call) {
     call.expect_same_dtype("rhs", "lhs");
     const Dims shape = broadcast(call, {"lhs", "rhs"});
-    map(call,
-        {shape,
-         {call.input("lhs"), call.input("rhs")},
-         {call.output("out", {boolean, shape})},
-         [&](const std::vector<Expr>& x) { return std::vector{compare(widened(x[0]), widened(x[1]))}; }});
+    map(call, {shape,
+               {call.input("lhs"), call.input("rhs")},
+               {call.output("out", {boolean, shape})},
+               [&](const std::vector<Expr>& x) { return std::vector{formula(x[0], x[1])}; }});
   };
   return {.id = id,
           .category = "pointwise",
@@ -74,8 +74,8 @@ OpDef comparison(const std::string& id, const std::string& sign,
                                    {"rhs", floats({0})}},
                         .expected = {{"out", floats(holds).cast(boolean)}}}},
           .emit = emit,
-          .element = [compare](const std::string&, Elements x, const Attributes&) {
-            return compare(widened(x.at("lhs")), widened(x.at("rhs")));
+          .element = [formula](const std::string&, Elements x, const Attributes&) {
+            return formula(x.at("lhs"), x.at("rhs"));
           }};
 }
 
@@ -94,12 +94,17 @@ void where(const OpCall& call) {
              .widens = false});
 }
 
+/// The gradient of one side of `where`, before any sum.
+Expr where_slope(X condition, X gradient, bool is_lhs) {
+  return select(condition == is_lhs, widened(gradient), 0);
+}
+
 void where_backward(const OpCall& call) {
   const TensorType type = where_type(call);
   Sweep sweep{type.shape, {call.input("condition"), grad_out(call, type)}};
   for (const bool is_lhs : {true, false}) {
     const TensorType& operand = call.type(is_lhs ? "lhs" : "rhs");
-    sweep.formula = [&](const std::vector<Expr>& x) { return std::vector{select(x[0] == is_lhs, x[1], 0)}; };
+    sweep.formula = [&](const std::vector<Expr>& x) { return std::vector{where_slope(x[0], x[1], is_lhs)}; };
     sum(call, sweep, operand.shape,
         call.output(is_lhs ? "grad_lhs" : "grad_rhs", operand).reshape({operand.size()}));
   }
@@ -161,7 +166,7 @@ void add_binary_ops(Registry& registry) {
     return select(x.at("condition"), x.at("lhs"), x.at("rhs"));
   };
   where_ops[1].element = [](const std::string& output, Elements x, const Attributes&) {
-    return select(x.at("condition") == (output == "grad_lhs"), widened(x.at("grad_out")), 0);
+    return where_slope(x.at("condition"), x.at("grad_out"), output == "grad_lhs");
   };
   registry.add(where_ops);
 }
