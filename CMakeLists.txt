@@ -12,7 +12,7 @@ else()
 endif()
 
 include(CMakeDependentOption)
-option(KILN_BUILD_BACKENDS "OFF switches every back end off, so that LLVM, Vulkan and TBB are not needed" ON)
+option(KILN_BUILD_BACKENDS "OFF switches every back end off, so that LLVM and Vulkan are not needed" ON)
 cmake_dependent_option(KILN_BACKEND_CPU "Build the CPU back end" ON KILN_BUILD_BACKENDS OFF)
 cmake_dependent_option(KILN_BACKEND_VULKAN "Build the Vulkan back end" ON KILN_BUILD_BACKENDS OFF)
 cmake_dependent_option(KILN_BACKEND_CUDA "Build the CUDA back end" ON KILN_BUILD_BACKENDS OFF)
@@ -33,6 +33,9 @@ endif()
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# A change to the library relinks none of the programs that share it, and they find it wherever the folder is copied.
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 # kiln_need(package debian_package way_out find_package_arguments...). A parent project may have made the target.
 macro(kiln_need package debian_package way_out)
@@ -65,17 +68,29 @@ function(kiln_configure target)
   # The reference must round a product and a sum separately. -Wrestrict misfires in GCC 12's std::string.
   target_compile_options(${target} PRIVATE -ffp-contract=off -Wall -Wextra -Wpedantic
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${KILN_WERROR}>:-Werror>)
-  target_link_libraries(${target} PRIVATE fmt::fmt Threads::Threads)
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+  if(NOT target STREQUAL "kiln_fmt")
+    target_link_libraries(${target} PRIVATE kiln_fmt)
+  endif()
   if(KILN_HAVE_LLD)
     target_link_options(${target} PRIVATE -fuse-ld=lld)
   endif()
 endfunction()
 
+# Only fmt's headers are used, so that kiln's users may link any fmt of their own, or none.
+add_library(kiln_fmt STATIC ir/support/fmt_library.cpp)
+kiln_configure(kiln_fmt)
+target_include_directories(kiln_fmt SYSTEM PUBLIC
+  $<BUILD_INTERFACE:$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>>)
+
 # kiln_library(name folder): every source under `folder`, with its include/ as the public headers.
 function(kiln_library name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/fmt_library.cpp$")
   add_library(kiln_${name} STATIC ${sources})
   kiln_configure(kiln_${name})
+  # Nothing replaces a function of kiln's at run time, so the compiler may inline any of them.
+  target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition)
   if(KILN_SANITIZE)
     kiln_sanitize_library(kiln_${name})
   endif()
@@ -115,11 +130,12 @@ if(NOT PROJECT_IS_TOP_LEVEL AND NOT KILN_INSTALL)
 endif()
 
 add_subdirectory(backends ${on_demand})
-add_library(kiln INTERFACE)
-target_link_libraries(kiln INTERFACE kiln_core kiln_backends)
-add_library(kiln::kiln ALIAS kiln)
-
 add_subdirectory(tools ${on_demand})
+if(SKBUILD)
+  add_subdirectory(tools/python)
+elseif(PROJECT_IS_TOP_LEVEL AND NOT KILN_SANITIZE)
+  add_subdirectory(tools/python EXCLUDE_FROM_ALL)
+endif()
 include(tools/cmake/KilnAddKernel.cmake)
 if(KILN_INSTALL)
   include(tools/cmake/install.cmake)

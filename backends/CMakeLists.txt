@@ -1,16 +1,19 @@
-add_library(kiln_backends STATIC export.cpp open.cpp)
+# The back ends, and the one shared library that holds all of kiln and every library that it uses.
+
+add_library(kiln_backends STATIC dump.cpp export.cpp open.cpp)
 kiln_configure(kiln_backends)
-target_include_directories(kiln_backends PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(kiln_backends PUBLIC kiln_ir PRIVATE kiln_export)
+target_include_directories(kiln_backends PUBLIC include)
+target_link_libraries(kiln_backends PRIVATE kiln_ir kiln_passes)
 
 kiln_library(export export)
 target_link_libraries(kiln_export PRIVATE kiln_ir kiln_passes ${kiln_json})
 
 set(any_backend OFF)
+set(third_party "")
 if(KILN_BACKEND_CPU OR KILN_BACKEND_VULKAN OR KILN_BACKEND_CUDA)
   set(any_backend ON)
-  kiln_need(MLIR "libmlir-22-dev, mlir-22-tools and llvm-22-dev" "It must be 22.1. Or set KILN_BUILD_BACKENDS=OFF."
-    22.1 HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+  include(${PROJECT_SOURCE_DIR}/tools/cmake/llvm.cmake)
+  list(APPEND third_party ${kiln_llvm_libraries})
 endif()
 
 # kiln_backend(name is_on): the folder NAME, or else absent/NAME.cpp, whose functions say that it is off.
@@ -18,8 +21,7 @@ function(kiln_backend name is_on)
   if(is_on)
     kiln_library(${name} ${name})
     target_include_directories(kiln_${name} SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-    target_link_libraries(kiln_${name} PRIVATE kiln_ir kiln_passes $<BUILD_INTERFACE:MLIR> $<BUILD_INTERFACE:LLVM>
-      $<INSTALL_INTERFACE:kiln::libMLIR> $<INSTALL_INTERFACE:kiln::libLLVM>)
+    target_link_libraries(kiln_${name} PRIVATE kiln_ir kiln_passes)
   else()
     add_library(kiln_${name} STATIC absent/${name}.cpp)
     kiln_configure(kiln_${name})
@@ -33,11 +35,6 @@ kiln_backend(cpu ${KILN_BACKEND_CPU})
 kiln_backend(spirv ${KILN_BACKEND_VULKAN})
 kiln_backend(ptx ${KILN_BACKEND_CUDA})
 
-if(KILN_BACKEND_CPU)
-  kiln_need(TBB libtbb-dev "Or set KILN_BACKEND_CPU=OFF.")
-  target_link_libraries(kiln_cpu PRIVATE TBB::tbb)
-endif()
-
 if(KILN_BACKEND_VULKAN)
   set(way_out "Or set KILN_BACKEND_VULKAN=OFF.")
   # Only Vulkan's headers: its loader is opened at run time.
@@ -47,28 +44,39 @@ if(KILN_BACKEND_VULKAN)
       "Fix: install them (Debian has them in libvulkan-dev), or set KILN_VULKAN_INCLUDE_DIR. ${way_out}")
   endif()
   kiln_need(SPIRV-Tools-opt spirv-tools ${way_out})
-  kiln_need(spirv_cross_c_shared libspirv-cross-c-shared-dev ${way_out})
+  foreach(part core glsl)
+    kiln_need(spirv_cross_${part} libspirv-cross-c-shared-dev ${way_out})
+  endforeach()
   target_include_directories(kiln_spirv SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
-  target_link_libraries(kiln_spirv PRIVATE SPIRV-Tools-opt spirv-cross-c-shared ${CMAKE_DL_LIBS})
+  target_link_libraries(kiln_spirv PRIVATE SPIRV-Tools-opt spirv-cross-glsl)
+  list(APPEND third_party SPIRV-Tools-opt spirv-cross-glsl)
 endif()
 
-target_link_libraries(kiln_ptx PRIVATE ${CMAKE_DL_LIBS})
+# Their functions take LLVM's or MLIR's types, so nothing outside the library could call them.
+set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip.cpp cpu/strip_control.cpp
+  cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/masked_stores.cpp ptx/nvvm_builder.cpp
+  spirv/arithmetic.cpp spirv/builder.cpp
+  PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
-foreach(name cpu spirv ptx)
-  target_link_libraries(kiln_${name} PRIVATE kiln_mlir)
-  target_link_libraries(kiln_backends PRIVATE kiln_${name})
+set(parts ir reference passes ops backends export mlir cpu spirv ptx)
+list(TRANSFORM parts PREPEND kiln_)
+add_library(kiln SHARED)
+add_library(kiln::kiln ALIAS kiln)
+kiln_configure(kiln)
+# The first copy of an inline function is the one that is kept, so optimised code comes first.
+foreach(part IN LISTS parts)
+  target_sources(kiln PRIVATE $<TARGET_OBJECTS:${part}>)
 endforeach()
-
-# For the installed package, which links these two without loading LLVM's CMake files.
-if(any_backend)
-  foreach(name MLIR LLVM)
-    get_target_property(configurations ${name} IMPORTED_CONFIGURATIONS)
-    list(GET configurations 0 configuration)
-    get_target_property(file ${name} IMPORTED_LOCATION_${configuration})
-    get_target_property(soname ${name} IMPORTED_SONAME_${configuration})
-    cmake_path(GET file PARENT_PATH folder)
-    cmake_path(GET soname FILENAME soname)
-    set(kiln_${name}_soname ${soname} PARENT_SCOPE)
-    set(kiln_${name}_folder ${folder} PARENT_SCOPE)
-  endforeach()
+target_link_libraries(kiln PRIVATE ${third_party} ${CMAKE_DL_LIBS})
+foreach(folder ir reference ops backends)
+  target_include_directories(kiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
+endforeach()
+# Its threads outlive a dlclose, so it is never unloaded.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/kiln.map)
+target_link_options(kiln PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions,--gc-sections,--as-needed
+  LINKER:-z,nodelete $<$<NOT:$<BOOL:${KILN_SANITIZE}>>:LINKER:--no-undefined>)
+set_target_properties(kiln PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# A wheel cannot hold symbolic links.
+if(NOT SKBUILD)
+  set_target_properties(kiln PROPERTIES SOVERSION ${PROJECT_VERSION})
 endif()

@@ -4,6 +4,7 @@
 // type appears here.
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,7 +41,8 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
 namespace kiln::ptx {
 /// As for SPIR-V.
 std::vector<std::string> list_devices();
-std::shared_ptr<detail::Driver> open_driver(std::size_t index);
+/// Without a stream, the device makes its own.
+std::shared_ptr<detail::Driver> open_driver(std::size_t index, const std::optional<CudaStream>& stream);
 std::string to_mlir(const Program& program, const CompileOptions& options);
 /// After LLVM's optimiser.
 std::string to_llvm(const Program& program, const CompileOptions& options);

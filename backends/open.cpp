@@ -12,17 +12,16 @@ namespace kiln {
 
 namespace {
 
-/// A back end of which a machine may have several devices, or none.
-struct GpuBackend {
-  std::vector<std::string> (*list)();
-  std::shared_ptr<detail::Driver> (*open)(std::size_t index);
-};
-
-GpuBackend gpu_backend(std::string_view backend) {
-  if (backend == "vulkan") return {spirv::list_devices, spirv::open_driver};
-  if (backend == "cuda") return {ptx::list_devices, ptx::open_driver};
+[[noreturn]] void unknown_backend(std::string_view backend) {
   throw Error(ErrorCode::unknown_name, "there is no back end `" + std::string(backend) + "`",
               ir::suggest(backend, {"cpu", "vulkan", "cuda"}));
+}
+
+/// A machine may have several, or none.
+std::vector<std::string> list_gpus(std::string_view backend) {
+  if (backend == "vulkan") return spirv::list_devices();
+  if (backend != "cuda") unknown_backend(backend);
+  return ptx::list_devices();
 }
 
 bool contains_in_any_case(std::string_view text, std::string_view part) {
@@ -30,8 +29,15 @@ bool contains_in_any_case(std::string_view text, std::string_view part) {
   return !std::ranges::search(text, part, {}, lower, lower).empty();
 }
 
-std::size_t find_device(std::string_view backend, const std::vector<std::string>& devices,
-                        const std::string& wanted) {
+/// A position in `list_gpus`.
+std::size_t find_gpu(std::string_view backend, const DeviceOptions& options) {
+  if (!options.cpu.empty()) {
+    throw Error(ErrorCode::invalid_argument, fmt::format("the `{}` back end compiles for no CPU", backend),
+                "leave the CPU out, or use the `cpu` back end.");
+  }
+  const std::string& wanted = options.device;
+  if (wanted.empty()) return 0;
+  const std::vector<std::string> devices = list_gpus(backend);
   // A longer number, such as 4090, is part of a name.
   const bool is_index = wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == std::string::npos;
   std::string choices;
@@ -51,19 +57,19 @@ Device Device::open(std::string_view backend, const DeviceOptions& options) {
     throw Error(ErrorCode::invalid_argument, "the `cpu` back end has no devices to choose from",
                 "leave the device out, or use the `vulkan` or `cuda` back end.");
   }
-  const GpuBackend gpu = gpu_backend(backend);
-  if (!options.cpu.empty()) {
-    throw Error(ErrorCode::invalid_argument, fmt::format("the `{}` back end compiles for no CPU", backend),
-                "leave the CPU out, or use the `cpu` back end.");
-  }
-  return detail::make_device(
-      gpu.open(options.device.empty() ? 0 : find_device(backend, gpu.list(), options.device)));
+  if (backend == "vulkan") return detail::make_device(spirv::open_driver(find_gpu(backend, options)));
+  if (backend != "cuda") unknown_backend(backend);
+  return detail::make_device(ptx::open_driver(find_gpu(backend, options), std::nullopt));
+}
+
+Device Device::adopt(const CudaStream& stream, const DeviceOptions& options) {
+  return detail::make_device(ptx::open_driver(find_gpu("cuda", options), stream));
 }
 
 std::vector<std::string> Device::list(std::string_view backend) {
   try {
     if (backend == "cpu") return {open(backend).description()};
-    return gpu_backend(backend).list();
+    return list_gpus(backend);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unavailable) throw;
     return {};

@@ -30,6 +30,14 @@ struct Access {
   static auto& byte_offset(T& tensor) {
     return tensor.byte_offset_;
   }
+  template <class T>
+  static auto& driver(T& device) {
+    return device.driver_;
+  }
+  template <class T>
+  static auto& state(T& handle) {
+    return handle.state_;
+  }
 };
 
 }  // namespace kiln::detail

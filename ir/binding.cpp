@@ -266,7 +266,7 @@ class Binder {
     const std::size_t before = static_cast<std::size_t>(geometry.offset) * size_of(given.array().type);
     const std::size_t start = region.offset - before;
     if (before > region.offset || start + dense_bytes(buffer.type, dims) > region.memory->size() ||
-        (reinterpret_cast<std::uintptr_t>(region.memory->host()) + start) % size_of(buffer.type) != 0) {
+        (region.memory->address() + start) % size_of(buffer.type) != 0) {
       fail(*given.decl, ErrorCode::shape_mismatch,
            fmt::format("the memory around the tensor for `{}` cannot hold buffer `{}`, which is {}",
                        given.array().name, buffer.name, format_type(buffer.type, dims)),

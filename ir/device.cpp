@@ -71,6 +71,16 @@ std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, 
   return executable.code->prepare(schedule, regions);
 }
 
+ir::Binding run_on_copies(const detail::ExecutableState& executable, const Arguments& arguments) {
+  ir::Binding binding =
+      ir::bind_copies(executable.module(), with_fixed(executable, arguments), executable.driver.get());
+  // The job stays out of the device's log, so that runs on several threads each get their own faults.
+  const std::unique_ptr<detail::Job> job = prepare(executable, binding);
+  job->start();
+  detail::finish(*job, executable.code->plan());
+  return binding;
+}
+
 }  // namespace
 
 void Launch::start() const { state_->entry.start(); }
@@ -89,13 +99,12 @@ double Launch::time_ms() const {
 const TensorMap& Launch::outputs() const { return state_->outputs; }
 
 TensorMap Executable::run(const Arguments& arguments) const {
-  const ir::Module& module = state_->module();
-  const ir::Binding binding = ir::bind_copies(module, with_fixed(*state_, arguments), state_->driver.get());
-  // The job stays out of the device's log, so that runs on several threads each get their own faults.
-  const std::unique_ptr<detail::Job> job = prepare(*state_, binding);
-  job->start();
-  detail::finish(*job, state_->code->plan());
-  return ir::results_on_host(module, binding);
+  return ir::results_on_host(state_->module(), run_on_copies(*state_, arguments));
+}
+
+TensorMap detail::run_on_device(const Executable& executable, const Arguments& arguments) {
+  const ExecutableState& state = *Access::state(executable);
+  return ir::results_in_place(state.module(), run_on_copies(state, arguments));
 }
 
 Launch Executable::bind(const Arguments& arguments) const {
@@ -128,6 +137,11 @@ Tensor Device::upload(const Tensor& tensor) const {
   return copy;
 }
 
+Tensor Device::borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides,
+                      std::int64_t offset) const {
+  return ir::window_on(driver_->borrow(memory), type, std::move(shape), std::move(strides), offset);
+}
+
 Executable Device::compile(const Program& program, const CompileOptions& options) const {
   const ir::Module& module = ir::module_of(program);
   CompileOptions fitted = options;
@@ -136,6 +150,8 @@ Executable Device::compile(const Program& program, const CompileOptions& options
   return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(
       detail::ExecutableState{driver_, program, std::move(fitted.fixed), std::move(code)}));
 }
+
+const detail::Driver& detail::driver_of(const Device& device) { return *Access::driver(device); }
 
 Device detail::make_device(std::shared_ptr<Driver> driver) { return Access::make<Device>(std::move(driver)); }
 

@@ -26,12 +26,9 @@ constexpr std::size_t limit_checked_from = std::size_t{256} << 20;
 
 class HostMemory final : public detail::Memory {
  public:
-  /// `storage` frees the bytes, and may be null for borrowed ones.
-  HostMemory(std::byte* data, std::size_t size, std::shared_ptr<const void> storage,
-             std::shared_ptr<detail::Driver> owner)
-      : data_(data), size_(size), storage_(std::move(storage)), owner_(std::move(owner)) {}
+  HostMemory(const ExternalMemory& memory, std::shared_ptr<detail::Driver> owner)
+      : Memory(memory), data_(static_cast<std::byte*>(handle())), owner_(std::move(owner)) {}
 
-  std::size_t size() const override { return size_; }
   std::byte* host() const override { return data_; }
   detail::Driver* driver() const override { return owner_.get(); }
   void read(std::size_t offset, std::span<std::byte> into) const override {
@@ -43,8 +40,6 @@ class HostMemory final : public detail::Memory {
 
  private:
   std::byte* data_;
-  std::size_t size_;
-  std::shared_ptr<const void> storage_;
   std::shared_ptr<detail::Driver> owner_;
 };
 
@@ -94,21 +89,26 @@ Allocation allocate_large(std::size_t bytes) {
 
 std::shared_ptr<detail::Memory> detail::allocate_host(std::size_t bytes, std::shared_ptr<Driver> owner) {
   Allocation allocation = bytes < mapped_from ? allocate_small(bytes) : allocate_large(bytes);
-  return std::make_shared<HostMemory>(allocation.data, bytes, std::move(allocation.storage),
+  return std::make_shared<HostMemory>(ExternalMemory(allocation.data, bytes, std::move(allocation.storage)),
                                       std::move(owner));
 }
 
+std::shared_ptr<detail::Memory> detail::borrow_host(const ExternalMemory& memory,
+                                                    std::shared_ptr<Driver> owner) {
+  const auto borrowed = std::make_shared<HostMemory>(memory, owner);
+  // Host memory is known by having an address, which others may leave out where there is nothing to point at.
+  return borrowed->size() == 0 ? allocate_host(0, std::move(owner)) : borrowed;
+}
+
 Tensor Tensor::borrow(void* data, DType type, Shape shape, std::shared_ptr<const void> owner) {
-  const std::size_t bytes = ir::dense_bytes(type, shape);
-  if (bytes == 0) return {type, std::move(shape)};
-  if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size_of(type) != 0) {
-    throw Error(ErrorCode::invalid_argument,
-                fmt::format("the memory to borrow for {} is {}", ir::format_type(type, shape),
-                            data == nullptr ? "null" : "misaligned"),
-                fmt::format("give an address that is a non-zero multiple of {}.", size_of(type)));
-  }
-  auto memory = std::make_shared<HostMemory>(static_cast<std::byte*>(data), bytes, std::move(owner), nullptr);
-  return ir::tensor_on(std::move(memory), 0, type, std::move(shape));
+  const ExternalMemory memory(data, ir::dense_bytes(type, shape), std::move(owner));
+  return borrow(memory, type, std::move(shape));
+}
+
+Tensor Tensor::borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides,
+                      std::int64_t offset) {
+  return ir::window_on(detail::borrow_host(memory, nullptr), type, std::move(shape), std::move(strides),
+                       offset);
 }
 
 }  // namespace kiln

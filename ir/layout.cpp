@@ -114,8 +114,16 @@ detail::Region region_of(const Tensor& tensor) {
 }
 
 bool repeats_elements(const Tensor& tensor) {
+  if (tensor.is_contiguous()) return false;
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
   for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] == 0) return tensor.size() > 0;
+    if (tensor.shape()[axis] > 1) axes.emplace_back(tensor.strides()[axis], tensor.shape()[axis]);
+  }
+  std::ranges::sort(axes);
+  std::int64_t reach = 0;
+  for (const auto& [stride, size] : axes) {
+    if (stride <= reach) return true;
+    reach += stride * (size - 1);
   }
   return false;
 }
@@ -144,6 +152,45 @@ Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset
   return tensor_on(std::move(memory), byte_offset, type, std::move(shape), std::move(strides));
 }
 
+Tensor window_on(std::shared_ptr<detail::Memory> memory, DType type, Shape shape, Shape strides,
+                 std::int64_t offset) {
+  const bool is_empty = dense_bytes(type, shape) == 0;
+  if (strides.empty()) strides = dense_strides(shape);
+  const auto refusal = [&](const std::string& problem, const std::string& fix) {
+    return Error(ErrorCode::invalid_argument,
+                 fmt::format("the memory to borrow for {} {}", format_type(type, shape), problem), fix);
+  };
+  if (strides.size() != shape.size() || offset < 0 ||
+      std::ranges::any_of(strides, [](auto n) { return n < 0; })) {
+    throw refusal(fmt::format("is given the strides {} and the offset {}", format_shape(strides), offset),
+                  "give a stride for each axis, or none; neither they nor the offset may be negative.");
+  }
+  if (is_empty) return tensor_on(std::move(memory), 0, type, std::move(shape));
+  if (memory->address() == 0 || memory->address() % size_of(type) != 0) {
+    throw refusal(memory->address() == 0 ? "is null" : "is misaligned",
+                  fmt::format("give an address that is a non-zero multiple of {}.", size_of(type)));
+  }
+  std::int64_t last = offset;
+  bool overflows = false;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::int64_t span = 0;
+    overflows |= __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span);
+    overflows |= __builtin_add_overflow(last, span, &last);
+  }
+  if (overflows || static_cast<std::uint64_t>(last) >= memory->size() / size_of(type)) {
+    throw refusal(fmt::format("has only {} bytes", memory->size()),
+                  "give the size of all the memory that the shape, the strides and the offset reach.");
+  }
+  const std::size_t first = static_cast<std::size_t>(offset) * size_of(type);
+  return tensor_on(std::move(memory), first, type, std::move(shape), std::move(strides));
+}
+
+void expect_writable(const Tensor& tensor, std::string_view what) {
+  if (!Access::memory(tensor)->is_read_only()) return;
+  throw Error(ErrorCode::invalid_argument, fmt::format("{} is read-only, and cannot be written", what),
+              "give a copy of it, or memory that may be changed.");
+}
+
 void copy_elements(const Tensor& from, const Tensor& to) {
   if (from.size() == 0) return;
   if (!from.is_contiguous() || !to.is_contiguous()) {
@@ -153,6 +200,8 @@ void copy_elements(const Tensor& from, const Tensor& to) {
     target.write_back();
   } else if (is_dense_on_host(to)) {
     Access::memory(from)->read(Access::byte_offset(from), to.bytes());
+  } else if (!is_dense_on_host(from) && Access::memory(from)->driver() == Access::memory(to)->driver()) {
+    Access::memory(to)->copy(Access::byte_offset(to), region_of(from));
   } else {
     const HostImage source(from);
     Access::memory(to)->write(Access::byte_offset(to), {source.data(), from.size() * size_of(from.dtype())});

@@ -24,7 +24,7 @@ Shape dense_strides(const Shape& shape);
 std::size_t extent_of(const Tensor& tensor);
 /// The memory of that extent.
 detail::Region region_of(const Tensor& tensor);
-/// Whether a stride of 0 makes several elements one.
+/// Whether several elements may be one: some stride does not step past all the smaller ones, as 0 does not.
 bool repeats_elements(const Tensor& tensor);
 /// "f32[2, 3]"
 std::string format_type(DType type, const Shape& shape);
@@ -36,6 +36,12 @@ Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset
                  Shape strides);
 /// A dense one.
 Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape);
+
+/// The same on borrowed memory, with every check that `Tensor::borrow` promises.
+Tensor window_on(std::shared_ptr<detail::Memory> memory, DType type, Shape shape, Shape strides,
+                 std::int64_t offset);
+/// Throws if its memory was borrowed to be read only. `what` names it.
+void expect_writable(const Tensor& tensor, std::string_view what);
 
 /// Copies between tensors of one type and shape that do not overlap, each strided and on any device.
 /// Unlike Tensor::copy_from, it leaves a device's recorded fault where it is.

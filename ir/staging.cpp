@@ -109,6 +109,11 @@ Binding bind_in_place(const Module& module, const Arguments& arguments, Driver& 
     if (tensor != nullptr && !is_on(*tensor, &device)) wrong_device(name, *tensor, &device);
   }
   Binding binding = bind_arguments(module, arguments);
+  const std::vector<SymbolRef> buffers = module.buffers();
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    if (binding.tensors[i] && is_result(*buffers[i]))
+      expect_writable(*binding.tensors[i], "the tensor for `" + buffers[i]->name + "`");
+  }
   allocate_results(module, binding, &device);
   return binding;
 }

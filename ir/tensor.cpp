@@ -167,6 +167,7 @@ void Tensor::copy_from(const Tensor& source) const {
         fmt::format("a tensor of {} cannot be copied into one of {}", type_of(source), type_of(*this)),
         "give it that type and shape first, with `cast`, `reshape` or `expand`.");
   }
+  ir::expect_writable(*this, "the tensor");
   if (ir::repeats_elements(*this)) {
     throw Error(ErrorCode::aliasing, "a broadcast tensor cannot be written: its elements share memory",
                 "copy into the tensor that it was expanded from.");
@@ -190,6 +191,7 @@ std::span<std::byte> Tensor::bytes() const& {
 Scalar Tensor::get(std::size_t index) const { return read_element(type_, element_of(*this, index).data()); }
 
 void Tensor::set(std::size_t index, Scalar value) const {
+  ir::expect_writable(*this, "the tensor");
   write_element(value.type() == type_ ? value : value.cast(type_), element_of(*this, index).data());
 }
 

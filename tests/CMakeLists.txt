@@ -16,16 +16,17 @@ function(kiln_configure_test target)
   kiln_configure(${target})
   # doctest's macros use __COUNTER__, which Clang calls an extension.
   target_compile_options(${target} PRIVATE -O0 $<$<CXX_COMPILER_ID:Clang>:-Wno-c2y-extensions>)
-  target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
-    KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_link_libraries(${target} PRIVATE doctest::doctest)
 endfunction()
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(kiln_test_support STATIC ${support})
 kiln_configure_test(kiln_test_support)
-target_include_directories(kiln_test_support PRIVATE ../backends/include ../ops/include)
-target_link_libraries(kiln_test_support PUBLIC kiln_reference PRIVATE ${CMAKE_DL_LIBS})
+# A test links it with either the core's static libraries or the shared one.
+target_include_directories(kiln_test_support PRIVATE ../ir/include ../reference/include)
+target_link_libraries(kiln_test_support PRIVATE ${CMAKE_DL_LIBS})
+set_property(SOURCE support/folder.cpp APPEND PROPERTY COMPILE_DEFINITIONS KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_subdirectory(simulator)
 add_dependencies(kiln_test_support kiln_simulator)
@@ -57,20 +58,22 @@ function(kiln_tests folder)
         VK_DRIVER_FILES=${KILN_SECOND_VULKAN_ICD} VK_ICD_FILENAMES=${KILN_SECOND_VULKAN_ICD})
     endif()
     file(STRINGS ${source} uses_devices REGEX "[^.]devices\\(\\)|check_everywhere|in_each_place|\"cuda\"")
-    if(KILN_TEST_CUDA_GPU AND uses_devices AND folder MATCHES "^(backends|ops)$"
-       AND NOT stem MATCHES "^(cuda|simulator)_test")
-      kiln_add_test(${name}_cuda_gpu ${name} KILN_TEST_DEVICE=cuda KILN_TEST_CUDA_GPU=1)
+    if(uses_devices AND folder MATCHES "^(backends|ops|export)$" AND NOT stem MATCHES "^(borrow|cuda|simulator|vulkan|files|plan)_")
+      set_property(GLOBAL APPEND PROPERTY kiln_device_tests ${name})
+      if(KILN_TEST_CUDA_GPU)
+        kiln_add_test(${name}_cuda_gpu ${name} KILN_TEST_DEVICE=cuda KILN_TEST_CUDA_GPU=1)
+      endif()
     endif()
   endforeach()
 endfunction()
 
-kiln_tests(ir kiln_ir)
+kiln_tests(ir kiln_reference)
 
 kiln_tests(reference kiln_reference)
 target_sources(reference_mutation_test PRIVATE reference/mutants.cpp reference/naive_checker.cpp)
 set_source_files_properties(reference/naive_checker.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-kiln_tests(passes kiln_passes)
+kiln_tests(passes kiln_passes kiln_reference)
 
 add_subdirectory(fuzz)
 
@@ -79,7 +82,6 @@ if(NOT kiln_has_everything)
   return()
 endif()
 
-target_link_libraries(kiln_test_support PRIVATE kiln_bundle)
 kiln_tests(backends kiln::kiln)
 find_program(KILN_PTXAS ptxas HINTS /usr/local/cuda/bin DOC "NVIDIA's assembler, without which the PTX test fails")
 target_compile_definitions(backends_ptx_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
@@ -106,12 +108,10 @@ if(KILN_SECOND_VULKAN_ICD)
   kiln_add_test(export_second_vulkan "export_clients_test;-tc=*Vulkan*"
     VK_DRIVER_FILES=${KILN_SECOND_VULKAN_ICD} VK_ICD_FILENAMES=${KILN_SECOND_VULKAN_ICD})
 endif()
-if(KILN_TEST_CUDA_GPU)
-  kiln_add_test(export_cuda_gpu "export_clients_test;-tc=*driver*" KILN_TEST_CUDA_GPU=1)
-endif()
 
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
-kiln_tests(compat kiln_ir nlohmann_json::nlohmann_json)
+kiln_tests(compat kiln::kiln nlohmann_json::nlohmann_json)
+target_compile_definitions(compat_formats_test PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 foreach(name tools_cli_test tools_checker_test tools_bad_input_test compat_formats_test)
   add_dependencies(${name} ir-eval ir-dump ir-ops)
   target_compile_definitions(${name} PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
@@ -137,11 +137,12 @@ if(KILN_INSTALL AND NOT KILN_SANITIZE)
   add_subdirectory(package)
 endif()
 
-add_executable(kiln_bundle_pack bundle/pack.cpp)
-kiln_configure_test(kiln_bundle_pack)
-target_link_libraries(kiln_bundle_pack PRIVATE kiln_test_support kiln_bundle kiln_cli)
-add_test(NAME bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle/check.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(bundle PROPERTIES TIMEOUT 3600 COST 100 ENVIRONMENT KILN_VULKAN_VALIDATE=1)
+if(kiln_has_python)
+  add_subdirectory(python)
+  add_subdirectory(bundle)
+else()
+  message(NOTICE "kiln: with no nanobind, the Python module and the GPU bundle are not tested; tools/test.sh installs it")
+endif()
 
 # kiln_example(name [page [EXCERPTS]]): docs/examples/NAME.cpp is built on the public headers alone, and run. The page
 # must show the whole of it and of its output; or, with EXCERPTS, nothing but parts of them.

@@ -16,7 +16,6 @@ endif()
 
 if(kiln_has_everything AND (KILN_BUILD_TESTS OR KILN_BUILD_EXAMPLES))
   add_subdirectory(bench)
-  add_subdirectory(bundle)
 endif()
 
 if(KILN_BUILD_EXAMPLES AND (KILN_BACKEND_CPU OR KILN_BACKEND_VULKAN OR KILN_BACKEND_CUDA))

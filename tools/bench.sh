@@ -7,6 +7,16 @@ set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
+# conda-forge's PyTorch here is for the processor. KILN_PYTHON names a Python with nanobind, and with one for CUDA.
+if [[ " $* " =~ \ --backend[\ =](cuda|vulkan)\  ]]; then
+  [[ -v KILN_PYTHON ]] || need_python
+  python=$(command -v "${KILN_PYTHON:-$kiln_python}") || stop "there is no $KILN_PYTHON" "correct KILN_PYTHON."
+  need_build_packages
+  configure "$kiln_build" -DPython_EXECUTABLE="$python"
+  build "$kiln_build" kiln_python
+  PYTHONPATH=$kiln_root/tools:$kiln_build/python exec "$python" -m bench.gpu "$@"
+fi
+
 need_targets ir-eval kiln_yardsticks
 if [[ $* == *models* ]]; then need_targets kiln-generate kiln-train; fi
 need_python

@@ -5,10 +5,10 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 usage="usage: tools/bundle.sh [-o FILE.tar.gz] [--random N] [--small] [--built FOLDER]
 
-Packs the GPU tests and benchmarks, compiled, for a machine that has only a driver.
+Packs kiln, its GPU tests and its benchmark, for a machine that has a driver, and Python 3.12 with PyTorch.
 -o        The default is build/kiln-gpu.tar.gz.
 --random  The number of random programs for each back end. The default is 500.
---small   Only a few cases of each kind.
+--small   Tiny sizes and few random programs, for a simulated device.
 --built   Installs and builds nothing, and takes the programs from this build folder."
 
 misuse() { printf 'kiln: error: %s\n%s\n' "$1" "$usage" >&2 && exit 2; }
@@ -16,13 +16,13 @@ misuse() { printf 'kiln: error: %s\n%s\n' "$1" "$usage" >&2 && exit 2; }
 archive=$kiln_build/kiln-gpu.tar.gz
 built=
 small=false
-options=()
+random=
 while (($#)); do
   [[ $1 =~ ^(-o|--random|--built)$ && $# -lt 2 ]] && misuse "$1 needs a value"
   case $1 in
     -o) archive=$2 && shift ;;
-    --random) options+=("$1" "$2") && shift ;;
-    --small) options+=("$1") && small=true ;;
+    --random) random=$2 && shift ;;
+    --small) small=true ;;
     --built) built=$(realpath -e "$2") && shift ;;
     -h | --help) echo "$usage" && exit ;;
     *) misuse "unknown argument $1" ;;
@@ -31,44 +31,50 @@ while (($#)); do
 done
 [[ -d $(dirname "$archive") || $archive == "$kiln_build"/* ]] || misuse "there is no folder for $archive"
 
-# The value cases come from the tests that hold every device against the reference.
-recorders=()
-for source in "$kiln_root"/tests/backends/*_test.cpp; do
-  grep -q 'check_everywhere\|record_case' "$source" && recorders+=("backends_$(basename "$source" .cpp)")
-done
-$small && recorders=(backends_device_test)
+[[ $random =~ ^(0|[1-9][0-9]{0,4})?$ ]] || misuse "--random takes a number from 0 to 99999"
+if $small; then : "${random:=4}"; else : "${random:=500}"; fi
 
 if [[ -z $built ]]; then
   built=$kiln_build
   need_build_packages
-  configure "$built" -DKILN_BUILD_TESTS=ON
-  build "$built" kiln_bundle_run kiln_bundle_pack "${recorders[@]}"
+  need_debian libegl1
+  need_python
+  configure "$built" -DKILN_BUILD_TESTS=ON -DPython_EXECUTABLE="$kiln_python"
+  build "$built" kiln_bundle
 fi
+list=$built/tests/bundle/device_tests.txt
+[[ -f $list ]] || stop "$built has no Python module" "leave --built out, or build it with tools/test.sh."
+mapfile -t tests <"$list"
 
 work=$(mktemp -d)
-trap 'jobs -p | xargs -r kill; rm -rf "$work" "$archive.part"' EXIT
+trap 'rm -rf "$work" "$archive.part"' EXIT
 bundle=$work/kiln-gpu
-mkdir -p "$bundle/lib"
+mkdir -p "$bundle"/{source,include/vulkan}
 
-for test in "${recorders[@]}"; do
-  KILN_RECORD_CASES=$work/recorded KILN_TEST_DEVICE=cpu KILN_RANDOM_PROGRAMS=0 env -u KILN_FULL_TESTS \
-    "$built/tests/$test" >"$work/log" 2>&1 || { cat "$work/log" >&2 && stop "$test fails" "make it pass first."; }
-done
-
-packers=()
-for backend in cuda vulkan; do
-  "$built/tests/kiln_bundle_pack" "$backend" "$work/recorded" "$bundle" "${options[@]}" &
-  packers+=($!)
-done
-for packer in "${packers[@]}"; do wait "$packer"; done
-
-# The C and C++ libraries are left to the other machine, whose driver needs its own.
-strip -o "$bundle/run" "$built/tools/bundle/kiln_bundle_run"
-ldd "$bundle/run" | awk '$1 ~ /^libfmt/ { print $3 }' | xargs -r cp -t "$bundle/lib"
+# The programs find the library by its place beside them, so the bundle is laid out as the build folder is.
+(cd "$built" && cp -a --parents -t "$bundle" lib/libkiln.so* bin/ir-{eval,dump,ops} python/kiln "${tests[@]/#/tests/}")
+find "$bundle" -type f \( -name '*.so*' -o -perm -u+x \) -exec strip {} +
+cp -r "$kiln_root"/tools/{bench,bundle} "$bundle/python"
+mv "$bundle/python/bundle/run" "$bundle"
+(cd "$kiln_root" && cp -r --parents -t "$bundle/source" tests/{programs,python} tests/export/*.{c,h,kir} docs/gpu.md)
+find "$bundle" -name __pycache__ -prune -exec rm -r {} +
 cp "$kiln_root/LICENSE" "$bundle"
+printf -v names '"%s",' "${tests[@]}"
+echo "{\"tests\": [${names%,}], \"random\": $random, \"small\": $small}" >"$bundle/contents.json"
 
+# For a machine that lacks them: Vulkan's headers and loader, and EGL's loader, which NVIDIA's Vulkan driver opens.
+headers=$(sed -n 's/^KILN_VULKAN_INCLUDE_DIR:PATH=//p' "$built/CMakeCache.txt")
+cp "$headers"/vulkan/{vulkan,vulkan_core,vk_platform}.h "$bundle/include/vulkan"
+[[ ! -d $headers/vk_video ]] || cp -r "$headers/vk_video" "$bundle/include"
+for name in libvulkan.so.1 libEGL.so.1 libGLdispatch.so.0; do
+  file=$("${CC:-cc}" -print-file-name=$name)
+  [[ -f $file ]] || stop "there is no $name" "install libvulkan1 and libegl1."
+  install -D "$file" "$bundle/loaders/$name/$name"
+done
+
+mkdir -p "$(dirname "$archive")"
 tar -C "$work" --sort=name --owner=0 --group=0 -czf "$archive.part" kiln-gpu
 bytes=$(stat -c %s "$archive.part")
-((bytes < 60 << 20)) || stop "the bundle has $((bytes >> 20)) MiB, and must stay under 60" "give a smaller --random."
+((bytes < 56 << 20)) || stop "the bundle has $((bytes >> 20)) MiB, and must stay under 56" "build it as a Release."
 mv "$archive.part" "$archive"
 say "wrote $archive, $((bytes >> 10)) KiB. Unpack it, and run kiln-gpu/run."

@@ -3,17 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include <fmt/core.h>
 #include <kiln/export.h>
 
 #include "backends/backends.h"
+#include "backends/dump.h"
 #include "ir/files/file.h"
-#include "ir/print.h"
 #include "passes/pipeline.h"
 #include "tools/cli/command_line.h"
-#include "tools/cli/fixing.h"
 #include "tools/cli/request.h"
 
 namespace kiln::cli {
@@ -52,60 +50,13 @@ Exit status: 0 done; 2 bad usage, program or input; 3 the back end cannot compil
 4 a bug in kiln.
 )";
 
-std::string to_ir(const Program& program, const CompileOptions& options) {
-  return ir::print(with_params_fixed(ir::module_of(program), options.fixed));
-}
-
-template <Target (*target)()>
-std::string to_lowered(const Program& program, const CompileOptions& options) {
-  return ir::print(passes::lower(ir::module_of(program), target(), options));
-}
-
-std::string to_lowered_for_cpu(const Program& program, const CompileOptions& options) {
-  return ir::print(passes::lower(ir::module_of(program), cpu::target_of(options.arch), options));
-}
-
-std::string to_spirv_bytes(const Program& program, const CompileOptions& options) {
-  const std::vector<std::uint32_t> words = to_spirv(program, options);
-  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])};
-}
-
-/// One way to write a format. Where a format has several, `--target` chooses, and the first is the default.
-struct Emitter {
-  std::string_view format;
-  std::string_view target;
-  std::string (*emit)(const Program&, const CompileOptions&);
-};
-
-constexpr auto emitters = std::to_array<Emitter>({
-    {"ir", "cpu", to_ir},
-    {"lowered", "cpu", to_lowered_for_cpu},
-    {"lowered", "vulkan", to_lowered<Target::vulkan>},
-    {"lowered", "cuda", to_lowered<Target::cuda>},
-    {"mlir", "cpu", cpu::to_mlir},
-    {"mlir", "vulkan", spirv::to_mlir},
-    {"mlir", "cuda", ptx::to_mlir},
-    {"llvm", "cpu", cpu::to_llvm},
-    {"llvm", "cuda", ptx::to_llvm},
-    {"asm", "cpu", cpu::to_asm},
-    {"report", "cpu", cpu::to_report},
-    {"spirv", "vulkan", to_spirv_bytes},
-    {"spirv-asm", "vulkan", spirv::to_asm},
-    {"glsl", "vulkan", spirv::to_glsl},
-    {"ptx", "cuda", to_ptx},
-});
-
 Usage usage() {
-  std::vector<std::string> formats;
-  for (const Emitter& emitter : emitters) {
-    if (formats.empty() || formats.back() != emitter.format) formats.emplace_back(emitter.format);
-  }
   std::vector<std::string> stages = {"all"};
   for (const std::string_view pass : passes::pass_names()) {
     if (std::ranges::count(stages, pass) == 0) stages.emplace_back(pass);
   }
   return {"ir-dump", synopsis,
-          concat({{{"--emit", "FORMAT", "Default: ir.", formats},
+          concat({{{"--emit", "FORMAT", "Default: ir.", dump::formats()},
                    {"--export",
                     "BACKEND",
                     "Write NAME.h, NAME.json and the code into the folder that -o names.",
@@ -121,19 +72,6 @@ Usage usage() {
                     stages},
                    {"--json", "", "Print an error as a JSON object."}}}),
           footer};
-}
-
-const Emitter& choose_emitter(const CommandLine& line) {
-  const std::string format = line.value("--emit", "ir");
-  const std::string target = line.value("--target");
-  for (const Emitter& emitter : emitters) {
-    if (emitter.format == format && emitter.target == target) return emitter;
-  }
-  if (target.empty() || std::ranges::count(emitters, format, &Emitter::format) == 1) {
-    return *std::ranges::find(emitters, format, &Emitter::format);
-  }
-  usage_error(fmt::format("the {} back end makes no `{}`", target, format),
-              "use `--emit mlir` or `--emit spirv-asm`, or another `--target`.");
 }
 
 /// Runs the passes for their own sake, and shows the program after each that is `wanted`.
@@ -163,10 +101,8 @@ struct Compilation {
 
 /// What `backend` is to compile. With `is_own_target`, the passes that are shown are for the tiling's target.
 Compilation prepare(const CommandLine& line, std::string_view backend, bool is_own_target) {
-  Target target = Target::named(line.value("--target", std::string(backend)));
-  // The code of an op's CPU tiling may be for a GPU, and then so is `--arch`.
   const std::string arch = processor_for(line, backend);
-  if (target.is_cpu() && !arch.starts_with("sm_")) target = cpu::target_of(arch);
+  Target target = dump::tiling_target(line.value("--target", std::string(backend)), arch);
   const Specialization specialization = Request(line).specialization(target);
   const CompileOptions options{specialization.fixed, line.has("--unchecked"), arch};
   if (line.has("--print-after")) {
@@ -186,17 +122,17 @@ int export_to_folder(const CommandLine& line) {
   return 0;
 }
 
-int dump(const CommandLine& line) {
+int show(const CommandLine& line) {
   if (line.has("--export")) return export_to_folder(line);
   if (line.has("--name")) usage_error("only an export has a name", "add `--export`, or leave `--name` out.");
-  const Emitter& emitter = choose_emitter(line);
+  const dump::Emitter& emitter = dump::emitter_for(line.value("--emit", "ir"), line.value("--target"));
   const std::string path = line.value("-o", "-");
   if (emitter.format == "spirv" && path == "-" && isatty(STDOUT_FILENO) != 0) {
     usage_error("SPIR-V is binary, and standard output is a terminal",
                 "write it to a file with `-o FILE.spv`, or read it with `--emit spirv-asm`.");
   }
   // `ir` has no back end of its own. Any other format may be given another target's tiling.
-  const auto [program, options] = prepare(line, emitter.target, emitter.format == "ir");
+  const auto [program, options] = prepare(line, emitter.backend, emitter.format == "ir");
   const std::string text = emitter.emit(program, options);
   if (path == "-") {
     print(text);
@@ -213,5 +149,5 @@ int dump(const CommandLine& line) {
 }  // namespace kiln::cli
 
 int main(int argc, char** argv) {
-  return kiln::cli::run_tool(kiln::cli::usage(), {argv, argv + argc}, kiln::cli::dump);
+  return kiln::cli::run_tool(kiln::cli::usage(), {argv, argv + argc}, kiln::cli::show);
 }

@@ -5,6 +5,9 @@
 kiln_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 kiln_build=$kiln_root/build
 kiln_cache=${XDG_CACHE_HOME:-$HOME/.cache}/kiln
+# The Python that need_python installs, which the scripts build kiln's module for.
+# shellcheck disable=SC2034
+kiln_python=$kiln_cache/peers/bin/python
 
 say() { printf 'kiln: %s\n' "$*" >&2; }
 
@@ -93,15 +96,16 @@ need_conda() {
 
 need_build_packages() {
   need_debian g++ cmake ninja-build lld \
-    libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev \
+    libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev libzstd-dev \
     spirv-tools libspirv-cross-c-shared-dev libvulkan-dev mesa-vulkan-drivers \
-    libtbb-dev libfmt-dev nlohmann-json3-dev libcli11-dev libicu-dev doctest-dev
+    libfmt-dev nlohmann-json3-dev libcli11-dev libicu-dev doctest-dev
 }
 
-# PyTorch and JAX to compare with, and the linters.
+# PyTorch and JAX to compare with, what builds the Python module, and the linters.
 need_python() {
   need_conda "$kiln_cache/peers" python=3.12 pytorch-cpu=2.10 jax=0.10 'jaxlib=0.10=cpu*' numpy safetensors \
-    huggingface_hub transformers scikit-learn matplotlib-base pillow mpmath gguf pytest ruff=0.16 mypy=1.20
+    huggingface_hub transformers scikit-learn matplotlib-base pillow mpmath gguf pytest ruff=0.16 mypy=1.20 \
+    nanobind=2.12 pip
 }
 
 # ONNX brings its own protobuf, so it is kept apart from PyTorch.

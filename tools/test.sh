@@ -6,11 +6,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 usage="usage: tools/test.sh [--full] [-DCMAKE_OPTION=VALUE ...]
 
 Installs what is missing, builds everything into build/ and runs the tests.
---full tries far more inputs and random programs, builds kiln inside another project and with each back end
-alone, also builds and tests with Clang 22, and runs the tests of ir/ and reference/ under ASan, UBSan and TSan."
+--full tries far more inputs and random programs, builds kiln with pip, inside another project and with each back end
+alone, runs it on a bare Debian, also builds and tests with Clang 22, and runs the tests of ir/ and reference/ under ASan, UBSan and TSan."
 
 full=false
-options=(-DKILN_BUILD_TESTS=ON)
+options=(-DKILN_BUILD_TESTS=ON -DPython_EXECUTABLE="$kiln_python")
 for argument in "$@"; do
   case $argument in
     --full) full=true ;;
@@ -35,6 +35,11 @@ need_ptxas() {
   options+=("-DKILN_PTXAS=$ptxas")
 }
 
+need_neighbours() {
+  need_conda "$kiln_cache/neighbours" 'fmt>=11' 'tbb-devel>=2022'
+  options+=("-DKILN_NEIGHBOURS=$kiln_cache/neighbours")
+}
+
 # build_and_test FOLDER [CMAKE OPTION...]
 build_and_test() {
   configure "$@" "${options[@]}"
@@ -43,13 +48,15 @@ build_and_test() {
 }
 
 need_build_packages
-need_debian git vulkan-validationlayers
+need_debian git vulkan-validationlayers libegl1
 [[ $(uname -m) == aarch64 ]] || need_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 need_second_vulkan_driver
 need_ptxas
+need_neighbours
+need_python
 
 if $full; then
-  need_debian clang-22
+  need_debian clang-22 debootstrap
   KILN_FULL_TESTS=1 KILN_RANDOM_PROGRAMS=${KILN_RANDOM_PROGRAMS:-500} build_and_test "$kiln_build"
   build_and_test "$kiln_build-clang" -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22
   test_sanitized address

@@ -11,7 +11,7 @@ std::string to_ptx(const Program&, const CompileOptions&) { absent(); }
 
 namespace ptx {
 std::vector<std::string> list_devices() { absent(); }
-std::shared_ptr<detail::Driver> open_driver(std::size_t) { absent(); }
+std::shared_ptr<detail::Driver> open_driver(std::size_t, const std::optional<CudaStream>&) { absent(); }
 std::string to_mlir(const Program&, const CompileOptions&) { absent(); }
 std::string to_llvm(const Program&, const CompileOptions&) { absent(); }
 exporting::Part to_export(const ir::Module&, const CompileOptions&) { absent(); }

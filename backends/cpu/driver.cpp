@@ -39,6 +39,10 @@ class CpuDriver final : public detail::Driver {
     return allocate_host(bytes, shared_from_this());
   }
 
+  std::shared_ptr<detail::Memory> borrow(const ExternalMemory& memory) override {
+    return borrow_host(memory, shared_from_this());
+  }
+
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
     check_host_runs(options.arch);
     CompileOptions chosen = options;

@@ -29,25 +29,6 @@ double nanoseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
 }
 
-/// Returns false if `done` has not come true after about that long.
-template <class Done>
-bool spin_until(Clock::duration patience, Done done) {
-  const auto spin = [&] {
-    for (int i = 0; i < 64; ++i) {
-      if (done()) return true;
-#if defined(__x86_64__)
-      _mm_pause();
-#endif
-    }
-    return false;
-  };
-  if (spin()) return true;
-  for (const Clock::time_point end = Clock::now() + patience; Clock::now() < end;) {
-    if (spin()) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
 /// The threads that are in one run. A step is cut into units, and each thread is dealt a stretch of them, so
@@ -100,10 +81,7 @@ class Sequence::Team final : public Errand, public std::enable_shared_from_this<
   }
 
   void call_helpers(int wanted, const ThreadPool& pool) {
-    try {
-      for (; helpers_.load() < wanted; ++helpers_) pool.send(shared_from_this());
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): those who are here do it all
-    }
+    while (helpers_.load() < wanted && pool.send(shared_from_this())) ++helpers_;
   }
 
   /// Works until nothing is left to take, and returns the number of units that it did. `work_` and `units_`

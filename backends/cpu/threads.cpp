@@ -1,17 +1,16 @@
 #include "backends/cpu/threads.h"
 
-#include <tbb/info.h>
-#include <tbb/task_arena.h>
+#include <semaphore.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <exception>
-#include <limits>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "ir/parallel.h"
 
 namespace kiln::cpu {
 
@@ -31,28 +30,68 @@ void fence_streams() {
 #endif
 }
 
-struct ThreadPool::Arena : tbb::task_arena {
-  using task_arena::task_arena;
+/// The threads share it, and are never joined: after a `fork` they do not exist, and the caller works alone.
+class ThreadPool::Queue {
+ public:
+  explicit Queue(std::size_t capacity) : capacity_(capacity) {
+    waiting_.reserve(capacity);
+    sem_init(&posts_, 0, 0);
+  }
+
+  bool push(std::shared_ptr<Errand> errand) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (waiting_.size() == capacity_) return false;
+      waiting_.push_back(std::move(errand));
+    }
+    sem_post(&posts_);
+    return true;
+  }
+
+  /// Makes one `pop` return null, once the errands have all been taken.
+  void dismiss_one() { sem_post(&posts_); }
+
+  std::shared_ptr<Errand> pop() {
+    using namespace std::chrono_literals;
+    // Waking a thread takes tens of microseconds, so it looks out for the next launch before it sleeps.
+    const auto take = [&] { return sem_trywait(&posts_) == 0; };
+    bool has_post = false;
+    for (int tries = 0; tries < 50 && !has_post; ++tries) {
+      has_post = spin_until(2us, take);
+      if (!has_post) std::this_thread::yield();
+    }
+    while (!has_post) has_post = sem_wait(&posts_) == 0;  // A signal interrupts it.
+    const std::scoped_lock lock(mutex_);
+    if (waiting_.empty()) return nullptr;
+    std::shared_ptr<Errand> first = std::move(waiting_.front());
+    waiting_.erase(waiting_.begin());
+    return first;
+  }
+
+ private:
+  std::size_t capacity_;
+  sem_t posts_ = {};
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Errand>> waiting_;
 };
 
-ThreadPool::ThreadPool(int threads)
-    : size_(std::min(threads == 0 ? std::numeric_limits<int>::max() : threads,
-                     tbb::info::default_concurrency())),
-      arena_(std::make_unique<Arena>(size_)) {
-  // oneTBB sets itself up at its first task, which should not be a launch's.
+ThreadPool::ThreadPool(int threads) {
+  const std::size_t wanted = std::min(ir::thread_count(threads), ir::thread_count(0));
+  queue_ = std::make_shared<Queue>(16 * (wanted - 1));
   try {
-    if (size_ > 1) arena_->enqueue([] {});
-  } catch (const std::exception&) {
-    size_ = 1;  // The system has no thread to give.
+    for (; static_cast<std::size_t>(size_) < wanted; ++size_) {
+      std::thread([queue = queue_, thread = size_] {
+        while (const std::shared_ptr<Errand> errand = queue->pop()) errand->run(thread);
+      }).detach();
+    }
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that did start are the pool
   }
 }
 
-ThreadPool::~ThreadPool() = default;
-
-void ThreadPool::send(std::shared_ptr<Errand> errand) const {
-  // The arena keeps its first place for a thread from outside, and none ever enters it.
-  arena_->enqueue(
-      [errand = std::move(errand)] { errand->run(tbb::this_task_arena::current_thread_index()); });
+ThreadPool::~ThreadPool() {
+  for (int thread = 1; thread < size_; ++thread) queue_->dismiss_one();
 }
+
+bool ThreadPool::send(std::shared_ptr<Errand> errand) const { return queue_->push(std::move(errand)); }
 
 }  // namespace kiln::cpu

@@ -1,7 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 namespace kiln::cpu {
 
@@ -10,6 +15,26 @@ std::uint64_t cache_bytes();
 
 /// Makes this thread's streaming stores visible to the others.
 void fence_streams();
+
+/// Returns false if `done` has not come true after about that long.
+template <class Done>
+bool spin_until(std::chrono::nanoseconds patience, Done done) {
+  using Clock = std::chrono::steady_clock;
+  const auto spin = [&] {
+    for (int i = 0; i < 64; ++i) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      _mm_pause();
+#endif
+    }
+    return false;
+  };
+  if (spin()) return true;
+  for (const Clock::time_point end = Clock::now() + patience; Clock::now() < end;) {
+    if (spin()) return true;
+  }
+  return false;
+}
 
 class Errand {
  public:
@@ -34,13 +59,14 @@ class ThreadPool {
   /// It counts the caller as thread 0.
   int size() const { return size_; }
 
-  /// Has another thread run `errand` once one is free, and does not wait. The size must be more than 1.
-  void send(std::shared_ptr<Errand> errand) const;
+  /// Has another thread run `errand` once one is free. It neither waits nor allocates, and returns false if
+  /// too many are waiting already.
+  bool send(std::shared_ptr<Errand> errand) const;
 
  private:
-  struct Arena;
-  int size_;
-  std::unique_ptr<Arena> arena_;
+  class Queue;
+  int size_ = 1;
+  std::shared_ptr<Queue> queue_;
 };
 
 }  // namespace kiln::cpu

@@ -1,7 +1,7 @@
 // NAME.h. Each name that it declares is NAME and one more word, so two exports never declare the same one.
 // The types that all exports share are frozen, and abi.h mirrors them.
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "backends/export/abi.h"
 #include "backends/export/c_formulas.h"

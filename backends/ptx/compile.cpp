@@ -2,7 +2,6 @@
 
 #include "backends/backends.h"
 #include "backends/mlir/machine.h"
-#include "backends/ptx/cuda/driver.h"
 #include "backends/ptx/entry.h"
 
 namespace kiln {
@@ -34,8 +33,6 @@ std::string compile(const ir::Plan& plan, const Architecture& architecture, Prin
 std::string to_text(const ir::Plan& plan, const Architecture& architecture) {
   return compile(plan, architecture, &codegen::LlvmModule::to_assembly);
 }
-
-std::shared_ptr<detail::Driver> open_driver(std::size_t index) { return cuda::open_driver(index, to_text); }
 
 std::string to_mlir(const Program& program, const CompileOptions& options) {
   const Architecture& architecture = architecture_named(options.arch);

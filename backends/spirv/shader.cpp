@@ -5,8 +5,8 @@
 #include "backends/backends.h"
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/kernel.h"
-#include "backends/spirv/plan.h"
 #include "backends/spirv/toolchain.h"
+#include "passes/pipeline.h"
 
 namespace kiln::spirv {
 
@@ -34,7 +34,7 @@ ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
 }  // namespace
 
 Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile) {
-  ir::Plan plan = plan_for(module, options);
+  ir::Plan plan = passes::plan(module, Target::vulkan(), options);
   codegen::Unit unit;
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);
@@ -48,7 +48,7 @@ Shader compile(const ir::Module& module, const CompileOptions& options, const Pr
 std::string to_mlir(const Program& program, const CompileOptions& options) {
   codegen::Unit unit;
   Builder builder(unit, {});
-  emit(builder, plan_for(ir::module_of(program), options));
+  emit(builder, passes::plan(ir::module_of(program), Target::vulkan(), options));
   return unit.to_text();
 }
 

@@ -1,10 +1,8 @@
 #include "backends/spirv/toolchain.h"
 
-#include <memory>
-
-#include <spirv_cross/spirv_cross_c.h>
 #include <spirv-tools/libspirv.hpp>
 #include <spirv-tools/optimizer.hpp>
+#include <spirv_cross/spirv_glsl.hpp>
 
 #include "ir/messages.h"
 
@@ -62,33 +60,17 @@ std::string disassemble(Words module) {
   return text;
 }
 
-std::string decompile(Words module, const std::string& entry) {
-  spvc_context context = nullptr;
-  if (spvc_context_create(&context) != SPVC_SUCCESS) throw std::bad_alloc();
-  const std::unique_ptr<spvc_context_s, decltype(&spvc_context_destroy)> owner(context, spvc_context_destroy);
-  const auto check = [&](spvc_result result) {
-    if (result == SPVC_SUCCESS) return;
-    ir::bug(std::string("SPIRV-Cross could not write GLSL: ") + spvc_context_get_last_error_string(context));
-  };
-
-  spvc_parsed_ir parsed = nullptr;
-  check(spvc_context_parse_spirv(context, module.data(), module.size(), &parsed));
-  spvc_compiler compiler = nullptr;
-  check(spvc_context_create_compiler(context, SPVC_BACKEND_GLSL, parsed, SPVC_CAPTURE_MODE_TAKE_OWNERSHIP,
-                                     &compiler));
-  check(spvc_compiler_set_entry_point(compiler, entry.c_str(), SpvExecutionModelGLCompute));
-  spvc_set used = nullptr;
-  check(spvc_compiler_get_active_interface_variables(compiler, &used));
-  check(spvc_compiler_set_enabled_interface_variables(compiler, used));
-
-  spvc_compiler_options options = nullptr;
-  check(spvc_compiler_create_compiler_options(compiler, &options));
-  check(spvc_compiler_options_set_uint(options, SPVC_COMPILER_OPTION_GLSL_VERSION, 450));
-  check(spvc_compiler_options_set_bool(options, SPVC_COMPILER_OPTION_GLSL_VULKAN_SEMANTICS, SPVC_TRUE));
-  check(spvc_compiler_install_compiler_options(compiler, options));
-  const char* source = nullptr;
-  check(spvc_compiler_compile(compiler, &source));
-  return source;
+std::string decompile(Words module, const std::string& entry) try {
+  spirv_cross::CompilerGLSL compiler(module.data(), module.size());
+  compiler.set_entry_point(entry, spv::ExecutionModelGLCompute);
+  compiler.set_enabled_interface_variables(compiler.get_active_interface_variables());
+  spirv_cross::CompilerGLSL::Options options = compiler.get_common_options();
+  options.version = 450;
+  options.vulkan_semantics = true;
+  compiler.set_common_options(options);
+  return compiler.compile();
+} catch (const spirv_cross::CompilerError& error) {
+  ir::bug(std::string("SPIRV-Cross could not write GLSL: ") + error.what());
 }
 
 }  // namespace kiln::spirv

@@ -50,6 +50,9 @@ int main() try {
   launch.wait();
   show("ten times", total);
 
+  const std::vector<float> table = {1, 2, 3, 4, 5, 6};
+  show("odd", kiln::Tensor::borrow({table.data(), sizeof(float) * table.size()}, kiln::f32, {3}, {2}));
+
   try {
     kiln::evaluate(saxpy, {{"x", xs}, {"y", ys.cast(kiln::f16)}});
   } catch (const kiln::Error& error) {

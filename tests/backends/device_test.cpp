@@ -175,13 +175,13 @@ TEST_CASE("a stray store touches nothing, and its fault surfaces once, at the ne
 }
 
 TEST_CASE("a tensor of another device is refused") {
-  const Device& vulkan = device("vulkan");
-  const Tensor foreign = Device::open("vulkan").zeros(u8, {3});
+  const Device& gpu = device(some_gpu());
+  const Tensor foreign = Device::open(some_gpu()).zeros(u8, {3});
   const auto bind = [](const Device& on, const Tensor& x) {
     return error_of([&] { on.compile(accumulate()).bind({{"x", x}, {"y", on.zeros(u8, {3})}}); }).code;
   };
-  CHECK_EQ(bind(vulkan, foreign), ErrorCode::device_mismatch);
-  CHECK_EQ(bind(vulkan, Tensor(u8, {3})), ErrorCode::device_mismatch);
+  CHECK_EQ(bind(gpu, foreign), ErrorCode::device_mismatch);
+  CHECK_EQ(bind(gpu, Tensor(u8, {3})), ErrorCode::device_mismatch);
   CHECK_EQ(bind(device("cpu"), foreign), ErrorCode::device_mismatch);
 }
 

@@ -168,7 +168,8 @@ Tensor placed(const Device& on, const Tensor& tensor, std::int64_t offset) {
   return copy;
 }
 
-TEST_CASE("wide accesses change no result, wherever the tensors start and whatever the sizes") {
+TEST_CASE("wide accesses change no result, wherever the tensors start and whatever the sizes" *
+          doctest::skip(is_left_out("cuda"))) {
   const Device& cuda = device("cuda");
   const std::uint64_t count = std::getenv("KILN_FULL_TESTS") != nullptr ? 400 : 30;
   std::uint64_t wide = 0;
@@ -201,7 +202,8 @@ TEST_CASE("wide accesses change no result, wherever the tensors start and whatev
   CHECK_GE(wide, 5);
 }
 
-TEST_CASE("a wide access reports a stray one, and touches nothing outside") {
+TEST_CASE("a wide access reports a stray one, and touches nothing outside" *
+          doctest::skip(is_left_out("cuda"))) {
   const Program program = parse(R"(program p {
     param n: u32
     buffer x: read f32[n]
@@ -219,7 +221,8 @@ TEST_CASE("a wide access reports a stray one, and touches nothing outside") {
   }
 }
 
-TEST_CASE("shuffles keep the order of combination, in whole and in partial warps") {
+TEST_CASE("shuffles keep the order of combination, in whole and in partial warps" *
+          doctest::skip(is_left_out("cuda"))) {
   for (const auto& [workgroup, run] : std::vector<std::pair<const char*, int>>{
            {"7", 1}, {"12", 4}, {"24, 2", 16}, {"1, 96", 32}, {"100", 2}, {"320", 64}, {"1024", 512}}) {
     INFO(std::string(workgroup));
@@ -247,7 +250,8 @@ OpInputs specs(const std::map<std::string, std::string>& texts) {
   return result;
 }
 
-TEST_CASE("the benchmark's ops have wide accesses and shuffles, and spill nothing") {
+TEST_CASE("the benchmark's ops have wide accesses and shuffles, and spill nothing" *
+          doctest::test_suite("ptxas")) {
   struct Workload {
     std::string op;
     std::map<std::string, std::string> inputs;
@@ -337,6 +341,7 @@ TEST_CASE("products of every tile, in one part and in several, match a loop") {
     }
     for (const auto& [backend, target] : std::vector<std::pair<std::string, Target>>{
              {"reference", Target::cuda()}, {"cuda", Target::cuda()}, {"vulkan", Target::vulkan()}}) {
+      if (backend != "reference" && is_left_out(backend)) continue;
       INFO(fmt::format("[{}] by [{}], {} deep, on {}", lhs, rhs, depth, backend));
       const OpProgram op(registry().at("matmul"), specs({{"lhs", lhs}, {"rhs", rhs}}), {},
                          {.target = target});
@@ -347,7 +352,7 @@ TEST_CASE("products of every tile, in one part and in several, match a loop") {
 }
 
 TEST_CASE("the manual's kernel gets what the manual says") {
-  const std::string page = contents_of(KILN_SOURCE_DIR "/docs/gpu.md");
+  const std::string page = contents_of(source_path("docs/gpu.md"));
   const std::size_t start = page.find("program row_energy");
   const Program program = parse(page.substr(start, page.find("```", start) - start));
   const std::string ptx = to_ptx(program);

@@ -1,6 +1,5 @@
 // Every device gives the reference's bits, or its fault, on random programs.
 
-#include <cstdlib>
 #include <list>
 
 #include <doctest/doctest.h>
@@ -14,12 +13,6 @@ using namespace kiln;
 using namespace kiln::test;
 
 namespace {
-
-/// Whether KILN_TEST_DEVICE asks for another back end alone.
-bool is_left_out(std::string_view backend) {
-  const char* only = std::getenv("KILN_TEST_DEVICE");
-  return only != nullptr && only != backend;
-}
 
 Arguments unfixed_arguments(const Trial& trial) {
   Arguments arguments = trial.arguments;
@@ -79,15 +72,20 @@ TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(is_left_out("cpu") || !__bu
 }
 #endif
 
-TEST_CASE("vulkan" * doctest::skip(is_left_out("vulkan"))) {
-  const Device& vulkan = device("vulkan");
+static void check_gpu(std::uint64_t count, const Device& gpu) {
   const Runner run = [&](const Trial& trial) {
-    return vulkan.compile(trial.program, trial.options).run(unfixed_arguments(trial));
+    return gpu.compile(trial.program, trial.options).run(unfixed_arguments(trial));
   };
-  check_random_programs(50, run, vulkan.numerics());
+  check_random_programs(count, run, gpu.numerics());
 }
 
-TEST_CASE("cuda: each card in turn" * doctest::skip(is_left_out("cuda"))) {
+TEST_CASE("vulkan" * doctest::skip(is_left_out("vulkan"))) { check_gpu(50, device("vulkan")); }
+
+TEST_CASE("cuda: a real card" * doctest::skip(is_left_out("cuda") || cuda_is_simulated())) {
+  check_gpu(40, device("cuda"));
+}
+
+TEST_CASE("cuda: each simulated card in turn" * doctest::skip(is_left_out("cuda") || !cuda_is_simulated())) {
   set_up_cuda();
   const std::size_t cards = Device::list("cuda").size();
   REQUIRE_GT(cards, 0);

@@ -32,7 +32,7 @@ std::string module_with(const std::string& body) {
 }
 
 struct Card {
-  cuda::ContextRef context = (set_up_cuda(), std::make_shared<const cuda::Context>(0));
+  cuda::ContextRef context = (set_up_cuda(), std::make_shared<const cuda::Context>(0, std::nullopt));
   const cuda::Api& api = context->api();
   cuda::Context::Current current{*context};
   cuda::Stream stream = context->stream();

@@ -15,6 +15,7 @@
 
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
+#include "tests/support/folder.h"
 
 using namespace kiln;
 using test::random_tensor;
@@ -24,7 +25,7 @@ namespace {
 using Floats = std::vector<float>;
 using Words = std::vector<std::uint32_t>;
 
-Program from_file(const std::string& name) { return read_kir(KILN_SOURCE_DIR "/tests/programs/" + name); }
+Program from_file(const std::string& name) { return read_kir(test::source_path("tests/programs/") + name); }
 
 struct Case {
   Arguments arguments;

@@ -9,7 +9,6 @@
 
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
-#include "tests/support/recording.h"
 
 namespace kiln::test {
 namespace {
@@ -167,33 +166,11 @@ std::string first_mismatch(const TensorMap& inputs, const Tensor& got, const Ten
   return "";
 }
 
-/// For the GPU bundle: the formulas, and the operands, that every Vulkan device computes exactly.
-void record_for_vulkan(DType type, std::vector<Formula> list, const Arguments& arguments) {
-  const Numerics least = {.fused_fma = false, .keeps_subnormals = false, .exact_division = false};
-  std::erase_if(list, [&](const Formula& formula) { return is_inexact(least, type, formula.text); });
-  const Program program = program_for(type, list);
-  TensorMap all = evaluate(program, arguments);
-  Arguments kept;
-  for (const Argument& argument : arguments) {
-    all.set(argument.name, std::get<Tensor>(argument.value));
-    kept.push_back({argument.name, all[argument.name].to_host()});
-  }
-  for (const auto& [name, tensor] : all) {
-    for (std::size_t i = 0; i < tensor.size(); ++i) {
-      if (!is_tiny(tensor.get(i))) continue;
-      for (const Argument& argument : kept) std::get<Tensor>(argument.value).set(i, 1);
-    }
-  }
-  record_case("vulkan", program, kept);
-}
-
 void check_formulas(DType type, const std::vector<Formula>& list) {
   const TensorMap inputs = operands(type);
   const Arguments arguments = {{"a", inputs["a"]}, {"b", inputs["b"]}, {"c", inputs["c"]}};
   const Program program = program_for(type, list);
   const TensorMap expected = evaluate(program, arguments);
-  record_case("cuda", program, arguments);
-  if (is_recording()) record_for_vulkan(type, list, arguments);
   for (const Device& device : devices()) {
     const Numerics numerics = device.numerics();
     const TensorMap results = device.compile(program).run(arguments);

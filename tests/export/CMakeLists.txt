@@ -2,7 +2,7 @@ add_library(kiln_export_support STATIC exported.cpp)
 kiln_configure_test(kiln_export_support)
 target_link_libraries(kiln_export_support PUBLIC kiln::kiln kiln_test_support nlohmann_json::nlohmann_json)
 target_compile_definitions(kiln_export_support PUBLIC KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-dump>"
-  KILN_CC="${CMAKE_C_COMPILER}" KILN_CXX="${CMAKE_CXX_COMPILER}" PRIVATE KILN_SIMULATOR="$<TARGET_FILE:kiln_simulator>")
+  KILN_CC="${CMAKE_C_COMPILER}" KILN_CXX="${CMAKE_CXX_COMPILER}")
 add_dependencies(kiln_export_support ir-dump)
 
 add_executable(docs_export_graph ${PROJECT_SOURCE_DIR}/docs/examples/shipping/export_graph.cpp)

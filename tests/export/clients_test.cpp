@@ -28,15 +28,22 @@ Runner exported(const std::string& backend, const std::string& processor = "") {
   };
 }
 
-TEST_CASE("the object runs on the caller's thread, and on its pool") { check_lookup("cpu"); }
-TEST_CASE("the SPIR-V runs on raw Vulkan") { check_lookup("vulkan"); }
-TEST_CASE("the PTX runs through the driver, and in a captured graph") { check_lookup("cuda"); }
-TEST_CASE("an aarch64 object gives the same bits") { check_lookup("cpu", "cortex-a72"); }
+TEST_CASE("the object runs on the caller's thread, and on its pool" * doctest::skip(is_left_out("cpu"))) {
+  check_lookup("cpu");
+}
+TEST_CASE("the SPIR-V runs on raw Vulkan" * doctest::skip(is_left_out("vulkan"))) { check_lookup("vulkan"); }
+TEST_CASE("the PTX runs through the driver, and in a captured graph" * doctest::skip(is_left_out("cuda"))) {
+  check_lookup("cuda");
+}
+TEST_CASE("an aarch64 object gives the same bits" * doctest::skip(is_left_out("cpu"))) {
+  check_lookup("cpu", "cortex-a72");
+}
 
 TEST_CASE("programs with no kernel, buffer or param") {
   const Program only_fills =
       parse("program fills { buffer a: write i64[3] = -1; buffer unused: scratch f32[9] = 1 }");
-  for (const char* backend : {"cpu", "vulkan", "cuda"}) {
+  for (const Device& each : devices()) {
+    const std::string backend = each.name();
     check_client(only_fills, {}, backend);
     check_client(parse("program empty { kernel idle workgroup(1) groups(1) {} }"), {}, backend);
   }
@@ -50,7 +57,7 @@ TEST_CASE("more uniforms than Vulkan can push, of every width") {
     sum += fmt::format(" + p{0} * {0}", i);
   }
   text += fmt::format("buffer out: write i64[]; kernel k workgroup(1) groups(1) {{ out[] = {} }} }}", sum);
-  for (const char* backend : {"cpu", "vulkan", "cuda"}) check_client(parse(text), {}, backend);
+  for (const Device& each : devices()) check_client(parse(text), {}, each.name());
 }
 
 TEST_CASE("shared memory that needs a workspace, or must be asked for at launch") {
@@ -63,10 +70,13 @@ TEST_CASE("shared memory that needs a workspace, or must be asked for at launch"
       out[group_id.x, group_id.y, group_id.z, local_id.x] = tile[19999 - 300 * local_id.x]
     }
   })");
-  for (const char* backend : {"cpu", "cuda"}) check_client(program, {}, backend);
+  for (const char* backend : {"cpu", "cuda"}) {
+    if (!is_left_out(backend)) check_client(program, {}, backend);
+  }
 }
 
-TEST_CASE("kernels whose shared memory fits Vulkan's limit one at a time") {
+TEST_CASE("kernels whose shared memory fits Vulkan's limit one at a time" *
+          doctest::skip(is_left_out("vulkan"))) {
   std::string text = "program heavy { buffer out: write u32[5]\n";
   for (int i = 0; i < 5; ++i) {
     text += fmt::format(
@@ -77,7 +87,7 @@ TEST_CASE("kernels whose shared memory fits Vulkan's limit one at a time") {
   check_client(parse(text + "}"), {}, "vulkan");
 }
 
-TEST_CASE("results that are stored past the caches") {
+TEST_CASE("results that are stored past the caches" * doctest::skip(is_left_out("cpu"))) {
   const Program program = parse(R"(program ramp {
     param n: u32
     buffer out: write u32[n]
@@ -90,12 +100,20 @@ TEST_CASE("results that are stored past the caches") {
   CHECK_EQ(next, 9'000'001);
 }
 
-TEST_CASE("random programs on the host") { check_random_programs(4, exported("cpu")); }
-TEST_CASE("random programs through the driver") { check_random_programs(4, exported("cuda")); }
-TEST_CASE("random programs on NEON") { check_random_programs(8, exported("cpu", "cortex-a72")); }
-TEST_CASE("random programs on SVE") { check_random_programs(2, exported("cpu", "neoverse-v1")); }
+TEST_CASE("random programs on the host" * doctest::skip(is_left_out("cpu"))) {
+  check_random_programs(4, exported("cpu"));
+}
+TEST_CASE("random programs through the driver" * doctest::skip(is_left_out("cuda"))) {
+  check_random_programs(4, exported("cuda"));
+}
+TEST_CASE("random programs on NEON" * doctest::skip(is_left_out("cpu"))) {
+  check_random_programs(8, exported("cpu", "cortex-a72"));
+}
+TEST_CASE("random programs on SVE" * doctest::skip(is_left_out("cpu"))) {
+  check_random_programs(2, exported("cpu", "neoverse-v1"));
+}
 
-TEST_CASE("library ops on NEON give the reference's bits") {
+TEST_CASE("library ops on NEON give the reference's bits" * doctest::skip(is_left_out("cpu"))) {
   const Registry registry = Registry::builtin();
   const std::vector<std::string> few = {"attention", "conv2d", "gelu", "layer_norm", "matmul"};
   for (const std::string& id : is_full_run() ? registry.ids() : few) {

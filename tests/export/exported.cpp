@@ -1,5 +1,8 @@
 #include "tests/export/exported.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -20,6 +23,15 @@ bool is_aarch64(const std::string& object) {
   constexpr std::size_t machine_offset = 18;
   constexpr std::uint64_t aarch64 = 183;
   return ir::from_little_endian(object.substr(machine_offset, 2)) == aarch64;
+}
+
+/// The file that kiln itself would load by this name, in quotes.
+std::string loaded_library(const char* name) {
+  void* const library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+  REQUIRE_MESSAGE(library != nullptr, dlerror());
+  const link_map* map = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map));
+  return fmt::format("'{}'", map->l_name);
 }
 
 /// From "FILE:LINE:COLUMN: error[CODE]: ...".
@@ -56,12 +68,15 @@ Client::Client(const Program& program, const std::string& backend, const Compile
     : program_(program), options_(options) {
   export_program(program, backend, shell_.path(), {"program", options});
   std::string compiler = strict_c;
-  std::string libraries = "-lvulkan";
+  std::string libraries;
   if (backend == "cuda") {
     set_up_cuda();
-    libraries = "'" KILN_SIMULATOR "'";
-    command_ = "env -u CUDA_VISIBLE_DEVICES ./client";
+    libraries = loaded_library("libcuda.so.1");
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    command_ = visible != nullptr ? fmt::format("CUDA_VISIBLE_DEVICES='{}' ./client", visible)
+                                  : "env -u CUDA_VISIBLE_DEVICES ./client";
   } else if (backend == "vulkan") {
+    libraries = loaded_library("libvulkan.so.1");
     command_ = "VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT ./client";
   } else {
     libraries = "program.o -pthread";
@@ -70,8 +85,8 @@ Client::Client(const Program& program, const std::string& backend, const Compile
       command_ = "qemu-aarch64 ./client";
     }
   }
-  shell_.output(fmt::format("{} -I. '{}/tests/export/{}_client.c' {} -lm -o client", compiler,
-                            KILN_SOURCE_DIR, backend, libraries));
+  shell_.output(fmt::format("{} -I. '{}/{}_client.c' {} -lm -o client", compiler, source_path("tests/export"),
+                            backend, libraries));
 }
 
 TensorMap Client::run(const Arguments& arguments, bool other_way) const {
@@ -104,7 +119,7 @@ TensorMap Client::run(const Arguments& arguments, bool other_way) const {
   return ir::results_on_host(module, binding);
 }
 
-Program lookup_program() { return read_kir(KILN_SOURCE_DIR "/tests/export/lookup.kir"); }
+Program lookup_program() { return read_kir(source_path("tests/export/lookup.kir")); }
 
 Arguments lookup_arguments(std::uint32_t length, std::uint32_t width, float level) {
   constexpr std::uint32_t rows = 11;

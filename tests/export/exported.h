@@ -13,7 +13,7 @@
 namespace kiln::test {
 
 /// The C compiler for C99, with every warning an error.
-inline const std::string strict_c = "'" KILN_CC "' -std=c99 -pedantic -Wall -Wextra -Werror";
+inline const std::string strict_c = "${CC:-'" KILN_CC "'} -std=c99 -pedantic -Wall -Wextra -Werror";
 
 bool is_full_run();
 

@@ -10,7 +10,7 @@
 namespace kiln::test {
 namespace {
 
-const std::string lookup = "'" KILN_SOURCE_DIR "/tests/export/lookup.kir'";
+const std::string lookup = "'" + source_path("tests/export/lookup.kir") + "'";
 const std::string picky =
     " -pedantic -Wall -Wextra -Wconversion -Wsign-conversion -Wshadow -Wcast-qual -Wundef -Werror "
     "-fsyntax-only ";
@@ -146,14 +146,14 @@ TEST_CASE_FIXTURE(Shell, "bad usage gets a fix, and a failure leaves nothing beh
 
 TEST_CASE_FIXTURE(
     Shell, "the manual's listings are of files that are tested, and its commands print what it shows") {
-  const std::string manual = contents_of(KILN_SOURCE_DIR "/docs/shipping.md");
+  const std::string manual = contents_of(source_path("docs/shipping.md"));
   const std::string sources =
-      output("set +f; cd '" KILN_SOURCE_DIR "'; cat docs/examples/shipping/* tests/export/*.c");
+      output("set +f; cd '" + source_path("") + "'; cat docs/examples/shipping/* tests/export/*.c");
   for (const char* language : {"kir", "c", "cpp", "cmake"}) {
     for (const std::string& block : blocks_of(manual, language)) CHECK_MESSAGE(has(sources, block), block);
   }
-  output("cp -r '" KILN_SOURCE_DIR "/docs/examples/shipping/.' . && ln -s '" KILN_EXPORT_GRAPH
-         "' export_graph");
+  output("cp -r '" + source_path("docs/examples/shipping") +
+         "/.' . && ln -s '" KILN_EXPORT_GRAPH "' export_graph");
   check_transcripts(manual);
 }
 

@@ -69,10 +69,18 @@ void check_training(const std::string& backend, const Target& target, const std:
   }
 }
 
-TEST_CASE("a training step on the host") { check_training("cpu", Target::cpu()); }
-TEST_CASE("a training step on NEON") { check_training("cpu", Target::cpu(4, 32), "cortex-a72"); }
-TEST_CASE("a training step through the CUDA driver") { check_training("cuda", Target::cuda()); }
-TEST_CASE("a training step on Vulkan") { check_training("vulkan", Target::vulkan()); }
+TEST_CASE("a training step on the host" * doctest::skip(is_left_out("cpu"))) {
+  check_training("cpu", Target::cpu());
+}
+TEST_CASE("a training step on NEON" * doctest::skip(is_left_out("cpu"))) {
+  check_training("cpu", Target::cpu(4, 32), "cortex-a72");
+}
+TEST_CASE("a training step through the CUDA driver" * doctest::skip(is_left_out("cuda"))) {
+  check_training("cuda", Target::cuda());
+}
+TEST_CASE("a training step on Vulkan" * doctest::skip(is_left_out("vulkan"))) {
+  check_training("vulkan", Target::vulkan());
+}
 
 }  // namespace
 }  // namespace kiln::test

@@ -140,9 +140,10 @@ std::size_t check_plans(const Program& program, const std::vector<Row>& rows) {
   shell.write("params.bin", params);
   // Neither undefined behaviour nor a fused product may be in the header.
   std::istringstream printed(
-      shell.output(strict_c + " -O2 -march=native -ffp-contract=fast -fsanitize=undefined,float-cast-overflow"
-                              " -fsanitize-undefined-trap-on-error -I. '" KILN_SOURCE_DIR
-                              "/tests/export/plan_client.c' -lm -o client && ./client"));
+      shell.output(strict_c +
+                   " -O2 -march=native -ffp-contract=fast -fsanitize=undefined,float-cast-overflow"
+                   " -fsanitize-undefined-trap-on-error -I. '" +
+                   source_path("tests/export/plan_client.c") + "' -lm -o client && ./client"));
   const ir::Plan plan = ptx::to_export(ir::module_of(program), {}).plan;
   const Manifest manifest(contents_of(shell.path("program.json")));
   std::size_t refused = 0;

@@ -24,8 +24,7 @@ struct Record {
 class FakeMemory final : public detail::Memory {
  public:
   FakeMemory(std::size_t size, std::shared_ptr<detail::Driver> owner)
-      : bytes_(size), owner_(std::move(owner)) {}
-  std::size_t size() const override { return bytes_.size(); }
+      : Memory(size), bytes_(size), owner_(std::move(owner)) {}
   detail::Driver* driver() const override { return owner_.get(); }
   void read(std::size_t offset, std::span<std::byte> into) const override {
     std::ranges::copy(std::span(bytes_).subspan(offset, into.size()), into.begin());

@@ -16,7 +16,7 @@ using namespace kiln::test;
 
 namespace {
 
-std::string data(const std::string& name) { return KILN_SOURCE_DIR "/tests/ir/data/" + name; }
+std::string data(const std::string& name) { return source_path("tests/ir/data/") + name; }
 
 Tensor cube() {
   std::vector<float> values(24);

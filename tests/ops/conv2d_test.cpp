@@ -70,6 +70,7 @@ TensorMap run(const Problem& problem, const Setup& setup) {
 void check(const Problem& problem, const std::vector<Setup>& setups) {
   const TensorMap expected = loop_nest(problem.tensors, problem.attributes);
   for (const Setup& setup : setups) {
+    if (setup.backend != "reference" && test::is_left_out(setup.backend)) continue;
     INFO(problem.describe(), setup.algorithm, " for ", setup.target.name(), setup.target.vector_lanes(),
          " on ", setup.backend);
     CHECK_EQ(test::difference(run(problem, setup), expected), "");

@@ -96,7 +96,7 @@ TEST_CASE("one compiled program serves every length") {
 
 TEST_CASE("each kind of bad input has an error of its own") {
   const Tensor four(f32, {4});
-  const Tensor on_vulkan = test::device("vulkan").upload(four);
+  const Tensor on_gpu = test::device(test::some_gpu()).upload(four);
   for (const std::string id : {"smooth_l1", "smooth_l1_backward"}) {
     const auto code = [&](const Tensor& prediction, const Tensor& target, const Attributes& attributes = {}) {
       OpInputs inputs = {{"prediction", prediction}, {"target", target}};
@@ -110,7 +110,7 @@ TEST_CASE("each kind of bad input has an error of its own") {
     CHECK_EQ(code(four, Tensor(f32, {1})), ErrorCode::shape_mismatch);
     CHECK_EQ(code(Tensor(i32, {4}), Tensor(i32, {4})), ErrorCode::type_mismatch);
     CHECK_EQ(code(four, Tensor(f64, {4})), ErrorCode::type_mismatch);
-    CHECK_EQ(code(four, on_vulkan), ErrorCode::device_mismatch);
+    CHECK_EQ(code(four, on_gpu), ErrorCode::device_mismatch);
     CHECK_EQ(code(four, four, {{"beta", -1}}), ErrorCode::invalid_argument);
   }
 }

@@ -5,8 +5,9 @@ function(package_test name seconds)
     ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CC=${CMAKE_C_COMPILER};KILN_VERSION=${PROJECT_VERSION}")
 endfunction()
 
-package_test(installed 900 ${PROJECT_BINARY_DIR})
-package_test(from_source 7200)
+set(KILN_NEIGHBOURS "" CACHE PATH "A prefix with fmt 11 and oneTBB 2022, or later ones, for a client to link beside kiln")
+package_test(installed 1800 ${PROJECT_BINARY_DIR} "${KILN_NEIGHBOURS}/")
+package_test(from_source 7200 ${kiln_python_interpreter})
 
 # The tools as they are with every back end off, linked from this build's objects. A function that the files
 # in backends/absent/ lack is then an error in every build.

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# usage: check.sh installed BUILD_FOLDER | from_source | absent TOOLS_FOLDER
+# usage: check.sh installed BUILD_FOLDER NEIGHBOURS_PREFIX | from_source [PYTHON] | absent TOOLS_FOLDER
 #
 # Uses kiln as another project would, outside the checkout. The projects are those of docs/install.md.
-# Only with KILN_FULL_TESTS does from_source compile kiln again.
+# Only with KILN_FULL_TESTS does from_source compile kiln again, and `installed` make a bare Debian.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 work=$(mktemp -d)
@@ -45,12 +45,17 @@ run_first_kernel() {
   "$1/first_kernel" | diff - <(block first-kernel.md text 1) || fail "the example prints something else"
 }
 
-lacks_llvm() { if ldd "$1" | grep -E 'LLVM|MLIR|vulkan|tbb|spirv'; then fail "$1 needs those libraries"; fi; }
+# stands_alone FILE [PATTERN]: it loads only the C and C++ libraries, and what matches.
+stands_alone() {
+  if ldd "$1" | grep -Ev "linux-vdso|ld-linux|lib(c|m|dl|pthread|gcc_s|stdc\+\+)\.so${2:+|$2}"; then
+    fail "$1 needs those libraries"
+  fi
+}
 
 run_core_client() {
   quietly cmake --build "$1" --target core_ops
   "$1/core_ops"
-  lacks_llvm "$1/core_ops"
+  stands_alone "$1/core_ops"
 }
 
 # has_backends TOOLS_FOLDER BACKEND...: those work, and the others say how to get them.
@@ -73,7 +78,7 @@ has_backends() {
       expect 3 "$message" "$tools/ir-dump" "${add[@]}" --export "$backend" -o exported
     fi
   done
-  (($# > 1)) || lacks_llvm "$tools/ir-eval"
+  stands_alone "$tools/ir-eval" libkiln.so
 }
 
 # finds PREFIX STATUS PATTERN ARGUMENTS [CMAKE_OPTION...]: configures a project that calls find_package(kiln ARGUMENTS).
@@ -91,13 +96,53 @@ exports_at_build_time() {
   quietly cmake -G Ninja -S 'my engine' -B 'my engine/build' -DCMAKE_PREFIX_PATH="$1"
   quietly cmake --build 'my engine/build'
   expect 0 '^5.5 1.5 $' 'my engine/build/engine'
-  lacks_llvm 'my engine/build/engine'
+  stands_alone 'my engine/build/engine'
   expect 0 'no work to do' cmake --build 'my engine/build'
   sed -i 's/f32 = 0.5/f32 = 2/' 'my engine/embed.kir'
   quietly cmake --build 'my engine/build'
   expect 0 '^22 6 $' 'my engine/build/engine'
   echo 'kiln_add_kernel(engine embed.kir BACKEND metal)' >>'my engine/CMakeLists.txt'
   expect 1 'no back end .metal. Fix:' cmake 'my engine/build'
+}
+
+# beside_neighbours PREFIX NEIGHBOURS_PREFIX: a project that finds other versions of what kiln uses, or once used.
+beside_neighbours() {
+  mkdir guest
+  cp "$root/tests/package/neighbours.cc" guest
+  cat >guest/CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.25)
+project(guest CXX)
+find_package(fmt 11 REQUIRED)
+find_package(TBB 2022 REQUIRED)
+find_package(kiln REQUIRED)
+foreach(target kiln core)
+  add_executable(with_${target} neighbours.cc)
+  target_link_libraries(with_${target} PRIVATE kiln::${target} fmt::fmt TBB::tbb)
+endforeach()
+target_compile_definitions(with_kiln PRIVATE WITH_BACKENDS)
+END
+  quietly cmake -G Ninja -S guest -B guest/build -DCMAKE_PREFIX_PATH="$2;$1" -DCMAKE_EXE_LINKER_FLAGS="-L$2/lib -Wl,-rpath,$2/lib"
+  quietly cmake --build guest/build
+  local target
+  for target in kiln core; do
+    expect 0 '^0.5 1.5: program .p. has no param or buffer .b. $' guest/build/with_$target
+  done
+}
+
+# on_bare_debian PREFIX: the three compilers, on a Debian 12 of only the essential packages.
+on_bare_debian() {
+  local as_root=() mirror
+  ((EUID == 0)) || as_root=(sudo)
+  # shellcheck disable=SC2016 # The variable is apt's.
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Codename: bookworm' | sed -n 1p)
+  quietly "${as_root[@]}" debootstrap --variant=minbase bookworm debian "$mirror"
+  "${as_root[@]}" cp -r "$1" debian/kiln
+  # The loader reads /proc to find $ORIGIN, and a chroot has none.
+  local inside=("${as_root[@]}" chroot debian env LD_LIBRARY_PATH=/kiln/lib) add=(add 'lhs=[1,2]' 'rhs=[3]')
+  expect 0 '\[4.0, 5.0\]' "${inside[@]}" /kiln/bin/ir-eval "${add[@]}" --backend cpu
+  expect 0 'void main' "${inside[@]}" /kiln/bin/ir-dump "${add[@]}" --emit glsl
+  expect 0 '\.entry' "${inside[@]}" /kiln/bin/ir-dump "${add[@]}" --emit ptx
+  "${as_root[@]}" rm -r debian
 }
 
 installed() {
@@ -117,18 +162,22 @@ installed() {
     expect 0 "^$tool \(kiln\) $KILN_VERSION $" "$prefix/bin/$tool" --version
   done
   has_backends "$prefix/bin" cpu vulkan cuda
+  [[ ! -v KILN_FULL_TESTS ]] || on_bare_debian "$prefix"
+  nm -D --defined-only --demangle "$prefix"/lib*/libkiln.so >symbols
+  grep -q ' kiln::Device::open' symbols || fail "the library's symbols cannot be read"
+  if grep -E '\b(llvm|mlir|fmt|spvtools|spirv_cross)::' symbols || grep -v ' kiln::' symbols; then
+    fail "the library exports those"
+  fi
+  beside_neighbours "$prefix" "$2"
 
   project user 1
-  quietly cmake -G Ninja -S user -B user/build -DCMAKE_PREFIX_PATH="$prefix"
+  quietly cmake -G Ninja -S user -B user/build -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON
   run_first_kernel user/build
   run_core_client user/build
 
   exports_at_build_time "$prefix"
 
-  local no_tbb=-DCMAKE_DISABLE_FIND_PACKAGE_TBB=ON
   finds "$prefix" 0 'Generating done' 'REQUIRED COMPONENTS core cpu vulkan cuda'
-  finds "$prefix" 0 'Generating done' 'REQUIRED COMPONENTS core' $no_tbb
-  finds "$prefix" 1 'not found: TBB Fix:' 'REQUIRED COMPONENTS cpu' $no_tbb
   finds "$prefix" 1 'no component .metal. Fix:' 'REQUIRED COMPONENTS metal'
   finds "$prefix" 1 'compatible with requested version' '999 REQUIRED'
 }
@@ -138,9 +187,22 @@ builds_no_tests() {
   if ninja -C "$1" -t inputs all | grep -E '/(tests|docs|tools)/'; then fail "the parent would build those"; fi
 }
 
+# with_pip PYTHON: from a git URL, by way of a wheel, into a new environment.
+with_pip() {
+  quietly "$1" -m pip wheel -w wheels "git+file://$work/kiln"
+  "$1" -m venv environment
+  quietly environment/bin/pip install --no-index wheels/kiln-"$KILN_VERSION"-*.whl
+  expect 0 '^\(2,\) $' environment/bin/python -c "import kiln
+print(kiln.Device('cpu').compile(kiln.op('neg', input='f32[n]'))(input=[1, 2])['out'].shape)"
+  expect 0 '\[4.0, 5.0\]' environment/bin/ir-eval add 'lhs=[1,2]' 'rhs=[3]' --backend cpu
+  expect 0 '\.entry' environment/bin/ir-dump add --fixture --emit ptx
+  expect 2 'no op .nothing. Fix:' environment/bin/ir-ops show nothing
+  quietly ls environment/lib/python*/site-packages/kiln/{py.typed,_native.pyi}
+}
+
 from_source() {
   mkdir kiln
-  cp -r "$root"/{CMakeLists.txt,CMakePresets.json,LICENSE,README.md,ir,reference,passes,backends,ops,tools,tests,docs} kiln
+  cp -r "$root"/{CMakeLists.txt,CMakePresets.json,pyproject.toml,LICENSE,README.md,ir,reference,passes,backends,ops,tools,tests,docs} kiln
   local git=(git -C kiln -c user.name=kiln -c user.email=kiln@localhost -c commit.gpgSign=false -c tag.gpgSign=false)
   quietly "${git[@]}" init --initial-branch=main
   "${git[@]}" add .
@@ -148,12 +210,12 @@ from_source() {
 
   # A search for any of these would fail, as on a machine that lacks them.
   local package hidden=(-DKILN_VULKAN_INCLUDE_DIR=)
-  for package in MLIR LLVM TBB SPIRV-Tools-opt spirv_cross_c_shared; do
+  for package in MLIR LLVM SPIRV-Tools-opt spirv_cross_core; do
     hidden+=("-DCMAKE_DISABLE_FIND_PACKAGE_$package=ON")
   done
   quietly cmake -S kiln --preset core "${hidden[@]}"
   quietly cmake kiln/build-core -DKILN_BUILD_{TESTS,EXAMPLES}=ON
-  if ninja -C kiln/build-core -t commands all | grep -E '/llvm-[0-9]+/(include|lib)|LLVM|MLIR|libtbb|SPIRV|-lkiln'; then
+  if ninja -C kiln/build-core -t commands all | grep -E '/llvm-[0-9]+/(include|lib)|LLVM|MLIR|SPIRV|-lkiln'; then
     fail "with no back end, those commands are left"
   fi
   hidden+=(-DCMAKE_DISABLE_FIND_PACKAGE_doctest=ON)
@@ -174,6 +236,7 @@ from_source() {
   builds_no_tests $build
   expect 0 'tools/ir_dump.cpp' ninja -C $build -t inputs engine
   [[ -v KILN_FULL_TESTS ]] || return 0
+  with_pip "$1"
   run_first_kernel $build
   quietly cmake --build $build --target engine
   expect 0 '^5.5 1.5 $' $build/engine

@@ -9,6 +9,7 @@
 #include <kiln/evaluate.h>
 
 #include "tests/reference/arguments.h"
+#include "tests/support/folder.h"
 
 using namespace kiln;
 
@@ -37,7 +38,7 @@ void collect(const std::filesystem::path& page, std::vector<Example>& examples) 
 }  // namespace
 
 TEST_CASE("the manual's programs run without a fault") {
-  const std::filesystem::path root = KILN_SOURCE_DIR;
+  const std::filesystem::path root = test::source_path("");
   std::vector<Example> examples;
   collect(root / "README.md", examples);
   for (const auto& entry : std::filesystem::directory_iterator(root / "docs")) {

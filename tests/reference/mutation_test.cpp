@@ -101,7 +101,7 @@ class Tally {
 TEST_CASE("every mutant of the classic kernels is reported, or is harmless") {
   Tally tally;
   std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::directory_iterator(KILN_SOURCE_DIR "/tests/reference/kernels")) {
+  for (const auto& entry : std::filesystem::directory_iterator(source_path("tests/reference/kernels"))) {
     files.push_back(entry.path());
   }
   std::ranges::sort(files);

@@ -27,6 +27,10 @@ std::size_t shared_limit_of(int capability) {
   return capability >= 90 && capability < 120 ? 227 * kib : 99 * kib;
 }
 
+Stream& Context::stream(Stream* handle) {
+  return reinterpret_cast<std::uintptr_t>(handle) <= 1 ? default_stream : live(streams, handle);
+}
+
 void Context::forbid_in_capture() const {
   for (const Stream& stream : streams)
     require(!stream.capture_start, Status::capture_unsupported,
@@ -40,6 +44,7 @@ void Context::finish(Stream& stream) {
   } catch (const Fault& fault) {
     lost = fault;
     for (Stream& each : streams) each.queued.clear();
+    default_stream.queued.clear();
     throw;
   }
 }

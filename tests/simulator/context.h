@@ -65,12 +65,15 @@ struct Context {
   int references = 0;
   GlobalMemory memory = {};
   std::list<Stream> streams = {};
+  Stream default_stream = {};
   std::list<Event> events = {};
   std::list<LoadedModule> modules = {};
   std::list<Graph> graphs = {};
   /// After a kernel has failed, so does everything else.
   std::optional<Fault> lost = {};
 
+  /// Null and CU_STREAM_LEGACY name the default stream.
+  Stream& stream(Stream* handle);
   /// Nothing may wait or allocate while any stream is captured.
   void forbid_in_capture() const;
   void finish(Stream& stream);

@@ -5,6 +5,7 @@
 //   KILN_SIMULATED_DRIVER   the driver's version; "13000" if it is not set
 //   KILN_SIMULATED_FAILURE  a function and the code that it is to return, such as "cuLaunchKernel=701"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
@@ -127,7 +128,7 @@ Status queue(const char* name, Stream* stream, std::initializer_list<std::uint64
         throw Fault(Status::invalid_value, fault.what());
       }
     }
-    live(context.streams, stream).queued.emplace_back([work, &context] { work(context.memory); });
+    context.stream(stream).queued.emplace_back([work, &context] { work(context.memory); });
   });
 }
 
@@ -259,8 +260,19 @@ Status cuStreamCreate(Stream** stream, unsigned flags) {
   });
 }
 
+Status cuStreamGetCtx(Stream* stream, Context** home) {
+  return in_context(__func__, [&](Context& context) {
+    for (auto& [device, each] : state().contexts) {
+      const auto is_it = [&](const Stream& own) { return &own == stream; };
+      if (std::ranges::any_of(each.streams, is_it)) return void(*home = &each);
+    }
+    context.stream(stream);
+    *home = &context;
+  });
+}
+
 Status cuStreamSynchronize(Stream* stream) {
-  return in_context(__func__, [&](Context& context) { context.finish(live(context.streams, stream)); });
+  return in_context(__func__, [&](Context& context) { context.finish(context.stream(stream)); });
 }
 
 Status cuStreamDestroy_v2(Stream* stream) {
@@ -280,7 +292,7 @@ Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
 
 Status cuStreamEndCapture(Stream* stream, Graph** graph) {
   return in_context(__func__, [&](Context& context) {
-    Stream& on = live(context.streams, stream);
+    Stream& on = context.stream(stream);
     require(on.capture_start.has_value(), Status::invalid_value, "the stream is not being captured");
     const auto start = on.queued.begin() + static_cast<std::ptrdiff_t>(*on.capture_start);
     *graph = &context.graphs.emplace_back(Graph{{start, on.queued.end()}});
@@ -298,7 +310,7 @@ Status cuGraphInstantiateWithFlags(Graph** instance, Graph* graph, unsigned long
 
 Status cuGraphLaunch(Graph* instance, Stream* stream) {
   return in_context(__func__, [&](Context& context) {
-    Stream& on = live(context.streams, stream);
+    Stream& on = context.stream(stream);
     for (const auto& work : live(context.graphs, instance).work) on.queued.push_back(work);
   });
 }
@@ -312,7 +324,7 @@ Status cuEventCreate(Event** event, unsigned flags) {
 
 Status cuEventRecord(Event* event, Stream* stream) {
   return in_context(__func__, [&](Context& context) {
-    Stream& on = live(context.streams, stream);
+    Stream& on = context.stream(stream);
     ++live(context.events, event).queued;
     on.queued.emplace_back([event] {
       const auto now = std::chrono::steady_clock::now().time_since_epoch();
@@ -346,6 +358,16 @@ Status cuMemAlloc_v2(std::uint64_t* address, std::size_t bytes) {
 /// Work that is still queued on it will find it gone.
 Status cuMemFree_v2(std::uint64_t address) {
   return release(__func__, [&] { current().memory.free(address); });
+}
+
+Status cuPointerGetAttribute(void* value, int attribute, std::uint64_t address) {
+  return call(__func__, [&] {
+    require(attribute == 9, Status::invalid_value, "only the device's ordinal is known");
+    for (auto& [device, context] : state().contexts) {
+      if (context.memory.holds(address, 1)) return void(*static_cast<int*>(value) = device - first_device);
+    }
+    throw Fault(Status::invalid_value, "no card has that address");
+  });
 }
 
 Status cuMemcpyHtoDAsync_v2(std::uint64_t to, const void* from, std::size_t bytes, Stream* stream) {
@@ -418,7 +440,7 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     require(extra == nullptr, Status::invalid_value, "`extra` is not known");
     context.launch(context.function(function),
                    {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
-                   live(context.streams, stream), params);
+                   context.stream(stream), params);
   });
 }
 

@@ -36,6 +36,12 @@ class GlobalMemory {
 
   void check(std::uint64_t address, std::size_t bytes) { find(address, bytes); }
 
+  bool holds(std::uint64_t address, std::size_t bytes) const {
+    const std::uint64_t index = (address >> window_shift) - first_window_;
+    return index < allocations_.size() && bytes <= allocations_[index].bytes &&
+           offset_of(address) <= allocations_[index].bytes - bytes;
+  }
+
  private:
   struct Free {
     void operator()(std::byte* data) const { std::free(data); }
@@ -53,11 +59,7 @@ class GlobalMemory {
   static std::uint64_t offset_of(std::uint64_t address) { return address % (1ULL << window_shift) - start; }
 
   Allocation& find(std::uint64_t address, std::size_t bytes) {
-    const std::uint64_t index = (address >> window_shift) - first_window_;
-    if (index < allocations_.size()) {
-      Allocation& allocation = allocations_[index];
-      if (bytes <= allocation.bytes && offset_of(address) <= allocation.bytes - bytes) return allocation;
-    }
+    if (holds(address, bytes)) return allocations_[(address >> window_shift) - first_window_];
     bad_access(Status::illegal_address, "outside every allocation", address, bytes);
   }
 

@@ -12,7 +12,6 @@
 #include <kiln/evaluate.h>
 
 #include "tests/support/checks.h"
-#include "tests/support/recording.h"
 
 namespace kiln::test {
 
@@ -35,12 +34,25 @@ const Device& device(std::string_view backend) {
   // Never destroyed: by then a driver may have torn down its own statics.
   static auto& open = *new std::map<std::string, Device, std::less<>>;
   const auto found = open.find(backend);
-  return (found != open.end() ? found : open.emplace(backend, Device::open(backend)).first)->second;
+  if (found != open.end()) return found->second;
+  const char* number =
+      backend != "cpu" && !is_left_out(backend) ? std::getenv("KILN_TEST_DEVICE_NUMBER") : nullptr;
+  return open.emplace(backend, Device::open(backend, {.device = number != nullptr ? number : ""}))
+      .first->second;
+}
+
+bool is_left_out(std::string_view backend) {
+  const char* only = std::getenv("KILN_TEST_DEVICE");
+  return only != nullptr && only != backend;
 }
 
 std::vector<Device> devices() {
-  if (const char* only = std::getenv("KILN_TEST_DEVICE")) return {device(only)};
-  return {device("cpu"), device("vulkan"), device("cuda")};
+  std::vector<Device> chosen;
+  for (const char* backend : {"cpu", "vulkan", "cuda"}) {
+    if (!is_left_out(backend)) chosen.push_back(device(backend));
+  }
+  REQUIRE_FALSE(chosen.empty());
+  return chosen;
 }
 
 TensorMap run_on(std::string_view backend, const Program& program, const Arguments& arguments) {
@@ -50,7 +62,6 @@ TensorMap run_on(std::string_view backend, const Program& program, const Argumen
 
 TensorMap check_everywhere(const Program& program, const Arguments& arguments) {
   TensorMap expected = evaluate(program, arguments);
-  for (const char* backend : {"cuda", "vulkan"}) record_case(backend, program, arguments);
   for (const Device& each : devices()) {
     INFO(program.name(), " on ", each.name(), ": ", each.description());
     CHECK_EQ(difference(each.compile(program).run(arguments), expected), "");

@@ -16,7 +16,14 @@ bool cuda_is_simulated();
 /// "cpu", "vulkan" or "cuda", opened once for the whole test program. A device that is absent fails the test.
 const Device& device(std::string_view backend);
 
-/// Every device that tests run on, or only the one that KILN_TEST_DEVICE names.
+/// Whether KILN_TEST_DEVICE names another back end, to be tested alone. KILN_TEST_DEVICE_NUMBER chooses among
+/// that one's devices.
+bool is_left_out(std::string_view backend);
+
+/// A GPU's back end that is not left out, for a test to which either will do.
+inline const char* some_gpu() { return is_left_out("cuda") || !is_left_out("vulkan") ? "vulkan" : "cuda"; }
+
+/// Every device that tests run on, and that is not left out.
 std::vector<Device> devices();
 
 /// Runs a program on "reference" or on one of those.

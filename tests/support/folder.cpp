@@ -36,6 +36,11 @@ std::string Folder::listing() const {
   return text;
 }
 
+std::string source_path(const std::string& name) {
+  const char* root = std::getenv("KILN_SOURCE_DIR");
+  return fs::path(root != nullptr ? root : KILN_SOURCE_DIR) / name;
+}
+
 std::string contents_of(const std::string& path) {
   const std::ifstream file(path, std::ios::binary);
   REQUIRE_MESSAGE(file.is_open(), path);

@@ -25,4 +25,7 @@ class Folder {
 
 std::string contents_of(const std::string& path);
 
+/// Where a file of the repository is: in the checkout, or under KILN_SOURCE_DIR if that is set.
+std::string source_path(const std::string& name);
+
 }  // namespace kiln::test

@@ -112,8 +112,8 @@ double peak_mebibytes(const Folder& folder, const std::string& command) {
 }  // namespace
 
 TEST_CASE_FIXTURE(Shell, "the manual's page on faults shows what the tools print") {
-  std::filesystem::copy(KILN_SOURCE_DIR "/docs/examples/faults", path());
-  check_transcripts(contents_of(KILN_SOURCE_DIR "/docs/faults.md"));
+  std::filesystem::copy(source_path("docs/examples/faults"), path());
+  check_transcripts(contents_of(source_path("docs/faults.md")));
 }
 
 TEST_CASE_FIXTURE(Folder, "a long run shows its progress on a terminal, and Ctrl-C stops it cleanly") {

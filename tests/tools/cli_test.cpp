@@ -268,7 +268,7 @@ TEST_CASE_FIXTURE(Shell, "a device is chosen by its number or its name") {
 }
 
 TEST_CASE_FIXTURE(Shell, "the manual names every option") {
-  const std::string manual = contents_of(KILN_SOURCE_DIR "/docs/tools.md");
+  const std::string manual = contents_of(source_path("docs/tools.md"));
   for (const std::string tool : {"ir-eval", "ir-dump", "ir-ops"}) {
     CHECK(output(tool + " --version").starts_with(tool));
     std::istringstream help(output(tool + " --help"));
@@ -283,15 +283,15 @@ TEST_CASE_FIXTURE(Shell, "the commands of the manual and the README print what t
   std::string manual;
   std::string example;
   SUBCASE("tools") {
-    manual = contents_of(KILN_SOURCE_DIR "/docs/tools.md");
+    manual = contents_of(source_path("docs/tools.md"));
     example = "scale.kir";
   }
   SUBCASE("performance") {
-    manual = contents_of(KILN_SOURCE_DIR "/docs/performance.md");
+    manual = contents_of(source_path("docs/performance.md"));
     example = "columns.kir";
   }
   SUBCASE("README") {
-    manual = contents_of(KILN_SOURCE_DIR "/README.md");
+    manual = contents_of(source_path("README.md"));
     example = "reverse.kir";
   }
   write(example, blocks_of(manual, "kir")[0]);

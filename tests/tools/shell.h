@@ -56,9 +56,8 @@ class Shell : public Folder {
  public:
   Result run(const std::string& command) const {
     const std::string script =
-        capture_.write("script", "set -f; export CUDA_VISIBLE_DEVICES=; PATH='" KILN_BIN_DIR
-                                 "':$PATH; P='" KILN_SOURCE_DIR "/tests/programs'\ncd '" +
-                                     path() + "'\n" + command);
+        capture_.write("script", "set -f; export CUDA_VISIBLE_DEVICES=; PATH='" KILN_BIN_DIR "':$PATH; P='" +
+                                     source_path("tests/programs") + "'\ncd '" + path() + "'\n" + command);
     const std::string line =
         "sh '" + script + "' </dev/null >'" + capture_.path("out") + "' 2>'" + capture_.path("err") + "'";
     const int status =

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from .chart import draw
 from .contenders import BenchmarkError, Kiln
-from .cuda import report_on_cuda
-from .cuda_peer import UnavailableError
 from .machine import measure_roofline
 from .models import PROGRAMS
 from .race import measure
@@ -24,7 +22,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("filters", nargs="*", metavar="FILTER", help="only workloads whose names contain one")
     parser.add_argument("--suite", choices=[*SUITES, MODELS], default="headline", help="default: headline")
     parser.add_argument(
-        "--backend", choices=["cpu", "cuda"], default="cpu", help="cuda: beside cuBLAS, cuDNN and a copy"
+        "--backend", choices=["cpu"], help="or cuda or vulkan, which have options of their own"
     )
     parser.add_argument("--avx2", action="store_true", help="hold kiln and the peers to AVX2")
     parser.add_argument(
@@ -39,9 +37,6 @@ def parse() -> argparse.Namespace:
     options.workloads = [each for each in suite if any(text in each.name for text in options.filters or [""])]
     if not options.workloads:
         parser.error("no workload matches. There are:\n  " + "\n  ".join(each.name for each in suite))
-    for_cpu = options.suite != "headline" or options.avx2 or options.costs or options.chart
-    if options.backend == "cuda" and for_cpu:
-        parser.error("--backend cuda takes only filters, --rounds and --output")
     if options.suite == MODELS and (options.avx2 or options.costs or options.chart):
         parser.error("--suite models takes only filters, --rounds and --output")
     if options.rounds < 1:
@@ -70,15 +65,13 @@ def main() -> None:
     """Prints the report."""
     options = parse()
     try:
-        if options.backend == "cuda":
-            text = report_on_cuda(options.workloads, options.build, options.rounds)
-        elif options.suite == MODELS:
+        if options.suite == MODELS:
             text = "\n".join(each.report(options.build / "bin", options.rounds) for each in options.workloads)
         else:
             text = report_on_cpu(options)
     except BenchmarkError as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(3 if isinstance(error, UnavailableError) else 1)
+        sys.exit(1)
     print(text, end="")
     if options.output:
         options.output.write_text(text)

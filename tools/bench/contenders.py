@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import torch
 from safetensors.numpy import load_file, save_file
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from .machine import CORES
+from .optional import jax
 from .timing import median_ms
 from .workload import Tensors, Workload
 
@@ -100,15 +100,14 @@ def peers(workload: Workload, inputs: Tensors) -> list[Contender]:
 
 @dataclass(frozen=True)
 class Kiln:
-    """ir-eval, on a device. Bounds checks and asserts are on unless a program's arguments say otherwise."""
+    """ir-eval, on the CPU. Bounds checks and asserts are on unless a program's arguments say otherwise."""
 
     ir_eval: Path
     flags: Sequence[str]
-    backend: str = "cpu"
 
     def run(self, *arguments: str) -> dict[str, Any]:
         """What it prints."""
-        command = [str(self.ir_eval), *arguments, "--backend", self.backend, "--json", *self.flags]
+        command = [str(self.ir_eval), *arguments, "--backend", "cpu", "--json", *self.flags]
         return dict(json.loads(output_of(*command)))
 
     def contenders(self, programs: dict[str, list[str]], inputs: Tensors, folder: Path) -> list[Contender]:

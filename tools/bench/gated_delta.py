@@ -4,14 +4,16 @@ Within a chunk, the corrections u that the tokens write into the state S solve a
 (I + A) u = beta (v - decayed k S), where A[i, j] = beta[i] k[i].k[j] times the decay from j to i, for j < i.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import torch
+
+from .optional import jax, jnp
 
 Array = Any  # A torch.Tensor or a jax.Array: the chunked form is written once for both.
 
@@ -48,7 +50,9 @@ def torch_chunked(size: int, *operands: torch.Tensor) -> tuple[torch.Tensor, tor
     """Takes q, k, v, beta, log_decay and initial."""
 
     def invert(lower: torch.Tensor) -> Array:
-        return torch.linalg.solve_triangular(lower, torch.eye(size), upper=False, unitriangular=True)
+        return torch.linalg.solve_triangular(
+            lower, torch.eye(size, device=lower.device), upper=False, unitriangular=True
+        )
 
     state, outputs = operands[-1], []
     for chunk in zip(*prepare_chunks(torch, invert, size, operands[:-1]), strict=True):

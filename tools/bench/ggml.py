@@ -5,11 +5,11 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
-import gguf
 import numpy as np
 
 from .contenders import GGML, Contender, in_process
 from .machine import CORES
+from .optional import gguf
 from .workload import Tensors, Workload
 
 ROUNDING = 2e-2  # Of the largest result.

@@ -66,13 +66,15 @@ def check_agreement(workload: Workload, contenders: Sequence[Contender]) -> None
                 )
 
 
-def race(contenders: Sequence[Contender], rounds: int) -> dict[str, float]:
+def race(
+    contenders: Sequence[Contender], rounds: int, settle_seconds: float = SETTLE_SECONDS
+) -> dict[str, float]:
     """Each name's time. Taking turns spreads the machine's slow spells over all of them."""
     times: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, own in zip(contenders, times, strict=True):
             own.append(contender.time_ms())
-            time.sleep(SETTLE_SECONDS if contender.name in (*PEERS, GGML) else 0)
+            time.sleep(settle_seconds if contender.name in (*PEERS, GGML) else 0)
     best: dict[str, float] = {}
     for contender, own in zip(contenders, times, strict=True):
         best[contender.name] = min(statistics.median(own), best.get(contender.name, np.inf))

@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Sequence
 
-import jax
 import torch
 
 from .contenders import GGML, KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
 from .machine import Roofline
+from .optional import jax
 from .race import Result
 
 OTHERS = (SERIAL, LOOPS, GGML)

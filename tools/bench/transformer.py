@@ -5,13 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gguf
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 from torch.nn import functional
 
+from .optional import gguf, jax, jnp
 from .workload import Shape, Tensors, Workload, normal, words
 
 
@@ -26,7 +24,7 @@ def of_one_tensor(
 
 def gelu(shape: Shape) -> Workload:
     """The exact form."""
-    return of_one_tensor("gelu", shape, functional.gelu, partial(jax.nn.gelu, approximate=False))
+    return of_one_tensor("gelu", shape, functional.gelu, lambda x: jax.nn.gelu(x, approximate=False))
 
 
 def column_sums(shape: Shape) -> Workload:
@@ -186,11 +184,13 @@ def adamw(size: int) -> Workload:
 
 def q4_0_product(outputs: int, width: int) -> Workload:
     """The peers multiply by the same weights in f32."""
-    kind = gguf.GGMLQuantizationType.Q4_0
+
+    def quantize(weight: Any) -> Any:
+        return gguf.quantize(weight, gguf.GGMLQuantizationType.Q4_0)
 
     def inputs() -> Tensors:
         x = normal(input=(width,), weight=(outputs, width))
-        return {**x, "weight": gguf.dequantize(gguf.quantize(x["weight"], kind), kind)}
+        return {**x, "weight": gguf.dequantize(quantize(x["weight"]), gguf.GGMLQuantizationType.Q4_0)}
 
     forms = [lambda x, weight: [weight @ x]]
     return Workload(
@@ -200,5 +200,5 @@ def q4_0_product(outputs: int, width: int) -> Workload:
         ["out"],
         forms,
         forms,
-        for_kiln=lambda x: {**x, "weight": gguf.quantize(x["weight"], kind)},
+        for_kiln=lambda x: {**x, "weight": quantize(x["weight"])},
     )

@@ -1,17 +1,18 @@
 """The founding ops as workloads, at any size."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 from types import ModuleType
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 from torch.nn import functional
 
 from . import gated_delta
+from .optional import jax, jnp
 from .workload import Shape, Tensors, Workload, normal, words
 
 

@@ -125,13 +125,4 @@ FixedParams params_named(const ir::Module& module, const Arguments& arguments,
   return fixed;
 }
 
-ir::Module with_params_fixed(ir::Module module, const FixedParams& fixed) {
-  for (ir::Decl& decl : module.decls) {
-    if (decl.kind != ir::DeclKind::param || !fixed.contains(decl.symbol->name)) continue;
-    decl.kind = ir::DeclKind::let;
-    decl.value = ir::constant(fixed.at(decl.symbol->name));
-  }
-  return module;
-}
-
 }  // namespace kiln::cli

@@ -22,7 +22,4 @@ FixedParams params_fixed_by(const ir::Module& module, const FixedParams& given, 
 FixedParams params_named(const ir::Module& module, const Arguments& arguments,
                          const std::vector<std::string>& names);
 
-/// The module with a `let` in the place of each fixed param.
-ir::Module with_params_fixed(ir::Module module, const FixedParams& fixed);
-
 }  // namespace kiln::cli

@@ -4,23 +4,20 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 
-get_directory_property(libraries BUILDSYSTEM_TARGETS)
-get_directory_property(backend_libraries DIRECTORY backends BUILDSYSTEM_TARGETS)
-list(APPEND libraries ${backend_libraries})
-list(FILTER libraries INCLUDE REGEX ^kiln)
-foreach(library ${libraries})
-  string(REGEX REPLACE "^kiln_" "internal_" name ${library})
-  set_target_properties(${library} PROPERTIES EXPORT_NAME ${name})
+# kiln::core is static, and kiln::kiln is one shared library.
+foreach(part fmt ir reference passes ops)
+  set_target_properties(kiln_${part} PROPERTIES EXPORT_NAME internal_${part})
+  install(TARGETS kiln_${part} EXPORT kiln)
 endforeach()
 set_target_properties(kiln_core PROPERTIES EXPORT_NAME core)
-install(TARGETS ${libraries} EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS kiln_core kiln EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
 file(GLOB headers CONFIGURE_DEPENDS */include/kiln backends/*/include/kiln)
 install(DIRECTORY ${headers} TYPE INCLUDE FILES_MATCHING PATTERN *.h)
 
 if(KILN_BUILD_TOOLS)
-  # MLIR lies outside the loader's own folders.
-  set_target_properties(ir-eval ir-dump ir-ops PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(ir-eval ir-dump ir-ops PROPERTIES INSTALL_RPATH "$ORIGIN/${to_libraries}")
   install(TARGETS ir-eval ir-dump ir-ops EXPORT kiln)
 endif()
 

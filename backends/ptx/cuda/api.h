@@ -39,7 +39,7 @@ using Event = struct CUevent_st*;
 using ModuleHandle = struct CUmod_st*;
 using Function = struct CUfunc_st*;
 
-// Values of CUdevice_attribute, CUfunction_attribute, CUjit_option and CUstream_flags.
+// Values of CUdevice_attribute, CUfunction_attribute, CUjit_option, CUpointer_attribute and CUstream_flags.
 inline constexpr int device_max_grid_x = 5;  ///< Those for y and z follow.
 inline constexpr int device_capability_major = 75;
 inline constexpr int device_capability_minor = 76;
@@ -47,6 +47,7 @@ inline constexpr int device_max_shared_bytes = 97;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
+inline constexpr int pointer_device_ordinal = 9;
 inline constexpr unsigned stream_non_blocking = 1;
 
 // Each is the symbol that CUDA 11.0's header stands for, which later drivers keep. Where there is a `_v2`,
@@ -66,6 +67,7 @@ inline constexpr unsigned stream_non_blocking = 1;
   X(cuCtxPushCurrent_v2, ContextHandle)                                                                    \
   X(cuCtxPopCurrent_v2, ContextHandle*)                                                                    \
   X(cuStreamCreate, Stream*, unsigned)                                                                     \
+  X(cuStreamGetCtx, Stream, ContextHandle*)                                                                \
   X(cuStreamSynchronize, Stream)                                                                           \
   X(cuStreamDestroy_v2, Stream)                                                                            \
   X(cuEventCreate, Event*, unsigned)                                                                       \
@@ -74,6 +76,7 @@ inline constexpr unsigned stream_non_blocking = 1;
   X(cuEventDestroy_v2, Event)                                                                              \
   X(cuMemAlloc_v2, Address*, std::size_t)                                                                  \
   X(cuMemFree_v2, Address)                                                                                 \
+  X(cuPointerGetAttribute, void*, int, Address)                                                            \
   X(cuMemcpyHtoDAsync_v2, Address, const void*, std::size_t, Stream)                                       \
   X(cuMemcpyDtoHAsync_v2, void*, Address, std::size_t, Stream)                                             \
   X(cuMemcpyDtoDAsync_v2, Address, Address, std::size_t, Stream)                                           \

@@ -21,7 +21,7 @@ int newest_ptx(int driver) {
 }
 
 Card describe(const Api& api, int ordinal, int driver) {
-  Card card;
+  Card card{.ordinal = ordinal};
   api.check(api.cuDeviceGet(&card.handle, ordinal), asking);
   const auto attribute = [&](int which) {
     int value = 0;

@@ -12,6 +12,7 @@ namespace kiln::cuda {
 
 /// A GPU, as its driver reports it.
 struct Card {
+  int ordinal = 0;
   int handle = 0;
   std::string description = {};
   int capability = 0;                          ///< 86 for sm_86.

@@ -2,17 +2,20 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
+
+#include <kiln/device.h>
 
 #include "backends/ptx/cuda/card.h"
 
 namespace kiln::cuda {
 
 /// An open card: its primary context, which it shares with the process's other users of CUDA, and one stream
-/// of its own for all its work. Any thread may use it.
+/// for all its work, which is its own or the caller's. Any thread may use it.
 class Context {
  public:
   /// `index` is a position in `usable_cards`.
-  explicit Context(std::size_t index);
+  Context(std::size_t index, std::optional<CudaStream> adopted);
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -50,8 +53,11 @@ class Context {
   }
 
  private:
+  void adopt_stream();
+
   Api api_;
   Card card_;
+  std::optional<CudaStream> adopted_;
   ContextHandle handle_ = nullptr;
   Stream stream_ = nullptr;
   mutable std::mutex queue_mutex_;

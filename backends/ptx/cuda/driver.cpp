@@ -1,6 +1,7 @@
-#include "backends/ptx/cuda/driver.h"
+// The CUDA device.
 
 #include "backends/backends.h"
+#include "backends/ptx/compile.h"
 #include "backends/ptx/cuda/job.h"
 #include "backends/ptx/cuda/memory.h"
 #include "backends/ptx/launch.h"
@@ -25,8 +26,7 @@ class CudaCode final : public detail::Code {
 
 class CudaDriver final : public detail::Driver {
  public:
-  CudaDriver(ContextRef context, Compiler compiler)
-      : context_(std::move(context)), compiler_(std::move(compiler)) {}
+  explicit CudaDriver(ContextRef context) : context_(std::move(context)) {}
 
   std::string name() const override { return "cuda"; }
   std::string description() const override { return context_->card().description; }
@@ -36,26 +36,39 @@ class CudaDriver final : public detail::Driver {
     return std::make_shared<DeviceMemory>(context_, shared_from_this(), bytes);
   }
 
+  std::shared_ptr<detail::Memory> borrow(const ExternalMemory& memory) override {
+    return std::make_shared<DeviceMemory>(context_, shared_from_this(), memory);
+  }
+
+  std::optional<detail::CudaQueue> cuda_queue() const override {
+    return detail::CudaQueue{context_->card().ordinal, context_->stream()};
+  }
+
+  void finish() const override {
+    const Context::Current current(*context_);
+    context_->finish();
+  }
+
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
     const ptx::Architecture& architecture = context_->card().architecture(options.arch);
     ir::Plan plan = ptx::plan_for(module, options);
-    const std::string text = compiler_(plan, architecture);
+    const std::string text = ptx::to_text(plan, architecture);
     return std::make_unique<CudaCode>(
         std::make_shared<const Module>(context_, std::move(plan), architecture, text));
   }
 
  private:
   ContextRef context_;
-  Compiler compiler_;
 };
 
 }  // namespace
 
-std::shared_ptr<detail::Driver> open_driver(std::size_t index, Compiler compiler) {
-  return std::make_shared<CudaDriver>(std::make_shared<const Context>(index), std::move(compiler));
-}
-
 }  // namespace kiln::cuda
+
+std::shared_ptr<kiln::detail::Driver> kiln::ptx::open_driver(std::size_t index,
+                                                             const std::optional<CudaStream>& stream) {
+  return std::make_shared<cuda::CudaDriver>(std::make_shared<const cuda::Context>(index, stream));
+}
 
 std::vector<std::string> kiln::ptx::list_devices() {
   std::vector<std::string> descriptions;

@@ -5,26 +5,26 @@
 
 namespace kiln::cuda {
 
-/// Zeroed memory on the card, aligned to 256 bytes. `owner` may be null.
+/// Memory on the card. `owner` may be null.
 class DeviceMemory final : public detail::Memory {
  public:
-  DeviceMemory(ContextRef context, std::shared_ptr<detail::Driver> owner, std::size_t bytes);
+  /// Zeroed, and aligned to 256 bytes. Its address is 0 if it has no bytes.
+  DeviceMemory(const ContextRef& context, std::shared_ptr<detail::Driver> owner, std::size_t bytes);
+  /// The caller's. Throws unless it is memory of this card.
+  DeviceMemory(ContextRef context, std::shared_ptr<detail::Driver> owner, const ExternalMemory& borrowed);
   ~DeviceMemory() override;
 
-  /// 0 if it has no bytes.
-  Address address() const { return address_; }
-  std::size_t size() const override { return size_; }
   detail::Driver* driver() const override { return owner_.get(); }
   void read(std::size_t offset, std::span<std::byte> into) const override;
   void write(std::size_t offset, std::span<const std::byte> from) override;
+  void copy(std::size_t offset, const detail::Region& from) override;
 
  private:
   ContextRef context_;
   std::shared_ptr<detail::Driver> owner_;
-  std::size_t size_;
-  Address address_ = 0;
+  bool is_borrowed_ = false;
 };
 
-Address address_of(const detail::Region& region);
+inline Address address_of(const detail::Region& region) { return region.memory->address() + region.offset; }
 
 }  // namespace kiln::cuda

@@ -1,5 +1,3 @@
-#include "backends/spirv/vulkan/driver.h"
-
 #include <algorithm>
 #include <mutex>
 #include <optional>
@@ -30,8 +28,7 @@ class VulkanCode final : public detail::Code {
 
 class VulkanDriver final : public detail::Driver {
  public:
-  VulkanDriver(ContextRef context, Compiler compiler)
-      : context_(std::move(context)), compiler_(std::move(compiler)) {}
+  explicit VulkanDriver(ContextRef context) : context_(std::move(context)) {}
 
   std::string name() const override { return "vulkan"; }
   std::string description() const override { return context_->abilities().description; }
@@ -55,12 +52,12 @@ class VulkanDriver final : public detail::Driver {
   }
 
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
-    return std::make_unique<VulkanCode>(context_, compiler_(module, options, context_->abilities().profile));
+    return std::make_unique<VulkanCode>(context_,
+                                        spirv::compile(module, options, context_->abilities().profile));
   }
 
  private:
   ContextRef context_;
-  Compiler compiler_;
   mutable std::mutex numerics_mutex_;
   mutable std::optional<Numerics> numerics_;
 };
@@ -68,11 +65,15 @@ class VulkanDriver final : public detail::Driver {
 }  // namespace
 
 std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict,
-                                            std::size_t index, Compiler compiler) {
-  return std::make_shared<VulkanDriver>(std::make_shared<Context>(index, restrict), std::move(compiler));
+                                            std::size_t index) {
+  return std::make_shared<VulkanDriver>(std::make_shared<Context>(index, restrict));
 }
 
 }  // namespace kiln::vulkan
+
+std::shared_ptr<kiln::detail::Driver> kiln::spirv::open_driver(std::size_t index) {
+  return vulkan::open_driver({}, index);
+}
 
 std::vector<std::string> kiln::spirv::list_devices() {
   const vulkan::Instance instance;

@@ -13,7 +13,7 @@ constexpr std::size_t staging_bytes = std::size_t{8} << 20;
 class DeviceMemory final : public detail::Memory {
  public:
   DeviceMemory(const ContextRef& context, std::shared_ptr<detail::Driver> owner, std::size_t bytes)
-      : context_(context), owner_(std::move(owner)), size_(bytes), buffer_(context, bytes, Place::device) {
+      : Memory(bytes), context_(context), owner_(std::move(owner)), buffer_(context, bytes, Place::device) {
     if (buffer_.is_mapped()) {
       buffer_.clear();
     } else {
@@ -21,7 +21,6 @@ class DeviceMemory final : public detail::Memory {
     }
   }
 
-  std::size_t size() const override { return size_; }
   detail::Driver* driver() const override { return owner_.get(); }
   Range range(std::size_t offset, std::size_t bytes) const { return part_of(buffer_.whole(), offset, bytes); }
 
@@ -67,7 +66,6 @@ class DeviceMemory final : public detail::Memory {
 
   ContextRef context_;
   std::shared_ptr<detail::Driver> owner_;
-  std::size_t size_;
   Buffer buffer_;
 };
 

@@ -68,6 +68,12 @@ struct DeviceOptions {
   std::string cpu = {};
 };
 
+/// A stream of the caller's, for `Device::adopt`.
+struct CudaStream {
+  void* handle = nullptr;                  ///< A `cudaStream_t` or `CUstream`. Null is the default stream.
+  std::shared_ptr<const void> owner = {};  ///< If given, it is held as long as the device is open.
+};
+
 /// How a device's floats depart from IEEE 754. With every field true it gives the reference's bits.
 struct Numerics {
   bool fused_fma = true;
@@ -80,6 +86,9 @@ class Device {
  public:
   /// Opens "cpu", "vulkan" or "cuda". Throws `unavailable` if this machine has no such device.
   static Device open(std::string_view backend, const DeviceOptions& options = {});
+  /// A CUDA device that queues all its work on the caller's stream, which must outlive it. The stream must be
+  /// of the primary context, as the CUDA runtime's are, of the card that `options` chooses.
+  static Device adopt(const CudaStream& stream, const DeviceOptions& options = {});
   /// The description of each device of a back end, the default first: a GPU if there is one. It is empty if
   /// the back end is absent.
   static std::vector<std::string> list(std::string_view backend);
@@ -98,6 +107,9 @@ class Device {
   Tensor zeros(DType type, Shape shape) const;
   /// A dense copy of `tensor` on this device.
   Tensor upload(const Tensor& tensor) const;
+  /// As `Tensor::borrow`, for memory of this device. Vulkan throws `unsupported`.
+  Tensor borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides = {},
+                std::int64_t offset = 0) const;
 
   Executable compile(const Program& program, const CompileOptions& options = {}) const;
 

@@ -21,6 +21,25 @@ class Memory;
 
 using Shape = std::vector<std::int64_t>;
 
+/// Memory that the caller allocated, on the host or on a device. Kiln never frees it, so it must outlive
+/// every use. To make sure of that, give its `owner`, which is held as long as any tensor or launch on it.
+class ExternalMemory {
+ public:
+  /// `handle` is what the memory's own API knows it by: on the host and on CUDA, its address.
+  ExternalMemory(void* handle, std::size_t bytes, std::shared_ptr<const void> owner = {})
+      : handle_(handle), bytes_(bytes), owner_(std::move(owner)) {}
+  /// Memory that kiln refuses to write.
+  ExternalMemory(const void* handle, std::size_t bytes, std::shared_ptr<const void> owner = {})
+      : handle_(const_cast<void*>(handle)), bytes_(bytes), is_read_only_(true), owner_(std::move(owner)) {}
+
+ private:
+  friend class detail::Memory;
+  void* handle_;
+  std::size_t bytes_;
+  bool is_read_only_ = false;
+  std::shared_ptr<const void> owner_;
+};
+
 /// A typed, strided window on memory of the host or of a device. Copies and views share the memory.
 class Tensor {
  public:
@@ -47,6 +66,10 @@ class Tensor {
   /// A dense host tensor on the caller's memory, which must outlive every use of it. To make sure of that,
   /// give its `owner`, which is held as long as any view of the tensor, or any launch on it.
   static Tensor borrow(void* data, DType type, Shape shape, std::shared_ptr<const void> owner = {});
+  /// A host tensor on part of the caller's memory. `strides` and `offset` count elements, and are not
+  /// negative. Without strides it is dense.
+  static Tensor borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides = {},
+                       std::int64_t offset = 0);
 
   DType dtype() const { return type_; }
   const Shape& shape() const { return shape_; }

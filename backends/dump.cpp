@@ -1,0 +1,91 @@
+#include "backends/dump.h"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/core.h>
+
+#include "backends/backends.h"
+#include "ir/messages.h"
+#include "ir/print.h"
+#include "ir/reject.h"
+#include "passes/pipeline.h"
+
+namespace kiln::dump {
+
+namespace {
+
+std::string to_ir(const Program& program, const CompileOptions& options) {
+  ir::Module module = ir::module_of(program);
+  for (const auto& [name, value] : options.fixed) {
+    const Scalar fitted = ir::fit_param(ir::module_of(program), name, value);
+    ir::Decl& decl = module.decls[static_cast<std::size_t>(module.find(name) - module.decls.data())];
+    decl.kind = ir::DeclKind::let;
+    decl.value = ir::constant(fitted);
+  }
+  return ir::print(module);
+}
+
+template <Target (*target)()>
+std::string to_lowered(const Program& program, const CompileOptions& options) {
+  return ir::print(passes::lower(ir::module_of(program), target(), options));
+}
+
+std::string to_lowered_for_cpu(const Program& program, const CompileOptions& options) {
+  return ir::print(passes::lower(ir::module_of(program), cpu::target_of(options.arch), options));
+}
+
+std::string to_spirv_bytes(const Program& program, const CompileOptions& options) {
+  const std::vector<std::uint32_t> words = to_spirv(program, options);
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])};
+}
+
+constexpr auto emitters = std::to_array<Emitter>({
+    {"ir", "cpu", to_ir},
+    {"lowered", "cpu", to_lowered_for_cpu},
+    {"lowered", "vulkan", to_lowered<Target::vulkan>},
+    {"lowered", "cuda", to_lowered<Target::cuda>},
+    {"mlir", "cpu", cpu::to_mlir},
+    {"mlir", "vulkan", spirv::to_mlir},
+    {"mlir", "cuda", ptx::to_mlir},
+    {"llvm", "cpu", cpu::to_llvm},
+    {"llvm", "cuda", ptx::to_llvm},
+    {"asm", "cpu", cpu::to_asm},
+    {"report", "cpu", cpu::to_report},
+    {"spirv", "vulkan", to_spirv_bytes},
+    {"spirv-asm", "vulkan", spirv::to_asm},
+    {"glsl", "vulkan", spirv::to_glsl},
+    {"ptx", "cuda", to_ptx},
+});
+
+}  // namespace
+
+std::vector<std::string> formats() {
+  std::vector<std::string> names;
+  for (const Emitter& emitter : emitters) {
+    if (names.empty() || names.back() != emitter.format) names.emplace_back(emitter.format);
+  }
+  return names;
+}
+
+const Emitter& emitter_for(std::string_view format, std::string_view backend) {
+  for (const Emitter& emitter : emitters) {
+    if (emitter.format == format && emitter.backend == backend) return emitter;
+  }
+  const auto ways = std::ranges::count(emitters, format, &Emitter::format);
+  if (ways == 0) {
+    throw Error(ErrorCode::unknown_name, "there is no format " + ir::in_quotes(format),
+                ir::suggest(format, formats()));
+  }
+  if (backend.empty() || ways == 1) return *std::ranges::find(emitters, format, &Emitter::format);
+  throw Error(ErrorCode::usage, fmt::format("the {} back end makes no `{}`", backend, format),
+              "use the format `mlir` or `spirv-asm`, or another target.");
+}
+
+Target tiling_target(std::string_view name, const std::string& arch) {
+  const Target target = Target::named(name);
+  // The code of an op's CPU tiling may be for a GPU, and then so is `arch`.
+  return target.is_cpu() && !arch.starts_with("sm_") ? cpu::target_of(arch) : target;
+}
+
+}  // namespace kiln::dump

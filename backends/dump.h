@@ -1,0 +1,30 @@
+#pragma once
+
+// The forms in which a program can be shown, for `ir-dump` and Python.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <kiln/compile_options.h>
+#include <kiln/program.h>
+#include <kiln/target.h>
+
+namespace kiln::dump {
+
+/// One way to write a format.
+struct Emitter {
+  std::string_view format;
+  std::string_view backend;
+  std::string (*emit)(const Program&, const CompileOptions&);
+};
+
+std::vector<std::string> formats();
+
+/// Where several back ends make the format, `backend` chooses, and "" means the CPU.
+const Emitter& emitter_for(std::string_view format, std::string_view backend);
+
+/// The target of this name, for which an op is tiled when it is to be compiled for `arch`.
+Target tiling_target(std::string_view name, const std::string& arch);
+
+}  // namespace kiln::dump

@@ -1,0 +1,1 @@
+"""What the GPU bundle's `run` does. tools/bundle.sh packs it."""

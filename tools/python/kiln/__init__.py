@@ -1,0 +1,28 @@
+"""Checks kiln's programs on the reference evaluator, and runs them on any device, on DLPack tensors."""
+
+from . import _native
+from ._device import Device, Executable, Launch
+from ._error import Error
+from ._op import OpInfo, op, ops
+from ._program import BufferInfo, ParamInfo, Program, parse, read_kir
+from ._reference import EvaluateOptions, evaluate
+from ._tensor import Tensor
+
+__all__ = [
+    "BufferInfo",
+    "Device",
+    "Error",
+    "EvaluateOptions",
+    "Executable",
+    "Launch",
+    "OpInfo",
+    "ParamInfo",
+    "Program",
+    "Tensor",
+    "evaluate",
+    "op",
+    "ops",
+    "parse",
+    "read_kir",
+]
+__version__: str = _native.version

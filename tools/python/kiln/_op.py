@@ -1,0 +1,119 @@
+"""The library's ops."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from . import _native
+from ._dlpack import foreign, is_numbers, to_number
+from ._error import Error, naming
+from ._program import Program, ToTensor
+from ._tensor import Tensor, to_native
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """The names that an op takes and gives."""
+
+    summary: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: tuple[str, ...]
+
+
+def ops() -> dict[str, OpInfo]:
+    """Every op of the library, by its id."""
+    described = {each: _native.describe_op(each) for each in _native.op_ids()}
+    return {
+        each: OpInfo(summary, tuple(dict(inputs)), tuple(outputs), tuple(attributes))
+        for each, (summary, inputs, outputs, attributes) in described.items()
+    }
+
+
+@dataclass(frozen=True)
+class Input:
+    """All of a tensor that goes into a program."""
+
+    spec: _native.TensorSpec
+    is_strided: bool
+
+
+def input_of(value: object, list_type: str) -> Input:
+    """A string is a type, such as "f32[rows,1024]"."""
+    if isinstance(value, str):
+        return Input(_native.TensorSpec(value, False), False)
+    tensor: _native.Tensor | _native.Foreign
+    if isinstance(value, Tensor) or is_numbers(value):
+        tensor = to_native(value, None, list_type)
+    else:
+        tensor = foreign(value, None)
+    is_strided, dense = False, 1
+    for size, stride in zip(tensor.shape[::-1], tensor.strides[::-1], strict=True):
+        is_strided |= size > 1 and stride != dense and 0 not in tensor.shape
+        dense *= size
+    return Input(_native.TensorSpec(f"{tensor.dtype}{tensor.shape}", is_strided), is_strided)
+
+
+def attribute_of(value: Any) -> object:
+    """In a form that the extension takes."""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, list | tuple):
+        return to_number(value)
+    integers = [to_number(each) for each in value]
+    if all(isinstance(n, int) and n < 2**63 for n in integers):
+        return integers
+    raise Error("type-mismatch", f"{value!r} is not a list of integers", "leave out what is not one.")
+
+
+class Applied:
+    """An op on given inputs, tiled for one target."""
+
+    def __init__(
+        self,
+        op_id: str,
+        inputs: Mapping[str, Input],
+        attributes: Mapping[str, object],
+        target: _native.Target,
+    ) -> None:
+        self.inputs = inputs
+        self.built = _native.OpProgram(
+            op_id, {name: x.spec for name, x in inputs.items()}, attributes, target
+        )
+        self.program = self.built.program
+
+    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
+        converted: dict[str, _native.Tensor | _native.TensorSpec] = {}
+        for name, value in values.items():
+            given = self.inputs.get(name)
+            with naming(name):
+                if given is None:
+                    converted[name] = _native.TensorSpec("f32[]", False)  # The op refuses the name.
+                elif isinstance(value, str):
+                    converted[name] = _native.TensorSpec(value, False)
+                else:
+                    converted[name] = to_tensor(value, given.spec.dtype, not given.is_strided)
+        return self.built.arguments(converted)
+
+
+def op(op_id: str, /, **values: object) -> Program:
+    """An op for these inputs and attributes. Only the inputs' types and shapes go into it.
+
+    An input is a tensor, or a type such as "f32[rows,1024]", in which a name is a size given at launch.
+    """
+    _, known_inputs, _, known_attributes = _native.describe_op(op_id)
+    list_types = dict(known_inputs)
+    inputs, attributes = {}, {}
+    for name, value in values.items():
+        if name not in list_types and name not in known_attributes:
+            known = [*list_types, *known_attributes]
+            choices = ", ".join(difflib.get_close_matches(name, known, n=1) or known)
+            raise Error("unknown-name", f"op `{op_id}` has no input or attribute `{name}`", f"use {choices}.")
+        with naming(name):
+            if value is not None and name in list_types:
+                inputs[name] = input_of(value, list_types[name])
+            elif value is not None:
+                attributes[name] = attribute_of(value)
+    return Program(partial(Applied, op_id, inputs, attributes))

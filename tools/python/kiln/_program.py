@@ -1,0 +1,167 @@
+"""Programs: reading, showing and exporting them."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol, overload
+
+from . import _native
+from ._dlpack import to_number
+from ._error import naming
+
+# From a value, the type that it takes if it has none, and whether it must be dense.
+ToTensor = Callable[[object, str, bool], _native.Tensor]
+Numbers = Mapping[str, bool | int | float]
+Overrides = Mapping[str, bool | int | float | str]
+
+
+@dataclass(frozen=True)
+class ParamInfo:
+    """A scalar that is set at launch."""
+
+    name: str
+    dtype: str
+    default: bool | int | float | None
+
+
+@dataclass(frozen=True)
+class BufferInfo:
+    """`access` is "read", "write", "read_write" or "scratch", and each dimension is `.kir` text."""
+
+    name: str
+    dtype: str
+    access: str
+    dims: tuple[str, ...]
+
+
+class Built(Protocol):
+    """A program for one target, and how the caller's values become its arguments."""
+
+    program: _native.Program
+
+    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments: ...
+
+
+class Text:
+    """A `.kir` program, which is the same for every target."""
+
+    def __init__(self, program: _native.Program) -> None:
+        self.program = program
+        self.declarations = program.declarations()
+
+    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
+        converted: dict[str, object] = {}
+        for name, value in values.items():
+            kind, dtype = self.declarations.get(name, ("unknown", ""))
+            with naming(name):
+                if kind == "unknown":
+                    converted[name] = 0  # Binding refuses the name, and suggests the nearest.
+                elif kind == "param" and not getattr(value, "shape", ()):
+                    converted[name] = to_number(value)
+                else:
+                    converted[name] = to_tensor(value, dtype, kind == "buffer")
+        return _native.Arguments(converted)
+
+
+def compile_options(fixed: Numbers | None, unchecked: bool, arch: str) -> _native.CompileOptions:
+    """As `Device.compile` takes them."""
+    return _native.CompileOptions({name: to_number(x) for name, x in (fixed or {}).items()}, unchecked, arch)
+
+
+class Program:
+    """A validated, immutable program. One from `op` is tiled for whichever device compiles it."""
+
+    __module__ = "kiln"
+
+    def __init__(self, build: Callable[[_native.Target], Built]) -> None:
+        """Programs come from `parse`, `read_kir` and `op`."""
+        self._build = build
+        self._for_reference = build(_native.Target.named("cpu", ""))
+
+    @property
+    def name(self) -> str:
+        """For an op, its id."""
+        return self._for_reference.program.name
+
+    @property
+    def params(self) -> tuple[ParamInfo, ...]:
+        """In the order of their declarations."""
+        return tuple(ParamInfo(*param) for param in self._for_reference.program.params())
+
+    @property
+    def buffers(self) -> tuple[BufferInfo, ...]:
+        """In the order of their declarations."""
+        buffers = self._for_reference.program.buffers()
+        return tuple(BufferInfo(name, dtype, access, tuple(dims)) for name, dtype, access, dims in buffers)
+
+    @overload
+    def dump(  # type: ignore[overload-overlap]
+        self,
+        format: Literal["spirv"],
+        *,
+        target: str = "",
+        arch: str = "",
+        fixed: Numbers | None = None,
+        unchecked: bool = False,
+    ) -> bytes: ...
+    @overload
+    def dump(
+        self,
+        format: str = "ir",
+        *,
+        target: str = "",
+        arch: str = "",
+        fixed: Numbers | None = None,
+        unchecked: bool = False,
+    ) -> str: ...
+    def dump(
+        self,
+        format: str = "ir",
+        *,
+        target: str = "",
+        arch: str = "",
+        fixed: Numbers | None = None,
+        unchecked: bool = False,
+    ) -> str | bytes:
+        """What `ir-dump --emit FORMAT` gives. "ir" is `.kir` text, which `parse` reads back."""
+        built = self._build(_native.Target.named(target or _native.backend_of(format, target), arch))
+        code = built.program.dump(format, target, compile_options(fixed, unchecked, arch))
+        return code if format == "spirv" else code.decode(errors="replace")
+
+    def export(
+        self,
+        backend: str,
+        folder: str | os.PathLike[str],
+        *,
+        name: str = "",
+        arch: str = "",
+        fixed: Numbers | None = None,
+        unchecked: bool = False,
+    ) -> None:
+        """Writes the code, a C header and a manifest, as `ir-dump --export` does."""
+        built = self._build(_native.Target.named(backend, arch))
+        built.program.export(backend, os.fsencode(folder), name, compile_options(fixed, unchecked, arch))
+
+    def __repr__(self) -> str:
+        return f"<kiln.Program {self.name}>"
+
+
+def from_text(program: _native.Program) -> Program:
+    """The same for every target."""
+    text = Text(program)
+    return Program(lambda _: text)
+
+
+def as_kir(overrides: Overrides | None) -> dict[str, str]:
+    """Python writes numbers as `.kir` does, but for `True` and `False`."""
+    return {name: str(x).lower() if isinstance(x, bool) else str(x) for name, x in (overrides or {}).items()}
+
+
+def parse(text: str, *, file_name: str = "<text>", overrides: Overrides | None = None) -> Program:
+    """Reads `.kir` text. `overrides` replaces any `const` or `type`: {"tile": 32, "F": "f16"}."""
+    return from_text(_native.Program.parse(text, file_name, as_kir(overrides)))
+
+
+def read_kir(path: str | os.PathLike[str], *, overrides: Overrides | None = None) -> Program:
+    """`parse` for the text in a file."""
+    return from_text(_native.Program.read(os.fsencode(path), as_kir(overrides)))

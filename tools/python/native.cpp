@@ -1,0 +1,291 @@
+// Programs, ops, devices and errors.
+
+#include <mutex>
+
+#include <kiln/kiln.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "backends/dump.h"
+#include "ir/driver.h"
+#include "tools/python/native.h"
+
+namespace kiln::python {
+
+namespace {
+
+using Strings = std::vector<std::string>;
+using Results = std::vector<TensorMap::Entry>;
+
+Results listed(const TensorMap& tensors) { return {tensors.begin(), tensors.end()}; }
+
+/// Converted once, while the GIL is held.
+struct Given {
+  Arguments arguments;
+};
+
+/// Messages quote users' files, which need not be UTF-8.
+nb::object decoded(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
+}
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const Diagnostic& report = error.diagnostic();
+    const nb::object type = nb::module_::import_("kiln._error").attr("Error");
+    const nb::object value = type(name_of(report.code), decoded(report.message), decoded(report.fix),
+                                  decoded(report.location.file), report.location.line, report.location.column,
+                                  decoded(error.what()));
+    PyErr_SetObject(type.ptr(), value.ptr());
+  }
+}
+
+nb::object to_python(Scalar value) {
+  if (value.type() == boolean) return nb::cast(value.bits() != 0);
+  if (is_float(value.type())) return nb::cast(value.to_double());
+  return is_signed(value.type()) ? nb::cast(value.to_int()) : nb::cast(value.bits());
+}
+
+const Registry& registry() {
+  static const Registry builtin = Registry::builtin();
+  return builtin;
+}
+
+std::string_view access_name(BufferAccess access) {
+  constexpr std::array names = {"read", "write", "read_write", "scratch"};
+  return names.at(static_cast<std::size_t>(access));
+}
+
+/// "param", "buffer" or "view", and the type, of each name that a caller may give.
+std::map<std::string, std::pair<std::string_view, std::string_view>> declarations(const Program& program) {
+  std::map<std::string, std::pair<std::string_view, std::string_view>> found;
+  for (const ir::Decl& decl : ir::module_of(program).decls) {
+    if (decl.kind != ir::DeclKind::param && !(decl.symbol && decl.symbol->is_array())) continue;
+    const char* kind = decl.kind == ir::DeclKind::param ? "param" : decl.symbol->base ? "view" : "buffer";
+    found.emplace(decl.symbol->name, std::pair(kind, name_of(decl.symbol->type)));
+  }
+  return found;
+}
+
+Results evaluate_interruptibly(const Program& program, const Given& given, int threads,
+                               std::uint64_t max_steps, bool trap_nan, const Strings& keep) {
+  EvaluateOptions options{threads, max_steps, trap_nan, keep};
+  options.progress = [](const EvaluateProgress&) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  return listed(evaluate(program, given.arguments, options));
+}
+
+void define_programs(nb::module_& module) {
+  using Overrides = std::map<std::string, std::string>;
+  nb::class_<Program>(module, "Program")
+      .def_static(
+          "parse",
+          [](const std::string& text, const std::string& name, const Overrides& overrides) {
+            return parse(text, {name, overrides});
+          },
+          WithoutGil())
+      .def_static("read",
+                  [](const nb::bytes& path, const Overrides& overrides) {
+                    const std::string name(path.c_str(), path.size());
+                    const nb::gil_scoped_release released;
+                    return read_kir(name, {.overrides = overrides});
+                  })
+      .def_prop_ro("name", &Program::name)
+      .def("params",
+           [](const Program& program) {
+             nb::list params;
+             for (const auto& [name, type, initial] : program.params())
+               params.append(nb::make_tuple(name, name_of(type), initial ? to_python(*initial) : nb::none()));
+             return params;
+           })
+      .def("buffers",
+           [](const Program& program) {
+             nb::list buffers;
+             for (const auto& [name, type, access, dims] : program.buffers())
+               buffers.append(nb::make_tuple(name, name_of(type), access_name(access), dims));
+             return buffers;
+           })
+      .def("declarations", declarations)
+      .def("evaluate", evaluate_interruptibly, WithoutGil())
+      .def("dump",
+           [](const Program& program, std::string_view format, std::string_view backend,
+              const CompileOptions& options) {
+             std::string text;
+             {
+               const nb::gil_scoped_release released;
+               text = dump::emitter_for(format, backend).emit(program, options);
+             }
+             return nb::bytes(text.data(), text.size());
+           })
+      .def("export", [](const Program& program, std::string_view backend, const nb::bytes& folder,
+                        const std::string& name, const CompileOptions& options) {
+        const std::string path(folder.c_str(), folder.size());
+        const nb::gil_scoped_release released;
+        export_program(program, backend, path, {name, options});
+      });
+
+  nb::class_<Given>(module, "Arguments").def("__init__", [](Given* self, const nb::dict& values) {
+    Given given;
+    for (const auto& [name, value] : values) {
+      given.arguments.push_back({nb::cast<std::string>(name), Scalar()});
+      if (nb::isinstance<Tensor>(value)) {
+        given.arguments.back().value = nb::cast<Tensor>(value);
+      } else {
+        given.arguments.back().value = to_scalar(value);
+      }
+    }
+    new (self) Given(std::move(given));
+  });
+
+  nb::class_<CompileOptions>(module, "CompileOptions")
+      .def("__init__",
+           [](CompileOptions* self, const nb::dict& fixed, bool unchecked, const std::string& arch) {
+             CompileOptions options{{}, unchecked, arch};
+             for (const auto& [name, value] : fixed)
+               options.fixed.emplace(nb::cast<std::string>(name), to_scalar(value));
+             new (self) CompileOptions(std::move(options));
+           });
+
+  nb::class_<Target>(module, "Target").def_static("named", dump::tiling_target);
+  module.def("backend_of", [](std::string_view format, std::string_view backend) {
+    return dump::emitter_for(format, backend).backend;
+  });
+}
+
+void define_ops(nb::module_& module) {
+  module.def("op_ids", [] { return registry().ids(); });
+  module.def("describe_op", [](std::string_view id) {
+    const OpDef& op = registry().at(id);
+    std::vector<std::pair<std::string, std::string_view>> inputs;
+    for (const InputInfo& input : op.inputs) inputs.emplace_back(input.name, name_of(input.list_type));
+    Strings attributes;
+    for (const AttributeInfo& attribute : op.attributes) attributes.push_back(attribute.name);
+    return std::tuple(op.summary, inputs, op.outputs, attributes);
+  });
+
+  nb::class_<TensorSpec>(module, "TensorSpec")
+      .def("__init__",
+           [](TensorSpec* self, std::string_view text, bool strided) {
+             new (self) TensorSpec(TensorSpec::parse(text));
+             self->strided = strided;
+           })
+      .def_prop_ro("dtype", [](const TensorSpec& spec) { return name_of(spec.dtype); });
+
+  nb::class_<OpProgram>(module, "OpProgram")
+      .def(
+          "__init__",
+          [](OpProgram* self, std::string_view id, const OpInputs& inputs,
+             const std::map<std::string, Attribute::Value>& values, const Target& target) {
+            Attributes attributes;
+            for (const auto& [name, value] : values)
+              attributes.set(name, std::visit([](const auto& each) { return Attribute(each); }, value));
+            new (self) OpProgram(registry().at(id), inputs, attributes, {.target = target});
+          },
+          WithoutGil())
+      .def_prop_ro("program", [](const OpProgram& built) { return built.program(); })
+      .def("arguments",
+           [](const OpProgram& built, const OpInputs& inputs) { return Given{built.arguments(inputs)}; });
+}
+
+/// A launch is for one thread at a time, and without the GIL nothing else would see to that.
+class GuardedLaunch {
+ public:
+  explicit GuardedLaunch(Launch launch) : launch_(std::move(launch)) {}
+  GuardedLaunch(const GuardedLaunch&) = delete;
+  GuardedLaunch& operator=(const GuardedLaunch&) = delete;
+  ~GuardedLaunch() {
+    const nb::gil_scoped_release released;  // Dropping a launch waits for it.
+    launch_.reset();
+  }
+
+  template <auto method>
+  auto call() {
+    const std::scoped_lock lock(mutex_);
+    return (*launch_.*method)();
+  }
+  Results outputs() const { return listed(launch_->outputs()); }
+
+ private:
+  std::mutex mutex_;
+  std::optional<Launch> launch_;
+};
+
+/// Keeps a Python object alive, and may be dropped on any thread.
+std::shared_ptr<const void> hold(nb::object object) {
+  return {object.release().ptr(), [](PyObject* held) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(held);
+          }};
+}
+
+void define_devices(nb::module_& module) {
+  nb::class_<GuardedLaunch>(module, "Launch")
+      .def("start", &GuardedLaunch::call<&Launch::start>, WithoutGil())
+      .def("wait", &GuardedLaunch::call<&Launch::wait>, WithoutGil())
+      .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
+      .def("outputs", &GuardedLaunch::outputs);
+
+  nb::class_<Executable>(module, "Executable")
+      .def(
+          "run",
+          [](const Executable& executable, const Given& given, bool stay) {
+            return listed(stay ? detail::run_on_device(executable, given.arguments)
+                               : executable.run(given.arguments));
+          },
+          WithoutGil())
+      .def(
+          "bind",
+          [](const Executable& executable, const Given& given) {
+            return new GuardedLaunch(executable.bind(given.arguments));
+          },
+          WithoutGil());
+
+  nb::class_<Device>(module, "Device")
+      .def_static(
+          "open",
+          [](std::string_view backend, int threads, const std::string& device, const std::string& cpu) {
+            return Device::open(backend, {threads, device, cpu});
+          },
+          WithoutGil())
+      .def_static(
+          "adopt",
+          [](std::uintptr_t stream, nb::object owner, const std::string& device, const std::string& cpu) {
+            const CudaStream adopted{std::bit_cast<void*>(stream), hold(std::move(owner))};
+            const nb::gil_scoped_release released;
+            return Device::adopt(adopted, {.device = device, .cpu = cpu});
+          })
+      .def_static("list", Device::list, WithoutGil())
+      .def_prop_ro("name", &Device::name)
+      .def_prop_ro("description", &Device::description)
+      .def_prop_ro("target", &Device::target)
+      .def_prop_ro("max_buffer_bytes", &Device::max_buffer_bytes)
+      .def("upload", &Device::upload, WithoutGil())
+      .def("compile", &Device::compile, WithoutGil());
+}
+
+}  // namespace
+
+}  // namespace kiln::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): the macro's
+  using namespace kiln::python;
+  // Other libraries may hold kiln's tensors until the process ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_error);
+  module.attr("version") = KILN_VERSION;
+  define_tensors(module);
+  define_programs(module);
+  define_ops(module);
+  define_devices(module);
+}
