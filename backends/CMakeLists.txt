@@ -54,8 +54,8 @@ endif()
 
 # Their functions take LLVM's or MLIR's types, so nothing outside the library could call them.
 set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip.cpp cpu/strip_control.cpp
-  cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/masked_stores.cpp ptx/nvvm_builder.cpp
-  spirv/arithmetic.cpp spirv/builder.cpp
+  cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/llvm_fma.cpp mlir/masked_stores.cpp
+  ptx/nvvm_builder.cpp spirv/arithmetic.cpp spirv/builder.cpp
   PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
 set(parts ir reference passes ops backends export mlir cpu spirv ptx)

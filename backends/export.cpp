@@ -7,6 +7,7 @@
 #include "backends/backends.h"
 #include "backends/export/files.h"
 #include "ir/files/new_folder.h"
+#include "ir/float_mode.h"
 #include "ir/messages.h"
 #include "ir/names.h"
 #include "ir/text/strings.h"
@@ -28,7 +29,13 @@ exporting::Part compile(const ir::Module& module, std::string_view backend, cons
               "leave the processor out, or export for `cpu` or `cuda`.");
 }
 
-void check_name(const std::string& name) {
+void check_name(const std::string& name, std::string_view backend) {
+  if (name == "kiln_export" || name == fmt::format("kiln_export_{}", backend)) {
+    throw Error(
+        ErrorCode::invalid_argument,
+        fmt::format("an export cannot be called `{}`: the types that all headers share start so", name),
+        "give it another name, with `--name` or ExportOptions::name.");
+  }
   constexpr std::size_t longest = 200;  // File systems allow 255 bytes.
   if (ir::is_identifier(name) && name.size() <= longest) return;
   throw Error(
@@ -43,8 +50,9 @@ void check_name(const std::string& name) {
 
 void export_program(const Program& program, std::string_view backend, const std::string& folder,
                     const ExportOptions& options) {
+  const ir::DefaultFloatMode mode;
   const std::string name = options.name.empty() ? program.name() : options.name;
-  check_name(name);
+  check_name(name, backend);
   if (folder.empty()) {
     throw Error(ErrorCode::invalid_argument, "the folder to export to has no name", "name one, such as `.`.");
   }

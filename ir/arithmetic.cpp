@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/float_mode.h"
 #include "ir/lanes.h"
 #include "ir/math/math.h"
 #include "ir/messages.h"
@@ -86,6 +87,7 @@ bool is_negative(Scalar integer) { return is_signed(integer.type()) && integer.t
 }  // namespace
 
 Scalar compute(Op op, DType type, std::span<const Scalar> operands) {
+  const DefaultFloatMode mode;
   if (info(op).form == Form::math) return definition_of(op, type)(operands);
   std::array<std::uint64_t, 4> bits = {};
   for (std::size_t i = 0; i < operands.size(); ++i) bits.at(i + 1) = operands[i].bits();

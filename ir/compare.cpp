@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/float_mode.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
 
@@ -88,6 +89,7 @@ std::optional<Difference> compare_elements(const std::string& name, const Tensor
 
 std::optional<Difference> compare(const TensorMap& actual, const TensorMap& expected,
                                   const Tolerance& tolerance) {
+  const ir::DefaultFloatMode mode;
   for (const auto& [name, want] : expected) {
     if (!actual.contains(name)) return Difference{name, fmt::format("`{}` is missing", name)};
     const Tensor& got = actual[name];

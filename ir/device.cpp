@@ -7,6 +7,7 @@
 #include "ir/access.h"
 #include "ir/driver.h"
 #include "ir/fault_log.h"
+#include "ir/float_mode.h"
 #include "ir/layout.h"
 #include "ir/staging.h"
 
@@ -87,6 +88,8 @@ void Launch::start() const { state_->entry.start(); }
 
 void Launch::wait() const { state_->entry.log().throw_first(); }
 
+void Launch::cancel() const { state_->job->cancel(); }
+
 double Launch::time_ms() const {
   using Clock = std::chrono::steady_clock;
   wait();
@@ -143,6 +146,7 @@ Tensor Device::borrow(const ExternalMemory& memory, DType type, Shape shape, Sha
 }
 
 Executable Device::compile(const Program& program, const CompileOptions& options) const {
+  const ir::DefaultFloatMode mode;
   const ir::Module& module = ir::module_of(program);
   CompileOptions fitted = options;
   for (auto& [name, value] : fitted.fixed) value = ir::fit_param(module, name, value);

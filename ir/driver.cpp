@@ -33,6 +33,11 @@ bool overlap(const Region& a, const Region& b) {
   return start_a < start_b + b.bytes && start_b < start_a + a.bytes;
 }
 
+void Job::cancel() {
+  throw Error(ErrorCode::unsupported, "only a launch on the CPU can be cancelled",
+              "wait for it, and give a GPU less work in each launch.");
+}
+
 Driver::Driver() : fault_log_(std::make_shared<FaultLog>()) {}
 
 std::shared_ptr<Memory> Driver::borrow(const ExternalMemory& /*memory*/) {

@@ -85,6 +85,8 @@ class Job : public Interface {
     start();
     return std::nullopt;
   }
+  /// Ends its runs soon, and makes the next `wait` throw. Throws `unsupported`, unless the back end can.
+  virtual void cancel();
   /// Waits for this job's runs, then returns its status word and clears it. A status that is not one of the
   /// plan's, such as a driver's limit, is thrown instead.
   virtual std::uint32_t wait() = 0;

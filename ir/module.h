@@ -37,11 +37,14 @@ enum class StmtKind : std::uint8_t {
   region,   ///< text, blocks[0]
 };
 
-/// Advice that changes no result.
+/// Advice that changes no result of a run without faults.
 enum class Hint : std::uint8_t {
   none,
   unroll,  ///< On a `for`.
   likely,  ///< On an `if`: its first block is almost always the one taken, and the `else` is cold.
+  // On a bool `var` of a lowered kernel, which stays false in a run without faults:
+  status,      ///< It starts as whether the run has recorded a fault.
+  own_faults,  ///< Each `assert` that fails in this invocation sets it.
 };
 
 struct Stmt {

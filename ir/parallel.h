@@ -13,4 +13,8 @@ std::size_t thread_count(int wanted);
 /// is passed on.
 void in_parallel(std::size_t count, int threads, const std::function<void(std::size_t)>& task);
 
+/// Calls `task`, which may recurse once for each of so many instructions, as LLVM does along a chain of them.
+/// For many, it waits while a thread with enough stack does so.
+void with_stack_for(std::size_t instructions, const std::function<void()>& task);
+
 }  // namespace kiln::ir

@@ -190,13 +190,14 @@ class Planner {
     const bool stray = fault == ErrorCode::out_of_bounds;
     const char* plain_message = stray ? "an index is outside its dimension" : "an assertion failed";
     const char* advice = stray ? "guard the access, or correct the index" : "make the condition hold";
-    return {
-        .code = fault,
-        .message = site.text.empty() ? plain_message : site.text,
-        .fix = fmt::format("{}; running the program on the reference shows which invocation fails.", advice),
-        .location = locate_(site.where),
-        .context =
-            fmt::format("in kernel {}{}{}", kernel, site.regions.empty() ? "" : ", region ", site.regions)};
+    return {.code = fault,
+            .message = site.text.empty() ? plain_message : site.text,
+            .fix = fmt::format(
+                "{}; running the program on the reference shows which invocation fails, and on what values.",
+                advice),
+            .location = locate_(site.where),
+            .context = fmt::format("in kernel {}{}{}", kernel, site.regions.empty() ? "" : ", region ",
+                                   site.regions)};
   }
 
   Plan& plan_;

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/float_mode.h"
 #include "ir/lanes.h"
 
 namespace kiln {
@@ -46,6 +47,7 @@ Scalar Scalar::from_bits(DType type, std::uint64_t bits) {
 Scalar Scalar::cast(DType type) const {
   static_assert(std::endian::native == std::endian::little, "a value lies in the first bytes of its bits");
   if (type == type_) return *this;
+  const ir::DefaultFloatMode mode;
   std::uint64_t bits = 0;
   ir::lane_function(ir::Op::cast, type, type_)(
       reinterpret_cast<std::byte*>(&bits), reinterpret_cast<const std::byte*>(&bits_), nullptr, nullptr, 1);
@@ -53,6 +55,7 @@ Scalar Scalar::cast(DType type) const {
 }
 
 std::string Scalar::to_string() const {
+  const ir::DefaultFloatMode mode;
   if (type_ == boolean) return bits_ != 0 ? "true" : "false";
   if (is_integer(type_)) return is_signed(type_) ? std::to_string(to_int()) : std::to_string(bits_);
   const double value = to_double();

@@ -9,6 +9,7 @@
 #include "ir/arithmetic.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
+#include "ir/telling_names.h"
 
 namespace kiln::ir {
 
@@ -123,17 +124,14 @@ class SizeChecker {
 
   /// "where n = 3, m = 4", for the first few names in `exprs`.
   std::string bindings_in(std::span<const Expr> exprs) const {
-    constexpr std::size_t most = 8;
-    std::vector<const Symbol*> seen;
+    std::unordered_map<const Symbol*, Expr> lets;
+    for (const Decl& decl : module_.decls) {
+      if (decl.kind == DeclKind::let) lets.emplace(decl.symbol.get(), decl.value);
+    }
     std::string text;
-    for (const Expr& root : exprs) {
-      for (const Expr& expr : post_order(root)) {
-        const Symbol* symbol = expr->symbol.get();
-        if (symbol == nullptr || seen.size() == most || std::ranges::count(seen, symbol) > 0) continue;
-        text += fmt::format("{} {} = {}", seen.empty() ? "where" : ",", symbol->name,
-                            uniforms_.at(symbol).scalar.to_string());
-        seen.push_back(symbol);
-      }
+    for (const Expr& name : telling_names(exprs, lets)) {
+      text += fmt::format("{} {} = {}", text.empty() ? "where" : ",", name->symbol->name,
+                          uniforms_.at(name->symbol.get()).scalar.to_string());
     }
     return text;
   }

@@ -6,6 +6,7 @@
 #include <kiln/error.h>
 #include <kiln/scalar.h>
 
+#include "ir/float_mode.h"
 #include "ir/messages.h"
 #include "ir/names.h"
 #include "ir/reject.h"
@@ -45,6 +46,7 @@ T get(std::string_view name, const Attribute& attribute, std::string_view wanted
 }  // namespace
 
 Attribute Attribute::parse(std::string_view text) {
+  const ir::DefaultFloatMode mode;
   if (text == "true" || text == "false") return text == "true";
   if (const auto integer = ops::read_number<std::int64_t>(text)) return *integer;
   if (const auto number = ops::read_number<double>(text)) return *number;
@@ -80,6 +82,7 @@ std::int64_t Attributes::integer(std::string_view name) const {
 }
 
 double Attributes::number(std::string_view name) const {
+  const ir::DefaultFloatMode mode;
   if (at(name).kind() == Attribute::Kind::integer) return static_cast<double>(integer(name));
   return get<double>(name, at(name), "a number");
 }

@@ -1,4 +1,4 @@
-// Losses that compare a prediction with its target element by element. The target gets no gradient.
+// Losses that compare a prediction with its target element by element.
 
 #include <cmath>
 
@@ -23,6 +23,7 @@ struct Loss {
   /// From the prediction, the target and the factors.
   std::function<Expr(Elements)> value = {};
   std::function<Expr(Elements)> slope = {};
+  std::function<Expr(Elements)> target_slope = {};  ///< Absent for a function of the difference.
 };
 
 /// A `beta` that rounds to 0 gives the L1 loss.
@@ -95,7 +96,11 @@ Loss bce_with_logits(const OpCall& /*call*/) {
         (1 - target) * select(logit >= 0, 1, small) - pos_weight * target * select(logit >= 0, small, 1);
     return weight * difference / (1 + small);
   };
-  return {.factors = {"weight", "pos_weight"}, .value = value, .slope = slope};
+  const auto target_slope = [](Elements x) {
+    const Expr &logit = x[0], &weight = x[2], &pos_weight = x[3];
+    return weight * ((pos_weight - 1) * (max(-logit, 0) + log1p(exp(-abs(logit)))) - logit);
+  };
+  return {.factors = {"weight", "pos_weight"}, .value = value, .slope = slope, .target_slope = target_slope};
 }
 
 /// What the forward and the backward have in common.
@@ -149,8 +154,14 @@ void backward(const OpCall& call, Problem problem) {
   const View grad_out = call.input("grad_out");
   problem.sweep.inputs.push_back(is_scalar ? grad_out.reshape({}) : grad_out);
   problem.sweep.outputs = {call.output("grad_" + problem.loss.prediction, problem.type)};
+  const bool for_target = !call.attributes().flag("detach_target");
+  if (for_target) problem.sweep.outputs.push_back(call.output("grad_target", problem.type));
   problem.sweep.formula = [&](Elements x) {
-    return std::vector{problem.loss.slope(x) * problem.reduced(x.back())};
+    const Loss& loss = problem.loss;
+    const Expr factor = problem.reduced(x.back());
+    std::vector gradients = {loss.slope(x) * factor};
+    if (for_target) gradients.push_back(loss.target_slope ? loss.target_slope(x) * factor : -gradients[0]);
+    return gradients;
   };
   map(call, problem.sweep);
 }
@@ -172,7 +183,8 @@ void add_smooth_l1(Registry& registry) {
   const std::vector<AttributeInfo> attributes = {
       {"beta", Attribute::Kind::number, 1.0,
        "Where the loss turns from quadratic to linear; 0 gives the L1 loss."},
-      reduction_attribute()};
+      reduction_attribute(),
+      detach_target()};
   // The errors are 0.5, -2, 0 and 3.
   const TensorMap inputs = {{"prediction", floats({1.5, -1, 2, 3})}, {"target", floats({1, 1, 2, 0})}};
   const auto with_gradient = [&](const Tensor& grad_out) {
@@ -195,9 +207,9 @@ void add_smooth_l1(Registry& registry) {
        .emit = forward_of(smooth_l1)});
   registry.add({.id = "smooth_l1_backward",
                 .category = "training",
-                .summary = "The gradient of smooth_l1 for the prediction; the target has none.",
+                .summary = "The gradients of smooth_l1.",
                 .inputs = {{"prediction"}, {"target"}, {"grad_out"}},
-                .outputs = {"grad_prediction"},
+                .outputs = {"grad_prediction", "grad_target"},
                 .attributes = attributes,
                 .fixtures = {{with_gradient(floats({1}, {})),
                               {},
@@ -207,7 +219,11 @@ void add_smooth_l1(Registry& registry) {
                               {{"grad_prediction", floats({0.4, -1.6, 0, 2})}}},
                              {with_gradient(floats({1, 2, 3, 4})),
                               {{"reduction", "none"}, {"beta", 0}},
-                              {{"grad_prediction", floats({1, -2, 0, 4})}}}},
+                              {{"grad_prediction", floats({1, -2, 0, 4})}}},
+                             {with_gradient(floats({1}, {})),
+                              {{"detach_target", false}},
+                              {{"grad_prediction", floats({0.125, -0.25, 0, 0.25})},
+                               {"grad_target", floats({-0.125, 0.25, 0, -0.25})}}}},
                 .sizes_at_launch = true,
                 .emit = backward_of(smooth_l1)});
 }
@@ -220,9 +236,9 @@ void add_losses(Registry& registry) {
     op.category = "training";
     op.inputs.insert(op.inputs.begin(), {read_once("input"), loss_target()});
     op.outputs = {"out"};
-    op.attributes.push_back(reduction_attribute());
+    op.attributes.insert(op.attributes.end(), {reduction_attribute(), detach_target()});
     op.emit = forward_of(define);
-    registry.add(with_backward(std::move(op), {"input"}, backward_of(define)));
+    registry.add(with_backward(std::move(op), {"input", "target"}, backward_of(define)));
   };
   // The errors are 0.5, -2, 0 and 3.
   const TensorMap inputs = {

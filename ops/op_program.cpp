@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 #include <kiln/registry.h>
 
+#include "ir/float_mode.h"
 #include "ir/layout.h"
 #include "ir/module.h"
 #include "ops/naming.h"
@@ -236,6 +237,7 @@ struct OpProgram::State {
 
 OpProgram::OpProgram(const OpDef& op, const OpInputs& inputs, const Attributes& attributes,
                      const BuildOptions& options) {
+  const ir::DefaultFloatMode mode;
   ops::naming_op(op, [&] {
     std::vector<std::string> known = ops::names_of(op.inputs);
     known.insert(known.end(), op.outputs.begin(), op.outputs.end());

@@ -39,7 +39,9 @@ Expr gelu_gradient(X x, X grad_out, Given given) {
   if (given.word("approximate") == "none")
     return grad_out * fma(x * (gelu_linear / 4), exp(-0.5 * x * x), normal_cdf(x));
   const Expr gate = 1 / (1 + exp(x * fma(x * x, -gelu_cubic, -gelu_linear)));
-  return grad_out * fma(x * (gate * (1 - gate)), fma(x * x, 3 * gelu_cubic, gelu_linear), gate);
+  // The gate is 0 or 1 long before the square overflows.
+  const Expr square = min(x * x, 1e6);
+  return grad_out * fma(x * (gate * (1 - gate)), fma(square, 3 * gelu_cubic, gelu_linear), gate);
 }
 
 Expr silu(X x) { return x / (1 + exp(-x)); }

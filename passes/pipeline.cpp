@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/float_mode.h"
 #include "ir/parallel.h"
 #include "ir/twins.h"
 #include "passes/join.h"
 #include "passes/passes.h"
+#include "passes/stop_after_faults.h"
 
 namespace kiln::passes {
 
@@ -13,12 +15,20 @@ namespace {
 
 using ir::Module;
 
-constexpr std::string_view first_pass = "fix_params";  // It alone sees the whole program.
+// These two see the whole program.
+constexpr std::string_view first_pass = "fix_params";
+constexpr std::string_view last_pass = "stop_after_faults";
+
+/// The CPU's code watches the status word by itself, since it can return from anywhere.
+Module finished(Module joined, const Target& target) {
+  return target.is_cpu() ? std::move(joined) : stop_after_faults(joined);
+}
 
 }  // namespace
 
 Module lower(const Module& module, const Target& target, const CompileOptions& options,
              const AfterPass& after_pass) {
+  const ir::DefaultFloatMode mode;
   const Module fixed = fix_params(module, options.fixed);
   if (after_pass) after_pass(first_pass, ir::to_program(fixed));
   const ir::Twins twins = ir::find_twins(fixed);
@@ -29,10 +39,13 @@ Module lower(const Module& module, const Target& target, const CompileOptions& o
     for (Module& part : parts) part = pass.run(part);
     if (after_pass) after_pass(pass.name, ir::to_program(join(fixed, parts)));
   }
-  return join(fixed, std::move(parts));
+  Module lowered = finished(join(fixed, std::move(parts)), target);
+  if (after_pass && !target.is_cpu()) after_pass(last_pass, ir::to_program(lowered));
+  return lowered;
 }
 
 ir::Plan plan(const Module& module, const Target& target, const CompileOptions& options, int threads) {
+  const ir::DefaultFloatMode mode;
   const Module fixed = fix_params(module, options.fixed);
   const ir::Twins twins = ir::find_twins(fixed);
   const std::vector<Pass> passes = pipeline(target, options);
@@ -43,7 +56,7 @@ ir::Plan plan(const Module& module, const Target& target, const CompileOptions& 
       if (pass.enabled) parts[set] = pass.run(parts[set]);
     }
   });
-  return ir::make_plan(join(fixed, std::move(parts)), twins);
+  return ir::make_plan(finished(join(fixed, std::move(parts)), target), twins);
 }
 
 std::vector<std::string_view> pass_names() {
@@ -51,6 +64,7 @@ std::vector<std::string_view> pass_names() {
   for (const Pass& pass : pipeline(Target::cuda(), {})) {
     if (std::ranges::find(names, pass.name) == names.end()) names.push_back(pass.name);
   }
+  names.push_back(last_pass);
   return names;
 }
 

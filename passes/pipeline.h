@@ -30,7 +30,8 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 /// - An `if` has one condition, and perhaps an `else`. There is no `+=`, `continue`, `return` or `print`.
 ///   The only `break` is `if x { break }` as the last statement of a loop's body (ir::trailing_break), and
 ///   every `while` is `while true`. A `for` has a positive step, or else lo >= hi.
-/// - A failing `assert` records its code and goes on.
+/// - A failing `assert` records its code and goes on. For a GPU, a `var` may have the hint `status` or
+/// `own_faults`.
 /// - `shared` declarations stand at the top level. A `region` is a plain block, but does not end a scope that
 ///   is needed after it, and holds no `break` of an outer loop.
 /// - There is no math function, `clamp`, `ceil_div`, `isnan` or `group_size`, and no collective, except that

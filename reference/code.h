@@ -113,7 +113,8 @@ using QuickLoad = bool (*)(std::byte* out, const Site& site, const std::byte* da
 struct Site {
   ir::Span where = {};
   ir::Op op = ir::Op::load;
-  std::vector<Operand> operands = {};  ///< An element's indices, or the values to print or to check.
+  std::vector<Operand> operands = {};         ///< An element's indices, or the values to print or to check.
+  std::vector<const ir::Symbol*> names = {};  ///< Of the operands of an `assert`.
   std::uint32_t array = 0;
   std::uint32_t run = 0;           ///< The invocations that a collective combines.
   bool discarded = false;          ///< An atomic whose old value is not wanted.

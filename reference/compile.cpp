@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "ir/math/math.h"
+#include "ir/telling_names.h"
 #include "reference/assembler.h"
 #include "reference/code.h"
 
@@ -98,7 +99,7 @@ class Compiler {
   void statement(const Stmt& stmt) {
     // clang-format off
     switch (stmt.kind) {
-      case StmtKind::let: names_[stmt.symbol.get()] = snapshot(stmt.value(), value(stmt.value())); break;
+      case StmtKind::let: define(stmt); break;
       case StmtKind::var: variable(stmt); break;
       case StmtKind::shared: break;
       case StmtKind::assign: assignment(stmt); break;
@@ -125,7 +126,19 @@ class Compiler {
   }
 
   void check(Operand condition, const Stmt& stmt, ir::Span where) {
-    emit({Opcode::assert_, {}, {condition}}, {.where = where, .stmt = &stmt});
+    Site site{.where = where, .stmt = &stmt};
+    if (stmt.kind == StmtKind::assert_) {
+      for (const Expr& name : ir::telling_names(stmt.exprs, lets_)) {
+        site.operands.push_back(value(name));
+        site.names.push_back(name->symbol.get());
+      }
+    }
+    emit({Opcode::assert_, {}, {condition}}, std::move(site));
+  }
+
+  void define(const Stmt& let) {
+    names_[let.symbol.get()] = snapshot(let.value(), value(let.value()));
+    lets_[let.symbol.get()] = let.value();
   }
 
   /// `operand`, which is the value of `expr`, where no assignment can change it.
@@ -388,6 +401,7 @@ class Compiler {
   std::array<Operand, 3> global_id_;
   // A math function's symbols die with its definition; one that reuses an address overwrites the entry.
   std::unordered_map<const ir::Symbol*, Operand> names_;
+  std::unordered_map<const ir::Symbol*, Expr> lets_;
   std::unordered_map<const ir::Symbol*, std::uint32_t> arrays_;
   std::size_t private_top_ = 0;
   std::uint32_t region_ = 0;

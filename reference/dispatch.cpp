@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <deque>
 #include <exception>
 #include <future>
@@ -15,21 +14,6 @@
 namespace kiln::reference {
 
 namespace {
-
-/// The caller's threads may flush subnormals or round another way, as those of a -ffast-math program do.
-class StandardFloats {
- public:
-  StandardFloats() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  StandardFloats(const StandardFloats&) = delete;
-  StandardFloats& operator=(const StandardFloats&) = delete;
-  ~StandardFloats() { std::fesetenv(&saved_); }
-
- private:
-  std::fenv_t saved_ = {};
-};
 
 GroupId group_id(const Code& code, std::uint64_t number) {
   const auto [width, height, depth] = code.groups;
@@ -133,7 +117,6 @@ class Team {
   /// Returns the thread's time at its end.
   std::uint64_t work(Worker& worker, std::uint64_t thread, const std::function<void()>& pulse) {
     try {
-      const StandardFloats floats;
       Machine machine(launch_, thread, [&] {
         if (cancelled_.load(std::memory_order_relaxed)) throw Cancelled{};
         pulse();
@@ -194,7 +177,6 @@ std::uint64_t dispatch(Launch& launch, int threads, Progress& progress) {
 void investigate(Launch& launch, const Element& suspect, Progress& progress) {
   Watch watch(suspect);
   launch.watch = &watch;
-  const StandardFloats floats;
   std::uint64_t i = 0;
   Machine machine(launch, 0, [&] { progress.report(i); });
   // A spoiled value may keep a workgroup from ever finishing, and each that does takes long to give up on.

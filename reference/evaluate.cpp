@@ -4,6 +4,7 @@
 #include <new>
 
 #include "ir/binding.h"
+#include "ir/float_mode.h"
 #include "ir/messages.h"
 #include "ir/staging.h"
 #include "reference/dispatch.h"
@@ -149,6 +150,7 @@ TensorMap run_program(const ir::Module& module, const ir::Binding& binding, cons
 }  // namespace reference
 
 TensorMap evaluate(const Program& program, const Arguments& arguments, const EvaluateOptions& options) {
+  const ir::DefaultFloatMode mode;
   const ir::Module& module = ir::module_of(program);
   reference::check_options(module, options);
   try {

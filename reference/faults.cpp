@@ -145,16 +145,21 @@ Diagnostic data_race(const Access& later, const Access* earlier) {
   return fault;
 }
 
-Diagnostic failed_assertion(const Place& place) {
+Diagnostic failed_assertion(const Place& place, const std::vector<Scalar>& values) {
   const ir::Stmt& stmt = *place.site->stmt;
   if (stmt.kind == ir::StmtKind::for_) {
     return fault_at(place, ErrorCode::assertion, "the step of this loop is not positive",
                     "give the loop a step of 1 or more; to count down, subtract the counter from the end.");
   }
-  return fault_at(place, stmt.fault, stmt.text.empty() ? "an assertion failed" : stmt.text,
-                  stmt.fault == ErrorCode::out_of_bounds
-                      ? "correct the index, or guard the access with an `if` that keeps it inside the shape."
-                      : "give the program inputs for which the condition holds, or correct the kernel.");
+  Diagnostic fault =
+      fault_at(place, stmt.fault, stmt.text.empty() ? "an assertion failed" : stmt.text,
+               stmt.fault == ErrorCode::out_of_bounds
+                   ? "correct the index, or guard the access with an `if` that keeps it inside the shape."
+                   : "give the program inputs for which the condition holds, or correct the kernel.");
+  for (std::size_t i = 0; i < values.size(); ++i)
+    fault.context +=
+        fmt::format(", {}{} = {}", i == 0 ? "where " : "", place.site->names[i]->name, values[i].to_string());
+  return fault;
 }
 
 Diagnostic barrier_divergence(const Place& place, std::size_t arrived, std::uint32_t absent, bool returned) {

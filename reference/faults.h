@@ -51,7 +51,7 @@ Diagnostic uninitialized_read(const Access& access);
 /// `earlier` may be null.
 Diagnostic data_race(const Access& later, const Access* earlier);
 /// For an `assert`, or for the step of a `for`.
-Diagnostic failed_assertion(const Place& place);
+Diagnostic failed_assertion(const Place& place, const std::vector<Scalar>& values);
 Diagnostic barrier_divergence(const Place& place, std::size_t arrived, std::uint32_t absent, bool returned);
 Diagnostic step_limit(const Place& place, std::uint64_t max_steps);
 /// Without `operands` it says only that they were finite.

@@ -220,7 +220,9 @@ void Machine::check_assertion(const Instruction& instruction) {
   const Condition holds = condition(instruction);
   if (holds.stride == 0 && holds[0]) return;
   for (const std::uint16_t lane : mask_.active()) {
-    if (!holds[lane]) throw Fault{failed_assertion(place(site_of(instruction), lane))};
+    if (holds[lane]) continue;
+    const Site& site = site_of(instruction);
+    throw Fault{failed_assertion(place(site, lane), operands_of(site, lane))};
   }
 }
 

@@ -5,6 +5,16 @@ if(KILN_BUILD_TOOLS)
   target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
   target_link_libraries(kiln_cli PUBLIC kiln::kiln PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+  # For `.npz`. It is linked in, so that the tools need no more at run time.
+  find_library(KILN_MINIZIP_LIBRARY libminizip.a)
+  find_library(KILN_ZLIB_LIBRARY NAMES libz.a z)
+  if(KILN_MINIZIP_LIBRARY AND KILN_ZLIB_LIBRARY)
+    set_source_files_properties(cli/tensor_file.cpp PROPERTIES COMPILE_DEFINITIONS KILN_HAS_MINIZIP)
+    target_link_libraries(kiln_cli PRIVATE ${KILN_MINIZIP_LIBRARY} ${KILN_ZLIB_LIBRARY})
+  else()
+    message(STATUS "kiln: minizip was not found, so the tools will not read .npz files")
+  endif()
+
   foreach(name eval dump ops)
     add_executable(ir-${name} ir_${name}.cpp)
     add_executable(kiln::ir-${name} ALIAS ir-${name})

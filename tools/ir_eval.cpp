@@ -94,7 +94,7 @@ class Destination {
 
 RunOptions run_options(const CommandLine& line) {
   const std::string backend = line.value("--backend", "reference");
-  for (const char* option : {"--trap-nan", "--keep"}) {
+  for (const char* option : {"--max-steps", "--trap-nan", "--keep"}) {
     if (!line.has(option) || backend == "reference" || backend == "all") continue;
     usage_error(fmt::format("only the reference has `{}`", option),
                 "leave it out, or use `--backend reference` or `--backend all`.");

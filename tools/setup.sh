@@ -98,7 +98,7 @@ need_build_packages() {
   need_debian g++ cmake ninja-build lld \
     libmlir-22-dev mlir-22-tools llvm-22-dev zlib1g-dev libzstd-dev \
     spirv-tools libspirv-cross-c-shared-dev libvulkan-dev mesa-vulkan-drivers \
-    libfmt-dev nlohmann-json3-dev libcli11-dev libicu-dev doctest-dev
+    libfmt-dev nlohmann-json3-dev libcli11-dev libminizip-dev libicu-dev doctest-dev
 }
 
 # PyTorch and JAX to compare with, what builds the Python module, and the linters.

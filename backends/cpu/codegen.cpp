@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "backends/backends.h"
+#include "backends/cpu/processors.h"
 #include "backends/cpu/workgroup.h"
 #include "ir/parallel.h"
 #include "passes/pipeline.h"
@@ -32,14 +33,14 @@ class KernelWriter {
  public:
   KernelWriter(Frame& frame, const ir::KernelPlan& plan) : frame_(frame), b_(frame.b), plan_(plan) {}
 
-  void write() {
+  mlir::Operation* write(const std::string& entry, bool exported) {
     const LlvmBuilder::Parameter pointer{b_.pointer(), true};
     const LlvmBuilder::Parameter count{b_.integer(64)};
     const std::vector<LlvmBuilder::Parameter> common = {pointer, pointer, pointer, pointer, count, count};
     std::vector<LlvmBuilder::Parameter> inner_parameters = common;
     inner_parameters.resize(common.size() + plan_.buffers.size(), pointer);
     mlir::Operation* const inner =
-        b_.function(plan_.entry + ".groups", inner_parameters, false, [&](const std::vector<Value>& args) {
+        b_.function(entry + ".groups", inner_parameters, false, [&](const std::vector<Value>& args) {
           frame_.status = args[2];
           frame_.workspace = args[3];
           read_uniforms(args[0]);
@@ -50,7 +51,7 @@ class KernelWriter {
 
     std::vector<LlvmBuilder::Parameter> entry_parameters = common;
     entry_parameters.insert(entry_parameters.begin(), pointer);
-    b_.function(plan_.entry, entry_parameters, true, [&](const std::vector<Value>& args) {
+    return b_.function(entry, entry_parameters, exported, [&](const std::vector<Value>& args) {
       std::vector<Value> forwarded(args.begin() + 1, args.end());
       for (std::uint32_t i = 0; i < plan_.buffers.size(); ++i) {
         forwarded.push_back(b_.load(b_.pointer(), b_.offset(args[0], b_.pointer(), i)));
@@ -111,6 +112,7 @@ class KernelWriter {
     }
     b_.for_(first, last, b_.constant(std::uint64_t{1}), false, [&](Value) {
       for (unsigned axis = 0; axis < 3; ++axis) frame_.group_id.at(axis) = b_.load(word, ids.at(axis));
+      frame_.before_workgroup();
       emit_workgroup(frame_);
       Value carry = b_.constant(true);
       for (unsigned axis = 0; axis < 3; ++axis) {
@@ -127,24 +129,6 @@ class KernelWriter {
   const ir::KernelPlan& plan_;
 };
 
-KernelFacts write_kernel(LlvmBuilder& builder, const codegen::Machine& machine, const ir::Plan& plan,
-                         const ir::KnownSizes& sizes, std::size_t kernel) {
-  Frame frame(builder, plan, sizes, plan.module().kernels[kernel], vector_unit(machine));
-  KernelWriter(frame, plan.kernels[kernel]).write();
-  frame.facts.strip_width = frame.layout().width;
-  return std::move(frame.facts);
-}
-
-std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const codegen::Machine& machine) {
-  auto module = std::make_unique<codegen::LlvmModule>(unit, machine);
-  // The code is already vectorised and unrolled, so it needs little of the usual pipeline. `sink` moves the
-  // masks that only a partial strip needs off the path of a full one.
-  module->optimize(
-      "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),"
-      "early-cse<memssa>,adce,simplifycfg,sink)");
-  return module;
-}
-
 /// Deals the kernels out, the longest first. Setting LLVM up for a batch takes milliseconds, and a few
 /// batches for each thread are enough to keep them all busy.
 std::vector<std::vector<std::size_t>> batches_of(const ir::Plan& plan, std::size_t threads) {
@@ -160,7 +144,32 @@ std::vector<std::vector<std::size_t>> batches_of(const ir::Plan& plan, std::size
 
 }  // namespace
 
-Target target_of(const std::string& processor) { return target_for(codegen::Machine::host(processor)); }
+WrittenKernel write_kernel(LlvmBuilder& builder, const codegen::Machine& machine, const ir::Plan& plan,
+                           const ir::KnownSizes& sizes, std::size_t kernel, const std::string& suffix) {
+  Frame frame(builder, plan, sizes, plan.module().kernels[kernel], vector_unit(machine));
+  builder.use_processor(machine);
+  mlir::Operation* const entry =
+      KernelWriter(frame, plan.kernels[kernel]).write(plan.kernels[kernel].entry + suffix, suffix.empty());
+  frame.facts.strip_width = frame.layout().width;
+  return {entry, std::move(frame.facts)};
+}
+
+std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const codegen::Machine& machine) {
+  auto module = std::make_unique<codegen::LlvmModule>(unit, machine);
+  // The code is already vectorised and unrolled, so it needs little of the usual pipeline. `sink` moves the
+  // masks that only a partial strip needs off the path of a full one.
+  module->optimize(
+      "function(sroa,early-cse<memssa>,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),"
+      "early-cse<memssa>,adce,simplifycfg,sink)");
+  return module;
+}
+
+Target target_of(const std::string& processors) {
+  // A tiling for wide vectors is far slower on narrow ones than the other way round.
+  std::vector<Target> targets;
+  for (const codegen::Machine& machine : machines_named(processors)) targets.push_back(target_for(machine));
+  return std::ranges::min(targets, {}, &Target::vector_lanes);
+}
 
 Translation::Translation(const ir::Module& module, const CompileOptions& options)
     : machine(codegen::Machine::host(options.arch)),
@@ -168,7 +177,7 @@ Translation::Translation(const ir::Module& module, const CompileOptions& options
   LlvmBuilder builder(unit);
   const ir::KnownSizes sizes = ir::known_sizes(plan.module());
   for (std::size_t i = 0; i < plan.kernels.size(); ++i)
-    kernels.push_back(write_kernel(builder, machine, plan, sizes, i));
+    kernels.push_back(write_kernel(builder, machine, plan, sizes, i).facts);
 }
 
 std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const { return optimized(unit, machine); }
@@ -184,7 +193,7 @@ Objects compile(const ir::Module& module, const CompileOptions& options, int thr
     codegen::Unit unit;
     LlvmBuilder builder(unit);
     for (const std::size_t kernel : batches[batch])
-      result.kernels[kernel] = write_kernel(builder, machine, result.plan, sizes, kernel);
+      result.kernels[kernel] = write_kernel(builder, machine, result.plan, sizes, kernel).facts;
     result.files[batch] = optimized(unit, machine)->to_object();
   });
   return result;

@@ -10,8 +10,8 @@
 #include <kiln/compile_options.h>
 
 #include "backends/cpu/facts.h"
-#include "backends/mlir/machine.h"
-#include "backends/mlir/unit.h"
+#include "backends/mlir/llvm_builder.h"
+#include "ir/known_sizes.h"
 #include "ir/plan.h"
 
 namespace kiln::cpu {
@@ -28,6 +28,19 @@ struct Grid {
 /// own, aligned to 64 bytes.
 using Entry = void (*)(std::byte* const* buffers, const std::byte* uniforms, const Grid* grid,
                        std::uint32_t* status, std::byte* workspace, std::uint64_t first, std::uint64_t last);
+
+struct WrittenKernel {
+  mlir::Operation* entry;
+  KernelFacts facts;
+};
+
+/// Writes a kernel's Entry. With a `suffix` to its name, it is not exported.
+WrittenKernel write_kernel(codegen::LlvmBuilder& builder, const codegen::Machine& machine,
+                           const ir::Plan& plan, const ir::KnownSizes& sizes, std::size_t kernel,
+                           const std::string& suffix = {});
+
+/// As optimised LLVM IR.
+std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const codegen::Machine& machine);
 
 /// A program, lowered and written in MLIR for one processor.
 struct Translation {

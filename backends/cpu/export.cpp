@@ -1,11 +1,13 @@
 // The CPU's part of an export: the kernels, and the C functions around them.
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "backends/backends.h"
 #include "backends/cpu/codegen.h"
+#include "backends/cpu/processors.h"
 #include "backends/export/abi.h"
 #include "backends/mlir/llvm_builder.h"
+#include "passes/pipeline.h"
 
 namespace kiln::cpu {
 
@@ -34,6 +36,13 @@ constexpr const char* launching = R"(
 // These are in NAME.o, which needs only the C library and its math. They compute in IEEE 754's default mode,
 // and leave the thread's mode as it was. `scratch` has plan->scratch_bytes, aligned as malloc aligns.
 
+// Sets `index` to the NAME_feature whose code runs on this processor, or past the last if there is none.
+// NAME_prepare asks it, unless the object is not linked.
+#if defined(__GNUC__) && defined(__ELF__)
+__attribute__((weak))
+#endif
+void NAME_processor(uint32_t* index);
+
 // Runs every step on the calling thread. A plan that has an error runs nothing, and sets the status word.
 void NAME_run(const NAME_plan* plan, const NAME_buffers* buffers, void* scratch, uint32_t* status);
 
@@ -51,22 +60,24 @@ std::string symbol_of(const std::string& name, std::size_t kernel) {
   return fmt::format("{}_kernel{}", name, kernel);
 }
 
+/// A kernel's entry point for each processor.
+using Entries = std::vector<mlir::Operation*>;
+
 class ObjectWriter {
  public:
-  ObjectWriter(Translation& translation, const std::string& name, std::uint64_t workspace_bytes)
-      : plan_(translation.plan),
+  ObjectWriter(LlvmBuilder& builder, const exporting::Part& part, const std::string& name)
+      : plan_(part.plan),
         name_(name),
-        workspace_bytes_(workspace_bytes),
-        is_x86_(translation.machine.has("sse2")),
-        b_(translation.unit),
+        workspace_bytes_(part.workspace_bytes),
+        refusal_(part.refusal_code()),
+        b_(builder),
         layout_(plan_) {}
 
-  void write() {
-    // All are hidden first, since an entry may have the name that one of ours is about to take.
-    std::vector<mlir::Operation*> entries;
-    entries.reserve(plan_.kernels.size());
-    for (const ir::KernelPlan& kernel : plan_.kernels) entries.push_back(b_.hide(kernel.entry));
-    for (std::size_t i = 0; i < entries.size(); ++i) write_kernel(symbol_of(name_, i), entries[i]);
+  void write(const std::vector<codegen::Machine>& machines, const std::vector<Entries>& entries) {
+    is_x86_ = machines.front().has("sse2");
+    b_.use_processor(machines.front().baseline());
+    mlir::Operation* const processor = write_processor(machines);
+    for (std::size_t i = 0; i < entries.size(); ++i) write_kernel(symbol_of(name_, i), entries[i], processor);
     write_run(write_work());
   }
 
@@ -83,13 +94,35 @@ class ObjectWriter {
                      b_.mul(b_.resize(index, long_), sizeof(StepLayout)));
   }
 
-  void write_kernel(const std::string& symbol, mlir::Operation* entry) {
+  /// Asking takes microseconds in a virtual machine, so the answer is kept, plus 1.
+  mlir::Operation* write_processor(const std::vector<codegen::Machine>& machines) {
+    return b_.function(name_ + "_processor", {{pointer_}}, true, [&](const Arguments& a) {
+      const Value kept = b_.global_word("processor.kept");
+      b_.if_(
+          is_set(b_.poll(kept)), {},
+          [&] { b_.atomic(ir::Op::atomic_exchange, u32, kept, {b_.add(find_runnable(b_, machines), 1)}); },
+          codegen::Odds::likely);
+      b_.store(b_.add(b_.poll(kept), -1), a[0]);
+    });
+  }
+
+  void report(Value status, Value code) {
+    b_.atomic(ir::Op::atomic_compare_exchange, u32, status, {b_.zero(word_), code});
+  }
+
+  void write_kernel(const std::string& symbol, const Entries& entries, mlir::Operation* processor) {
     const auto body = [&](const Arguments& a) {
       b_.if_(b_.compare(Compare::ult, a[4], a[5]), [&] {
         const Value constants = a[1];
+        const Value index = b_.stack(word_);
+        b_.call(processor, {index});
         in_default_mode([&] {
-          b_.call(entry, {a[0], at(constants, sizeof(ConstantsHeader)),
-                          at(constants, offsetof(ConstantsHeader, groups)), a[2], aligned(a[3]), a[4], a[5]});
+          choose(b_.load(word_, index), 0, entries.size() + 1, [&](std::size_t machine) {
+            if (machine == entries.size()) return report(a[2], b_.constant(refusal_));
+            b_.call(entries[machine],
+                    {a[0], at(constants, sizeof(ConstantsHeader)),
+                     at(constants, offsetof(ConstantsHeader, groups)), a[2], aligned(a[3]), a[4], a[5]});
+          });
         });
         b_.if_(is_set(field(word_, constants, offsetof(ConstantsHeader, streams))), [&] { fence(); });
       });
@@ -221,29 +254,32 @@ class ObjectWriter {
   }
 
   void write_run(mlir::Operation* work) {
-    b_.function(
-        name_ + "_run", {{pointer_}, {pointer_}, {pointer_}, {pointer_}}, true, [&](const Arguments& a) {
-          const Value plan = a[0];
-          const Value error = field(word_, plan, PlanLayout::error);
-          b_.if_(is_set(error),
-                 [&] { b_.atomic(ir::Op::atomic_compare_exchange, u32, a[3], {b_.zero(word_), error}); });
-          const Value others =
-              b_.sub(field(long_, plan, PlanLayout::scratch_bytes), b_.constant(workspace_bytes_));
-          const Value workspace = b_.offset(a[2], b_.integer(8), others);
-          b_.for_(b_.zero(word_), field(word_, plan, PlanLayout::step_count), b_.constant(1U), false,
-                  [&](Value step) {
-                    b_.call(work,
-                            {plan, step, a[1], a[2], a[3], workspace, b_.zero(long_), b_.number(long_, -1)});
-                    return Value();
-                  });
-        });
+    b_.function(name_ + "_run", {{pointer_}, {pointer_}, {pointer_}, {pointer_}}, true,
+                [&](const Arguments& a) {
+                  const Value plan = a[0];
+                  // A word of its own, since an earlier run's fault would end this one's loops.
+                  const Value status = b_.stack(word_);
+                  b_.store(field(word_, plan, PlanLayout::error), status);
+                  const Value others =
+                      b_.sub(field(long_, plan, PlanLayout::scratch_bytes), b_.constant(workspace_bytes_));
+                  const Value workspace = b_.offset(a[2], b_.integer(8), others);
+                  b_.for_(b_.zero(word_), field(word_, plan, PlanLayout::step_count), b_.constant(1U), false,
+                          [&](Value step) {
+                            b_.call(work, {plan, step, a[1], a[2], status, workspace, b_.zero(long_),
+                                           b_.number(long_, -1)});
+                            return Value();
+                          });
+                  const Value fault = b_.load(word_, status);
+                  b_.if_(is_set(fault), [&] { report(a[3], fault); });
+                });
   }
 
   const ir::Plan& plan_;
   const std::string& name_;
   std::uint64_t workspace_bytes_;
-  bool is_x86_;
-  LlvmBuilder b_;
+  std::uint32_t refusal_;
+  bool is_x86_ = false;
+  LlvmBuilder& b_;
   PlanLayout layout_;
   Type pointer_ = b_.pointer();
   Type word_ = b_.integer(32);
@@ -264,23 +300,40 @@ std::vector<std::uint64_t> most_bytes(const ir::Plan& plan, const ir::KernelPlan
 }  // namespace
 
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options, const std::string& name) {
-  Translation translation(module, options);
-  exporting::Part part{"cpu",          "o",      "", translation.machine.processor(), translation.plan, {},
-                       kernel_members, launching};
-  part.features = {part.processor};
+  const std::vector<codegen::Machine> machines = machines_named(options.arch);
+  exporting::Part part{
+      "cpu",          "o",      "", "", passes::plan(module, target_of(options.arch), options), {},
+      kernel_members, launching};
+  for (const codegen::Machine& machine : machines) part.features.push_back(machine.processor());
+  part.processor = fmt::format("{}", fmt::join(part.features, ","));
+  part.refusal = {ErrorCode::unsupported,
+                  fmt::format("`{}` is compiled for {}, which this processor cannot run", name,
+                              fmt::join(part.features, " and ")),
+                  "export it for this processor too, as in `--cpu x86-64-v2,x86-64-v3,x86-64-v4`."};
   // The caches where it will run are not known, so this is the most that a device reckons with.
   part.streaming_bytes = 32 << 20;
-  for (std::size_t i = 0; i < part.plan.kernels.size(); ++i) {
-    const KernelFacts& facts = translation.kernels[i];
-    // With room for a kernel to align it.
-    if (facts.workspace_bytes > 0)
-      part.workspace_bytes = std::max(part.workspace_bytes, facts.workspace_bytes + line_bytes);
+  codegen::Unit unit;
+  LlvmBuilder builder(unit);
+  const ir::KnownSizes sizes = ir::known_sizes(part.plan.module());
+  std::vector<Entries> entries(part.plan.kernels.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    KernelFacts facts;
+    for (const codegen::Machine& machine : machines) {
+      WrittenKernel written =
+          write_kernel(builder, machine, part.plan, sizes, i, fmt::format(".{}", entries[i].size()));
+      entries[i].push_back(written.entry);
+      facts = std::move(written.facts);
+      // With room for a kernel to align it.
+      if (facts.workspace_bytes > 0)
+        part.workspace_bytes = std::max(part.workspace_bytes, facts.workspace_bytes + line_bytes);
+    }
     part.kernels.push_back({symbol_of(name, i),
                             {{"function", exporting::Function{symbol_of(name, i)}}},
                             most_bytes(part.plan, part.plan.kernels[i], facts)});
   }
-  ObjectWriter(translation, name, part.workspace_bytes).write();
-  part.code = translation.to_llvm()->to_object();
+  ObjectWriter(builder, part, name).write(machines, entries);
+  const codegen::Machine baseline = machines.front().baseline();
+  part.code = optimized(unit, baseline)->to_object();
   return part;
 }
 

@@ -8,6 +8,9 @@
 
 namespace kiln::cpu {
 
+/// In the status word, this makes every kernel return soon.
+inline constexpr std::uint32_t cancelled_status = 0xffff'ffff;
+
 /// A strip finds its memory from the index of lane 0, less any constant, which may lie a little outside the
 /// array and so have wrapped. Adding this margin before widening the index undoes that, in an array of at
 /// most `most_addressed_elements`. A larger array must be known to be so, and is then reached lane by lane.

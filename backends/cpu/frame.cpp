@@ -2,6 +2,9 @@
 
 #include <bit>
 
+#include "ir/work.h"
+#include "passes/support.h"
+
 namespace kiln::cpu {
 
 Storage Frame::allocate(std::uint64_t bytes, unsigned parts) {
@@ -25,6 +28,29 @@ Value Frame::address(const Storage& storage, Value part) {
   if (!part || storage.stride == 0) return start;
   return b.offset(start, b.integer(8),
                   b.mul(b.resize(part, b.integer(64)), static_cast<std::int64_t>(storage.stride)));
+}
+
+void Frame::return_after_fault() { b.return_if(b.compare(Compare::ne, b.poll(status), b.constant(0U))); }
+
+void Frame::before_workgroup() {
+  b.return_if(b.compare(Compare::eq, b.poll(status), b.constant(cancelled_status)));
+}
+
+void Frame::before_loop(const ir::Stmt& loop) {
+  if (loop.kind == ir::StmtKind::for_ && data_loops_.contains(&loop)) return_after_fault();
+}
+
+void Frame::before_trip(const ir::Stmt& loop) {
+  constexpr double brief = 1e6;
+  const ir::Block& body = loop.blocks[0];
+  if (data_loops_.contains(&loop) && (loop.kind == ir::StmtKind::while_ || trailing_break(body)))
+    return return_after_fault();
+  // An innermost loop over 32 bits ends within seconds by itself, and is left at full speed.
+  bool may_be_endless = loop.symbol && size_of(loop.symbol->type) == 8;
+  ir::walk(body, [&](const ir::Stmt& stmt) {
+    may_be_endless |= stmt.kind == ir::StmtKind::for_ && !passes::constant_trips(stmt.exprs);
+  });
+  if (may_be_endless || ir::estimate_work(body) > brief) before_workgroup();
 }
 
 }  // namespace kiln::cpu

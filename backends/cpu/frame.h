@@ -10,6 +10,7 @@
 #include "backends/cpu/runs.h"
 #include "ir/known_sizes.h"
 #include "ir/plan.h"
+#include "passes/stop_after_faults.h"
 
 namespace kiln::cpu {
 
@@ -32,7 +33,8 @@ struct Frame {
         ops(builder, analysis.layout.width),
         memory(ops, unit),
         rereads(find_rereads(source)),
-        runs(find_runs(source, analysis.in_strip, std::min(analysis.layout.width, unit.lanes))) {}
+        runs(find_runs(source, analysis.in_strip, std::min(analysis.layout.width, unit.lanes))),
+        data_loops_(passes::loops_that_data_ends(source)) {}
 
   const Layout& layout() const { return analysis.layout; }
 
@@ -40,6 +42,11 @@ struct Frame {
   Storage allocate(std::uint64_t bytes, unsigned parts = 1);
   /// `part` is a u32, or null for the first.
   Value address(const Storage& storage, Value part = {});
+
+  // A kernel returns at these three if the launch was cancelled, or if a fault could keep the loop going.
+  void before_workgroup();
+  void before_loop(const ir::Stmt& loop);
+  void before_trip(const ir::Stmt& loop);
 
   LlvmBuilder& b;
   const ir::Plan& plan;
@@ -66,6 +73,9 @@ struct Frame {
   std::unordered_map<const ir::Symbol*, Storage> arrays;
 
  private:
+  void return_after_fault();
+
+  std::unordered_set<const ir::Stmt*> data_loops_;
   std::uint64_t stack_bytes_ = 0;
 };
 

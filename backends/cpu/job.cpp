@@ -1,6 +1,7 @@
 #include "backends/cpu/job.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <limits>
@@ -9,9 +10,9 @@
 
 #include <fmt/core.h>
 
-#include "backends/cpu/exponential.h"
 #include "backends/cpu/jit.h"
 #include "backends/cpu/sequence.h"
+#include "ir/work.h"
 
 namespace kiln::cpu {
 
@@ -24,24 +25,6 @@ constexpr double nanoseconds_per_statement = 0.05;  // For one lane.
 std::uint64_t saturating_product(std::uint64_t a, std::uint64_t b) {
   std::uint64_t product = 0;
   return __builtin_mul_overflow(a, b, &product) ? std::numeric_limits<std::uint64_t>::max() : product;
-}
-
-/// Roughly how many statements one invocation runs; a loop of unknown length counts as long.
-double cost_of(const ir::Block& block) {
-  constexpr double unknown_trips = 1000;
-  constexpr double most = 1e30;  // Deep nests would reach infinity.
-  double cost = 0;
-  for (const ir::Stmt& stmt : block) {
-    double trips = stmt.is_loop() ? unknown_trips : 1;
-    if (stmt.kind == ir::StmtKind::for_ &&
-        std::ranges::all_of(stmt.exprs, [](const ir::Expr& e) { return e->op == ir::Op::constant; })) {
-      const auto number = [&](std::size_t i) { return as_constant(stmt.exprs[i])->to_double(); };
-      trips = std::max(0.0, number(1) - number(0)) / std::max(1.0, number(2));
-    }
-    cost += stmt.kind == ir::StmtKind::let && is_exponential(stmt.value()->op) ? exponential_operations : 1;
-    for (const ir::Block& nested : stmt.blocks) cost += trips * cost_of(nested);
-  }
-  return std::min(cost, most);
 }
 
 struct CompiledKernel {
@@ -57,7 +40,8 @@ struct Binary {
       const ir::Kernel& kernel = plan.module().kernels[i];
       workspace_bytes = std::max(workspace_bytes, objects.kernels[i].workspace_bytes);
       kernels.push_back({reinterpret_cast<Entry>(code.address_of(plan.kernels[i].entry)),
-                         cost_of(kernel.body) * kernel.invocations(), std::move(objects.kernels[i])});
+                         ir::estimate_work(kernel.body) * kernel.invocations(),
+                         std::move(objects.kernels[i])});
     }
   }
 
@@ -123,14 +107,27 @@ class CpuJob final : public detail::Job {
   void start() override {
     const std::scoped_lock lock(mutex_);
     sequence_.run();
+    // A fault ends loops early, which it must not do in the next run.
+    std::uint32_t fault = status().load(std::memory_order_relaxed);
+    if (fault == 0 || fault == cancelled_status) return;
+    if (first_fault_ == 0) first_fault_ = fault;
+    status().compare_exchange_strong(fault, 0);
   }
+
+  void cancel() override { status() = cancelled_status; }
 
   std::uint32_t wait() override {
     const std::scoped_lock lock(mutex_);
-    return std::exchange(status_, 0);
+    const bool was_cancelled = status().load(std::memory_order_relaxed) != 0;
+    if (was_cancelled) status() = 0;
+    if (first_fault_ != 0 || !was_cancelled) return std::exchange(first_fault_, 0);
+    throw Error(ErrorCode::interrupted, "the launch was cancelled, and its outputs may be partly written",
+                "start it again, with new values in what it updates in place.");
   }
 
  private:
+  std::atomic_ref<std::uint32_t> status() { return std::atomic_ref(status_); }
+
   std::byte* address(std::uint32_t binding) const {
     const detail::Region& region = regions_[binding];
     return region.memory ? region.memory->host() + region.offset : nullptr;
@@ -186,6 +183,7 @@ class CpuJob final : public detail::Job {
   std::vector<detail::Region> regions_;
   std::shared_ptr<detail::Memory> workspaces_;
   std::uint32_t status_ = 0;
+  std::uint32_t first_fault_ = 0;  ///< Since the last wait.
   std::deque<Fill> fills_;
   std::deque<Call> calls_;
   std::mutex mutex_;

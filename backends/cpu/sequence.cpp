@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include "backends/cpu/float_mode.h"
+#include "ir/float_mode.h"
 
 namespace kiln::cpu {
 
@@ -55,7 +55,7 @@ class Sequence::Team final : public Errand, public std::enable_shared_from_this<
   void dismiss() { is_wanted_.store(false, std::memory_order_relaxed); }
 
   void run(int thread) override {
-    const DefaultFloatMode mode;
+    const ir::DefaultFloatMode mode;
     while (true) {
       const std::uint64_t seen = round_.load();
       take_part(thread);
@@ -144,7 +144,7 @@ void Sequence::run() {
   // The first run meets cold caches, and a kernel's time may depend on data that changes.
   const bool is_timed = pool_->size() > 1 && (runs_ < 3 || runs_ % 16 == 0);
   ++runs_;
-  const DefaultFloatMode mode;
+  const ir::DefaultFloatMode mode;
   for (Work& step : steps_) {
     if (const int threads = shares_ ? threads_for(step) : 1; threads > 1) {
       team_->lead(step, threads, *pool_, is_timed);

@@ -90,11 +90,13 @@ void Strip::branch(const Stmt& stmt, const Mode& mode) {
 std::optional<Lanes> Strip::trip(const Stmt& loop, const Mode& mode) {
   const ir::Block& body = loop.blocks[0];
   const ir::Expr stop = trailing_break(body);
+  frame_.before_trip(loop);
   for (std::size_t i = 0; i + (stop ? 1 : 0) < body.size(); ++i) emit(body[i], mode);
   return stop ? std::optional(value(stop)) : std::nullopt;
 }
 
 void Strip::loop(const Stmt& stmt, const Mode& mode) {
+  frame_.before_loop(stmt);
   const bool uniform_bounds = std::ranges::all_of(values(stmt.exprs), &Lanes::is_uniform);
   // The analysis is cautious, but it alone can speak for a `break` that is yet to be written.
   if (trailing_break(stmt.blocks[0]) ? !frame_.analysis.in_strip.diverges(stmt) : uniform_bounds) {

@@ -103,6 +103,7 @@ class Workgroup {
     if (stmt.kind == StmtKind::barrier) return;
     if (stmt.kind == StmtKind::let) return reduce(stmt, members);
     if (stmt.kind == StmtKind::region) return emit(stmt.blocks[0], members);
+    if (stmt.is_loop()) frame_.before_loop(stmt);
     if (!members && !frame_.analysis.in_workgroup.diverges(stmt)) return emit_in_step(stmt);
     if (stmt.kind == StmtKind::if_) return emit_divergent_branch(stmt, members);
     emit_divergent_loop(stmt, members);
@@ -122,6 +123,7 @@ class Workgroup {
     }
     const Expr stop = trailing_break(stmt.blocks[0]);
     const auto trip = [&] {
+      frame_.before_trip(stmt);
       emit(body_of(stmt), std::nullopt);
       return stop ? common(stop) : b_.constant(false);
     };
@@ -172,6 +174,7 @@ class Workgroup {
             keep(*stmt.symbol, ops_.apply(Op::add, bound(0, strip), distance), strip);
           });
         }
+        frame_.before_trip(stmt);
         emit(body_of(stmt), running);
         return choose_members(running, running, goes_on);
       });

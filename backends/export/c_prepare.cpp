@@ -3,6 +3,8 @@
 
 #include "backends/export/c_prepare.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "backends/export/c_text.h"
@@ -10,6 +12,31 @@
 namespace kiln::exporting {
 
 namespace {
+
+// Only GCC and Clang have a way to set the mode that needs no library. Floats are `volatile`, and so stay
+// between.
+constexpr std::string_view entering_mode = R"(#if defined(__GNUC__) && defined(__x86_64__)
+  const uint32_t standard = 0x1f80;
+  uint32_t mode;
+  __asm__ __volatile__("stmxcsr %0\n\tldmxcsr %1" : "=m"(mode) : "m"(standard) : "memory");
+#elif defined(__GNUC__) && defined(__aarch64__)
+  uint64_t mode;
+  __asm__ __volatile__("mrs %0, fpcr\n\tmsr fpcr, xzr" : "=r"(mode) : : "memory");
+#endif
+)";
+
+constexpr std::string_view leaving_mode = R"(#if defined(__GNUC__) && defined(__x86_64__)
+  __asm__ __volatile__("ldmxcsr %0" : : "m"(mode), "m"(values) : "memory");
+#elif defined(__GNUC__) && defined(__aarch64__)
+  __asm__ __volatile__("msr fpcr, %0" : : "r"(mode), "m"(values) : "memory");
+#endif
+)";
+
+constexpr std::string_view asking = R"(  void (*volatile const ask)(uint32_t*) = {0}_processor;
+  uint32_t processor = 0;
+  if (ask) ask(&processor);
+  if (!{0}_feature(processor)) return plan->error = {1};
+)";
 
 constexpr std::string_view checking = R"(  static const uint32_t checks[] = {1};
   for (uint32_t i = 0; i < {0}; ++i) {{
@@ -42,21 +69,25 @@ constexpr std::string_view stepping = R"(  static const kiln_export_step steps[]
 
 class PrepareWriter {
  public:
-  PrepareWriter(const ir::Plan& plan, const Recipe& recipe, const CFormulas& formulas)
-      : plan_(plan), recipe_(recipe), formulas_(formulas) {}
+  PrepareWriter(const Part& part, const Recipe& recipe, const CFormulas& formulas)
+      : part_(part), plan_(part.plan), recipe_(recipe), formulas_(formulas) {}
 
   std::string write(const std::string& name) {
     // One statement for each, since they number the values as they go.
-    std::string rest = checks();
+    std::string rest = part_.refusal ? fmt::format(asking, name, part_.refusal_code()) : "";
+    rest += checks();
     rest += fmt::format("  plan->scratch_bytes = values[{}];\n", slot_of(recipe_.scratch_bytes));
     rest += buffers();
     rest += steps();
+    const bool has_floats = std::ranges::any_of(recipe_.formulas.values(),
+                                                [](const ir::Expr& value) { return is_float(value->type); });
     return fmt::format(
-        "\nstatic inline uint32_t {0}_prepare(const {0}_params* params, {0}_plan* plan) {{\n{1}"
-        "  const uint64_t values[] = {2};\n"
+        "\nstatic inline uint32_t {0}_prepare(const {0}_params* params, {0}_plan* plan) {{\n{4}{1}"
+        "  const uint64_t values[] = {2};\n{5}"
         "  (void)params;\n  plan->step_count = 0;\n  plan->scratch_bytes = 0;\n{3}  return plan->error = "
         "0;\n}}\n",
-        name, formulas_.statements(), c_list(values_), rest);
+        name, formulas_.statements(), c_list(values_), rest, has_floats ? entering_mode : "",
+        has_floats ? leaving_mode : "");
   }
 
  private:
@@ -101,6 +132,7 @@ class PrepareWriter {
            fmt::format(stepping, rows.size(), c_list(rows), c_list(counts));
   }
 
+  const Part& part_;
   const ir::Plan& plan_;
   const Recipe& recipe_;
   const CFormulas& formulas_;
@@ -110,9 +142,9 @@ class PrepareWriter {
 
 }  // namespace
 
-std::string c_prepare(const std::string& name, const ir::Plan& plan, const Recipe& recipe,
+std::string c_prepare(const std::string& name, const Part& part, const Recipe& recipe,
                       const CFormulas& formulas) {
-  return PrepareWriter(plan, recipe, formulas).write(name);
+  return PrepareWriter(part, recipe, formulas).write(name);
 }
 
 }  // namespace kiln::exporting

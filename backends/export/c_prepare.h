@@ -8,7 +8,7 @@
 namespace kiln::exporting {
 
 /// The definition of NAME_prepare.
-std::string c_prepare(const std::string& name, const ir::Plan& plan, const Recipe& recipe,
+std::string c_prepare(const std::string& name, const Part& part, const Recipe& recipe,
                       const CFormulas& formulas);
 
 }  // namespace kiln::exporting

@@ -94,6 +94,26 @@ std::vector<std::string> c_members(const std::vector<std::string>& names) {
   return members;
 }
 
+std::pair<std::string, std::string> c_macro_guards(const std::vector<std::string>& names) {
+  // How those macros of C and POSIX start that have lower case and take no arguments.
+  constexpr auto starts = std::to_array<std::string_view>(
+      {"L_",     "P_",       "PRI",      "SCN",        "SYS_",    "d_fileno", "h_addr",         "h_errno",
+       "ifa_",   "ifc_",     "ifr_",     "msg_cbytes", "s6_addr", "sa_",      "sched_priority", "si_",
+       "sigev_", "st_atime", "st_ctime", "st_mtime"});
+  std::pair<std::string, std::string> guards;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    if (!is_usable(name) ||
+        std::ranges::none_of(starts, [&](std::string_view start) { return name.starts_with(start); }))
+      continue;
+    std::string other = name + "_";
+    while (std::ranges::count(names, other) > 0) other += "_";
+    guards.first += fmt::format(
+        "\n#pragma push_macro(\"{0}\")\n#ifdef {0}\n#undef {0}\n#define {0} {1}\n#endif\n", name, other);
+    guards.second += fmt::format("#pragma pop_macro(\"{}\")\n", name);
+  }
+  return guards;
+}
+
 std::string c_list(const std::vector<std::string>& elements) {
   constexpr std::size_t width = 110;
   std::string text = "{";

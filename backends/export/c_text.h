@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <kiln/scalar.h>
@@ -21,6 +22,9 @@ std::string c_string(std::string_view text);
 /// Distinct names for the members of a struct. A name is changed only if it could be a keyword, a type or a
 /// macro.
 std::vector<std::string> c_members(const std::vector<std::string>& names);
+/// What goes ahead of a header and after it, so that a member gets a `_` where the C library has made its
+/// name a macro, such as `L_tmpnam`.
+std::pair<std::string, std::string> c_macro_guards(const std::vector<std::string>& names);
 
 /// Lists of numbers, as one array called `numbers` that a function declares.
 class NumberPool {

@@ -106,7 +106,7 @@ static inline NAME_params NAME_defaults(void);
 // It never allocates or waits.
 static inline uint32_t NAME_prepare(const NAME_params* params, NAME_plan* plan);
 // The report for such a code, or for a status word. That is a uint32_t of yours, which you set to 0: a kernel
-// stores the first fault there and goes on, and it stays until you clear it.
+// stores the first fault there, and it stays until you clear it. While it is set, loops may end early.
 static inline const char* NAME_message(uint32_t code);
 // These three give null past the last one.
 static inline const kiln_export_buffer* NAME_buffer(uint32_t index);
@@ -151,16 +151,20 @@ class HeaderWriter {
         formulas_("kiln_export_" + name, recipe.formulas, param_places()) {}
 
   std::string write() {
-    const std::string definitions = defaults() + c_prepare(name_, plan_, recipe_, formulas_) + messages() +
+    const std::string definitions = defaults() + c_prepare(name_, part_, recipe_, formulas_) + messages() +
                                     buffer_table() + kernel_table() + features();
+    std::vector<std::string> names = members_;
+    for (const ir::SymbolRef& buffer : plan_.buffers) names.push_back(buffer->name);
+    const auto [hiding, restoring] = c_macro_guards(names);
     const std::string body =
         fmt::format("#include <stdbool.h>\n#include <stdint.h>\n{}",
                     formulas_.needs_math() ? "#include <math.h>\n" : "") +
-        std::string(opening) +
+        hiding + std::string(opening) +
         fmt::format(kernel_type, upper(part_.backend), part_.backend, part_.kernel_members) + counts() +
         params() + plan_and_functions() + (part_.backend == "cpu" ? pointers() : "") +
         with_name(part_.launching, name_) + function_declarations() +
-        "\n// The rest is the implementation.\n" + formulas_.helpers() + definitions + std::string(closing);
+        "\n// The rest is the implementation.\n" + formulas_.helpers() + definitions + restoring +
+        std::string(closing);
     // Two different exports of one name must clash, and not hide each other.
     const std::string guard = fmt::format("KILN_EXPORT_{:016X}", fingerprint(body));
     return fmt::format(

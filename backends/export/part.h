@@ -3,6 +3,7 @@
 // What a back end gives to an export. The header and the manifest are both written from it.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -49,6 +50,11 @@ struct Part {
   std::uint64_t workspace_bytes = 0;
   /// The CPU's: a dispatch whose buffers take this much stores its results past the caches. 0 for never.
   std::uint64_t streaming_bytes = 0;
+  /// The CPU's: what to say on a processor that cannot run the code.
+  std::optional<Diagnostic> refusal = {};
+
+  /// It follows the plan's faults.
+  std::uint32_t refusal_code() const { return static_cast<std::uint32_t>(plan.faults.size() + 1); }
 };
 
 }  // namespace kiln::exporting

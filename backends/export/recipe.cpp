@@ -204,10 +204,10 @@ class RecipeWriter {
       const Symbol& buffer = *plan_.buffers[dispatch.buffers[i]];
       if (limits[i] == ~std::uint64_t{0} || !limited_.emplace(&buffer, limits[i]).second) continue;
       check(bytes_.at(&buffer) > limits[i], ErrorCode::unsupported,
-            fmt::format("`{}` has more than the {} bytes that the code can address where the size is not "
-                        "known when compiling",
-                        buffer.name, limits[i]),
-            "fix the params that give its size when you export.", buffer.where);
+            fmt::format("`{}` has more than the {} bytes that the code can address", buffer.name, limits[i]),
+            part_.backend == "cpu" ? "fix the params that give its size when you export."
+                                   : "split it into smaller buffers.",
+            buffer.where);
     }
   }
 
@@ -255,6 +255,7 @@ Recipe make_recipe(const Program& program, const std::map<std::string, Scalar>& 
   recipe.params = to_program(module).params();
   for (const auto& [name, value] : fixed) recipe.fixed.emplace(name, *as_constant(module.find(name)->value));
   recipe.messages = part.plan.faults;
+  if (part.refusal) recipe.messages.push_back(*part.refusal);
   RecipeWriter(module, part, recipe).run();
   // Where the source lay must not show in what is shipped, nor change its bytes.
   for (Diagnostic& message : recipe.messages)

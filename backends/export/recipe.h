@@ -36,7 +36,8 @@ struct Recipe {
 
   std::vector<ParamInfo> params;  ///< Those that stay params.
   std::map<std::string, Scalar> fixed;
-  /// messages[code - 1]: the plan's faults, and then those of `checks`. They name no file's folder.
+  /// messages[code - 1]: the plan's faults, the part's refusal, and then those of `checks`. They name no
+  /// file's folder.
   std::vector<Diagnostic> messages;
   std::vector<Check> checks;  ///< The first that fails is reported.
   std::vector<Buffer> buffers;

@@ -125,7 +125,7 @@ Value LlvmBuilder::compute_float(Op op, const std::vector<Value>& operands) {
     case Op::max: return call("llvm.maximum");
     case Op::abs: return call("llvm.fabs");
     case Op::sqrt: return call("llvm.sqrt");
-    case Op::fma: return call("llvm.fma");
+    case Op::fma: return has_fma_ ? call("llvm.fma") : unfused_fma(a, operands[1], b);
     case Op::floor: return call("llvm.floor");
     case Op::ceil: return call("llvm.ceil");
     case Op::trunc: return call("llvm.trunc");

@@ -54,6 +54,9 @@ mlir::Operation* LlvmBuilder::function(const std::string& name, const std::vecto
   auto result =
       make<LLVM::LLVMFuncOp>(name, signature, exported ? LLVM::Linkage::External : LLVM::Linkage::Internal);
   result.setNoUnwind(true);
+  if (!processor_.empty()) result.setTargetCpu(processor_);
+  if (!features_.empty())
+    result.setTargetFeaturesAttr(LLVM::TargetFeaturesAttr::get(&unit_.context(), features_));
   for (unsigned i = 0; i < parameters.size(); ++i) {
     if (parameters[i].noalias)
       result.setArgAttr(i, LLVM::LLVMDialect::getNoAliasAttrName(), builder_->getUnitAttr());
@@ -66,15 +69,56 @@ mlir::Operation* LlvmBuilder::function(const std::string& name, const std::vecto
   return result;
 }
 
-mlir::Operation* LlvmBuilder::hide(const std::string& name) {
-  auto function = mlir::cast<mlir::ModuleOp>(unit_.module()).lookupSymbol<LLVM::LLVMFuncOp>(name);
-  function.setSymName(name + ".hidden");
-  function.setLinkage(LLVM::Linkage::Internal);
-  return function;
+void LlvmBuilder::use_processor(const Machine& machine) {
+  processor_ = machine.processor();
+  features_ = machine.features();
+  has_fma_ = !machine.has("sse2") || machine.has("fma") || machine.has("fma4");
+}
+
+void LlvmBuilder::return_if(Value condition) {
+  mlir::Block* const leave = new_block();
+  mlir::Block* const stay = new_block();
+  branch(condition, leave, stay, Odds::unlikely);
+  builder_->setInsertionPointToEnd(leave);
+  make<LLVM::ReturnOp>(mlir::ValueRange());
+  builder_->setInsertionPointToEnd(stay);
+}
+
+std::vector<Value> LlvmBuilder::assembly(const std::string& text, const std::string& constraints, Type type,
+                                         unsigned results, const std::vector<Value>& arguments,
+                                         bool is_volatile) {
+  const Type whole =
+      results == 1 ? type : LLVM::LLVMStructType::getLiteral(&unit_.context(), std::vector(results, type));
+  const Value all = make<LLVM::InlineAsmOp>(whole, mlir::ValueRange(arguments), text, constraints,
+                                            is_volatile, false, LLVM::tailcallkind::TailCallKind::None,
+                                            LLVM::AsmDialectAttr(), mlir::ArrayAttr())
+                        .getRes();
+  std::vector<Value> values(results, all);
+  for (std::int64_t i = 0; results > 1 && i < results; ++i)
+    values[i] = make<LLVM::ExtractValueOp>(all, llvm::ArrayRef(i));
+  return values;
+}
+
+Value LlvmBuilder::global_word(const std::string& name) {
+  mlir::OpBuilder top = mlir::OpBuilder::atBlockBegin(&unit_.module()->getRegion(0).front());
+  return make<LLVM::AddressOfOp>(LLVM::GlobalOp::create(top, top.getUnknownLoc(), integer(32), false,
+                                                        LLVM::Linkage::Internal, name,
+                                                        top.getI32IntegerAttr(0), 4));
 }
 
 void LlvmBuilder::call(mlir::Operation* function, const std::vector<Value>& arguments) {
   make<LLVM::CallOp>(mlir::cast<LLVM::LLVMFuncOp>(function), mlir::ValueRange(arguments));
+}
+
+Value LlvmBuilder::call_library(const std::string& name, Value argument) {
+  auto module = mlir::cast<mlir::ModuleOp>(unit_.module());
+  auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
+  if (!callee) {
+    mlir::OpBuilder top = mlir::OpBuilder::atBlockBegin(module.getBody());
+    callee = LLVM::LLVMFuncOp::create(top, top.getUnknownLoc(), name,
+                                      LLVM::LLVMFunctionType::get(argument.getType(), {argument.getType()}));
+  }
+  return make<LLVM::CallOp>(callee, argument).getResult();
 }
 
 Value LlvmBuilder::intrinsic(const std::string& name, Type result, const std::vector<Value>& arguments) {
@@ -149,6 +193,8 @@ Value LlvmBuilder::offset(Value address, Type element, std::int64_t index) {
 Value LlvmBuilder::load(Type type, Value address, unsigned alignment) {
   return make<LLVM::LoadOp>(type, address, alignment);
 }
+
+Value LlvmBuilder::poll(Value address) { return make<LLVM::LoadOp>(integer(32), address, 4, true); }
 
 void LlvmBuilder::store(Value value, Value address, unsigned alignment) {
   make<LLVM::StoreOp>(value, address, alignment);

@@ -10,7 +10,7 @@
 
 #include <kiln/scalar.h>
 
-#include "backends/mlir/unit.h"
+#include "backends/mlir/machine.h"
 #include "ir/op.h"
 
 namespace mlir {
@@ -65,11 +65,22 @@ class LlvmBuilder {
   /// Defines a function, whose `body` gets the arguments, and returns the `llvm.func`.
   mlir::Operation* function(const std::string& name, const std::vector<Parameter>& parameters, bool exported,
                             const std::function<void(const std::vector<Value>&)>& body);
-  /// Renames an exported function that nothing calls yet, makes it internal, and returns it.
-  mlir::Operation* hide(const std::string& name);
+  /// The functions that follow are for this processor, whatever the module's is.
+  void use_processor(const Machine& machine);
+  void return_if(Value condition);
   void call(mlir::Operation* function, const std::vector<Value>& arguments);
+  /// Calls a function of the C library whose result has the type of its one argument.
+  Value call_library(const std::string& name, Value argument);
   /// Calls an LLVM intrinsic, named without its type suffix. `result` is null for none.
   Value intrinsic(const std::string& name, Type result, const std::vector<Value>& arguments);
+
+  /// Assembly, as for LLVM's `asm`. Its results are integers of one type; only `is_volatile` keeps it in
+  /// place.
+  std::vector<Value> assembly(const std::string& text, const std::string& constraints, Type type,
+                              unsigned results, const std::vector<Value>& arguments,
+                              bool is_volatile = false);
+  /// The address of a new u32 of the module's own, which starts as 0.
+  Value global_word(const std::string& name);
 
   // Constants.
   Value constant(Scalar value, unsigned lanes = 0);
@@ -113,6 +124,8 @@ class LlvmBuilder {
   Value offset(Value address, Type element, Value index);
   Value offset(Value address, Type element, std::int64_t index);
   Value load(Type type, Value address, unsigned alignment = 0);
+  /// Loads a u32 that other threads may be changing, each time that it is reached.
+  Value poll(Value address);
   void store(Value value, Value address, unsigned alignment = 0);
   /// A store that goes past the caches. Other threads are sure to see it only after a fence.
   void stream(Value value, Value address, unsigned alignment);
@@ -146,6 +159,7 @@ class LlvmBuilder {
   Value cast(DType to, DType from, Value value);
   Value float_to_integer(DType to, DType from, Value value);
   Value compute_float(ir::Op op, const std::vector<Value>& operands);
+  Value unfused_fma(Value a, Value b, Value c);
   Value compute_integer(ir::Op op, DType type, const std::vector<Value>& operands);
   mlir::Block* new_block(const std::vector<Type>& arguments = {});
   void branch(Value condition, mlir::Block* taken, mlir::Block* other, Odds odds);
@@ -153,6 +167,8 @@ class LlvmBuilder {
   Unit& unit_;
   std::unique_ptr<mlir::OpBuilder> builder_;
   mlir::Region* region_ = nullptr;
+  std::string processor_, features_;  ///< Of new functions; empty for the module's.
+  bool has_fma_ = true;
 };
 
 }  // namespace kiln::codegen

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include <llvm/CodeGen/TargetSubtargetInfo.h>
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
@@ -20,7 +21,9 @@
 #include <kiln/error.h>
 
 #include "backends/mlir/masked_stores.h"
+#include "ir/float_mode.h"
 #include "ir/messages.h"
+#include "ir/parallel.h"
 
 namespace kiln::codegen {
 
@@ -84,6 +87,14 @@ bool is_huge(const llvm::Function& function) {
   return function.size() > most_blocks || function.getInstructionCount() > most_instructions;
 }
 
+/// LLVM recurses along chains of instructions, and folds constants with the host's arithmetic.
+void run_passes(const llvm::Module& module, const std::function<void()>& passes) {
+  const ir::DefaultFloatMode mode;
+  unsigned longest = 0;
+  for (const llvm::Function& function : module) longest = std::max(longest, function.getInstructionCount());
+  ir::with_stack_for(longest, passes);
+}
+
 }  // namespace
 
 Machine::Machine(const std::string& triple_name, const std::string& processor, const std::string& features) {
@@ -106,6 +117,13 @@ Machine Machine::host(const std::string& processor) {
     features.AddFeature(feature.first(), feature.second);
   return {llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str(), features.getString()};
 }
+
+Machine Machine::baseline() const {
+  const llvm::Triple& triple = machine_->getTargetTriple();
+  return {triple.str(), triple.isX86() ? "x86-64" : "generic", ""};
+}
+
+std::string Machine::features() const { return machine_->getTargetFeatureString().str(); }
 
 std::string Machine::processor() const { return machine_->getTargetCPU().str(); }
 
@@ -171,7 +189,7 @@ void LlvmModule::optimize(const std::string& pipeline) {
     if (!is_huge(function)) continue;
     llvm::FunctionPassManager cheap;
     parse(cheap, "sroa,early-cse,simplifycfg,adce");
-    cheap.run(function, functions);
+    run_passes(*module_, [&] { cheap.run(function, functions); });
     // From here on the optimiser leaves it alone, and the code generator takes its quick paths.
     function.removeFnAttr(llvm::Attribute::AlwaysInline);
     function.addFnAttr(llvm::Attribute::NoInline);
@@ -179,8 +197,12 @@ void LlvmModule::optimize(const std::string& pipeline) {
   }
   llvm::ModulePassManager passes;
   parse(passes, pipeline);
-  passes.run(*module_, modules);
-  if (machine_.has("avx512f")) hide_constant_store_masks(*module_);
+  run_passes(*module_, [&] { passes.run(*module_, modules); });
+  for (llvm::Function& function : *module_) {
+    if (function.isDeclaration() || !machine_.llvm().getTargetTriple().isX86()) continue;
+    if (machine_.llvm().getSubtargetImpl(function)->checkFeatures("+avx512f"))
+      hide_constant_store_masks(function);
+  }
 }
 
 std::string LlvmModule::to_text() const {
@@ -201,7 +223,7 @@ std::string LlvmModule::generate(bool object) {
   const auto kind = object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
   if (machine_.llvm().addPassesToEmitFile(passes, stream, nullptr, kind))
     ir::bug("LLVM cannot emit such a file");
-  passes.run(*module_);
+  run_passes(*module_, [&] { passes.run(*module_); });
   return std::string(bytes);
 }
 

@@ -25,7 +25,12 @@ class Machine {
   /// An x86-64 or AArch64 processor, by name; without one, exactly the one that this process runs on.
   static Machine host(const std::string& processor = {});
 
+  /// The oldest processor of this one's architecture.
+  Machine baseline() const;
+
   std::string processor() const;
+  /// What it has or lacks beyond what its name says, as the constructor takes it.
+  std::string features() const;
   /// Whether it has a feature, such as "avx2". One that its architecture does not know is absent.
   bool has(const std::string& feature) const;
   /// A feature that code for this machine may use and `other` lacks, or "".

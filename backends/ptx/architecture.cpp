@@ -40,8 +40,11 @@ const Architecture& architecture_named(std::string_view name) {
     if (architecture.name == (name.empty() ? "sm_80" : name)) return architecture;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.name);
   }
-  throw Error(ErrorCode::usage, fmt::format("kiln writes no PTX for the architecture `{}`", name),
-              fmt::format("use one of {}; PTX for an older one also runs on the newer.", known));
+  throw Error(
+      ErrorCode::usage, fmt::format("kiln writes no PTX for the architecture `{}`", name),
+      fmt::format(
+          "use one of {}; PTX for an older one also runs on any newer that has the shared memory for it.",
+          known));
 }
 
 }  // namespace kiln::ptx

@@ -47,6 +47,11 @@ class EntryEmitter {
     if (stmt.kind == StmtKind::assign) written_.insert(&stmt.symbol->root());
     if (stmt.kind == StmtKind::let) definitions_.emplace(stmt.symbol.get(), stmt.value());
     if (!stmt.exprs.empty() && is_atomic(stmt.value()->op)) written_.insert(&stmt.value()->symbol->root());
+    const auto note_floats = [&](const ir::SymbolRef& symbol) {
+      if (symbol && is_float(symbol->type)) holds_floats_.insert(&symbol->root());
+    };
+    note_floats(stmt.symbol);
+    if (!stmt.exprs.empty()) note_floats(stmt.value()->symbol);
   }
 
   // The tests are the same in every thread, so a version may hold barriers.
@@ -78,7 +83,7 @@ class EntryEmitter {
       const bool is_read = plan_.buffers[binding]->access == BufferAccess::read;
       result.push_back({out_.pointer(global_space), is_read || !has_barrier});
     }
-    result.push_back({out_.pointer(global_space), true});
+    result.push_back({out_.pointer(global_space), !has_barrier});
     for (const ir::UniformSlot& slot : kernel_plan_.uniforms) {
       result.push_back({out_.integer(size_of(slot.symbol->type) == 8 ? 64 : 32)});
     }
@@ -114,7 +119,7 @@ class EntryEmitter {
     switch (stmt.kind) {
       case StmtKind::let: define(stmt); break;
       case StmtKind::evaluate: evaluate(stmt.value()); break;
-      case StmtKind::var: declare_private(*stmt.symbol, evaluate(stmt.value())); break;
+      case StmtKind::var: declare(stmt); break;
       case StmtKind::shared: break;
       case StmtKind::assign: assign(stmt); break;
       case StmtKind::if_: branch(stmt); break;
@@ -127,11 +132,29 @@ class EntryEmitter {
     }
   }
 
+  void declare(const Stmt& var) {
+    declare_private(*var.symbol,
+                    var.hint == ir::Hint::status
+                        ? out_.compare(codegen::Compare::ne, out_.poll(status_), out_.constant(0U))
+                        : evaluate(var.value()));
+    if (var.hint == ir::Hint::own_faults) own_faults_ = var.symbol.get();
+  }
+
   void define(const Stmt& let) {
     const auto earlier = version_->repeats.find(let.symbol.get());
-    const Value value =
-        earlier == version_->repeats.end() ? evaluate(let.value()) : values_.at(earlier->second);
+    const Value value = earlier == version_->repeats.end() ? kept_as_bits(let.value(), evaluate(let.value()))
+                                                           : values_.at(earlier->second);
     values_[let.symbol.get()] = value;
+  }
+
+  /// LLVM turns logic on the bits of a float into `neg`, `abs` and `copysign`. The ISA does not say which NaN
+  /// the first two give, so LLVM must not see where such bits come from.
+  Value kept_as_bits(const Expr& source, Value value) {
+    if (!is_integer(source->type) || size_of(source->type) < 4) return value;
+    const bool was_float = source->op == Op::load
+                               ? holds_floats_.contains(&source->symbol->root())
+                               : source->op == Op::bitcast && is_float(source->args[0]->type);
+    return was_float ? out_.opaque(value) : value;
   }
 
   void assign(const Stmt& stmt) {
@@ -177,6 +200,7 @@ class EntryEmitter {
       if (kernel_plan_.fault_offset) code = out_.add(code, values_.at(kernel_plan_.fault_offset.get()));
       const std::vector<Value> operands = {out_.constant(0U), code};
       out_.atomic(Op::atomic_compare_exchange, u32, status_, operands, "device");
+      if (own_faults_ != nullptr) store(*own_faults_, values_.at(own_faults_), out_.constant(true));
     };
     out_.if_(evaluate(stmt.exprs[0]), {}, record, Odds::likely);
   }
@@ -243,7 +267,7 @@ class EntryEmitter {
     const Value value = member.is_tested ? out_.choose(out_.load(out_.integer(1), passed_.at(member.access)),
                                                        together, alone, Odds::likely)
                                          : together();
-    if (!is_store) values_[stmt.symbol.get()] = value;
+    if (!is_store) values_[stmt.symbol.get()] = kept_as_bits(stmt.value(), value);
   }
 
   /// Returns a load's value.
@@ -355,9 +379,11 @@ class EntryEmitter {
   std::unordered_map<const Symbol*, Value> values_;
   std::unordered_map<const Symbol*, Expr> definitions_;
   std::unordered_set<const Symbol*> written_;
+  std::unordered_set<const Symbol*> holds_floats_;  ///< Under some view.
   const Version* version_ = nullptr;
   std::unordered_map<std::size_t, std::vector<Value>> lanes_;  ///< Of each wide access.
   std::unordered_map<std::size_t, Value> passed_;              ///< Whether its early test did.
+  const Symbol* own_faults_ = nullptr;
   Value status_;
   Value dynamic_shared_;
   Value local_index_;

@@ -1,5 +1,9 @@
 // CUDA's part of an export.
 
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
 #include "backends/backends.h"
 #include "backends/ptx/compile.h"
 #include "backends/ptx/launch.h"
@@ -37,13 +41,24 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
       {},     kernel_members, launching};
   part.code = to_text(part.plan, architecture);
   part.features = {part.processor};
+  std::uint64_t shared_bytes = 0;
   for (std::size_t i = 0; i < part.plan.kernels.size(); ++i) {
     const Launch launch = plan_launch(part.plan, i, architecture);
+    shared_bytes = std::max(shared_bytes, launch.shared_bytes);
     part.kernels.push_back(
         {part.plan.kernels[i].entry,
          {{"threads", std::uint64_t{launch.threads}},
           {"shared_bytes", launch.shared_bytes},
           {"dynamic_shared_bytes", launch.has_dynamic_shared() ? launch.shared_bytes : 0}}});
+  }
+  std::vector<std::string_view> lacking;
+  for (const Architecture& newer : all_architectures()) {
+    if (capability_of(newer) > capability_of(architecture) && newer.shared_bytes < shared_bytes)
+      lacking.push_back(newer.name);
+  }
+  if (!lacking.empty()) {
+    part.features.push_back(fmt::format("{} bytes of shared memory for a block, which {} lack", shared_bytes,
+                                        fmt::join(lacking, ", ")));
   }
   return part;
 }

@@ -63,6 +63,12 @@ mlir::Value NvvmBuilder::exchange(mlir::Value value, mlir::Value source, unsigne
   return bitcast(halves, value.getType());
 }
 
+mlir::Value NvvmBuilder::opaque(mlir::Value value) {
+  const bool is_long = value.getType().isInteger(64);
+  return assembly(is_long ? "mov.b64 $0, $1;" : "mov.b32 $0, $1;", is_long ? "=l,l" : "=r,r", value.getType(),
+                  1, {value})[0];
+}
+
 mlir::Value NvvmBuilder::load_whole(mlir::Type type, mlir::Value address, unsigned alignment,
                                     bool is_unchanging) {
   auto result = create<LLVM::LoadOp>(raw(), type, address, alignment);

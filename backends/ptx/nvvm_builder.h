@@ -30,6 +30,8 @@ class NvvmBuilder : public codegen::LlvmBuilder {
   /// `source` modulo the run, or with `flips`, the one whose lane differs in the bits of `source`. `members`
   /// has a bit for each thread of the warp.
   mlir::Value exchange(mlir::Value value, mlir::Value source, unsigned run, bool flips, mlir::Value members);
+  /// An integer of 32 or 64 bits, of which LLVM knows nothing.
+  mlir::Value opaque(mlir::Value value);
   /// A load that stays in one piece. With `is_unchanging`, nothing writes there while the kernel runs, and it
   /// goes through the read-only cache.
   mlir::Value load_whole(mlir::Type type, mlir::Value address, unsigned alignment, bool is_unchanging);

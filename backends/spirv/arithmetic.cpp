@@ -101,16 +101,52 @@ Value Arithmetic::apply(Op op, DType type, const std::vector<Value>& args) {
   if (op == Op::abs && is_integer(type) && !is_signed(type)) return args[0];
   if (op == Op::round && type == f64 && b_.profile().emulate_round)
     return emulate(round_double, f64, args[0]);
-  Value result = b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
+  const bool is_bound = b_.profile().float_controls2;
+  if (op == Op::abs && is_real(type) && !is_bound) return magnitude(type, args[0]);
+  const Value result = b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
   if (ir::is_comparison(op) && size_of(type) == 8 && b_.profile().hide_origins)
     return cast_integer(boolean, u32, disguise(u32, cast_integer(u32, boolean, result)));
-  if (op != Op::sqrt) return result;
+  if (op == Op::sqrt) return mend_root(type, args[0], result);
+  if (op == Op::floor || op == Op::ceil || op == Op::round) return mend_whole(op, type, args[0], result);
+  return result;
+}
+
+// Without float_controls2, GLSL's functions need not keep signed zeros, infinities and NaNs. Even with it
+// they may flush subnormals. Comparisons, selects, sums and products keep all four, and so can mend them.
+
+Value Arithmetic::test(Op op, DType type, Value x, double number) {
+  return apply(op, type, {x, constant(Scalar(number).cast(type))});
+}
+
+Value Arithmetic::magnitude(DType type, Value x) {
+  if (type == f32)
+    return bitcast(f32, u32, apply(Op::bit_and, u32, {bitcast(u32, f32, x), b_.word(0x7fff'ffff)}));
+  // A device with f64 may have no 64-bit integers.
+  const Value negated = apply(Op::sub, f64, {constant(0.0), x});
+  return b_.op("Select", f64, {test(Op::le, f64, x, 0), negated, x});
+}
+
+Value Arithmetic::mend_root(DType type, Value x, Value root) {
   // Such a driver also takes every root to be positive, but that of -0 is -0.
-  if (b_.profile().hide_floats) result = disguise(type, result);
+  if (b_.profile().hide_floats) root = disguise(type, root);
+  if (!b_.profile().float_controls2) {
+    const Value is_positive = test(Op::gt, type, x, 0);
+    const Value is_plain = apply(Op::bit_and, boolean, {is_positive, test(Op::lt, type, x, HUGE_VAL)});
+    root = b_.op("Select", type, {is_plain, root, x});
+  }
   // SPIR-V leaves the root of a negative number undefined.
-  const Value zero = constant(Scalar(0).cast(type));
-  const Value is_negative = apply(Op::lt, type, {args[0], zero});
-  return b_.op("Select", type, {is_negative, constant(Scalar(std::nan("")).cast(type)), result});
+  return b_.op("Select", type, {test(Op::lt, type, x, 0), constant(Scalar(std::nan("")).cast(type)), root});
+}
+
+Value Arithmetic::mend_whole(Op op, DType type, Value x, Value whole) {
+  if (op != Op::round) {  // Only after a subnormal was flushed is it on the wrong side.
+    const Value is_wrong = apply(op == Op::floor ? Op::gt : Op::lt, type, {whole, x});
+    whole = b_.op("Select", type, {is_wrong, constant(Scalar(op == Op::floor ? -1 : 1).cast(type)), whole});
+  }
+  if (b_.profile().float_controls2) return whole;
+  const Value zero = apply(Op::mul, type, {x, constant(Scalar(0).cast(type))});
+  whole = b_.op("Select", type, {test(Op::eq, type, whole, 0), zero, whole});
+  return b_.op("Select", type, {test(Op::lt, type, magnitude(type, x), HUGE_VAL), whole, x});
 }
 
 Value Arithmetic::bitcast(DType to, DType from, Value value) {

@@ -25,6 +25,10 @@ class Arithmetic {
   Value disguise(DType type, Value value);
 
  private:
+  Value test(ir::Op op, DType type, Value x, double number);
+  Value magnitude(DType type, Value x);
+  Value mend_root(DType type, Value x, Value root);
+  Value mend_whole(ir::Op op, DType type, Value x, Value whole);
   Value cast(DType to, DType from, Value value);
   Value cast_integer(DType to, DType from, Value value);
   /// Emits a function of emulation.h, applied to a value of `type`.

@@ -79,8 +79,7 @@ struct Builder::State {
         capabilities.insert(Capability::AtomicFloat32AddEXT);
         extensions.insert(Extension::SPV_EXT_shader_atomic_float_add);
         break;
-      case Feature::specials32:
-      case Feature::specials64: break;
+      default: break;
     }
   }
 
@@ -334,6 +333,12 @@ Value Builder::atomic(std::string_view name, Value pointer, Value value) {
   state.addAttribute("memory_scope", s.b.getAttr<spv::ScopeAttr>(scope_of(pointer)));
   state.addAttribute("semantics", s.b.getAttr<spv::MemorySemanticsAttr>(spv::MemorySemantics::None));
   return s.b.create(state)->getResult(0);
+}
+
+Value Builder::poll(Value pointer) {
+  // The dialect has no OpAtomicLoad.
+  const auto is_volatile = state_->b.getAttr<spv::MemoryAccessAttr>(spv::MemoryAccess::Volatile);
+  return spv::LoadOp::create(state_->b, state_->loc, pointer, is_volatile, mlir::IntegerAttr());
 }
 
 Value Builder::compare_exchange(Value pointer, Value expected, Value value) {

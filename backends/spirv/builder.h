@@ -75,6 +75,8 @@ class Builder {
   void store(Value pointer, Value value);
   /// A relaxed atomic, by the dialect's name for it. Gives the old value.
   Value atomic(std::string_view name, Value pointer, Value value);
+  /// Loads a word that other invocations may be changing.
+  Value poll(Value pointer);
   Value compare_exchange(Value pointer, Value expected, Value value);
 
   void if_(Value condition, const Body& then, const Body& otherwise = {});

@@ -69,7 +69,10 @@ class KernelEmitter {
   void emit(const ir::Stmt& stmt) {
     switch (stmt.kind) {
       case StmtKind::let: bind(stmt.symbol, value(stmt.value())); break;
-      case StmtKind::var: declare(stmt.symbol, value(stmt.value())); break;
+      case StmtKind::var:
+        declare(stmt.symbol, stmt.hint == ir::Hint::status ? has_faulted() : value(stmt.value()));
+        if (stmt.hint == ir::Hint::own_faults) own_faults_ = locals_.at(stmt.symbol.get());
+        break;
       case StmtKind::shared: break;
       case StmtKind::assign: assign(stmt); break;
       case StmtKind::evaluate: value(stmt.exprs[0]); break;
@@ -152,9 +155,15 @@ class KernelEmitter {
       Value code = b_.word(plan_.fault_codes.at(&stmt));
       if (fault_offset_) code = b_.op("IAdd", u32, {code, resources_.uniform(*fault_offset_)});
       b_.compare_exchange(status, clear, code);
+      if (own_faults_) b_.store(own_faults_, b_.constant(true));
     };
     if (ir::as_constant(stmt.exprs[0]) == Scalar(false)) return record();
     b_.if_(arithmetic_.apply(Op::logical_not, boolean, {value(stmt.exprs[0])}), record);
+  }
+
+  Value has_faulted() {
+    const Value status = resources_.status();
+    return arithmetic_.apply(Op::ne, u32, {b_.poll(status), b_.word(0)});
   }
 
   void repeat(const std::function<Value()>& body, bool stays_rolled = false) {
@@ -288,6 +297,7 @@ class KernelEmitter {
   Arithmetic arithmetic_;
   /// The value of each `let` and counter, and the address of each variable and private array.
   std::unordered_map<const ir::Symbol*, Value> locals_;
+  Value own_faults_;
   bool has_loop_ = false;
   bool has_barrier_ = false;
 };

@@ -111,7 +111,7 @@ Value Resources::zero() {
 
 Value Resources::status() {
   interface_.uses_status = true;
-  if (!status_) status_ = b_.buffer("status", u32, status_binding(plan_), BufferUse::write);
+  if (!status_) status_ = b_.buffer("status", u32, status_binding(plan_), BufferUse::exchange);
   return b_.element(status_, b_.word(0));
 }
 
@@ -134,6 +134,7 @@ Value Resources::declare(const ir::Symbol& array) {
   const BufferUse use = !written_.contains(&root) ? BufferUse::read
                         : has_barrier_            ? BufferUse::exchange
                                                   : BufferUse::write;
+  if (size_of(array.type) == 1) interface_.read_as_bytes.insert(plan_.binding_of(array));
   return b_.buffer(root.name, held_type(array), plan_.binding_of(array), use);
 }
 

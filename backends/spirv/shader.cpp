@@ -6,6 +6,7 @@
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/kernel.h"
 #include "backends/spirv/toolchain.h"
+#include "ir/float_mode.h"
 #include "passes/pipeline.h"
 
 namespace kiln::spirv {
@@ -34,6 +35,7 @@ ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
 }  // namespace
 
 Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile) {
+  const ir::DefaultFloatMode mode;
   ir::Plan plan = passes::plan(module, Target::vulkan(), options);
   codegen::Unit unit;
   Builder builder(unit, profile);

@@ -27,6 +27,9 @@ enum class Feature : std::uint8_t {
   shared_float_add,
   specials32,  ///< Signed zeros, infinities and NaNs in f32.
   specials64,
+  float_controls2,
+  fma32,
+  fma64,
 };
 
 /// The execution modes that a device offers for one width of float. Each is the widths to declare it for,
@@ -44,6 +47,10 @@ struct Profile {
   bool shared_float_add = false;
   FloatModes f32 = {};
   FloatModes f64 = {};
+  /// VK_KHR_shader_float_controls2, under which GLSL's functions keep signed zeros, infinities and NaNs too.
+  bool float_controls2 = false;
+  /// The widths that have VK_KHR_shader_fma's instruction, which is fused and keeps subnormals.
+  std::set<int> exact_fma = {};
   /// The driver folds `x + 0.0` and `x * 0.0` whatever the modes say, so it must never learn a float's value.
   bool hide_floats = false;
   /// The driver's `RoundEven` of an f64 misses ties, and drops the sign of zero.
@@ -75,13 +82,17 @@ inline std::uint32_t status_binding(const ir::Plan& plan) {
 }
 inline std::uint32_t uniforms_binding(const ir::Plan& plan) { return status_binding(plan) + 1; }
 
+/// SPIR-V takes an index as signed. A binding is below 4 GiB, so only one of bytes can be too long.
+inline constexpr std::uint64_t most_elements = std::uint64_t{1} << 31;
+
 struct KernelInterface {
   bool uses_status = false;
   /// The uniform block is at `uniforms_binding`. Otherwise it follows the header in the push constants.
   bool spills_uniforms = false;
   std::uint32_t push_bytes = 0;
-  std::uint64_t shared_bytes = 0;  ///< With the padding that a driver may put between its arrays.
-  int nesting = 0;                 ///< The depth of its deepest branch or loop.
+  std::uint64_t shared_bytes = 0;              ///< With the padding that a driver may put between its arrays.
+  std::set<std::uint32_t> read_as_bytes = {};  ///< The bindings that it indexes by the byte.
+  int nesting = 0;                             ///< The depth of its deepest branch or loop.
 };
 
 /// What a module's code needs from a launch.

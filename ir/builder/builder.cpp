@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
+#include "ir/float_mode.h"
 #include "ir/reject.h"
 #include "ir/typing.h"
 #include "ir/validate.h"
@@ -159,6 +160,7 @@ void Builder::region(const std::string& name, const std::function<void()>& kerne
 }
 
 Program Builder::finish(const Site& site) {
+  const ir::DefaultFloatMode mode;
   ir::Module module = recorder_->finish(Build::where(site));
   ir::validate(module);
   return ir::to_program(std::move(module));

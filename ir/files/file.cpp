@@ -68,7 +68,15 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   size_ = static_cast<std::uint64_t>(status.st_size);
 }
 
+InputFile::InputFile(std::string name, std::string contents)
+    : path_(std::move(name)), contents_(std::move(contents)), size_(contents_.size()) {}
+
 void InputFile::read(std::uint64_t offset, std::span<std::byte> into) const {
+  if (!descriptor_) {
+    std::ranges::copy(std::as_bytes(std::span(contents_)).subspan(std::min(offset, size_), into.size()),
+                      into.begin());
+    return;
+  }
   while (!into.empty()) {
     const ssize_t count = pread(descriptor_.get(), into.data(), into.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;

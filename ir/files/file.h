@@ -35,6 +35,8 @@ class Descriptor {
 class InputFile {
  public:
   explicit InputFile(std::string path);
+  /// One that is in memory already, such as a member of an archive.
+  InputFile(std::string name, std::string contents);
 
   const std::string& path() const { return path_; }
   std::uint64_t size() const { return size_; }
@@ -47,6 +49,7 @@ class InputFile {
  private:
   std::string path_;
   Descriptor descriptor_;
+  std::string contents_;  ///< Without a descriptor.
   std::uint64_t size_ = 0;
 };
 

@@ -11,6 +11,7 @@
 #include <kiln/files.h>
 
 #include "ir/files/file.h"
+#include "ir/files/formats.h"
 #include "ir/files/new_folder.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
@@ -153,10 +154,7 @@ class HeaderParser {
 /// The header, and where the elements start.
 std::pair<Header, std::uint64_t> read_header(const ir::InputFile& file) {
   const std::string start = file.text(0, magic.size() + 2);
-  if (start.starts_with("PK")) {
-    file.reject("this is an .npz archive (or another zip file), not a .npy file",
-                "save each array with `numpy.save`, or all of them in one safetensors file.");
-  }
+  if (!start.starts_with(magic)) ir::reject_known_format(file);
   if (!start.starts_with(magic) || start.size() < magic.size() + 2) {
     file.reject(start.empty() ? "the file is empty" : "this is not a .npy file", save_again);
   }
@@ -216,8 +214,9 @@ void add_draft(std::list<ir::OutputFile>& drafts, const std::string& path, const
 
 }  // namespace
 
-Tensor read_npy(const std::string& path) {
-  const ir::InputFile file(path);
+Tensor read_npy(const std::string& path) { return ir::read_npy(ir::InputFile(path)); }
+
+Tensor ir::read_npy(const InputFile& file) {
   const auto [header, start] = read_header(file);
   Shape shape = *header.shape;
   const std::string type = ir::format_type(*header.type, shape);

@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/files/file.h"
+#include "ir/files/formats.h"
 #include "ir/layout.h"
 #include "ir/messages.h"
 #include "ir/reject.h"
@@ -27,6 +28,8 @@ constexpr std::uint64_t longest_header = 100'000'000;  // The format's own limit
 constexpr std::size_t highest_rank = 64;               // NumPy's and PyTorch's.
 constexpr std::string_view metadata_key = "__metadata__";
 constexpr const char* save_again = "save the file again with the safetensors library, or copy all of it.";
+constexpr const char* fetch_again =
+    "fetch `model.safetensors.index.json` and all its shards again, into one folder.";
 
 /// In the order of DType.
 constexpr std::array<std::string_view, 13> type_names = {"BOOL", "I8",  "U8",  "I16",  "U16", "I32", "U32",
@@ -52,13 +55,7 @@ std::string read_header(const ir::InputFile& file) {
   if (start.size() <= length_bytes) file.reject("the file is truncated: it has no header", save_again);
   const std::uint64_t length = ir::from_little_endian(start.substr(0, length_bytes));
   if (length > longest_header) {
-    if (start.starts_with("\x93NUMPY"))
-      file.reject("this is a .npy file, not safetensors",
-                  "read it as a single tensor, under a name that ends in `.npy`.");
-    if (start.starts_with("PK")) {
-      file.reject("this is a zip archive, such as an .npz file or a PyTorch checkpoint, not safetensors",
-                  "load it in Python, and save its tensors with the safetensors library.");
-    }
+    ir::reject_known_format(file);
     file.reject(fmt::format("this is not a safetensors file: its header would be {} bytes", length),
                 save_again);
   }
@@ -255,10 +252,8 @@ std::string header_of(const std::vector<TensorMap::Entry>& tensors) {
   }
 }
 
-}  // namespace
-
-struct SafetensorsFile::State {
-  explicit State(const std::string& path) : file(path) {
+struct Shard {
+  explicit Shard(const std::string& path) : file(path) {
     const std::string header = read_header(file);
     data_start = length_bytes + header.size();
     entries = HeaderReader(file).read(header);
@@ -275,31 +270,77 @@ struct SafetensorsFile::State {
   std::map<std::string_view, const Entry*> by_name;
 };
 
+/// From each tensor's name to that of the file that holds it.
+std::map<std::string, std::string> read_index(const ir::InputFile& index) try {
+  if (index.size() > longest_header)
+    index.reject("this is too large for the index of a sharded checkpoint", fetch_again);
+  const auto near_top = [](int depth, Json::parse_event_t, Json&) { return depth <= 2; };
+  return Json::parse(index.text(0, index.size()), near_top).at("weight_map");
+} catch (const Json::exception&) {
+  ir::reject_known_format(index);
+  index.reject(
+      "this is not the index of a sharded checkpoint: JSON with a `weight_map` from tensors to files",
+      fetch_again);
+}
+
+}  // namespace
+
+struct SafetensorsFile::State {
+  explicit State(const std::string& given) : path(given) {
+    if (!path.ends_with(".json") || ir::InputFile(path).text(length_bytes - 1, 1) == std::string(1, '\0')) {
+      const Shard& only = shards.try_emplace(path, path).first->second;
+      for (const Entry& entry : only.entries) homes.emplace(entry.name, &only);
+      return;
+    }
+    const ir::InputFile index(path);
+    for (const auto& [tensor, name] : read_index(index)) {
+      const std::filesystem::path file(name);
+      if (file.is_absolute() || std::ranges::count(file, "..") > 0)
+        index.reject(fmt::format("the shard {} is outside the index's folder", ir::in_quotes(name)),
+                     fetch_again);
+      const Shard& shard =
+          shards.try_emplace(name, std::filesystem::path(path).replace_filename(file)).first->second;
+      if (!shard.by_name.contains(tensor))
+        index.reject(fmt::format("the shard {} lacks tensor {}", ir::in_quotes(name), ir::in_quotes(tensor)),
+                     fetch_again);
+      homes.emplace(tensor, &shard);
+    }
+  }
+
+  std::string path;
+  std::map<std::string, Shard> shards;
+  std::map<std::string, const Shard*, std::less<>> homes;  ///< By tensor.
+};
+
 SafetensorsFile::SafetensorsFile(const std::string& path)
     : state_("safetensors file", std::make_shared<const State>(path)) {}
 
 std::vector<std::string> SafetensorsFile::names() const {
   std::vector<std::string> names;
-  names.reserve(state_->entries.size());
-  for (const Entry& entry : state_->entries) names.push_back(entry.name);
+  for (const auto& [file, shard] : state_->shards) {
+    for (const Entry& entry : shard.entries) {
+      if (contains(entry.name) && state_->homes.at(entry.name) == &shard) names.push_back(entry.name);
+    }
+  }
   return names;
 }
 
-bool SafetensorsFile::contains(std::string_view name) const { return state_->by_name.contains(name); }
+bool SafetensorsFile::contains(std::string_view name) const { return state_->homes.contains(name); }
 
 Tensor SafetensorsFile::read(std::string_view name) const {
   if (!contains(name)) {
     throw Error(ErrorCode::unknown_name, fmt::format("there is no tensor `{}` in the file", name),
-                ir::suggest(name, names()), {state_->file.path()});
+                ir::suggest(name, names()), {state_->path});
   }
-  const Entry& entry = *state_->by_name.at(name);
+  const Shard& shard = *state_->homes.find(name)->second;
+  const Entry& entry = *shard.by_name.at(name);
   const std::optional<DType> type = type_named(entry.type);
   if (!type) {
-    state_->file.reject(fmt::format("tensor `{}` is {}, which kiln has no type for", name, entry.type),
-                        "convert it to a type such as F32, or save its raw bytes as U8.");
+    shard.file.reject(fmt::format("tensor `{}` is {}, which kiln has no type for", name, entry.type),
+                      "convert it to a type such as F32, or save its raw bytes as U8.");
   }
   Tensor tensor(*type, entry.shape);
-  state_->file.read(state_->data_start + entry.begin, tensor.bytes());
+  shard.file.read(shard.data_start + entry.begin, tensor.bytes());
   return tensor;
 }
 

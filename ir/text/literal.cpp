@@ -9,6 +9,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/float_mode.h"
 #include "ir/names.h"
 #include "ir/reject.h"
 #include "ir/text/parse.h"
@@ -80,6 +81,7 @@ std::uint64_t sign_bit(DType type) { return std::uint64_t{1} << (8 * size_of(typ
 }  // namespace
 
 Literal::Literal(Scalar value) {
+  const DefaultFloatMode mode;
   if (value.type() != f64) {
     const bool negative = value.type() == i64 && value.to_int() < 0;
     *this = *read(std::to_string(negative ? -value.bits() : value.bits()));
@@ -106,6 +108,7 @@ std::optional<Literal> Literal::read(std::string_view text) {
 }
 
 std::optional<Literal> Literal::read_decimal(std::string_view text) {
+  const DefaultFloatMode mode;
   const std::optional<Decimal> exact = to_decimal(text);
   if (!exact) return std::nullopt;
   Literal literal;
@@ -143,6 +146,7 @@ std::uint64_t Literal::reach(DType type) const {
 }
 
 Scalar Literal::cast(DType type) const {
+  const DefaultFloatMode mode;
   if (type == boolean) return sticky_ != 0;
   if (kiln::is_float(type)) {
     const Scalar magnitude = Scalar(type == f64 ? nearest_ : sticky_).cast(type);

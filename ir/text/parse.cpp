@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/float_mode.h"
 #include "ir/messages.h"
 #include "ir/reject.h"
 #include "ir/text/statement_parser.h"
@@ -287,6 +288,7 @@ std::vector<std::string> overridable_names(std::string_view text) {
 namespace kiln {
 
 Program parse(std::string_view text, const ParseOptions& options) {
+  const ir::DefaultFloatMode mode;
   try {
     ir::Module module{.name = {}, .sources = {ir::make_source(options.file_name, text)}};
     ir::ProgramParser(module, options).run();

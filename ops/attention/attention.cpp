@@ -69,19 +69,23 @@ void add_attention(Registry& registry) {
           "rest "
           "is never read. A query that sees no key gives 0.",
       .inputs = {{"q"}, {"k"}, {"v"}, {"mask", true}, {"key_length", true, i32}},
-      .outputs = {"out", "logsumexp"},
+      .outputs = {"out", "logsumexp", "unrounded_out"},
       .attributes = attributes,
       .fixtures = {causal(), decoding_step()},
       .backward = "attention_backward",
       .emit = attention::emit_forward};
   forward.attributes.push_back({"return_logsumexp", Attribute::Kind::flag, false,
                                 "Also give `logsumexp`, of each query's scores, for `attention_backward`."});
+  forward.attributes.push_back(
+      {"return_unrounded_out", Attribute::Kind::flag, false,
+       "For f16 and bf16, also give `unrounded_out`, in f32, for `attention_backward`."});
   const OpDef backward = {
       .id = "attention_backward",
       .category = "sequences",
       .summary =
           "The gradients of `attention` for q, k and v; the mask gets none. Given both `out` and `logsumexp` "
-          "from the forward, it saves a pass over the keys.",
+          "from the forward, it saves a pass over the keys, unless a logsumexp is beyond 32 and so too "
+          "coarse. For f16 and bf16 that takes `unrounded_out` in place of `out`.",
       .inputs = {{"q"},
                  {"k"},
                  {"v"},
@@ -89,7 +93,8 @@ void add_attention(Registry& registry) {
                  {"key_length", true, i32},
                  {"grad_out"},
                  {"out", true},
-                 {"logsumexp", true}},
+                 {"logsumexp", true},
+                 {"unrounded_out", true}},
       .outputs = {"grad_q", "grad_k", "grad_v"},
       .attributes = attributes,
       .fixtures = {causal_gradients()},

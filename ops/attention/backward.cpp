@@ -7,6 +7,7 @@
 // sum has one owner, and all that passes between the kernels is three numbers for each query.
 
 #include <algorithm>
+#include <limits>
 
 #include "ops/attention/blocks.h"
 #include "ops/shapes.h"
@@ -22,35 +23,50 @@ struct Statistics {
   T peak, share, mean;
 };
 
-Statistics<Expr> load(Kernel& k, const Statistics<View>& from, const Dims& at) {
-  return {k.let("peak", from.peak.load(at)), k.let("share", from.share.load(at)),
-          k.let("mean", from.mean.load(at))};
+Statistics<Expr> load(Kernel& k, const Statistics<Array>& from, const Dims& at) {
+  return {k.let("peak", from.peak.at(at)), k.let("share", from.share.at(at)),
+          k.let("mean", from.mean.at(at))};
 }
 
 Expr weight(const Problem& p, const Expr& score, const Statistics<Expr>& query) {
   return p.exponential(score - query.peak) * query.share;
 }
 
-/// A query's mean of dP is also the dot product of its `out` and `grad_out`.
-Statistics<View> saved_statistics(const OpCall& call, const Problem& p, const View& grad_out) {
+/// What the forward's results tell of each query.
+struct Saved {
+  View logsumexp, mean;
+};
+
+/// A query's mean of dP is also the dot product of its `out` and `grad_out`. It is taken from numbers that
+/// may be close to it, so an `out` that was rounded to 16 bits is of no use.
+std::optional<Saved> saved_results(const OpCall& call, const Problem& p, const View& grad_out) {
+  const std::string out = call.has("unrounded_out") ? "unrounded_out" : "out";
+  if (!call.has(out) || !call.has("logsumexp") || call.type(out).dtype != p.type) return {};
   const Dims shape = {p.batch, p.heads, p.queries};
-  const Array means = call.builder().scratch("means", p.type, shape);
+  const Array means = call.builder().scratch("saved_means", p.type, shape);
   const Sweep products = {grad_out.shape(),
-                          {call.input("out").reshape(grad_out.shape()), grad_out},
+                          {call.input(out).reshape(grad_out.shape()), grad_out},
                           {},
                           [](const std::vector<Expr>& x) { return std::vector{x[0] * x[1]}; }};
   sum(call, products, p.by_query(1), Sink(means).reshape({product(shape)}));
-  const View logsumexp = call.input("logsumexp").reshape(shape);
-  const double unscale = 1 / p.late_scale;
-  const double least = lowest(p.type);
-  return {{logsumexp.type(), [=](const Dims& at) { return max(logsumexp.load(at) * unscale, least); }},
-          {logsumexp.type(), [](const Dims&) { return Expr(1); }},
-          means};
+  return Saved{call.input("logsumexp").reshape(shape), means};
 }
 
-/// Unless the statistics are known, a first pass over the keys finds them, and stores them in `found`.
-void query_gradient(const Place& at, const View& grad_out, const Statistics<View>& known,
-                    const std::optional<Statistics<Array>>& found, const Sink& grad_q) {
+/// Whether every own query's logsumexp can stand for its peak and share. Its rounding error, which grows with
+/// it, is the relative error of the weights.
+Expr is_precise(const Place& at, const QueryBlock& queries, const View& logsumexp) {
+  constexpr double largest = 32;
+  const Var precise = at.k.var("precise", boolean, true);
+  at.k.for_("line", 0, at.own.count, [&](const Expr& line) {
+    const Expr value = at.k.let("logsumexp", logsumexp.load(queries.index(line)));
+    precise = precise & ((abs(value) <= largest) | (value == -std::numeric_limits<double>::infinity()));
+  });
+  return precise;
+}
+
+/// Unless the saved results give the statistics, a first pass over the keys finds them. They go to `found`.
+void query_gradient(const Place& at, const View& grad_out, const std::optional<Saved>& saved,
+                    const Statistics<Array>& found, const Sink& grad_q) {
   Kernel& k = at.k;
   const Problem& p = at.p;
   const QueryBlock queries(at);
@@ -77,48 +93,50 @@ void query_gradient(const Place& at, const View& grad_out, const Statistics<View
     at.tiles.accumulate(sums, scores, keys, {});
   };
 
-  if (found) {
-    const auto measure = [&](const Span& step, const Array& scores, const Array& slopes) {
-      const std::vector<Expr> keep = softmax.absorb(scores, step);
-      const std::vector<Var> added = at.variables("added", 0);
-      at.tiles.each(step.count, [&](const Cell& cell) {
-        added[cell.slot] = fma(scores.at(cell.at), slopes.at(cell.at), added[cell.slot]);
-      });
-      for (std::size_t slot = 0; slot < keep.size(); ++slot)
-        own.mean[slot] = fma(own.mean[slot], keep[slot], added[slot]);
-    };
-    const auto conclude = [&] {
-      softmax.finish();
-      at.combine(Combine::total, means);
-      for (std::size_t slot = 0; slot < means.size(); ++slot) {
-        own.share[slot] = select(softmax.totals[slot] == 0, 0, 1 / softmax.totals[slot]);
-        own.mean[slot] *= own.share[slot];
-      }
-      queries.each_line([&](std::size_t slot, const Expr& line) {
-        found->peak.at(queries.index(line)) = own.peak[slot];
-        found->share.at(queries.index(line)) = own.share[slot];
-        found->mean.at(queries.index(line)) = own.mean[slot];
-      });
-    };
-    // A loop, so that the products are compiled once.
-    k.for_("pass", 0, 2, [&](const Expr& pass) {
-      each_block([&](const Span& step, const Lines& keys, const Array& scores, const Array& slopes) {
-        k.if_(
-            pass == 0, [&] { measure(step, scores, slopes); },
-            [&] { add_gradient(step, keys, scores, slopes); });
-      });
-      k.if_(pass == 0, conclude);
+  const auto measure = [&](const Span& step, const Array& scores, const Array& slopes) {
+    const std::vector<Expr> keep = softmax.absorb(scores, step);
+    const std::vector<Var> added = at.variables("added", 0);
+    at.tiles.each(step.count, [&](const Cell& cell) {
+      added[cell.slot] = fma(scores.at(cell.at), slopes.at(cell.at), added[cell.slot]);
     });
-  } else {
-    const std::vector<Expr> lines = at.slots();
-    for (std::size_t slot = 0; slot < lines.size(); ++slot) {
-      const Statistics<Expr> query = load(k, known, queries.index(lines[slot]));
-      own.peak[slot] = query.peak;
-      own.share[slot] = query.share;
-      own.mean[slot] = query.mean;
+    for (std::size_t slot = 0; slot < keep.size(); ++slot)
+      own.mean[slot] = fma(own.mean[slot], keep[slot], added[slot]);
+  };
+  const auto conclude = [&] {
+    softmax.finish();
+    at.combine(Combine::total, means);
+    for (std::size_t slot = 0; slot < means.size(); ++slot) {
+      own.share[slot] = select(softmax.totals[slot] == 0, 0, 1 / softmax.totals[slot]);
+      own.mean[slot] *= own.share[slot];
     }
-    each_block(add_gradient);
+  };
+
+  const Expr known = saved ? k.let("known", is_precise(at, queries, saved->logsumexp)) : Expr(false);
+  if (saved) {
+    k.if_(known, [&] {
+      const std::vector<Expr> lines = at.slots();
+      for (std::size_t slot = 0; slot < lines.size(); ++slot) {
+        const Dims query = queries.index(lines[slot]);
+        own.peak[slot] = max(saved->logsumexp.load(query) * (1 / p.late_scale), lowest(p.type));
+        own.share[slot] = 1;
+        own.mean[slot] = saved->mean.load(query);
+      }
+    });
   }
+  // A loop, so that the products are compiled once.
+  k.for_("pass", cast(u32, known), 2, [&](const Expr& pass) {
+    each_block([&](const Span& step, const Lines& keys, const Array& scores, const Array& slopes) {
+      k.if_(
+          pass == 0, [&] { measure(step, scores, slopes); },
+          [&] { add_gradient(step, keys, scores, slopes); });
+    });
+    k.if_(pass == 0, conclude);
+  });
+  queries.each_line([&](std::size_t slot, const Expr& line) {
+    found.peak.at(queries.index(line)) = own.peak[slot];
+    found.share.at(queries.index(line)) = own.share[slot];
+    found.mean.at(queries.index(line)) = own.mean[slot];
+  });
   at.tiles.store(
       sums, at.own.count, [&](std::size_t, const Expr& sum) { return sum * p.scale; },
       [&](const Expr& line, const Expr& column, const Expr& value) {
@@ -133,7 +151,7 @@ Expr first_seeing(const Place& at, const Expr& key) {
   return p.key_length ? p.queries - min(at.used - key, p.queries) : key;
 }
 
-void key_gradients(const Place& at, const View& grad_out, const Statistics<View>& statistics,
+void key_gradients(const Place& at, const View& grad_out, const Statistics<Array>& statistics,
                    const Sink& grad_k, const Sink& grad_v) {
   Kernel& k = at.k;
   const Problem& p = at.p;
@@ -207,28 +225,25 @@ void emit_backward(OpCall& call) {
   const Problem p = checked_problem(call);
   expect_like(call, "grad_out", out_type(call), "out");
   expect_like(call, "out", out_type(call), "out");
+  expect_like(call, "unrounded_out", {p.type, out_type(call).shape}, "unrounded_out");
   expect_like(call, "logsumexp", logsumexp_type(call), "logsumexp");
   const View grad_out = call.input("grad_out").reshape(p.by_query(p.value_depth));
   const Sink grad_q = call.output("grad_q", call.type("q")).reshape(p.q.shape());
   const Sink grad_k = call.output("grad_k", call.type("k")).reshape(p.k.shape());
   const Sink grad_v = call.output("grad_v", call.type("v")).reshape(p.v.shape());
 
-  std::optional<Statistics<Array>> found;
-  if (!call.has("out") || !call.has("logsumexp")) {
-    const auto scratch = [&](const char* name) {
-      return call.builder().scratch(name, p.type, {p.batch, p.heads, p.queries});
-    };
-    found = {scratch("peaks"), scratch("shares"), scratch("means")};
-  }
-  const Statistics<View> statistics =
-      found ? Statistics<View>{found->peak, found->share, found->mean} : saved_statistics(call, p, grad_out);
+  const auto scratch = [&](const char* name) {
+    return call.builder().scratch(name, p.type, {p.batch, p.heads, p.queries});
+  };
+  const Statistics<Array> statistics = {scratch("peaks"), scratch("shares"), scratch("means")};
+  const std::optional<Saved> saved = saved_results(call, p, grad_out);
 
   const Launch by_query = {.tiling = block_tiling(call, p, p.rows),
                            .lines = p.rows,
                            .width = p.depth,
                            .later_is_longer = p.causal};
   add_kernel(call, p, "grad_q", by_query,
-             [&](const Place& at) { query_gradient(at, grad_out, statistics, found, grad_q); });
+             [&](const Place& at) { query_gradient(at, grad_out, saved, statistics, grad_q); });
   const Launch by_key = {
       .tiling = block_tiling(call, p, p.keys), .lines = p.keys, .width = std::max(p.depth, p.value_depth)};
   add_kernel(call, p, "grad_k_v", by_key,

@@ -15,7 +15,13 @@ namespace {
 
 struct Results {
   Sink out;
-  std::optional<Sink> logsumexp;
+  std::optional<Sink> unrounded_out, logsumexp;
+
+  void store(Kernel& k, const Dims& at, const Expr& value) const {
+    const Expr once = unrounded_out ? k.let("out", value) : value;
+    out.store(at, once);
+    if (unrounded_out) unrounded_out->store(at, once);
+  }
 };
 
 /// What each part of the keys gives. The axes are those of the results, with the part after the query.
@@ -42,7 +48,7 @@ void attend(const Place& at, const Results& results, const std::optional<Parts>&
       sums, at.own.count,
       [&](std::size_t slot, const Expr& sum) { return parts ? sum : normalised(sum, totals[slot]); },
       [&](const Expr& line, const Expr& column, const Expr& value) {
-        if (!parts) return results.out.store(queries.index(line, {column}), value);
+        if (!parts) return results.store(at.k, queries.index(line, {column}), value);
         parts->sums.at(queries.index(line, {at.part, column})) = value;
       });
   if (parts) {
@@ -78,7 +84,7 @@ void merge(const OpCall& call, const Problem& p, const Parts& parts, const Resul
         sum = fma(select(column < p.value_depth, parts.sums(batch, head, token, i, column), 0), weight, sum);
       });
       k.if_(column < p.value_depth,
-            [&] { results.out.store({batch, head, token, column}, normalised(sum, total)); });
+            [&] { results.store(k, {batch, head, token, column}, normalised(sum, total)); });
       if (results.logsumexp)
         k.if_(column == 0, [&] { results.logsumexp->store({batch, head, token}, p.logsumexp(peak, total)); });
     });
@@ -117,7 +123,11 @@ void attend_with_few(const OpCall& call, const Problem& p, const Results& result
 
 void emit_forward(OpCall& call) {
   const Problem p = checked_problem(call);
-  Results results = {call.output("out", out_type(call)).reshape(p.by_query(p.value_depth)), {}};
+  Results results = {call.output("out", out_type(call)).reshape(p.by_query(p.value_depth)), {}, {}};
+  if (call.attributes().flag("return_unrounded_out") && call.type("q").dtype != p.type) {
+    results.unrounded_out =
+        call.output("unrounded_out", {p.type, out_type(call).shape}).reshape(p.by_query(p.value_depth));
+  }
   if (call.attributes().flag("return_logsumexp"))
     results.logsumexp = call.output("logsumexp", logsumexp_type(call)).reshape({p.batch, p.heads, p.queries});
 

@@ -68,7 +68,9 @@ class Reversal {
     std::vector<std::string> names;
     for (const InputInfo& input : call.op->inputs) {
       const auto given = call.inputs.find(input.name);
-      if (!input.detached && given != call.inputs.end() && varies_[given->second])
+      if (given == call.inputs.end() || !varies_[given->second]) continue;
+      const std::string flag = "detach_" + input.name;
+      if (!input.detached || (call.attributes.contains(flag) && !call.attributes.flag(flag)))
         names.push_back(input.name);
     }
     return names;

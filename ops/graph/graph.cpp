@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
+#include "ir/float_mode.h"
 #include "ir/module.h"
 #include "ir/reject.h"
 #include "ops/graph/schedule.h"
@@ -180,6 +181,7 @@ void Graph::update(const Value& input, const Value& value, const Site& site) {
 }
 
 Program Graph::program(const GraphOptions& options, const Site& site) const {
+  const ir::DefaultFloatMode mode;
   if (recording_->results.empty()) {
     fail(Build::where(site), ErrorCode::invalid_program,
          fmt::format("the graph {} has no output and no update", ir::in_quotes(recording_->name)),

@@ -1,8 +1,10 @@
 // The functions of <kiln/graph_ops.h> that are more than a call.
 
 #include <algorithm>
+#include <array>
 
 #include "ir/builder/term.h"
+#include "ir/float_mode.h"
 #include "ops/graph/recording.h"
 
 namespace kiln {
@@ -11,21 +13,37 @@ using graph::Access;
 
 namespace {
 
-/// `number`, as a value of the graph and type of `other`.
-Value beside(const Value& other, Scalar number, graph::Where where) {
-  graph::Recording& recording = Access::recording(other, where);
-  return Access::value(recording, recording.constant(other.dtype(), number, {}, where));
-}
-
 Value apply(std::string_view op, const ValueOperand& a, const ValueOperand& b) {
   return call(op, {Access::value(a), Access::value(b)}, {}, Access::where(a));
 }
-Value apply(std::string_view op, const ValueOperand& a, Scalar b) {
-  return apply(op, a, beside(Access::value(a), b, Access::where(a)));
+
+bool is_comparison(std::string_view op) {
+  return std::ranges::count(std::array{"eq", "ne", "lt", "le", "gt", "ge"}, op) > 0;
 }
-Value apply(std::string_view op, Scalar a, const ValueOperand& b) {
-  return apply(op, {beside(Access::value(b), a, Access::where(b)), Access::where(b)}, b);
+
+/// As in PyTorch, arithmetic on a 16-bit float keeps the number in f32 and rounds the result, and a
+/// comparison rounds the number.
+Value apply_number(std::string_view op, const ValueOperand& operand, Scalar number, bool number_is_first) {
+  const ir::DefaultFloatMode mode;
+  const graph::Where where = Access::where(operand);
+  Value x = Access::value(operand);
+  graph::Recording& recording = Access::recording(x, where);
+  const DType type = x.dtype();
+  if (is_float(type) && size_of(type) == 2 && number.type() != boolean) {
+    const Scalar rounded = number.cast(type);
+    if (is_comparison(op)) {
+      number = rounded;
+    } else if (rounded.to_double() != number.to_double()) {
+      x = cast(f32, x, where);
+    }
+  }
+  const Value y = Access::value(recording, recording.constant(x.dtype(), number, {}, where));
+  const Value result = call(op, number_is_first ? std::vector{y, x} : std::vector{x, y}, {}, where);
+  return x.dtype() == type ? result : cast(type, result, where);
 }
+
+Value apply(std::string_view op, const ValueOperand& a, Scalar b) { return apply_number(op, a, b, false); }
+Value apply(std::string_view op, Scalar a, const ValueOperand& b) { return apply_number(op, b, a, true); }
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "ir/arithmetic.h"
+#include "ir/float_mode.h"
 #include "ir/layout.h"
 #include "ir/module.h"
 #include "ops/naming.h"
@@ -80,6 +81,7 @@ const OpDef& Recording::op(std::string_view id, Where where) const {
 
 const Rehearsal& Recording::rehearse(const OpDef& op, const Nodes& inputs, const Attributes& attributes,
                                      Where where, const Target& target) {
+  const ir::DefaultFloatMode mode;
   std::map<std::string, Type> types;
   for (const auto& [input, id] : inputs) types.emplace(input, type(id));
   return rehearsals_.of(op, types, attributes, target, where);

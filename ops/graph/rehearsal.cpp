@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
+#include "ir/layout.h"
 #include "ops/naming.h"
 #include "ops/operands.h"
 
@@ -91,6 +92,12 @@ void blaming(Where where, const std::function<void()>& action) {
     action();
   } catch (const Error& error) {
     Diagnostic diagnostic = error.diagnostic();
+    // The advice on converting a tensor does not fit a value.
+    for (int type = 0; type <= static_cast<int>(f64); ++type) {
+      if (diagnostic.fix != ir::how_to_convert(static_cast<DType>(type))) continue;
+      diagnostic.fix = fmt::format("nothing is converted silently; use `cast(kiln::{}, value)`.",
+                                   type == 0 ? "boolean" : name_of(static_cast<DType>(type)));
+    }
     const Location here = {where.file_name(), where.line(), where.column()};
     const Location& there = diagnostic.location;
     if (there.line != 0 && (there.file != here.file || there.line != here.line))

@@ -81,7 +81,11 @@ class Problem {
     if (has_indices && smoothing == 0) return std::nullopt;
     Line shares = cast(real, smoothing) / cast(real, shape[1]);
     if (!has_indices) shares = smoothing == 0 ? rows.input(target) : fma(rows.input(target), kept(), shares);
-    return weight_ ? shares * rows.input(weight_->reshape({shape[1], cast(u32, 1)})) : shares;
+    return weighted(rows, shares);
+  }
+
+  Line weighted(Rows& rows, const Line& x) const {
+    return weight_ ? x * rows.input(weight_->reshape({shape[1], cast(u32, 1)})) : x;
   }
 
   Expr kept() const { return cast(real, 1 - smoothing); }
@@ -198,6 +202,10 @@ void backward(const OpCall& call) {
   }
   rows.output(call.output("grad_input", problem.type).reshape(problem.shape),
               fma(e.terms, all_shares / e.total, -shares) * dy);
+  if (!problem.has_indices && !call.attributes().flag("detach_target")) {
+    rows.output(call.output("grad_target", problem.type).reshape(problem.shape),
+                problem.weighted(rows, (log(e.total) - e.shifted) * (dy * problem.kept())));
+  }
   rows.emit();
 }
 
@@ -213,7 +221,7 @@ void add_cross_entropy(Registry& registry) {
            "-log_softmax(input)[target] * weight[target]. `input` is [classes] or [batch, classes, ...]. "
            "`target` has a class for each sample, as i64 or i32, and one that is out of range is a fault; or "
            "it "
-           "is shaped like `input` and holds probabilities, which get no gradient. `weight` is [classes].",
+           "is shaped like `input` and holds probabilities. `weight` is [classes].",
        .inputs = {{"input"}, {.name = "target", .list_type = i64, .detached = true}, {"weight", true}},
        .outputs = {"out"},
        .attributes =
@@ -225,7 +233,8 @@ void add_cross_entropy(Registry& registry) {
              {"none", "sum", "mean"}},
             {"ignore_index", Attribute::Kind::integer, -100, "A `target` whose samples do not count."},
             {"label_smoothing", Attribute::Kind::number, 0.0,
-             "The part of each target that is spread evenly over the classes, from 0 to 1."}},
+             "The part of each target that is spread evenly over the classes, from 0 to 1."},
+            detach_target()},
        .fixtures =
            {{{{"input", input}, {"target", Tensor::of<std::int64_t>({2, 0})}, {"grad_out", floats({1}, {})}},
              {},
@@ -246,7 +255,7 @@ void add_cross_entropy(Registry& registry) {
              {{"out", floats({1.369846, 3.992699})},
               {"grad_input", matrix({-0.1579899, -0.1858048, 0.3437947, 1.9631, -0.7411502, -1.22195})}}}},
        .emit = forward},
-      {"input"}, backward));
+      {"input", "target"}, backward));
 }
 
 }  // namespace kiln::ops

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <numeric>
+#include <optional>
 
 #include "ops/family.h"
 #include "ops/library.h"
@@ -19,9 +20,12 @@ Rows rows_along_axis(const OpCall& call) {
   return {call, type, type.shape.empty() ? std::vector<std::size_t>{} : std::vector{axis}};
 }
 
-Line saved_result(const OpCall& call, Rows& rows) {
+/// The forward's `out`, unless it was rounded to 16 bits: the gradient cancels, and would magnify that error.
+std::optional<Line> saved_result(const OpCall& call, Rows& rows) {
+  if (!call.has("out")) return {};
   call.expect_same_dtype("out", "input");
   call.expect_shape("out", call.type("input").shape, "the shape of `input`");
+  if (call.type("out").dtype != rows.type()) return {};
   return rows.input(call.input("out"));
 }
 
@@ -36,10 +40,7 @@ void softmax_backward(const OpCall& call) {
   Rows rows = rows_along_axis(call);
   const Line dy = rows.input(grad_out(call, call.type("input")));
   const auto gradient = [&] {
-    if (call.has("out")) {
-      const Line y = saved_result(call, rows);
-      return y * (dy - row_sum(dy * y));
-    }
+    if (const std::optional<Line> y = saved_result(call, rows)) return *y * (dy - row_sum(dy * *y));
     const Exponentials e(rows.input(call.input("input")));
     return e.probability() * (dy - row_sum(dy * e.terms) / e.total);
   };
@@ -57,8 +58,8 @@ void log_softmax(const OpCall& call) {
 void log_softmax_backward(const OpCall& call) {
   Rows rows = rows_along_axis(call);
   const Line dy = rows.input(grad_out(call, call.type("input")));
-  const Line probability = call.has("out") ? exp(saved_result(call, rows))
-                                           : Exponentials(rows.input(call.input("input"))).probability();
+  const std::optional<Line> saved = saved_result(call, rows);
+  const Line probability = saved ? exp(*saved) : Exponentials(rows.input(call.input("input"))).probability();
   rows.output(call.output("grad_input", call.type("input")), fma(probability, -row_sum(dy), dy));
   rows.emit();
 }
@@ -129,7 +130,8 @@ void add_softmax(Registry& registry) {
     forward.fixtures.push_back(saved);
     std::vector<OpDef> family = with_backward(std::move(forward), {"input"}, backward, {{"out", true}});
     family[0].fixtures.pop_back();
-    family[1].summary += " Given the forward's `out`, it reads that in place of `input`, and is faster.";
+    family[1].summary +=
+        " Given the forward's `out` in f32 or f64, it reads that in place of `input`, and is faster.";
     registry.add(family);
   };
 

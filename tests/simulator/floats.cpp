@@ -1,6 +1,7 @@
 // Floating point. The host's is IEEE 754's, rounding to nearest even, and that is the only mode known here.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "tests/simulator/decoder.h"
@@ -12,7 +13,13 @@ namespace {
 using std::uint16_t;
 using std::uint64_t;
 
-constexpr Type f64 = {'f', 64};
+/// The ISA leaves the sign and payload of a computed NaN open, even for `neg` and `abs`.
+float computed(float value) {
+  return std::isnan(value) ? std::bit_cast<float>(static_cast<std::uint32_t>(junk) | 0x7fc0'0000) : value;
+}
+double computed(double value) {
+  return std::isnan(value) ? std::bit_cast<double>(junk | 0x7ff8'0000'0000'0000) : value;
+}
 
 double from_half(uint16_t bits) {
   const int exponent = bits >> 10 & 31;
@@ -23,7 +30,7 @@ double from_half(uint16_t bits) {
 }
 
 uint16_t to_half(double value) {
-  if (std::isnan(value)) return 0x7fff;
+  if (std::isnan(value)) return static_cast<uint16_t>(junk | 0x7e00);
   const int sign = std::signbit(value) ? 0x8000 : 0;
   const double size = std::abs(value);
   if (size >= 65520) return static_cast<uint16_t>(sign | 0x7c00);
@@ -43,8 +50,8 @@ Slot widened(Decoder& d, const Operand& operand, Type type) {
 }
 
 void narrow(Decoder& d, Slot result, Slot value, Type type) {
-  d.emit(type.bits == 64   ? extend(f64)
-         : type.bits == 32 ? each_lane([](double a) { return static_cast<float>(a); })
+  d.emit(type.bits == 64   ? each_lane([](double a) { return computed(a); })
+         : type.bits == 32 ? each_lane([](double a) { return computed(static_cast<float>(a)); })
                            : each_lane([](double a) { return to_half(a); }),
          {result, value});
 }
@@ -66,18 +73,18 @@ struct Operation {
 
 template <class T>
 Operation operation_named(std::string_view op) {
-  if (op == "add") return {each_lane([](T a, T b) { return a + b; }), 2, true};
-  if (op == "sub") return {each_lane([](T a, T b) { return a - b; }), 2, true};
-  if (op == "mul") return {each_lane([](T a, T b) { return a * b; }), 2, true};
-  if (op == "div") return {each_lane([](T a, T b) { return a / b; }), 2, true};
-  if (op == "fma") return {each_lane([](T a, T b, T c) { return std::fma(a, b, c); }), 3, true};
-  if (op == "sqrt") return {each_lane([](T a) { return std::sqrt(a); }), 1, true};
-  if (op == "rcp") return {each_lane([](T a) { return 1 / a; }), 1, true};
-  if (op == "neg") return {each_lane([](T a) { return -a; }), 1};
-  if (op == "abs") return {each_lane([](T a) { return std::abs(a); }), 1};
+  if (op == "add") return {each_lane([](T a, T b) { return computed(a + b); }), 2, true};
+  if (op == "sub") return {each_lane([](T a, T b) { return computed(a - b); }), 2, true};
+  if (op == "mul") return {each_lane([](T a, T b) { return computed(a * b); }), 2, true};
+  if (op == "div") return {each_lane([](T a, T b) { return computed(a / b); }), 2, true};
+  if (op == "fma") return {each_lane([](T a, T b, T c) { return computed(std::fma(a, b, c)); }), 3, true};
+  if (op == "sqrt") return {each_lane([](T a) { return computed(std::sqrt(a)); }), 1, true};
+  if (op == "rcp") return {each_lane([](T a) { return computed(1 / a); }), 1, true};
+  if (op == "neg") return {each_lane([](T a) { return computed(-a); }), 1};
+  if (op == "abs") return {each_lane([](T a) { return computed(std::abs(a)); }), 1};
   if (op == "copysign") return {each_lane([](T a, T b) { return std::copysign(b, a); }), 2};
   if (op == "min" || op == "max")
-    return {each_lane([](T a, T b, unsigned mode) { return min_or_max(a, b, mode); }), 2};
+    return {each_lane([](T a, T b, unsigned mode) { return computed(min_or_max(a, b, mode)); }), 2};
   return {};
 }
 

@@ -11,6 +11,7 @@
 #include <kiln/files.h>
 
 #include "tools/cli/command_line.h"
+#include "tools/cli/tensor_file.h"
 
 namespace kiln::cli {
 
@@ -47,7 +48,7 @@ class Expectation {
   Tensor expected_for(const std::string& name, const Tensor& output) const;
 
   std::string path_;
-  SafetensorsFile file_;
+  TensorFile file_;
 };
 
 }  // namespace kiln::cli

@@ -126,6 +126,17 @@ void Request::read_op(const OpDef& op, const std::vector<Setting>& settings, boo
       inputs_.insert_or_assign(input.name, *tensor);
     }
   }
+  // Beside an f64, bare numbers keep all their digits.
+  const auto is_f64 = [](const auto& input) {
+    const Tensor* tensor = std::get_if<Tensor>(&input.second);
+    return (tensor != nullptr ? tensor->dtype() : std::get<TensorSpec>(input.second).dtype) == f64;
+  };
+  if (std::ranges::none_of(inputs_, is_f64)) return;
+  for (const InputInfo& input : op.inputs) {
+    const auto setting = std::ranges::find(settings, input.name, &Setting::name);
+    if (setting != settings.end() && input.list_type == f32 && !is_f64(*inputs_.find(input.name)))
+      inputs_.insert_or_assign(input.name, input_value(*setting, f64));
+  }
 }
 
 void Request::read_text(const std::string& path, const std::vector<Setting>& settings) {

@@ -11,6 +11,7 @@
 #include <kiln/registry.h>
 
 #include "tools/cli/command_line.h"
+#include "tools/cli/tensor_file.h"
 #include "tools/cli/values.h"
 
 namespace kiln::cli {
@@ -52,7 +53,7 @@ class Request {
   std::optional<Tensor> stored(const std::string& name) const;
 
   std::optional<Target> target_;
-  std::vector<SafetensorsFile> files_;
+  std::vector<TensorFile> files_;
   OpInputs inputs_;
   // One of these two holds.
   std::optional<OpDef> op_;

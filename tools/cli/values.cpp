@@ -10,6 +10,7 @@
 
 #include "ir/layout.h"
 #include "ir/text/parse.h"
+#include "tools/cli/tensor_file.h"
 
 namespace kiln::cli {
 
@@ -101,22 +102,24 @@ class ListParser {
 };
 
 std::optional<Tensor> file_value(const Setting& setting) {
-  constexpr std::string_view extension = ".safetensors";
   const std::string& value = setting.value;
-  if (const std::size_t at = value.find(std::string(extension) + ":"); at != std::string::npos) {
-    const std::size_t end = at + extension.size();
-    return SafetensorsFile(value.substr(0, end)).read(value.substr(end + 1));
-  }
-  if (value.ends_with(extension)) return SafetensorsFile(value).read(setting.name);
-  if (const std::size_t at = value.find(".npz:"); at != std::string::npos) {
-    return read_npy(value.substr(0, value.find(':', at)));  // Which refuses it by name.
+  for (const std::string extension : {".safetensors", ".json", ".npz"}) {
+    if (const std::size_t at = value.find(extension + ":"); at != std::string::npos) {
+      const std::size_t end = at + extension.size();
+      return TensorFile(value.substr(0, end)).read(value.substr(end + 1));
+    }
+    if (value.ends_with(extension)) return TensorFile(value).read(setting.name);
   }
   // Another kind of file is opened too, to say what it is. A file that is named like a number is not.
   std::error_code ignored;
   const bool other_file = value.find_first_not_of("0123456789+-.e") != std::string::npos &&
                           value.find_first_of("./") != std::string::npos &&
                           std::filesystem::exists(value, ignored);
-  if (value.ends_with(".npy") || value.ends_with(".npz") || other_file) return read_npy(value);
+  if (value.ends_with(".npy") || other_file) return read_npy(value);
+  const std::string ahead_of_key = value.substr(0, value.rfind(':'));
+  if (ahead_of_key.find('.') != std::string::npos && ahead_of_key != value &&
+      std::filesystem::exists(ahead_of_key, ignored))
+    return TensorFile(ahead_of_key).read(value.substr(ahead_of_key.size() + 1));
   return std::nullopt;
 }
 

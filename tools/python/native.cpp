@@ -213,6 +213,7 @@ class GuardedLaunch {
     const std::scoped_lock lock(mutex_);
     return (*launch_.*method)();
   }
+  void cancel() const { launch_->cancel(); }
   Results outputs() const { return listed(launch_->outputs()); }
 
  private:
@@ -234,6 +235,7 @@ void define_devices(nb::module_& module) {
       .def("start", &GuardedLaunch::call<&Launch::start>, WithoutGil())
       .def("wait", &GuardedLaunch::call<&Launch::wait>, WithoutGil())
       .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
+      .def("cancel", &GuardedLaunch::cancel)
       .def("outputs", &GuardedLaunch::outputs);
 
   nb::class_<Executable>(module, "Executable")

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -29,6 +30,10 @@ struct Abilities {
   std::uint32_t max_allocations = 0;
   std::uint64_t binding_alignment = 0;
   std::uint64_t atom_bytes = 0;  ///< The unit in which memory that is not coherent is flushed.
+
+  /// The operations to put in one submission, since a driver's watchdog times each as a whole.
+  double submission_work = HUGE_VAL;
+  std::uint32_t busy_invocations = 0;  ///< So many keep it busy, and a dispatch is cut no finer.
 
   int clock_bits = 0;  ///< Of a timestamp; 0 if the queue has none.
   double tick_ns = 0;

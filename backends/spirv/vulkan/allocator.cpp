@@ -43,7 +43,7 @@ Allocator::Allocator(const Api& api, const Physical& physical, VkDevice device)
   api_.vkGetPhysicalDeviceMemoryProperties(physical.handle, &memory_);
 }
 
-Allocator::~Allocator() {
+void Allocator::free_all() {
   for (const Block& block : blocks_) api_.vkFreeMemory(device_, block.whole.memory, nullptr);
 }
 

@@ -31,7 +31,10 @@ class Allocator {
   Allocator(const Api& api, const Physical& physical, VkDevice device);
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;
-  ~Allocator();
+  ~Allocator() = default;
+
+  /// Call it before the device is destroyed.
+  void free_all();
 
   /// Its contents are undefined. `doing` is for `check`.
   Part take(const VkMemoryRequirements& needs, Place place, std::string_view doing);

@@ -4,6 +4,8 @@
 
 #include <cstring>
 #include <functional>
+#include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -40,6 +42,8 @@ struct Api {
 #undef KILN_DECLARE
 };
 
+/// As the specification spells it. Only those of video and ray tracing are left as numbers.
+std::string name_of(VkResult result);
 /// Throws the Error that a failure stands for. `doing` completes "Vulkan could not ...".
 void check(VkResult result, std::string_view doing);
 
@@ -63,13 +67,25 @@ std::vector<Item> enumerate(Function function, Args... args) {
   return items;
 }
 
-/// Destroys Vulkan objects when it ends, the last made first.
+/// The process that made something. After a `fork` the driver's threads are gone, and its objects still the
+/// parent's.
+class Origin {
+ public:
+  bool is_inherited() const { return forks_ != count_forks(); }
+
+ private:
+  static unsigned count_forks();
+  unsigned forks_ = count_forks();
+};
+
+/// Destroys Vulkan objects when it ends, the last made first, unless it is inherited.
 class Cleanup {
  public:
   Cleanup() = default;
   Cleanup(const Cleanup&) = delete;
   Cleanup& operator=(const Cleanup&) = delete;
   ~Cleanup() {
+    if (origin_.is_inherited()) return;
     for (; !actions_.empty(); actions_.pop_back()) actions_.back()();
   }
 
@@ -77,19 +93,27 @@ class Cleanup {
 
  private:
   std::vector<std::function<void()>> actions_;
+  Origin origin_;
 };
 
 /// A Vulkan 1.2 instance. With KILN_VULKAN_VALIDATE set it runs the validation layer, and a complaint from
 /// that aborts the process: nothing can then catch or overlook it.
 class Instance {
  public:
-  /// Throws `unavailable` without a loader or a driver.
-  Instance();
+  /// The one that is in use, or else a new one. Throws `unavailable` without a loader or a driver.
+  static std::shared_ptr<const Instance> shared();
+
+  /// Whether an extension from that version of Vulkan may be used: an older validation layer rejects it.
+  bool allows(std::uint32_t version) const { return version <= layer_version_; }
 
   VkInstance handle() const { return handle_; }
   const Api& api() const { return api_; }
 
  private:
+  Instance();
+
+  Origin origin_;
+  std::uint32_t layer_version_ = UINT32_MAX;
   VkInstance handle_ = VK_NULL_HANDLE;
   Api api_;
   Cleanup cleanup_;

@@ -6,21 +6,24 @@
 
 namespace kiln::vulkan {
 
-/// A command buffer that is recorded once and may be submitted many times. Each run sees all that was written
-/// before it, and the host sees what it writes. Destroying it waits for its runs.
+/// Commands that are recorded once and may be submitted many times. Each run sees all that was written before
+/// it, and the host sees what it writes. Destroying them waits for their runs.
 class Commands {
  public:
-  Commands(ContextRef context, const std::function<void(const Commands&)>& record);
+  Commands(ContextRef context, const std::function<void(Commands&)>& record);
 
   // One thread at a time may use these.
   void submit();
-  /// In one submission with two others, which must be waited for before they are destroyed.
+  /// With two others, in its first and last submission, which must be waited for before they are destroyed.
   void submit_between(const Commands& before, const Commands& after);
   /// Waits for its runs, and for no work that was queued after them.
   void wait() const { context_->wait(last_run_); }
 
   // For `record`.
-  VkCommandBuffer handle() const { return handle_; }
+  VkCommandBuffer handle() const { return buffers_.back(); }
+  /// Call it ahead of so many operations. Where the submission would be too long it starts another, in which
+  /// nothing is bound.
+  void reserve(double work);
   /// What follows starts after what came before, and sees its writes.
   void barrier() const;
   /// As many bytes as `from` has.
@@ -29,8 +32,13 @@ class Commands {
   void fill(const Range& range, std::uint32_t word) const;
 
  private:
+  void begin();
+  void end() const;
+
   ContextRef context_;
-  VkCommandBuffer handle_ = VK_NULL_HANDLE;
+  VkCommandPool pool_ = VK_NULL_HANDLE;
+  std::vector<VkCommandBuffer> buffers_;  ///< One for each submission.
+  double work_ = 0;                       ///< In the last of them.
   Ticket last_run_ = 0;
   Cleanup cleanup_;
 };

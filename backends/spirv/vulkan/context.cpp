@@ -3,18 +3,26 @@
 namespace kiln::vulkan {
 
 Context::Context(std::size_t index, const std::function<void(Abilities&)>& restrict) {
-  const std::vector<Physical> devices = usable_devices(instance_);
+  const std::vector<Physical> devices = usable_devices(*instance_);
   if (index >= devices.size()) throw_unavailable("the Vulkan device has gone");
   physical_ = devices[index];
   if (restrict) restrict(physical_.abilities);
   device_ = create_device(api(), physical_);
   cleanup_.add([this] { api().vkDestroyDevice(device_, nullptr); });
   allocator_ = std::make_unique<Allocator>(api(), physical_, device_);
+  cleanup_.add([this] { allocator_->free_all(); });
   api().vkGetDeviceQueue(device_, physical_.queue_family, 0, &queue_);
   const VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                           VK_SEMAPHORE_TYPE_TIMELINE, 0};
   const VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type, 0};
   timeline_ = create(api().vkCreateSemaphore, info, api().vkDestroySemaphore, cleanup_, "open the device");
+}
+
+const Api& Context::api() const {
+  if (!origin_.is_inherited()) return instance_->api();
+  throw Error(ErrorCode::unavailable,
+              "this Vulkan device was opened before the process forked, and works only in the parent",
+              "open it after the `fork`, or start the child afresh, as Python's `spawn` does.");
 }
 
 VkResult Context::note(VkResult result) {
@@ -23,6 +31,7 @@ VkResult Context::note(VkResult result) {
 }
 
 Ticket Context::submit(std::span<const VkCommandBuffer> commands) {
+  const Api& functions = api();  // Ahead of the lock, which a `fork` may have left held.
   const std::scoped_lock lock(queue_mutex_);
   const Ticket ticket = submitted_ + 1;
   const VkTimelineSemaphoreSubmitInfo values = {
@@ -34,7 +43,7 @@ Ticket Context::submit(std::span<const VkCommandBuffer> commands) {
   info.signalSemaphoreCount = 1;
   info.pSignalSemaphores = &timeline_;
   const VkResult result =
-      is_lost_ ? VK_ERROR_DEVICE_LOST : api().vkQueueSubmit(queue_, 1, &info, VK_NULL_HANDLE);
+      is_lost_ ? VK_ERROR_DEVICE_LOST : functions.vkQueueSubmit(queue_, 1, &info, VK_NULL_HANDLE);
   if (result != VK_SUCCESS) check(note(result), "queue work");
   return submitted_ = ticket;
 }

@@ -18,7 +18,8 @@ class Context {
  public:
   Context(std::size_t index, const std::function<void(Abilities&)>& restrict);
 
-  const Api& api() const { return instance_.api(); }
+  /// Throws if the device was opened before a `fork`.
+  const Api& api() const;
   VkDevice device() const { return device_; }
   const Abilities& abilities() const { return physical_.abilities; }
   std::uint32_t queue_family() const { return physical_.queue_family; }
@@ -50,11 +51,12 @@ class Context {
   VkResult note(VkResult result);
   VkResult reach(Ticket ticket);
 
-  Instance instance_;
+  Origin origin_;
+  std::shared_ptr<const Instance> instance_ = Instance::shared();
   Physical physical_;
   VkDevice device_ = VK_NULL_HANDLE;
-  Cleanup cleanup_;
   std::unique_ptr<Allocator> allocator_;
+  Cleanup cleanup_;
 
   std::mutex queue_mutex_;
   VkQueue queue_ = VK_NULL_HANDLE;

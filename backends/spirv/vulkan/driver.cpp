@@ -35,7 +35,8 @@ class VulkanDriver final : public detail::Driver {
   Target target() const override { return Target::vulkan(); }
 
   std::uint64_t max_buffer_bytes() const override {
-    return std::min(context_->abilities().max_binding_bytes, context_->abilities().max_allocation_bytes);
+    return std::min({context_->abilities().max_binding_bytes, context_->abilities().max_allocation_bytes,
+                     spirv::most_elements});
   }
 
   Numerics numerics() const override {
@@ -76,9 +77,8 @@ std::shared_ptr<kiln::detail::Driver> kiln::spirv::open_driver(std::size_t index
 }
 
 std::vector<std::string> kiln::spirv::list_devices() {
-  const vulkan::Instance instance;
   std::vector<std::string> descriptions;
-  for (const vulkan::Physical& device : vulkan::usable_devices(instance))
+  for (const vulkan::Physical& device : vulkan::usable_devices(*vulkan::Instance::shared()))
     descriptions.push_back(device.abilities.description);
   return descriptions;
 }

@@ -1,6 +1,7 @@
 #include "backends/spirv/vulkan/job.h"
 
 #include <algorithm>
+#include <cstring>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "backends/spirv/vulkan/stopwatch.h"
 #include "ir/buffer_memory.h"
 #include "ir/grid.h"
+#include "ir/work.h"
 
 namespace kiln::vulkan {
 
@@ -30,7 +32,7 @@ class RecordedJob final : public detail::Job {
     status_.clear();
     for (std::size_t i = 0; i < regions_.size(); ++i) bound_.push_back(place(i));
     reserve_descriptors(schedule);
-    commands_.emplace(context_, [&](const Commands& commands) { record(commands, schedule); });
+    commands_.emplace(context_, [&](Commands& commands) { record(commands, schedule); });
   }
 
   void start() override {
@@ -94,12 +96,13 @@ class RecordedJob final : public detail::Job {
     return part_of(buffer.whole(), 0, bytes.size());
   }
 
-  void record(const Commands& commands, const ir::Schedule& schedule) {
+  void record(Commands& commands, const ir::Schedule& schedule) {
     for (const std::size_t binding : moved_) commands.copy(range_of(regions_[binding]), bound_[binding]);
     if (!moved_.empty()) commands.barrier();
     for (const ir::Step& step : schedule.steps) {
       if (&step != &schedule.steps.front()) commands.barrier();
       if (step.kind == ir::Step::Kind::fill) {
+        commands.reserve(static_cast<double>(bound_[step.index].range));
         fill(commands, bound_[step.index], ir::repeated_bits(step.fill));
       } else {
         dispatch(commands, step);
@@ -132,7 +135,9 @@ class RecordedJob final : public detail::Job {
     if (binding == spirv::status_binding(plan)) return status_.whole();
     if (binding == spirv::uniforms_binding(plan)) return hold(step.uniforms);
     const std::uint32_t own = step.buffers[plan.kernels[step.index].position_of(binding)];
-    const std::uint64_t allowed = context_->abilities().max_binding_bytes;
+    std::uint64_t allowed = context_->abilities().max_binding_bytes;
+    if (pipelines_->interface(step.index).read_as_bytes.contains(binding))
+      allowed = std::min(allowed, spirv::most_elements);
     if (bound_[own].range <= allowed) return bound_[own];
     const ir::Symbol& buffer = *plan.buffers[own];
     throw Error(
@@ -143,10 +148,9 @@ class RecordedJob final : public detail::Job {
         plan.module().locate(buffer.where));
   }
 
-  void bind(const Commands& commands, const Pipeline& pipeline, const ir::Step& step) {
+  VkDescriptorSet descriptor_set(const Pipeline& pipeline, const ir::Step& step) {
+    if (pipeline.bindings.empty()) return VK_NULL_HANDLE;
     const Api& api = context_->api();
-    api.vkCmdBindPipeline(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
-    if (pipeline.bindings.empty()) return;
     const VkDescriptorSetAllocateInfo allocation = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
                                                     descriptors_, 1, &pipeline.set_layout};
     auto write = zeroed<VkWriteDescriptorSet>(VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET);
@@ -159,27 +163,61 @@ class RecordedJob final : public detail::Job {
       write.pBufferInfo = &range;
       api.vkUpdateDescriptorSets(context_->device(), 1, &write, 0, nullptr);
     }
-    api.vkCmdBindDescriptorSets(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
-                                &write.dstSet, 0, nullptr);
+    return write.dstSet;
   }
 
-  void dispatch(const Commands& commands, const ir::Step& step) {
+  double work_of_group(const ir::Step& step) const {
+    const ir::Plan& plan = pipelines_->plan();
+    std::unordered_map<const ir::Symbol*, double> uniforms;
+    for (const auto& [symbol, offset] : plan.kernels[step.index].uniforms) {
+      std::uint64_t bits = 0;
+      std::memcpy(&bits, &step.uniforms[offset], size_of(symbol->type));
+      uniforms.emplace(symbol.get(), Scalar::from_bits(symbol->type, bits).to_double());
+    }
+    const ir::Kernel& kernel = plan.module().kernels[step.index];
+    return ir::estimate_work(kernel.body, uniforms) * kernel.invocations();
+  }
+
+  /// The largest piece of the step's grid that the device takes, and that fits in a submission.
+  std::array<std::uint32_t, 3> largest_piece(const ir::Step& step, double group_work) const {
+    constexpr double most_cuts = 1024;  // The estimate may be far too high.
+    const Abilities& device = context_->abilities();
+    const double invocations = pipelines_->plan().module().kernels[step.index].invocations();
+    const double all = static_cast<double>(step.groups[0]) * step.groups[1] * step.groups[2];
+    double groups = std::max(
+        {device.submission_work / group_work, device.busy_invocations / invocations, all / most_cuts});
+    std::array<std::uint32_t, 3> piece = {};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      piece[axis] = static_cast<std::uint32_t>(
+          std::clamp<double>(groups, 1, std::min(device.max_groups[axis], step.groups[axis])));
+      groups /= piece[axis];
+    }
+    return piece;
+  }
+
+  void dispatch(Commands& commands, const ir::Step& step) {
+    const Api& api = context_->api();
     const Pipeline& pipeline = pipelines_->pipeline(step.index);
     const auto push = [&](std::size_t offset, std::span<const std::byte> bytes) {
-      context_->api().vkCmdPushConstants(commands.handle(), pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT,
-                                         static_cast<std::uint32_t>(offset),
-                                         static_cast<std::uint32_t>(bytes.size()), bytes.data());
+      api.vkCmdPushConstants(commands.handle(), pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT,
+                             static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(bytes.size()),
+                             bytes.data());
     };
-    bind(commands, pipeline, step);
-    if (!step.uniforms.empty() && !pipelines_->interface(step.index).spills_uniforms) {
-      push(sizeof(spirv::LaunchHeader), step.uniforms);
-    }
-    for (const auto& [first, count] : ir::cut_grid(step.groups, context_->abilities().max_groups)) {
+    VkDescriptorSet set = descriptor_set(pipeline, step);
+    const double group_work = work_of_group(step);
+    for (const auto& [first, count] : ir::cut_grid(step.groups, largest_piece(step, group_work))) {
       // The pieces are independent, but the validation layer cannot tell.
       if (first != ir::GridPiece().first) commands.barrier();
+      commands.reserve(group_work * count[0] * count[1] * count[2]);
+      api.vkCmdBindPipeline(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
+      if (set != VK_NULL_HANDLE)
+        api.vkCmdBindDescriptorSets(commands.handle(), VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1,
+                                    &set, 0, nullptr);
+      if (!step.uniforms.empty() && !pipelines_->interface(step.index).spills_uniforms)
+        push(sizeof(spirv::LaunchHeader), step.uniforms);
       const spirv::LaunchHeader header = {first, step.groups};
       push(0, std::as_bytes(std::span(&header, 1)));
-      context_->api().vkCmdDispatch(commands.handle(), count[0], count[1], count[2]);
+      api.vkCmdDispatch(commands.handle(), count[0], count[1], count[2]);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -12,6 +13,26 @@ namespace kiln::vulkan {
 namespace {
 
 using spirv::Feature;
+
+// These two are newer than the headers of Debian 12.
+struct FloatControls2Features {
+  std::uint32_t sType = 1'000'528'000;
+  void* pNext = nullptr;
+  VkBool32 shaderFloatControls2 = VK_FALSE;
+};
+struct FmaFeatures {
+  std::uint32_t sType = 1'000'579'000;
+  void* pNext = nullptr;
+  VkBool32 shaderFmaFloat16 = VK_FALSE;
+  VkBool32 shaderFmaFloat32 = VK_FALSE;
+  VkBool32 shaderFmaFloat64 = VK_FALSE;
+};
+
+constexpr const char* float_atomics = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
+constexpr const char* float_controls2 = "VK_KHR_shader_float_controls2";
+constexpr const char* shader_fma = "VK_KHR_shader_fma";
+constexpr const char* portability_subset =
+    "VK_KHR_portability_subset";  // It must be enabled where it is offered.
 
 /// The structures that report features, and turn them on.
 class FeatureChain {
@@ -22,10 +43,16 @@ class FeatureChain {
     VkBool32* value;
   };
 
-  explicit FeatureChain(bool with_float_atomics) {
+  explicit FeatureChain(const std::vector<const char*>& extensions) {
     core_.pNext = &v11_;
     v11_.pNext = &v12_;
-    if (with_float_atomics) v12_.pNext = &atomics_;
+    const auto add = [&](const char* extension, auto& features) {
+      if (std::ranges::count(extensions, extension) > 0)
+        features.pNext = std::exchange(v12_.pNext, &features);
+    };
+    add(float_atomics, atomics_);
+    add(float_controls2, controls2_);
+    add(shader_fma, fma_);
   }
   FeatureChain(const FeatureChain&) = delete;
   FeatureChain& operator=(const FeatureChain&) = delete;
@@ -45,6 +72,9 @@ class FeatureChain {
         {Feature::storage16, "storageBuffer16BitAccess", &v11_.storageBuffer16BitAccess},
         {Feature::buffer_float_add, "shaderBufferFloat32AtomicAdd", &atomics_.shaderBufferFloat32AtomicAdd},
         {Feature::shared_float_add, "shaderSharedFloat32AtomicAdd", &atomics_.shaderSharedFloat32AtomicAdd},
+        {Feature::float_controls2, "shaderFloatControls2", &controls2_.shaderFloatControls2},
+        {Feature::fma32, "shaderFmaFloat32", &fma_.shaderFmaFloat32},
+        {Feature::fma64, "shaderFmaFloat64", &fma_.shaderFmaFloat64},
     };
   }
 
@@ -56,16 +86,27 @@ class FeatureChain {
       zeroed<decltype(v12_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics_ =
       zeroed<decltype(atomics_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
+  FloatControls2Features controls2_;
+  FmaFeatures fma_;
 };
 
-constexpr const char* float_atomics = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
+/// Those that kiln uses, and that the device has.
+std::vector<const char*> query_extensions(const Instance& instance, VkPhysicalDevice device) {
+  const auto offered =
+      enumerate<VkExtensionProperties>(instance.api().vkEnumerateDeviceExtensionProperties, device, nullptr);
+  std::vector<const char*> extensions = {float_atomics, portability_subset};
+  if (instance.allows(VK_MAKE_API_VERSION(0, 1, 3, 283))) extensions.push_back(float_controls2);
+  if (instance.allows(VK_MAKE_API_VERSION(0, 1, 4, 335))) extensions.push_back(shader_fma);
+  std::erase_if(extensions, [&](std::string_view name) {
+    return std::ranges::none_of(
+        offered, [&](const VkExtensionProperties& each) { return name == each.extensionName; });
+  });
+  return extensions;
+}
 
-std::set<Feature> query_features(const Api& api, VkPhysicalDevice device) {
-  const auto extensions =
-      enumerate<VkExtensionProperties>(api.vkEnumerateDeviceExtensionProperties, device, nullptr);
-  FeatureChain chain(std::ranges::any_of(extensions, [](const VkExtensionProperties& extension) {
-    return std::string_view(extension.extensionName) == float_atomics;
-  }));
+std::set<Feature> query_features(const Api& api, VkPhysicalDevice device,
+                                 const std::vector<const char*>& extensions) {
+  FeatureChain chain(extensions);
   api.vkGetPhysicalDeviceFeatures2(device, chain.head());
   std::set<Feature> features;
   for (const FeatureChain::Flag& flag : chain.flags()) {
@@ -105,7 +146,8 @@ void note_lavapipe(std::uint32_t version, Abilities& abilities) {
   abilities.profile.hide_origins = old;
 }
 
-Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
+Abilities query_abilities(const Api& api, VkPhysicalDevice device,
+                          const std::vector<const char*>& extensions) {
   auto all = zeroed<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
   auto v11 =
       zeroed<VkPhysicalDeviceVulkan11Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
@@ -118,7 +160,10 @@ Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
 
   Abilities abilities;
   abilities.description = fmt::format("{}, {}", all.properties.deviceName, v12.driverInfo);
-  abilities.features = query_features(api, device);
+  abilities.features = query_features(api, device, extensions);
+  abilities.profile.float_controls2 = abilities.features.contains(Feature::float_controls2);
+  if (abilities.features.contains(Feature::fma32)) abilities.profile.exact_fma.insert(32);
+  if (abilities.features.contains(Feature::fma64)) abilities.profile.exact_fma.insert(64);
   abilities.profile.push_bytes = limits.maxPushConstantsSize;
   abilities.profile.buffer_float_add = abilities.features.contains(Feature::buffer_float_add);
   abilities.profile.shared_float_add = abilities.features.contains(Feature::shared_float_add);
@@ -142,6 +187,12 @@ Abilities query_abilities(const Api& api, VkPhysicalDevice device) {
   abilities.binding_alignment = std::max<std::uint64_t>(limits.minStorageBufferOffsetAlignment, 8);
   abilities.unified_memory = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
                              all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  // The slowest of each kind does this in a tenth of the time that its driver allows: 500 ms on Panfrost,
+  // and 2 s on amdgpu and Windows.
+  const bool is_discrete = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  if (all.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU)
+    abilities.submission_work = is_discrete ? 1e11 : 1e9;
+  abilities.busy_invocations = is_discrete ? 1 << 19 : 1 << 13;
   if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) note_lavapipe(all.properties.driverVersion, abilities);
   return abilities;
 }
@@ -177,8 +228,9 @@ std::vector<Physical> usable_devices(const Instance& instance) {
       return (each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
     });
     if (properties_of(device).apiVersion < VK_API_VERSION_1_2 || family == families.end()) continue;
-    usable.push_back(
-        {device, static_cast<std::uint32_t>(family - families.begin()), query_abilities(api, device)});
+    const std::vector<const char*> extensions = query_extensions(instance, device);
+    usable.push_back({device, static_cast<std::uint32_t>(family - families.begin()),
+                      query_abilities(api, device, extensions), extensions});
     usable.back().abilities.clock_bits = static_cast<int>(family->timestampValidBits);
   }
   if (usable.empty()) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
@@ -187,9 +239,7 @@ std::vector<Physical> usable_devices(const Instance& instance) {
 
 VkDevice create_device(const Api& api, const Physical& physical) {
   const std::set<Feature>& features = physical.abilities.features;
-  const bool atomics =
-      features.contains(Feature::buffer_float_add) || features.contains(Feature::shared_float_add);
-  FeatureChain chain(atomics);
+  FeatureChain chain(physical.extensions);
   chain.enable_timelines();
   for (const FeatureChain::Flag& flag : chain.flags())
     *flag.value = features.contains(flag.feature) ? VK_TRUE : VK_FALSE;
@@ -201,8 +251,8 @@ VkDevice create_device(const Api& api, const Physical& physical) {
   info.pNext = chain.head();
   info.queueCreateInfoCount = 1;
   info.pQueueCreateInfos = &queue;
-  info.enabledExtensionCount = atomics ? 1 : 0;
-  info.ppEnabledExtensionNames = &float_atomics;
+  info.enabledExtensionCount = static_cast<std::uint32_t>(physical.extensions.size());
+  info.ppEnabledExtensionNames = physical.extensions.data();
   VkDevice device = VK_NULL_HANDLE;
   check(api.vkCreateDevice(physical.handle, &info, nullptr, &device), "open the device");
   return device;
@@ -211,7 +261,7 @@ VkDevice create_device(const Api& api, const Physical& physical) {
 std::string_view name_of(Feature feature) {
   if (feature == Feature::specials32) return "shaderSignedZeroInfNanPreserveFloat32";
   if (feature == Feature::specials64) return "shaderSignedZeroInfNanPreserveFloat64";
-  const std::vector<FeatureChain::Flag> flags = FeatureChain(false).flags();
+  const std::vector<FeatureChain::Flag> flags = FeatureChain({}).flags();
   return std::ranges::find(flags, feature, &FeatureChain::Flag::feature)->name;
 }
 

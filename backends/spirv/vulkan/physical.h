@@ -15,6 +15,7 @@ struct Physical {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   std::uint32_t queue_family = 0;
   Abilities abilities;
+  std::vector<const char*> extensions;  ///< To enable.
 };
 
 /// Discrete GPUs first, then integrated ones, then the rest. Throws `unavailable` if there is none.

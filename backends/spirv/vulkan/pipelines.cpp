@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "backends/spirv/excerpt.h"
+#include "backends/spirv/float_extensions.h"
 #include "ir/parallel.h"
 
 namespace kiln::vulkan {
@@ -23,7 +24,8 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
   Cleanup temporary;
   std::vector<VkShaderModule> modules;
   for (const ir::KernelPlan& kernel : plan().kernels) {
-    const std::vector<std::uint32_t> words = spirv::copy_excerpt(shader_.words, excerpts.at(kernel.entry));
+    const std::vector<std::uint32_t> words = spirv::use_float_extensions(
+        spirv::copy_excerpt(shader_.words, excerpts.at(kernel.entry)), context_->abilities().profile);
     const VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
                                            words.size() * sizeof(std::uint32_t), words.data()};
     modules.push_back(
@@ -35,7 +37,10 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
     for (const Pipeline& each : pipelines_)
       context_->api().vkDestroyPipeline(context_->device(), each.handle, nullptr);
   });
-  ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) { compile(kernel, modules[kernel]); });
+  ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) {
+    ir::with_stack_for(ir::count_statements(plan().module().kernels[kernel].body),
+                       [&] { compile(kernel, modules[kernel]); });
+  });
 }
 
 std::vector<std::uint32_t> Pipelines::bindings_of(std::size_t kernel) const {

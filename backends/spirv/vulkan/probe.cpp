@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/float_mode.h"
+
 namespace kiln::vulkan {
 
 namespace {
@@ -49,6 +51,7 @@ void probe(const Device& device, Numerics& numerics) {
 
 Numerics probe_numerics(const Device& device, const Abilities& abilities) {
   using spirv::Feature;
+  const ir::DefaultFloatMode mode;
   const bool has_f32 = abilities.features.contains(Feature::specials32);
   const bool has_f64 =
       abilities.features.contains(Feature::float64) && abilities.features.contains(Feature::specials64);
@@ -57,8 +60,11 @@ Numerics probe_numerics(const Device& device, const Abilities& abilities) {
   // approximate division is right for most operands, and subnormals may be flushed here and not there.
   if (!abilities.is_lavapipe) {
     const spirv::Profile& profile = abilities.profile;
-    numerics.keeps_subnormals =
-        !profile.f32.preserve_subnormals.empty() && (!has_f64 || !profile.f64.preserve_subnormals.empty());
+    // The mode does not bind GLSL's `Fma`.
+    const auto keeps = [&](const spirv::FloatModes& modes, int width) {
+      return !modes.preserve_subnormals.empty() && profile.exact_fma.contains(width);
+    };
+    numerics.keeps_subnormals = keeps(profile.f32, 32) && (!has_f64 || keeps(profile.f64, 64));
     numerics.exact_division = false;
   }
   if (has_f32) probe<float>(device, numerics);

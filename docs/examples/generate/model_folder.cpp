@@ -11,15 +11,17 @@
 using Json = nlohmann::json;
 
 ModelFolder::ModelFolder(std::string path) : path_(std::move(path)) {
-  if (!has("model.safetensors")) reject("there is no model.safetensors");
+  const std::string file = has("model.safetensors") ? "model.safetensors" : "model.safetensors.index.json";
+  if (!has(file)) reject("there is no model.safetensors");
   try {
-    weights_.emplace(path_ + "/model.safetensors");
+    weights_.emplace(path_ + "/" + file);
     read_config();
   } catch (const Json::exception& error) {
     reject(fmt::format("config.json is not a GPT-2's: {}", error.what()));
   } catch (const kiln::Error& error) {
     if (weights_) throw;
-    reject("model.safetensors cannot be read: " + error.diagnostic().message);
+    reject(std::filesystem::path(error.diagnostic().location.file).filename().string() +
+           " cannot be read: " + error.diagnostic().message);
   }
 }
 
@@ -82,13 +84,15 @@ Vocabulary ModelFolder::vocabulary() const try {
     model["vocab"] = Json::parse(text_of("vocab.json"));
     std::istringstream lines(text_of("merges.txt"));
     for (std::string line; std::getline(lines, line);) {
+      if (line.ends_with('\r')) line.pop_back();
       if (!line.empty() && !line.starts_with("#version")) model["merges"].push_back(line);
     }
   }
   Vocabulary result = {std::vector<std::string>(static_cast<std::size_t>(config_.vocabulary)), {}};
   for (const auto& [token, id] : model.at("vocab").items()) {
     if (!id.is_number_unsigned() || id >= result.tokens.size())
-      reject("the tokeniser has a token that the model lacks");
+      reject(fmt::format("the tokeniser has a token that the model lacks: {}, of {}", id.dump(),
+                         result.tokens.size()));
     result.tokens[id.get<std::size_t>()] = token;
   }
   for (const Json& merge : model.at("merges")) {

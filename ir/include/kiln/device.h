@@ -29,8 +29,11 @@ class Launch {
   void start() const;
   /// Waits for the device, and throws the first fault recorded since the last wait.
   void wait() const;
-  /// Runs once and waits, as those two do, and returns the milliseconds that the run took. A GPU's own clock
-  /// measures them, and so leaves out the cost of queuing and waiting.
+  /// On the CPU, ends the run that another thread is in, and any that start before the next wait, which then
+  /// throws `interrupted`. Any thread may call it, and so may a signal handler. A GPU throws `unsupported`.
+  void cancel() const;
+  /// Runs once and waits, as `start` and `wait` do, and returns the milliseconds that the run took. A GPU's
+  /// own clock measures them, and so leaves out the cost of queuing and waiting.
   double time_ms() const;
   /// The `write` and `read_write` buffers, on the device.
   const TensorMap& outputs() const;

@@ -24,7 +24,8 @@ void write_npy(const std::string& path, const Tensor& tensor);
 /// Writes each tensor to `folder`/NAME.npy, and makes the folder if it is missing.
 void write_npy_folder(const std::string& folder, const TensorMap& tensors);
 
-/// An open safetensors file. Opening reads and checks only its header.
+/// An open safetensors file, or a sharded checkpoint by its index, `model.safetensors.index.json`. Opening
+/// reads and checks only the headers.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::string& path);

@@ -24,10 +24,11 @@ class OpCall;
 struct InputInfo {
   std::string name;
   bool optional = false;
-  DType list_type = f32;  ///< What a bare list on the command line becomes.
+  DType list_type = f32;  ///< What a bare list on the command line becomes. Beside an f64, f32 becomes f64.
   /// The op loads each element once, so a graph may compute it there instead of storing it first.
   bool read_once = false;
-  /// A graph passes it no gradient, and does not miss one: a loss's target.
+  /// A graph passes it no gradient, and does not miss one: a loss's target. An op that has a flag
+  /// `detach_NAME` lets its caller turn that off.
   bool detached = false;
 };
 

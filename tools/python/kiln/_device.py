@@ -34,6 +34,10 @@ class Launch:
         """Waits for the device, and raises the first fault since the last wait."""
         self._native.wait()
 
+    def cancel(self) -> None:
+        """On the CPU, ends the run that another thread is in. The next `wait` raises `interrupted`."""
+        self._native.cancel()
+
     def time_ms(self) -> float:
         """Runs once, and returns the milliseconds that it took. A GPU's own clock measures them."""
         return self._native.time_ms()

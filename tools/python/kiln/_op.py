@@ -116,4 +116,8 @@ def op(op_id: str, /, **values: object) -> Program:
                 inputs[name] = input_of(value, list_types[name])
             elif value is not None:
                 attributes[name] = attribute_of(value)
+    if any(each.spec.dtype == "f64" for each in inputs.values()):  # Then plain numbers keep all their digits.
+        for name in inputs:
+            if list_types[name] == "f32" and is_numbers(values[name]):
+                inputs[name] = input_of(values[name], "f64")
     return Program(partial(Applied, op_id, inputs, attributes))
