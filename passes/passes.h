@@ -43,6 +43,8 @@ ir::Module remove_dead_code(const ir::Module& module);
 /// Unrolls, within a size budget, each constant loop that asks for it or that indexes a small private array.
 /// Needs: fold. Keeps: the order of every operation.
 ir::Module unroll_loops(const ir::Module& module);
+/// The same, but no loop becomes more than so many accesses to buffers and shared arrays.
+ir::Module unroll_loops_within(const ir::Module& module, std::uint64_t most_accesses);
 
 /// Turns each private array whose indices are all constant and in bounds into variables.
 /// Needs: fold. Keeps: every other array.
@@ -79,14 +81,16 @@ struct Pass {
 };
 
 /// The passes that each kernel goes through, in order. It must not outlive `target`.
-inline std::vector<Pass> pipeline(const Target& target, const CompileOptions& options) {
+inline std::vector<Pass> pipeline(const Target& target, const CompileOptions& options,
+                                  std::uint64_t most_unrolled_accesses = UINT64_MAX) {
   const bool checked = !options.unchecked;
   return {
       {"normalize", normalize},
       {"remove_asserts", remove_asserts, !checked},
       {"structure_exits", structure_exits},
       {"fold", fold},
-      {"unroll_loops", unroll_loops},
+      {"unroll_loops",
+       [=](const ir::Module& module) { return unroll_loops_within(module, most_unrolled_accesses); }},
       {"fold", fold},
       {"promote_arrays", promote_arrays},
       {"insert_checks", insert_checks, checked},

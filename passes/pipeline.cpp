@@ -44,11 +44,12 @@ Module lower(const Module& module, const Target& target, const CompileOptions& o
   return lowered;
 }
 
-ir::Plan plan(const Module& module, const Target& target, const CompileOptions& options, int threads) {
+ir::Plan plan(const Module& module, const Target& target, const CompileOptions& options, int threads,
+              std::uint64_t most_unrolled_accesses) {
   const ir::DefaultFloatMode mode;
   const Module fixed = fix_params(module, options.fixed);
   const ir::Twins twins = ir::find_twins(fixed);
-  const std::vector<Pass> passes = pipeline(target, options);
+  const std::vector<Pass> passes = pipeline(target, options, most_unrolled_accesses);
   std::vector<Module> parts(twins.firsts.size());
   ir::in_parallel(parts.size(), threads, [&](std::size_t set) {
     parts[set] = ir::isolate(fixed, twins, twins.firsts[set]);

@@ -47,8 +47,9 @@ ir::Module lower(const ir::Module& module, const Target& target, const CompileOp
                  const AfterPass& after_pass = {});
 
 /// Lowers one kernel of each set of twins, on up to `threads` threads (0 for every core), and plans the
-/// launch.
-ir::Plan plan(const ir::Module& module, const Target& target, const CompileOptions& options, int threads = 0);
+/// launch. No loop is unrolled into more accesses to memory than the last argument.
+ir::Plan plan(const ir::Module& module, const Target& target, const CompileOptions& options, int threads = 0,
+              std::uint64_t most_unrolled_accesses = UINT64_MAX);
 
 /// The names that an AfterPass can be called with, in order.
 std::vector<std::string_view> pass_names();

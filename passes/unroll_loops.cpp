@@ -40,6 +40,10 @@ bool indexes_small_array(const Stmt& loop) {
 }
 
 class Unroller : public Rewriter {
+ public:
+  explicit Unroller(std::uint64_t most_accesses) : most_accesses_(most_accesses) {}
+
+ private:
   void on_kernel(const Kernel& kernel) override {
     budget_ = most_growth_per_kernel;
     inline_block(kernel.body);
@@ -75,7 +79,22 @@ class Unroller : public Rewriter {
     if (trailing_break(loop.blocks[0])) return std::nullopt;
     if (trips > (hinted ? largest_hinted_loop : largest_unhinted_loop) / (body_size + 1)) return std::nullopt;
     if (!hinted && (trips > most_unhinted_trips || !wanted(loop))) return std::nullopt;
+    if (most_accesses_ != UINT64_MAX && trips * accesses_in(loop.blocks[0]) > most_accesses_)
+      return std::nullopt;
     return trips * body_size;
+  }
+
+  /// If all its `unroll` loops were unrolled.
+  std::uint64_t accesses_in(const Block& block) const {
+    std::uint64_t total = 0;
+    for (const Stmt& stmt : block) {
+      const SymbolRef& array = is_store(stmt) || stmt.exprs.empty() ? stmt.symbol : stmt.value()->symbol;
+      total += array && array->is_array() && array->kind != SymbolKind::private_array ? 1 : 0;
+      const auto trips = stmt.hint == Hint::unroll ? constant_trips(stmt.exprs) : std::nullopt;
+      for (const Block& nested : stmt.blocks)
+        total += std::min(trips.value_or(1), most_accesses_) * accesses_in(nested);
+    }
+    return std::min(total, most_accesses_ + 1);
   }
 
   bool wanted(const Stmt& loop) {
@@ -99,11 +118,16 @@ class Unroller : public Rewriter {
   }
 
   std::unordered_map<const Stmt*, bool> indexes_small_array_;
+  std::uint64_t most_accesses_;
   std::uint64_t budget_ = 0;
 };
 
 }  // namespace
 
-Module unroll_loops(const Module& module) { return Unroller().run(module); }
+Module unroll_loops(const Module& module) { return unroll_loops_within(module, UINT64_MAX); }
+
+Module unroll_loops_within(const Module& module, std::uint64_t most_accesses) {
+  return Unroller(most_accesses).run(module);
+}
 
 }  // namespace kiln::passes

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <numeric>
+#include <utility>
 
 namespace kiln::cpu {
 
@@ -94,7 +95,7 @@ Value Accessor::load_vector(const Array& array, const Lanes& index, const Active
   if (how == Pattern::strided && !active.cold) {
     const bool is_short = at.stride > 0 && at.stride <= longest_shuffled_stride;
     if (is_short && (!mask || can_mask(array.type))) return load_shuffled(array, at, mask);
-    if (!mask) return load_apart(array, at);
+    if (!mask && may_write_out_lanes()) return load_apart(array, at);
   }
   if (how != Pattern::contiguous || (mask && !can_mask(array.type))) return gather(array, at, active);
   const bool backwards = at.stride < 0;
@@ -131,6 +132,16 @@ Value Accessor::load_shuffled(const Array& array, const Lanes& index, Value mask
     result = b_.shuffle(result, loaded, picks);
   }
   return result;
+}
+
+// LLVM schedules a block in time that grows as the square of its accesses.
+bool Accessor::may_write_out_lanes() {
+  constexpr unsigned most_in_block = 256;
+  constexpr unsigned most_in_kernel = 2048;
+  if (std::exchange(block_, b_.block()) != b_.block()) lanes_in_block_ = 0;
+  lanes_in_block_ += ops_.width();
+  lanes_in_kernel_ += ops_.width();
+  return lanes_in_block_ <= most_in_block && lanes_in_kernel_ <= most_in_kernel;
 }
 
 Value Accessor::load_apart(const Array& array, const Lanes& index) {
@@ -202,7 +213,8 @@ void Accessor::scatter(const Array& array, const Lanes& index, const Lanes& valu
   const bool is_short = index.stride > 1 && index.stride <= longest_shuffled_stride;
   if (pattern(array, index) == Pattern::strided && is_short && unit_.least_masked_bytes == 1 && !active.cold)
     return store_spread(array, index, b_.to_memory(ops_.vector(value), array.type), active.mask);
-  if (active.mask || active.cold || index.is_uniform()) {
+  if (active.mask || active.cold || index.is_uniform() ||
+      (pattern(array, index) == Pattern::strided && !may_write_out_lanes())) {
     const LaneReader index_at = reader(index, 0);
     const LaneReader value_at = reader(value, 1);
     return each_lane(active.mask, [&](Value lane) {

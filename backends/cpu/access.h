@@ -54,6 +54,8 @@ class Accessor {
 
   Value load_vector(const Array& array, const Lanes& index, const Active& active);
   Value load_shuffled(const Array& array, const Lanes& index, Value mask);
+  /// Whether one more access may have an instruction for each lane.
+  bool may_write_out_lanes();
   Value load_apart(const Array& array, const Lanes& index);
   Value gather(const Array& array, const Lanes& index, const Active& active);
   void store_spread(const Array& array, const Lanes& index, Value stored, Value mask);
@@ -84,6 +86,8 @@ class Accessor {
   LlvmBuilder& b_;
   VectorUnit unit_;
   std::array<Value, 4> staging_ = {};
+  const mlir::Block* block_ = nullptr;
+  unsigned lanes_in_block_ = 0, lanes_in_kernel_ = 0;
 };
 
 }  // namespace kiln::cpu

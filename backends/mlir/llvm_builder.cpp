@@ -69,6 +69,8 @@ mlir::Operation* LlvmBuilder::function(const std::string& name, const std::vecto
   return result;
 }
 
+const mlir::Block* LlvmBuilder::block() const { return builder_->getInsertionBlock(); }
+
 void LlvmBuilder::use_processor(const Machine& machine) {
   processor_ = machine.processor();
   features_ = machine.features();

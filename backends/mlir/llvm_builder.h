@@ -43,6 +43,8 @@ class LlvmBuilder {
 
   /// For operations of other dialects.
   mlir::OpBuilder& raw();
+  /// The one that is being written.
+  const mlir::Block* block() const;
 
   // Types.
   Type type(DType type);

@@ -2,7 +2,9 @@
 
 #include <mutex>
 
+#include <llvm/Analysis/LoopInfo.h>
 #include <llvm/CodeGen/TargetSubtargetInfo.h>
+#include <llvm/IR/Dominators.h>
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
@@ -79,12 +81,24 @@ std::string triple_of(const std::string& processor) {
   return (!knows(host, processor) && knows(other, processor) ? other : host).str();
 }
 
-/// LLVM's register allocator and loop passes take more than linear time: past these sizes, minutes. No kernel
-/// that is written for speed comes near them, since its code would not fit the instruction caches.
-bool is_huge(const llvm::Function& function) {
-  constexpr std::size_t most_blocks = 8192;
-  constexpr unsigned most_instructions = 100'000;
-  return function.size() > most_blocks || function.getInstructionCount() > most_instructions;
+/// How hard LLVM may try. Its loop passes and its register allocator take more than linear time: past these
+/// sizes, minutes. No kernel that is written for speed is that large, since it would not fit the caches.
+enum class Effort : std::uint8_t {
+  full,
+  cleanup,  ///< Only the cheapest passes, but the usual code generator.
+  minimal,  ///< The code generator takes its quick paths too.
+  none,     ///< Variables stay in memory, as they would for lack of registers.
+};
+
+Effort effort_for(llvm::Function& function) {
+  const auto variables = llvm::count_if(function.getEntryBlock(), llvm::IsaPred<llvm::AllocaInst>);
+  unsigned depth = 0;
+  const llvm::LoopInfo loops{llvm::DominatorTree(function)};
+  for (const llvm::BasicBlock& block : function) depth = std::max(depth, loops.getLoopDepth(&block));
+  if (variables > 2048) return Effort::none;
+  if (function.size() > 8192 || function.getInstructionCount() > 100'000 || depth > 32)
+    return Effort::minimal;
+  return function.size() > 4096 || variables > 1024 || depth > 16 ? Effort::cleanup : Effort::full;
 }
 
 /// LLVM recurses along chains of instructions, and folds constants with the host's arithmetic.
@@ -185,19 +199,24 @@ void LlvmModule::optimize(const std::string& pipeline) {
     if (llvm::Error error = builder.parsePassPipeline(passes, text))
       ir::bug(llvm::toString(std::move(error)));
   };
+  std::vector<llvm::Function*> spared;
   for (llvm::Function& function : *module_) {
-    if (!is_huge(function)) continue;
+    const Effort effort = function.isDeclaration() ? Effort::full : effort_for(function);
+    // The CPU's own pipeline is hardly more than a cleanup.
+    if (effort == Effort::full || (effort == Effort::cleanup && !machine_.llvm().getTargetTriple().isNVPTX()))
+      continue;
     llvm::FunctionPassManager cheap;
-    parse(cheap, "sroa,early-cse,simplifycfg,adce");
+    parse(cheap, effort == Effort::none ? "adce" : "sroa,early-cse,simplifycfg,adce");
     run_passes(*module_, [&] { cheap.run(function, functions); });
-    // From here on the optimiser leaves it alone, and the code generator takes its quick paths.
     function.removeFnAttr(llvm::Attribute::AlwaysInline);
     function.addFnAttr(llvm::Attribute::NoInline);
     function.addFnAttr(llvm::Attribute::OptimizeNone);
+    if (effort == Effort::cleanup) spared.push_back(&function);
   }
   llvm::ModulePassManager passes;
   parse(passes, pipeline);
   run_passes(*module_, [&] { passes.run(*module_, modules); });
+  for (llvm::Function* function : spared) function->removeFnAttr(llvm::Attribute::OptimizeNone);
   for (llvm::Function& function : *module_) {
     if (function.isDeclaration() || !machine_.llvm().getTargetTriple().isX86()) continue;
     if (machine_.llvm().getSubtargetImpl(function)->checkFeatures("+avx512f"))

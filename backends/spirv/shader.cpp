@@ -1,5 +1,7 @@
 #include "backends/spirv/shader.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "backends/backends.h"
@@ -14,6 +16,27 @@ namespace kiln::spirv {
 namespace {
 
 constexpr int max_nesting = 1023;  // One of SPIR-V's universal limits.
+
+/// SPIRV-Tools walks all the dominators of each block of each branch or loop, which takes minutes over a few
+/// thousand. It can be done without: it guards against our own mistakes, and tidies as any driver does.
+bool suits_tools(const ir::Kernel& kernel) {
+  constexpr std::size_t most_steps = 1'000'000;
+  constexpr std::size_t most_statements = 16'384;
+  std::size_t constructs = 0;
+  std::size_t nestings = 0;
+  const std::function<void(const ir::Block&, std::size_t)> count = [&](const ir::Block& block,
+                                                                       std::size_t depth) {
+    for (const ir::Stmt& stmt : block) {
+      for (const ir::Block& nested : stmt.blocks) {
+        ++constructs;
+        nestings += depth;
+        count(nested, depth + 1);
+      }
+    }
+  };
+  count(kernel.body, 1);
+  return constructs * nestings <= most_steps && ir::count_statements(kernel.body) <= most_statements;
+}
 
 ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
   ShaderInterface interface;
@@ -36,14 +59,16 @@ ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
 
 Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile) {
   const ir::DefaultFloatMode mode;
-  ir::Plan plan = passes::plan(module, Target::vulkan(), options);
+  ir::Plan plan = passes::plan(module, Target::vulkan(), options, 0, profile.most_unrolled_accesses);
   codegen::Unit unit;
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);
-  const std::vector<std::uint32_t> raw = builder.serialize();
-  validate(raw);
-  std::vector<std::uint32_t> words = optimize(raw);
-  validate(words);
+  std::vector<std::uint32_t> words = builder.serialize();
+  if (std::ranges::all_of(plan.module().kernels, suits_tools)) {
+    validate(words);
+    words = optimize(words);
+    validate(words);
+  }
   return {std::move(plan), std::move(interface), std::move(words)};
 }
 

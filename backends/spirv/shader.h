@@ -61,6 +61,8 @@ struct Profile {
   /// finds both inside a loop and after it, and can abort on a choice that a 64-bit comparison makes. It must
   /// not see where such values come from.
   bool hide_origins = false;
+  /// The driver's time to compile grows faster than the square of a kernel's accesses.
+  std::uint64_t most_unrolled_accesses = UINT64_MAX;
 };
 
 /// The first push constants of every kernel.
@@ -104,7 +106,7 @@ struct ShaderInterface {
 struct Shader {
   ir::Plan plan;
   ShaderInterface interface;
-  std::vector<std::uint32_t> words;  ///< Validated and optimised.
+  std::vector<std::uint32_t> words;
 };
 
 Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile);

@@ -144,6 +144,7 @@ void note_lavapipe(std::uint32_t version, Abilities& abilities) {
   abilities.profile.hide_floats = old;
   abilities.profile.watch_loops = old;
   abilities.profile.hide_origins = old;
+  abilities.profile.most_unrolled_accesses = 128;
 }
 
 Abilities query_abilities(const Api& api, VkPhysicalDevice device,
