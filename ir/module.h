@@ -96,6 +96,8 @@ struct Decl {
   std::string text = {};
   /// What a failing `require` reports. Ops refine it; text always gives the default.
   ErrorCode failure = ErrorCode::requirement_failed;
+  /// On a `let` that a pass has added: kernels are compiled for any value of it, as for a param.
+  bool is_opaque = false;
 };
 
 struct Source {
@@ -119,7 +121,7 @@ struct Module {
 
 /// The language's limits.
 namespace limits {
-inline constexpr std::size_t text_bytes = std::size_t{16} << 20;
+inline constexpr std::size_t text_bytes = std::size_t{64} << 20;
 inline constexpr int nesting = 256;
 inline constexpr std::size_t rank = 8;
 inline constexpr std::uint64_t elements = 0xffff'ffff;  ///< In a buffer; also invocations along an axis.

@@ -128,9 +128,15 @@ class Planner {
       result.buffers.push_back(plan_.binding_of(*own.at(plan_.buffers[binding].get())));
     for (const UniformSlot& slot : kernel.uniforms) {
       result.uniforms.push_back(slot.symbol == kernel.fault_offset ? constant(fault_offset)
-                                                                   : ref(own.at(slot.symbol.get())));
+                                                                   : value_of(own.at(slot.symbol.get())));
     }
     return result;
+  }
+
+  /// In terms of the program as written.
+  Expr value_of(const SymbolRef& uniform) const {
+    const Decl& decl = module_.decls[positions_.at(uniform.get())];
+    return decl.is_opaque ? decl.value : ref(uniform);
   }
 
   std::string unique_entry(const Kernel& kernel) {

@@ -52,7 +52,7 @@ struct Dispatch {
   std::uint32_t kernel = 0;            ///< Into Plan::kernels.
   std::array<Expr, 3> groups = {};     ///< As in Kernel::groups.
   std::vector<std::uint32_t> buffers;  ///< For each of KernelPlan::buffers, the buffer to put there.
-  std::vector<Expr> uniforms;          ///< For each of KernelPlan::uniforms, a uniform's `ref` or a constant.
+  std::vector<Expr> uniforms;  ///< For each of KernelPlan::uniforms, its value over the program's own.
 };
 
 struct Fill {

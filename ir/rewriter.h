@@ -58,4 +58,10 @@ class Rewriter : public Emitter {
   std::pmr::unordered_map<const Symbol*, Expr> values_{&arena_};
 };
 
+/// Only puts other arrays in the place of some.
+class Renamer : public Rewriter {
+ public:
+  using Rewriter::rename;
+};
+
 }  // namespace kiln::ir

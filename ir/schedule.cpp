@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/arithmetic.h"
 #include "ir/plan.h"
 #include "ir/round_up.h"
 
@@ -28,12 +29,25 @@ void lay_out_buffers(const Plan& plan, const Sizes& sizes, Schedule& schedule) {
   }
 }
 
+Scalar value_of(const Expr& uniform, const Sizes& sizes) {
+  if (uniform->symbol) return sizes.uniforms.at(uniform->symbol.get());
+  std::unordered_map<const Node*, Scalar> values;
+  for (const Expr& node : post_order(uniform)) {
+    std::vector<Scalar> operands;
+    for (const Expr& arg : node->args) operands.push_back(values.at(arg.get()));
+    values.emplace(node.get(), node->symbol       ? value_of(node, sizes)
+                               : operands.empty() ? Scalar::from_bits(node->type, node->bits)
+                                                  : compute(node->op, node->type, operands));
+  }
+  return values.at(uniform.get());
+}
+
 std::vector<std::byte> uniform_block(const KernelPlan& kernel, const Dispatch& dispatch, const Sizes& sizes) {
   std::vector<std::byte> block(kernel.uniform_bytes);
   for (std::size_t i = 0; i < kernel.uniforms.size(); ++i) {
-    const Expr& atom = dispatch.uniforms[i];
-    const std::uint64_t bits = atom->symbol ? sizes.uniforms.at(atom->symbol.get()).bits() : atom->bits;
-    std::memcpy(&block[kernel.uniforms[i].offset], &bits, size_of(atom->type));
+    const Scalar value = value_of(dispatch.uniforms[i], sizes);
+    const std::uint64_t bits = value.bits();
+    std::memcpy(&block[kernel.uniforms[i].offset], &bits, size_of(value.type()));
   }
   return block;
 }

@@ -198,6 +198,9 @@ class Describer {
 
 Twins find_twins(const Module& module) {
   Twins twins{{}, {}, module.decls};
+  for (Decl& decl : twins.decls) {
+    if (decl.is_opaque) decl = {DeclKind::param, decl.where, decl.symbol};
+  }
   const Outline outline(twins.decls);
   std::map<Words, std::uint32_t> sets;
   for (const Kernel& kernel : module.kernels) {

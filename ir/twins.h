@@ -31,7 +31,8 @@ struct Twin {
 struct Twins {
   std::vector<Twin> kernels;
   std::vector<std::uint32_t> firsts;  ///< The first kernel of each set, ascending.
-  /// The module's, but a `let` that repeats an earlier uniform's value only names that uniform.
+  /// The module's, but a `let` that repeats an earlier uniform's value only names that uniform, and an opaque
+  /// one is a param.
   std::vector<Decl> decls;
 };
 

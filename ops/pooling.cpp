@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <map>
 
@@ -158,6 +159,71 @@ struct Pooling {
     });
   }
 
+  /// On a GPU, a window of many taps is shared among invocations: this many taps to each, or else 0. Where
+  /// windows overlap far there are enough of them, and the parts would outnumber the pixels.
+  std::int64_t part_taps() const {
+    constexpr std::int64_t longest_loop = 1024;
+    const std::int64_t taps = y.kernel * x.kernel;
+    if (call.target().is_cpu() || taps <= longest_loop || taps > longest_axis) return 0;
+    const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(taps)));
+    const std::int64_t apart =
+        (fixed(y.output) == 1 ? y.kernel : y.stride) * (fixed(x.output) == 1 ? x.kernel : x.stride);
+    return apart >= root ? root : 0;
+  }
+
+  using State = std::vector<Var>;
+  /// How the pixels of a window become a few values, in row-major order.
+  struct Fold {
+    std::vector<std::pair<std::string, Expr>> initial;
+    std::function<std::vector<Expr>(const Dims& pixel)> of_pixel;
+    /// Takes in what a pixel, or a part of the window, has given.
+    std::function<void(Kernel& k, const State& state, const std::vector<Expr>& next)> add;
+
+    State start(Kernel& k) const {
+      State state;
+      for (const auto& [name, value] : initial) state.push_back(k.var(name, value));
+      return state;
+    }
+  };
+
+  State fold(Kernel& k, const Dims& window, const Fold& how) const {
+    State state = how.start(k);
+    each_tap(k, window, [&](const Dims& pixel) { how.add(k, state, how.of_pixel(pixel)); });
+    return state;
+  }
+
+  /// Adds the kernels that fold each window, and `finish` it.
+  void fold_all(const Fold& how,
+                const std::function<void(const Dims& window, const State& state)>& finish) const {
+    const std::int64_t length = part_taps(), taps = y.kernel * x.kernel;
+    if (length == 0)
+      return for_lines(call, outputs(), [&](Kernel& k, const Dims& at) { finish(at, fold(k, at, how)); });
+    const Dims shape = {planes, y.output, x.output, cast(u32, blocks_of(taps, length))};
+    std::vector<Array> parts;
+    parts.reserve(how.initial.size());
+    for (const auto& [name, value] : how.initial)
+      parts.push_back(call.builder().scratch("parts", value.type(), shape));
+    for_each(call, shape, [&](Kernel& k, const Dims& at) {
+      const State state = how.start(k);
+      k.for_("tap", at[3] * length, min((at[3] + 1) * length, taps), [&](const Expr& tap) {
+        const Dims pixel = {at[0], k.let("row", y.pixel(at[1], tap / x.kernel)),
+                            k.let("column", x.pixel(at[2], tap % x.kernel))};
+        k.if_(pixel[1] < y.input && pixel[2] < x.input, [&] { how.add(k, state, how.of_pixel(pixel)); });
+      });
+      for (std::size_t i = 0; i < parts.size(); ++i) Sink(parts[i]).store(at, state[i]);
+    });
+    for_each(call, outputs(), [&](Kernel& k, const Dims& at) {
+      const State state = how.start(k);
+      k.for_("part", 0, shape[3], [&](const Expr& part) {
+        std::vector<Expr> next;
+        next.reserve(parts.size());
+        for (const Array& each : parts) next.emplace_back(each(at[0], at[1], at[2], part));
+        how.add(k, state, next);
+      });
+      finish(at, state);
+    });
+  }
+
   /// What one window adds to the gradient of a pixel that it holds.
   using Term = std::function<Expr(const Dims& pixel)>;
   using TermOf = std::function<Term(Kernel& k, const Dims& window)>;
@@ -178,15 +244,21 @@ struct Pooling {
   }
 
   void spread_in_loops(const TermOf& term_of, const Sink& gradient) const {
+    const auto gather = [&](Kernel& k, const Dims& pixel, const Expr& run, const Expr& phase) {
+      const Var sum = k.var("sum", compute_type(input.dtype), 0);
+      y.holding(k, pixel[1] / y.stride, pixel[1] % y.stride, [&](const Expr& row) {
+        x.holding(k, run, phase,
+                  [&](const Expr& column) { sum += term_of(k, {pixel[0], row, column})(pixel); });
+      });
+      k.if_(pixel[2] < x.input, [&] { gradient.store(pixel, sum); });
+    };
+    if (!call.target().is_cpu()) {
+      return for_each(call, inputs(),
+                      [&](Kernel& k, const Dims& at) { gather(k, at, at[2] / x.stride, at[2] % x.stride); });
+    }
     for_lines(call, {planes, y.input, x.runs()}, [&](Kernel& k, const Dims& at) {
       k.for_("phase", 0, min(x.input, x.stride), [&](const Expr& phase) {
-        const Dims pixel = {at[0], at[1], k.let("column", at[2] * x.stride + phase)};
-        const Var sum = k.var("sum", compute_type(input.dtype), 0);
-        y.holding(k, at[1] / y.stride, at[1] % y.stride, [&](const Expr& row) {
-          x.holding(k, at[2], phase,
-                    [&](const Expr& column) { sum += term_of(k, {at[0], row, column})(pixel); });
-        });
-        k.if_(pixel[2] < x.input, [&] { gradient.store(pixel, sum); });
+        gather(k, {at[0], at[1], k.let("column", at[2] * x.stride + phase)}, at[2], phase);
       });
     });
   }
@@ -229,28 +301,26 @@ struct Pooling {
   Expr planes;
 };
 
-struct Maximum {
-  Expr value, position;
-};
-
-/// The first of equal maxima wins, and the last NaN.
-Maximum maximum_of(Kernel& k, const Pooling& p, const View& input, const Dims& window) {
-  const Var best = k.var("best", identity(Reducer::max, wide_type(input.dtype())));
-  const Var found = k.var("found", u32, nowhere);
-  p.each_tap(k, window, [&](const Dims& pixel) {
-    const Expr x = k.let("x", widened(input.load(pixel)));
-    const Expr wins = k.let("wins", (x > best) | (x != x));
-    found = select(wins | (found == nowhere), p.position(pixel), found);
-    best = select(wins, x, best);
-  });
-  return {best, found};
+/// The value and its position. The first of equal maxima wins, and the last NaN.
+Pooling::Fold maximum(const Pooling& p, const View& input) {
+  return {{{"best", identity(Reducer::max, wide_type(input.dtype()))}, {"found", cast(u32, nowhere)}},
+          [&p, input](const Dims& pixel) -> std::vector<Expr> {
+            return {widened(input.load(pixel)), p.position(pixel)};
+          },
+          [](Kernel& k, const Pooling::State& state, const std::vector<Expr>& next) {
+            const Var &best = state[0], &found = state[1];
+            const Expr x = k.let("x", next[0]);
+            const Expr wins = k.let("wins", (x > best) | (x != x));
+            found = select(wins | (found == nowhere), next[1], found);
+            best = select(wins, x, best);
+          }};
 }
 
 void find_maxima(const Pooling& p, const std::optional<Sink>& values, const std::optional<Sink>& positions) {
   const View input = p.call.input("input").reshape(p.inputs());
-  for_lines(p.call, p.outputs(), [&](Kernel& k, const Dims& at) {
-    const auto [best, found] = maximum_of(k, p, input, at);
-    if (values) values->store(at, best);
+  p.fold_all(maximum(p, input), [&](const Dims& at, const Pooling::State& state) {
+    const Expr found = state[1];
+    if (values) values->store(at, state[0]);
     if (positions)
       positions->store(at,
                        positions->dtype() == i64 ? select(found == nowhere, -1, cast(i64, found)) : found);
@@ -285,8 +355,8 @@ void max_backward(const OpCall& call) {
   const View source = searches ? call.input("input").reshape(p.inputs()) : positions_of_maxima(p);
   p.spread([&](Kernel& k, const Dims& window) -> Pooling::Term {
     const Expr slope = k.let("slope", widened(slopes.load(window)));
-    const Expr found =
-        k.let("found", searches ? maximum_of(k, p, source, window).position : cast(u32, source.load(window)));
+    const Expr found = k.let(
+        "found", searches ? Expr(p.fold(k, window, maximum(p, source))[1]) : cast(u32, source.load(window)));
     return [&p, slope, found](const Dims& pixel) { return select(found == p.position(pixel), slope, 0); };
   });
 }
@@ -310,11 +380,12 @@ void average_forward(const OpCall& call) {
   const auto divisor = divisor_of(p);
   const View input = call.input("input").reshape(p.inputs());
   const Sink out = call.output("out", p.result).reshape(p.outputs());
-  for_lines(call, p.outputs(), [&](Kernel& k, const Dims& at) {
-    const Var sum = k.var("sum", compute_type(input.dtype()), 0);
-    p.each_tap(k, at, [&](const Dims& pixel) { sum += widened(input.load(pixel)); });
-    out.store(at, sum / divisor(at));
-  });
+  const Pooling::Fold sum = {
+      {{"sum", cast(compute_type(input.dtype()), 0)}},
+      [&](const Dims& pixel) -> std::vector<Expr> { return {widened(input.load(pixel))}; },
+      [](Kernel&, const Pooling::State& state, const std::vector<Expr>& next) { state[0] += next[0]; }};
+  p.fold_all(sum,
+             [&](const Dims& at, const Pooling::State& state) { out.store(at, state[0] / divisor(at)); });
 }
 
 void average_backward(const OpCall& call) {

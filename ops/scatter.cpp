@@ -20,6 +20,14 @@ struct Lists {
   Array next;
 };
 
+/// Where many positions of one chunk hold one index, their terms are added up first, so that no list is long.
+/// Only the first of them stays in its list.
+struct Crowds {
+  Array starts;  ///< By position: whether it is such a first.
+  Array next;    ///< Within its crowd.
+};
+constexpr std::uint32_t longest_plain_scatter = 4096;
+
 void link_serially(const OpCall& call, const Indices& index, const Lists& lists) {
   const Expr& count = lists.next.shape()[0];
   call.builder().kernel("link", {{1}, {1}}, [&](Kernel& k) {
@@ -33,8 +41,10 @@ void link_serially(const OpCall& call, const Indices& index, const Lists& lists)
 }
 
 /// Each chunk of positions links its own, by comparing every pair. One workgroup then joins the chunks.
-void link_in_chunks(const OpCall& call, const Indices& index, const Lists& lists) {
+void link_in_chunks(const OpCall& call, const Indices& index, const Lists& lists,
+                    const std::optional<Crowds>& crowds) {
   constexpr std::uint32_t chunk = 128;
+  constexpr std::uint32_t few = 8;
   const Expr& count = lists.next.shape()[0];
   const Expr chunks = ceil_div(count, chunk);
   const Array keys = call.builder().scratch("keys", u32, {count});
@@ -48,14 +58,22 @@ void link_in_chunks(const OpCall& call, const Indices& index, const Lists& lists
     k.barrier();
     const Var next = k.var("next", u32, none);
     const Var lead = k.var("lead", u32, 1);
+    const Var members = k.var("members", u32, 0);
     k.for_("other", 0, chunk, [&](const Expr& other) {
       const Expr is_same = k.let("is_same", near(other) == key);
       next = select(is_same && other > k.local_index, min(next, k.group_id.x * chunk + other), next);
       lead = select(is_same && other < k.local_index, 0, lead);
+      members += cast(u32, is_same);
     });
     k.if_(position < count, [&] {
       keys(position) = key;
       leads(position) = lead;
+      if (crowds) {
+        const Expr is_crowd = k.let("is_crowd", members > few && count > longest_plain_scatter);
+        crowds->starts(position) = select(is_crowd, lead, 0);
+        crowds->next(position) = next;
+        next = select(is_crowd, none, next);
+      }
       lists.next(position) = next;
     });
   });
@@ -71,22 +89,54 @@ void link_in_chunks(const OpCall& call, const Indices& index, const Lists& lists
   });
 }
 
+/// Adds `term` of each position of a list to `total`.
+void add_list(Kernel& k, const Var& total, const Expr& head, const Array& next,
+              const std::function<Expr(const Expr& position)>& term) {
+  const Var position = k.var("position", head);
+  k.while_([&] { return position < next.shape()[0]; },
+           [&] {
+             total += term(position);
+             position = next(position);
+           });
+}
+
+/// The terms, with each crowd's sum in the place of its first.
+View with_crowds_added(const OpCall& call, const View& terms, const Crowds& crowds) {
+  const Array sums = call.builder().scratch("crowd_sums", terms.dtype(), terms.shape());
+  for_each(call, terms.shape(), [&](Kernel& k, const Dims& at) {
+    k.if_(crowds.starts(at[1]) != 0, [&] {
+      const Var total = k.var("total", terms.dtype(), 0);
+      add_list(k, total, at[1], crowds.next,
+               [&](const Expr& position) { return terms.load(replaced(at, 1, position)); });
+      Sink(sums).store(at, total);
+    });
+  });
+  return {terms.type(), [=](const Dims& at) {
+            return select(crowds.starts(at[1]) != 0, View(sums).load(at), terms.load(at));
+          }};
+}
+
 /// Each element of the result walks the list of its terms, and is stored once.
 void add_by_lists(const OpCall& call, const Scatter& s) {
+  Builder& b = call.builder();
   const Expr& count = s.terms.shape()[1];
-  const Lists lists{call.builder().scratch("heads", u32, {s.out.shape()[1]}, none),
-                    call.builder().scratch("next", u32, {count})};
-  (call.target().is_cpu() ? link_serially : link_in_chunks)(call, s.index, lists);
+  const Lists lists{b.scratch("heads", u32, {s.out.shape()[1]}, none), b.scratch("next", u32, {count})};
   const DType type = wide_type(s.out.dtype());
+  View terms({type, s.terms.shape()}, [&](const Dims& at) { return cast(type, s.terms.load(at)); });
+  if (call.target().is_cpu()) {
+    link_serially(call, s.index, lists);
+  } else if (fixed(count <= longest_plain_scatter) == 1) {
+    link_in_chunks(call, s.index, lists, {});
+  } else {
+    const Crowds crowds{b.scratch("crowd_starts", u32, {count}), b.scratch("crowd_next", u32, {count})};
+    link_in_chunks(call, s.index, lists, crowds);
+    terms = with_crowds_added(call, terms, crowds);
+  }
   for_each(call, s.out.shape(), [&](Kernel& k, const Dims& at) {
     const Var total = k.var("total", s.initial ? cast(type, s.initial->load(at)) : cast(type, 0));
-    const Var position = k.var(
-        "position", s.skipped ? select(at[1] == *s.skipped, none, lists.heads(at[1])) : lists.heads(at[1]));
-    k.while_([&] { return position < count; },
-             [&] {
-               total += cast(type, s.terms.load({at[0], position, at[2]}));
-               position = lists.next(position);
-             });
+    const Expr head = lists.heads(at[1]);
+    add_list(k, total, s.skipped ? select(at[1] == *s.skipped, none, head) : head, lists.next,
+             [&](const Expr& position) { return terms.load(replaced(at, 1, position)); });
     s.out.store(at, total);
   });
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // Sums at indices that may repeat. Each total takes its terms in the order of their positions, with no
-// atomics.
+// atomics; but see Crowds in scatter.cpp.
 
 #include <cstddef>
 #include <cstdint>

@@ -20,7 +20,7 @@ Expr length(const Symbol& buffer, DType type) {
 
 }  // namespace
 
-FlatViews::FlatViews(const Module& module) {
+FreshNames::FreshNames(const Module& module) {
   for (const Decl& decl : module.decls) {
     if (decl.symbol) taken_.insert(decl.symbol->name);
   }
@@ -37,7 +37,7 @@ SymbolRef FlatViews::of(const SymbolRef& buffer, DType type) {
   SymbolRef& view = views_[{buffer.get(), type}];
   if (view) return view;
   view = make_symbol({SymbolKind::view,
-                      fresh_name(buffer->name),
+                      names_.take(buffer->name + "_flat"),
                       type,
                       buffer->where,
                       {length(*buffer, type)},
@@ -47,9 +47,9 @@ SymbolRef FlatViews::of(const SymbolRef& buffer, DType type) {
   return view;
 }
 
-std::string FlatViews::fresh_name(const std::string& stem) {
-  std::string name = stem + "_flat";
-  for (int n = 2; !taken_.insert(name).second; ++n) name = fmt::format("{}_flat{}", stem, n);
+std::string FreshNames::take(const std::string& stem) {
+  std::string name = stem;
+  for (int n = 2; !taken_.insert(name).second; ++n) name = fmt::format("{}{}", stem, n);
   return name;
 }
 

@@ -9,15 +9,6 @@ namespace kiln::passes {
 
 using namespace ir;
 
-namespace {
-
-class Renamer : public Rewriter {
- public:
-  using Rewriter::rename;
-};
-
-}  // namespace
-
 Module join(const Module& whole, std::vector<Module> parts) {
   Module result{whole.name, whole.sources, whole.decls};
   for (Module& part : parts) result.kernels.push_back(std::move(part.kernels.front()));

@@ -22,6 +22,10 @@ namespace kiln::passes {
 /// Needs: nothing. Keeps: the params' symbols.
 ir::Module fix_params(const ir::Module& module, const std::map<std::string, Scalar>& values);
 
+/// Where many kernels see one buffer at different offsets, leaves those to the launch, so that the kernels
+/// can be twins. Needs: nothing. Keeps: every symbol but those views'.
+ir::Module hide_offsets(ir::Module module);
+
 /// Gives each operation a `let` of its own, so that all operands are atoms, and moves `shared` declarations
 /// to the top. Removes `+=`, `else if`, `&&`, `||`, lazy `?:`, `while` conditions and `print`, and guards
 /// each `for` whose step may not be positive. Needs: nothing. Keeps: all but what is printed.

@@ -29,7 +29,7 @@ Module finished(Module joined, const Target& target) {
 Module lower(const Module& module, const Target& target, const CompileOptions& options,
              const AfterPass& after_pass) {
   const ir::DefaultFloatMode mode;
-  const Module fixed = fix_params(module, options.fixed);
+  const Module fixed = hide_offsets(fix_params(module, options.fixed));
   if (after_pass) after_pass(first_pass, ir::to_program(fixed));
   const ir::Twins twins = ir::find_twins(fixed);
   std::vector<Module> parts(fixed.kernels.size());
@@ -47,7 +47,7 @@ Module lower(const Module& module, const Target& target, const CompileOptions& o
 ir::Plan plan(const Module& module, const Target& target, const CompileOptions& options, int threads,
               std::uint64_t most_unrolled_accesses) {
   const ir::DefaultFloatMode mode;
-  const Module fixed = fix_params(module, options.fixed);
+  const Module fixed = hide_offsets(fix_params(module, options.fixed));
   const ir::Twins twins = ir::find_twins(fixed);
   const std::vector<Pass> passes = pipeline(target, options, most_unrolled_accesses);
   std::vector<Module> parts(twins.firsts.size());

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # usage: tools/bench.sh [FILTER ...] [OPTION ...]    (--help lists the options)
+#        tools/bench.sh cliffs [FILTER ...]          (the time to compile, by the size of a program)
 #
 # Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
 # To choose the cores: taskset -c 0,1 tools/bench.sh
@@ -15,6 +16,11 @@ if [[ " $* " =~ \ --backend[\ =](cuda|vulkan)\  ]]; then
   configure "$kiln_build" -DPython_EXECUTABLE="$python"
   build "$kiln_build" kiln_python
   PYTHONPATH=$kiln_root/tools:$kiln_build/python exec "$python" -m bench.gpu "$@"
+fi
+
+if [[ ${1-} == cliffs ]]; then
+  need_targets kiln-cliffs
+  exec "$kiln_build/bin/kiln-cliffs" "${@:2}"
 fi
 
 need_targets ir-eval kiln_yardsticks

@@ -55,23 +55,24 @@ Usage usage() {
   for (const std::string_view pass : passes::pass_names()) {
     if (std::ranges::count(stages, pass) == 0) stages.emplace_back(pass);
   }
-  return {"ir-dump", synopsis,
-          concat({{{"--emit", "FORMAT", "Default: ir.", dump::formats()},
-                   {"--export",
-                    "BACKEND",
-                    "Write NAME.h, NAME.json and the code into the folder that -o names.",
-                    {"cpu", "vulkan", "cuda"}},
-                   {"--name", "NAME", "What an export is called. Default: the program's name."},
-                   {"-o", "FILE", "Write there, whole or not at all, instead of to standard output."}},
-                  request_options(),
-                  {{"--arch", "NAME",
-                    "The processor: sm_90 for PTX, haswell for the CPU. Default: sm_80, the host."},
-                   {"--cpu", "NAME", "The same as --arch, for the CPU alone."},
-                   {"--unchecked", "", "Compile without bounds checks and asserts."},
-                   {"--print-after", "PASS", "Shows the IR after it, on standard error. May be repeated.",
-                    stages},
-                   {"--json", "", "Print an error as a JSON object."}}}),
-          footer};
+  return {
+      "ir-dump", synopsis,
+      concat(
+          {{{"--emit", "FORMAT", "Default: ir.", dump::formats()},
+            {"--export",
+             "BACKEND",
+             "Write NAME.h, NAME.json and the code into the folder that -o names.",
+             {"cpu", "vulkan", "cuda"}},
+            {"--name", "NAME", "What an export is called. Default: the program's name."},
+            {"-o", "FILE", "Write there, whole or not at all, instead of to standard output."}},
+           request_options(),
+           {{"--arch", "NAME",
+             "The processor: sm_90 for PTX, haswell for the CPU. Default: sm_80, the host."},
+            {"--cpu", "NAME", "The same as --arch, for the CPU alone. An export takes several, with commas."},
+            {"--unchecked", "", "Compile without bounds checks and asserts."},
+            {"--print-after", "PASS", "Shows the IR after it, on standard error. May be repeated.", stages},
+            {"--json", "", "Print an error as a JSON object."}}}),
+      footer};
 }
 
 /// Runs the passes for their own sake, and shows the program after each that is `wanted`.

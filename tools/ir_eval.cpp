@@ -60,7 +60,8 @@ Usage usage() {
              "Compile a param's value in as a constant; `all` for every one. May be repeated."},
             {"--unchecked", "", "Compile without bounds checks and asserts."},
             {"--max-steps", "N",
-             "Loop iterations that the reference allows an invocation. Default: 10000000."},
+             "Loop trips that the reference allows an invocation. Default: 10000000. With it, the reference "
+             "also runs ahead of a device, to count."},
             {"--trap-nan", "",
              "Stop the reference where a NaN or infinity is first made from finite values."},
             {"--keep", "SCRATCH", "Have the reference return this scratch buffer too. May be repeated."}}}),
@@ -94,7 +95,7 @@ class Destination {
 
 RunOptions run_options(const CommandLine& line) {
   const std::string backend = line.value("--backend", "reference");
-  for (const char* option : {"--max-steps", "--trap-nan", "--keep"}) {
+  for (const char* option : {"--trap-nan", "--keep"}) {
     if (!line.has(option) || backend == "reference" || backend == "all") continue;
     usage_error(fmt::format("only the reference has `{}`", option),
                 "leave it out, or use `--backend reference` or `--backend all`.");
@@ -145,6 +146,7 @@ class Evaluation {
     const Stopwatch building;
     const Call call = request_.call(backend.target());
     const double build_ms = building.ms();
+    if (backend.device && !against_reference && line_.has("--max-steps")) count_steps(call);
     Outcome& outcome = verdict.outcome.emplace(run(backend, call, options_));
     outcome.compile_ms += build_ms;
     std::vector<std::string> details;
@@ -155,6 +157,14 @@ class Evaluation {
     if (expectation_) details.push_back(expectation_->hold(outcome.outputs, tolerance_));
     details.push_back(format_timing(backend, outcome));
     verdict.detail = join(details, "; ");
+  }
+
+  /// Compiled code does not count, so the reference does so ahead of it. Other faults are the device's to
+  /// find.
+  void count_steps(const Call& call) const try {
+    evaluate_attended(call, options_.reference);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::step_limit || error.code() == ErrorCode::interrupted) throw;
   }
 
   /// What the reference makes of the very program that a device ran.

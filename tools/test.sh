@@ -49,7 +49,8 @@ build_and_test() {
 
 need_build_packages
 need_debian git vulkan-validationlayers libegl1
-[[ $(uname -m) == aarch64 ]] || need_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+need_debian qemu-user
+[[ $(uname -m) == aarch64 ]] || need_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 need_second_vulkan_driver
 need_ptxas
 need_neighbours

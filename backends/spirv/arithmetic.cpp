@@ -101,8 +101,7 @@ Value Arithmetic::apply(Op op, DType type, const std::vector<Value>& args) {
   if (op == Op::abs && is_integer(type) && !is_signed(type)) return args[0];
   if (op == Op::round && type == f64 && b_.profile().emulate_round)
     return emulate(round_double, f64, args[0]);
-  const bool is_bound = b_.profile().float_controls2;
-  if (op == Op::abs && is_real(type) && !is_bound) return magnitude(type, args[0]);
+  if (op == Op::abs && is_real(type)) return magnitude(type, args[0]);
   const Value result = b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
   if (ir::is_comparison(op) && size_of(type) == 8 && b_.profile().hide_origins)
     return cast_integer(boolean, u32, disguise(u32, cast_integer(u32, boolean, result)));

@@ -38,7 +38,7 @@ std::string_view wide_encoding(std::string_view text) {
 
 Source make_source(const std::string& name, std::string_view text) {
   if (text.size() > limits::text_bytes) {
-    throw Error(ErrorCode::limit_exceeded, "the text is longer than the limit of 16 MiB",
+    throw Error(ErrorCode::limit_exceeded, "the text is longer than the limit of 64 MiB",
                 "use loops in place of repeated statements, or split the program.", {name});
   }
   if (const std::string_view encoding = wide_encoding(text); !encoding.empty()) {

@@ -6,6 +6,7 @@
 
 #include "ir/builder/term.h"
 #include "ops/graph/recording.h"
+#include "ops/graph/slice_gradients.h"
 
 namespace kiln {
 
@@ -38,14 +39,23 @@ class Reversal {
       : recording_(recording),
         where_(where),
         varies_(recording.nodes.size()),
+        slices_(recording.nodes.size()),
+        pieces_(recording.nodes.size()),
         gradients_(recording.nodes.size()) {
+    for (const Node& node : recording.nodes) {
+      if (node.kind == Node::Kind::slice) ++slices_[node.operands.at(0)];
+    }
     for (const NodeId id : wanted) varies_[id] = true;
     for (NodeId id = 0; id < varies_.size(); ++id) varies_[id] = varies_[id] || follows(recording.nodes[id]);
     gradients_[loss] = filled(loss, 1);
     for (NodeId id = loss + 1; id-- > 0;) {
       const Node& node = recording.nodes[id];
+      for (const NodeId part : assembled(recording, id, std::move(pieces_[id]))) accumulate(id, part);
       const std::optional<NodeId> gradient = gradients_[id];
-      if (node.call) {
+      if (const auto piece =
+              gradient && is_one_of_several(node) ? piece_of(recording, node, *gradient) : std::nullopt) {
+        pieces_[node.operands.at(0)].push_back(*piece);
+      } else if (node.call) {
         if (recording.calls[*node.call].first == id) reverse(*node.call);
       } else if (gradient && follows(node)) {
         accumulate(node.operands.at(0), through_view(node, *gradient));
@@ -81,6 +91,10 @@ class Reversal {
     if (!is_float(node.type.dtype) || node.kind == Node::Kind::detach) return false;
     if (node.call) return !varying(recording_.calls[*node.call]).empty();
     return node.is_view() && varies_[node.operands.at(0)];
+  }
+
+  bool is_one_of_several(const Node& node) const {
+    return node.kind == Node::Kind::slice && follows(node) && slices_[node.operands.at(0)] > 1;
   }
 
   void accumulate(NodeId id, NodeId part) {
@@ -215,8 +229,10 @@ class Reversal {
 
   Recording& recording_;
   Where where_;
-  // Both are by node, for those that were there at the start.
+  // All are by node, for those that were there at the start.
   std::vector<bool> varies_;
+  std::vector<std::size_t> slices_;
+  std::vector<std::vector<Piece>> pieces_;  ///< Of its gradient, from its slices.
   std::vector<std::optional<NodeId>> gradients_;
 };
 

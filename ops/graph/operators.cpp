@@ -96,21 +96,16 @@ Value cast(DType type, const Value& x, const Site& site) {
 
 Value concat(const std::vector<Value>& parts, int axis, const Site& site) {
   const graph::Where where = detail::Build::where(site);
-  // The op would take one that is absent for one that is left out.
-  for (const Value& part : parts) Access::recording(part, where);
+  if (parts.empty()) return call("concat", parts, {{"axis", axis}}, site);
   if (parts.size() == 1) {
     parts[0].dim(axis, site);
     return reshape(parts[0], parts[0].shape(site), site);
   }
-  constexpr std::ptrdiff_t most = 8;  // That the op takes.
-  if (std::ssize(parts) <= most) return call("concat", parts, {{"axis", axis}}, site);
-  std::vector<Value> joined;
-  for (auto first = parts.begin(); first != parts.end();) {
-    const auto last = first + std::min(most, parts.end() - first);
-    joined.push_back(concat({first, last}, axis, site));
-    first = last;
-  }
-  return concat(joined, axis, site);
+  graph::Recording& recording = Access::recording(parts[0], where);
+  std::vector<graph::NodeId> nodes;
+  nodes.reserve(parts.size());
+  for (const Value& part : parts) nodes.push_back(Access::node(recording, part, where));
+  return Access::value(recording, recording.concat(nodes, axis, where));
 }
 
 }  // namespace kiln

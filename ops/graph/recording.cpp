@@ -154,6 +154,16 @@ NodeId Recording::call(std::string_view id, const std::vector<std::optional<Node
   fail(where, ErrorCode::invalid_argument, def.id + ": it gives no output", "have its `emit` ask for one.");
 }
 
+NodeId Recording::concat(std::span<const NodeId> parts, int axis, Where where) {
+  constexpr std::size_t most = 8;  // That the op takes.
+  if (parts.size() == 1) return parts[0];
+  if (parts.size() <= most) return call("concat", {parts.begin(), parts.end()}, {{"axis", axis}}, where);
+  std::vector<NodeId> joined;
+  for (std::size_t first = 0; first < parts.size(); first += most)
+    joined.push_back(concat(parts.subspan(first, std::min(most, parts.size() - first)), axis, where));
+  return concat(joined, axis, where);
+}
+
 void Recording::ask_for(CallId id, const std::string& output) {
   Call& call = calls[id];
   const std::string flag = "return_" + output;

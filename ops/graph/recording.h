@@ -100,6 +100,8 @@ class Recording : public std::enable_shared_from_this<Recording> {
   NodeId reshape(NodeId x, const Sizes& shape, Where where);
   NodeId transpose(NodeId x, const std::vector<std::size_t>& axes, Where where);
   NodeId broadcast(NodeId x, const Sizes& shape, Where where);
+  /// Of one part or more.
+  NodeId concat(std::span<const NodeId> parts, int axis, Where where);
 
   const OpDef& op(std::string_view id, Where where) const;
   const Rehearsal& rehearse(const OpDef& op, const Nodes& inputs, const Attributes& attributes, Where where,

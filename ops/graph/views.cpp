@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -196,6 +197,38 @@ Value slice(const Value& x, int axis, const Slice& range, const Site& site) {
   const graph::NodeId id = Access::node(recording, x, where);
   return Access::value(recording,
                        graph::slice(recording, id, graph::axis_of(recording, id, axis, where), range, where));
+}
+
+std::vector<Value> split(const Value& x, int axis, const std::vector<std::int64_t>& lengths,
+                         const Site& site) {
+  const graph::Where where = Build::where(site);
+  graph::Recording& recording = Access::recording(x, where);
+  const graph::NodeId id = Access::node(recording, x, where);
+  const std::size_t along = graph::axis_of(recording, id, axis, where);
+  std::int64_t total = 0;
+  for (const std::int64_t length : lengths) {
+    if (static_cast<std::uint64_t>(length) > ir::limits::elements) {
+      fail(where, ErrorCode::invalid_size, fmt::format("split: a length is {}", length),
+           "give lengths from 0 to 2^32 - 1.");
+    }
+    total += length;
+  }
+  graph::Node whole =
+      graph::view_of(recording, graph::Node::Kind::reshape, id, recording.type(id).shape, where);
+  const graph::Term size = std::exchange(whole.type.shape[along], Access::size(recording, total, where));
+  recording.expect_equal(
+      whole, size, whole.type.shape[along],
+      fmt::format("split: the lengths add up to {}, but the value is {}", total, x.to_string()),
+      fmt::format("give lengths that add up to its axis {}.", along));
+  const graph::NodeId source = whole.requirements.empty() ? id : recording.add(std::move(whole));
+  std::vector<Value> parts;
+  std::int64_t start = 0;
+  for (const std::int64_t length : lengths) {
+    parts.push_back(
+        Access::value(recording, graph::slice(recording, source, along, {start, start + length}, where)));
+    start += length;
+  }
+  return parts;
 }
 
 }  // namespace kiln

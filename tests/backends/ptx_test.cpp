@@ -125,6 +125,14 @@ TEST_CASE("a product and a sum are rounded apart, unless they are an fma") {
   CHECK(opcodes(checked_ptx(program_with("y[i] = fma(x[i], x[0], 1)"))).contains("fma.rn.f32"));
 }
 
+TEST_CASE("logic on a float's bits does not become an instruction whose NaN is unspecified") {
+  for (const char* logic : {"^ 0x80000000", "& 0x7fffffff", "| 0x80000000"}) {
+    const std::string body = fmt::format("let v = x[i]; y[i] = v + 1; y[0] = f32(bitcast<u32>(v) {})", logic);
+    for (const std::string& opcode : opcodes(checked_ptx(program_with(body))))
+      CHECK_FALSE_MESSAGE((opcode.starts_with("neg.f") || opcode.starts_with("abs.f")), logic);
+  }
+}
+
 TEST_CASE("control flow of every kind assembles") {
   checked_ptx(program_with(R"(
     var sum = 0.0

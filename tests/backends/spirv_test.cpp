@@ -10,6 +10,7 @@
 #include "backends/spirv/shader.h"
 #include "backends/spirv/toolchain.h"
 #include "tests/backends/programs.h"
+#include "tests/support/checks.h"
 
 namespace kiln::test {
 namespace {
@@ -101,8 +102,10 @@ TEST_CASE("no signed remainder is used, since Vulkan leaves it undefined for neg
 
 TEST_CASE("the root of a negative number, which SPIR-V leaves undefined, is not used") {
   const std::string text = assembly("f32", "a[0] = sqrt(a[1])");
-  CHECK_EQ(after(text, "OpFOrdLessThan ").size(), 1);
-  CHECK_EQ(after(text, "OpSelect ").size(), 1);
+  // Nor that of a zero, an infinity or a NaN.
+  CHECK_EQ(after(text, "OpFOrdLessThan ").size(), 2);
+  CHECK_EQ(after(text, "OpSelect ").size(), 2);
+  CHECK_FALSE(has(assembly("f32", "a[0] = abs(a[1])"), "FAbs"));
 }
 
 TEST_CASE("a float mode is declared once for each width that the device ties together") {

@@ -1,6 +1,8 @@
 // What is particular to Vulkan: lesser devices, their limits, and drivers that cut loops short.
 
 #include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <random>
@@ -10,6 +12,7 @@
 #include <kiln/evaluate.h>
 
 #include "backends/spirv/vulkan/abilities.h"
+#include "backends/spirv/vulkan/api.h"
 #include "tests/backends/programs.h"
 #include "tests/backends/vulkan_card.h"
 #include "tests/support/devices.h"
@@ -173,6 +176,39 @@ TEST_CASE("of a driver that cannot be probed in full, only what Vulkan guarantee
   CHECK_FALSE(numerics.exact_division);
 }
 
+TEST_CASE("a child of fork is refused the parent's device, and does not hang") {
+  const Device parent = Device::open("vulkan");
+  const Executable executable = parent.compile(one_kernel("buffer a: write u32[]", "1", "a[] = 7"));
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    try {
+      executable.run({});
+    } catch (const Error& error) {
+      _exit(error.code() == ErrorCode::unavailable && has(error.what(), "fork") ? 0 : 1);
+    }
+    _exit(2);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK_EQ(status, 0);
+  CHECK_EQ(executable.run({})["a"].get(0), Scalar(7U));
+}
+
+TEST_CASE("devices share one instance, and results have their names") {
+  CHECK(vulkan::Instance::shared() == vulkan::Instance::shared());
+  CHECK(has(vulkan::name_of(VK_ERROR_FRAGMENTED_POOL), "FRAGMENTED_POOL"));
+  CHECK(has(vulkan::name_of(VK_ERROR_INVALID_EXTERNAL_HANDLE), "INVALID_EXTERNAL_HANDLE"));
+}
+
+TEST_CASE("bytes past 2 GiB, which a signed index cannot reach, are refused") {
+  const Device device = lesser([](Abilities& abilities) {
+    abilities.max_binding_bytes = abilities.max_allocation_bytes = 0xffff'ffff;
+  });
+  const Program program = one_kernel("buffer a: write u8[2147483649] = 0", "1", "a[2147483648] = 1");
+  CHECK(has(error_of([&] { device.compile(program).run({}); }).message, "2147483648"));
+}
+
 /// Sets an environment variable for as long as it lives.
 class Variable {
  public:
@@ -272,6 +308,29 @@ TEST_CASE_FIXTURE(WithCard, "a card reports each launch's own fault, once") {
     CHECK_GT(good.time_ms(), 0);
   }
   CHECK_EQ(a.to_vector<std::uint32_t>()[0], 4);
+}
+
+TEST_CASE_FIXTURE(WithCard, "a long launch is many submissions, and a short one is one") {
+  const Device device = lesser([](Abilities& abilities) {
+    abilities.submission_work = 1e6;
+    abilities.busy_invocations = 64;
+  });
+  const Program program = parse(R"(program p {
+    param trips: u32
+    buffer a: read_write u32[4096]
+    kernel first workgroup(64) groups(64) { for j in 0..trips { a[global_id.x] = a[global_id.x] * 3 + j } }
+    kernel second workgroup(64) groups(8, 8) { a[global_id.y * 512 + global_id.x] += 1 }
+  })");
+  for (const int trips : {1, 1000}) {
+    const Tensor initial = random_tensor(u32, {4096}, 1), a = device.upload(initial);
+    const Launch launch = device.compile(program).bind({{"trips", trips}, {"a", a}});
+    launch.wait();
+    const int before = card.waiting;
+    launch.start();
+    CHECK((trips == 1 ? card.waiting == before + 1 : card.waiting > before + 10));
+    launch.wait();
+    CHECK_EQ(difference({{"a", a.to_host()}}, evaluate(program, {{"trips", trips}, {"a", initial}})), "");
+  }
 }
 
 TEST_CASE_FIXTURE(WithCard, "a job does not wait for work that was queued after it") {

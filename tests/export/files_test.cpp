@@ -45,8 +45,8 @@ TEST_CASE_FIXTURE(Shell, "the object defines only its own names, and needs only 
     output(fmt::format("ir-dump {} --export cpu --cpu {} --name kiln_lookup -o .", lookup, processor));
     CHECK_EQ(output("nm -g --defined-only -j kiln_lookup.o | xargs"),
              "kiln_lookup_kernel0 kiln_lookup_kernel1 kiln_lookup_kernel2 kiln_lookup_kernel3 "
-             "kiln_lookup_run kiln_lookup_work\n");
-    CHECK_EQ(run("nm -u -j kiln_lookup.o | grep -vE '^mem(set|cpy|move)$'").out, "");
+             "kiln_lookup_processor kiln_lookup_run kiln_lookup_work\n");
+    CHECK_EQ(run("nm -u -j kiln_lookup.o | grep -vE '^(mem(set|cpy|move)|getauxval)$'").out, "");
     CHECK(has(contents_of(path("kiln_lookup.h")), "(" + processor + ")"));
   }
 }
@@ -109,6 +109,35 @@ int main(void) {
   const std::string printed = output(strict_c + " main.c int.o -o main && ./main");
   CHECK_EQ(printed, found->at("report").get<std::string>() + "\n");
   CHECK(has(printed, "*/ \"quoted\" \\ %s ?\?/ {} NAME \xc3\xa9\\x017\n#error"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a name that the C library has made a macro gets a `_` only where it is one") {
+  write("p.kir",
+        "program p { param L_tmpnam: u32; param si_pid: u32; buffer P_tmpdir: write u32[L_tmpnam + si_pid] = "
+        "0 }");
+  output("ir-dump p.kir --export cpu -o .");
+  write("bare.c",
+        "#include \"p.h\"\nint main(void) { p_params p = p_defaults(); return (int)p.L_tmpnam; }\n");
+  write("after.c", R"(#define _XOPEN_SOURCE 700
+#include <signal.h>
+#include <stdio.h>
+#include "p.h"
+int main(void) { p_params p = p_defaults(); return (int)(p.L_tmpnam_ + p.si_pid_) + L_tmpnam; }
+)");
+  for (const char* file : {"bare.c", "after.c"}) output(strict_c + " -fsyntax-only " + file);
+  CHECK(has(failure("ir-dump p.kir --export cpu --name kiln_export -o .", 2, "invalid-argument")["fix"],
+            "--name"));
+}
+
+TEST_CASE_FIXTURE(Shell, "PTX says which newer cards lack its shared memory") {
+  for (const int words : {30'000, 12'000}) {
+    write("p.kir", fmt::format(R"(program p {{ buffer out: write u32[1]
+      kernel k workgroup(1) groups(1) {{ shared t: u32[{}]; t[9] = 1; out[0] = t[9] }} }})",
+                               words));
+    output("ir-dump p.kir --export cuda --arch sm_80 -o .");
+    CHECK_EQ(matches(contents_of(path("p.h")), "...120000 bytes of shared memory...sm_86...sm_120..."),
+             words == 30'000);
+  }
 }
 
 TEST_CASE_FIXTURE(Shell, "two different exports of one name do not hide each other") {

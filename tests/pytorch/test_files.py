@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import FLOATS, ir_eval
+from support import FLOATS, IR_EVAL, ir_eval, refusal
 
 TYPES = {
     "bool": torch.bool,
@@ -54,6 +54,22 @@ def test_safetensors(transpose, tmp_path, name):
     ir_eval(transpose, f"T={name}", f"x={given}:layer.0.x", "-o", results)
     y = load_file(results)["y"]
     assert (y.dtype, y.tolist()) == (x.dtype, x.T.tolist())
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed], ids=["stored", "deflated"])
+def test_npz(transpose, tmp_path, save):
+    x = sample(torch.float32, (300, 1000)).numpy()
+    save(tmp_path / "in.npz", other=np.ones(3), x=np.asfortranarray(x))
+    for value in (f"x={tmp_path}/in.npz", f"x={tmp_path}/in.npz:x"):
+        ir_eval(transpose, value, "--backend", "cpu", "-o", f"{tmp_path}/results/")
+        np.testing.assert_array_equal(np.load(tmp_path / "results/y.npy"), x.T, strict=True)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_checkpoint_of_pytorch_is_named(transpose, tmp_path, zipped):
+    torch.save({"x": torch.ones(2, 2)}, tmp_path / "model.pt", _use_new_zipfile_serialization=zipped)
+    for key in ("", ":x"):
+        assert "PyTorch checkpoint" in refusal(IR_EVAL, transpose, f"x={tmp_path}/model.pt{key}")
 
 
 def check_npy(transpose, folder, name, x, version=None):

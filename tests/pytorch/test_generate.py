@@ -127,8 +127,9 @@ def test_the_tokenisers_other_files(folder, tokenizer, tmp_path):
     older.mkdir()
     for name in ("config.json", "model.safetensors"):
         (newer / name).symlink_to(folder / name)
-    for name in ("config.json", "model.safetensors", "vocab.json", "merges.txt"):
+    for name in ("config.json", "model.safetensors", "vocab.json"):
         (older / name).symlink_to(folder / name)
+    (older / "merges.txt").write_bytes((folder / "merges.txt").read_bytes().replace(b"\n", b"\r\n"))
     for each in (older, newer):
         check_tokens(each, tokenizer, tmp_path, TEXTS)
 
@@ -162,6 +163,14 @@ def test_the_reference_finds_no_fault(folder, model, tokenizer, tmp_path):
 def test_another_gpt2_to_its_last_position(small, tokenizer, tmp_path, prompt, count, backend):
     check_generation(*small, tokenizer, tmp_path, prompt, count, "--backend", backend)
     assert f"--tokens {count} or less" in refusal(GENERATE, small[0], "--tokens", count + 1, "--", prompt)
+
+
+def test_a_sharded_checkpoint(small, tokenizer, tmp_path):
+    path, model = small
+    (path / "model.safetensors").unlink()
+    model.save_pretrained(path, max_shard_size="20KB")
+    assert len(list(path.glob("model-*.safetensors"))) > 2
+    check_generation(path, model, tokenizer, tmp_path, "One, two", 4)
 
 
 def test_it_stops_at_the_end_of_the_text(small, tokenizer, tmp_path):
@@ -237,7 +246,7 @@ def test_bad_folders(small, tmp_path):
         ("tokenizer.json", good["tokenizer.json"][:5000], "tokeniser"),
         ("tokenizer.json", b'{"model": {"vocab": {"a": 0}, "merges": []}}', "tokeniser"),
         ("model.safetensors", good["model.safetensors"][:-1], "truncated"),
-        ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "not a safetensors file"),
+        ("model.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("model.safetensors", only({"x": torch.ones(1)}), "wte.weight"),
         ("model.safetensors", only({name: x.int() for name, x in weights.items()}), "floats"),
     ]

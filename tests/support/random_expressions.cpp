@@ -195,7 +195,24 @@ std::string RandomExpressions::operation(DType type, Demand demand) {
   return tame(type, fill("#0(#1)", {name, text}));
 }
 
+/// Logic on the sign of a float that is also computed with. An input's NaN must keep its bits.
+std::string RandomExpressions::sign_trick(const NamedArray& input, Demand demand) {
+  const std::string sign = input.type == f32 ? "u32(0x80000000)" : "u64(0x8000000000000000)";
+  return fill(
+      dice_.word({"((bitcast<#0>(#1) ^ #2) + #0(#1 + 1 > 0.5))", "((bitcast<#0>(#1) & ~#2) + #0(#1 * 2 > 1))",
+                  "((bitcast<#0>(#1) | #2) + #0(#1 - 1 > 0.5))"}),
+      {spell(unsigned_like(input.type)),
+       fill("#0[#1 % #2#3]",
+            {input.name, affine(demand.uniform), input.dims[0], input.dims.size() > 1 ? ", 0" : ""}),
+       sign});
+}
+
 std::string RandomExpressions::reinterpretation(DType type, Demand demand) {
+  const auto inputs = those(arrays, [&](const NamedArray& array) {
+    return array.is_input && (array.type == f32 || array.type == f64) && size_of(array.type) == size_of(type);
+  });
+  if (!inputs.empty() && dice_.percent(60))
+    return tame(type, fill("bitcast<#0>(#1)", {spell(type), sign_trick(dice_.pick(inputs), demand)}));
   const auto same_size = those(values, [&](const NamedValue& value) {
     return size_of(value.type) == size_of(type) && (value.uniform || !demand.uniform);
   });

@@ -63,6 +63,7 @@ struct NamedArray {
   bool takes_atomics = false;
   std::vector<std::string> own = {};  ///< The index that keeps an invocation to its own part, or "" for any.
   std::string guard = {};             ///< Whether it has such a part; empty for always.
+  bool is_input = false;              ///< It holds the caller's bits, and nothing that was computed.
 
   /// "name: read f32[n, 2]", if `access` is "read ".
   std::string declaration(const std::string& access = "") const;
@@ -123,6 +124,7 @@ class RandomExpressions {
   std::string condition(Demand demand);
   std::string operation(DType type, Demand demand);
   std::string load(DType type, Demand demand);
+  std::string sign_trick(const NamedArray& input, Demand demand);
   std::string reinterpretation(DType type, Demand demand);
   std::string atomic(DType type, Demand demand);
   std::string converted(DType to, DType from, const std::string& text) const;

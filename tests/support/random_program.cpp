@@ -50,6 +50,7 @@ class ProgramGenerator {
     NamedArray array{name, dice_.any_type(), {"n"}, true};
     const bool is_matrix = dice_.percent(40);
     if (is_matrix) array.dims.emplace_back("m");
+    array.is_input = true;
     scope_.give(array);
     text_ += shrinkable(fill("buffer #0\n", {array.declaration("read ")}));
     scope_.arrays.push_back(array);

@@ -43,13 +43,56 @@ TEST_CASE_FIXTURE(Shell, "a file of the wrong type or kind is told how to change
   }
   CHECK(has(failure(axpy + "F=i32 x=" + numpy_files + "scalar.npy", 2, "type-mismatch")["fix"],
             ".astype(\"int32\")"));
-  for (const auto& [file, kind] :
-       std::vector<std::pair<std::string, std::string>>{{"archive.npz", ".npz"},
-                                                        {"archive.npz:x", ".npz"},
-                                                        {"object.npy", "object"},
-                                                        {"structured.npy", "structured"}}) {
+  for (const auto& [file, kind] : std::vector<std::pair<std::string, std::string>>{
+           {"object.npy", "object"}, {"structured.npy", "structured"}}) {
     CHECK(has(failure(fmt::format("{}x={}{}", axpy, numpy_files, file), 2, "invalid-file")["message"], kind));
   }
+}
+
+TEST_CASE_FIXTURE(Shell, "files that are often given by mistake are named for what they are") {
+  using namespace std::string_literals;
+  const std::string padding(300, 'x');
+  for (const auto& [contents, kind] : std::vector<std::pair<std::string, std::string>>{
+           {"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 548105171\n",
+            "Git LFS pointer"},
+           {"GGUF\3\0\0\0"s + padding, "GGUF"},
+           {"PK\3\4" + std::string(26, '\1') + "model/data.pkl" + padding, "PyTorch"},
+           {"\x80\2\x8a\nl\xfc\x9c" + padding, "PyTorch"}}) {
+    for (const char* name : {"w.safetensors", "w.npy", "w.npz", "w.bin", "w.json"}) {
+      write(name, contents);
+      CHECK_MESSAGE(has(failure(axpy + "x=" + name, 2, "invalid-file")["message"], kind), name, " ", kind);
+    }
+  }
+  write("cut.npz", contents_of(source_path("tests/ir/data/archive.npz")).substr(0, 150));
+  CHECK(has(failure(axpy + "x=cut.npz", 2, "invalid-file")["message"], "not a whole .npz"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a sharded checkpoint is read through its index") {
+  write_safetensors(path("one.safetensors"), {{"x", Tensor::of<float>({5})}});
+  write_safetensors(path("two.safetensors"),
+                    {{"lhs", Tensor::of<float>({1})}, {"rhs", Tensor::of<float>({2})}});
+  const auto index = [&](const std::string& shard_of_x) {
+    return write("model.safetensors.index.json",
+                 fmt::format(R"({{"metadata": {{"total_size": 12}}, "weight_map":
+      {{"x": "{}", "lhs": "two.safetensors", "rhs": "two.safetensors"}}}})",
+                             shard_of_x));
+  };
+  CHECK_EQ(SafetensorsFile(index("one.safetensors")).names(), std::vector<std::string>{"x", "lhs", "rhs"});
+  CHECK_EQ(data("ir-eval add lhs=model.safetensors.index.json:x rhs=model.safetensors.index.json", "out"),
+           "[7.0]");
+  CHECK(has(failure(axpy + "x=" + index("two.safetensors"), 2, "invalid-file")["message"], "lacks tensor"));
+  CHECK(has(failure(axpy + "x=" + index("../one.safetensors"), 2, "invalid-file")["message"], "outside"));
+  CHECK(has(run(axpy + "x=" + index("three.safetensors")).err, "three.safetensors"));
+}
+
+TEST_CASE_FIXTURE(Shell, "a limit on steps holds on a device too") {
+  write("p.kir", program("", "var j = 0; while j != n { j += 2 }; out[0] = j"));
+  failure("ir-eval p.kir --backend cpu --max-steps 100", 1, "step-limit");
+  CHECK_EQ(data("ir-eval p.kir n=20 --backend cpu --max-steps 100", "out"), "[20]");
+}
+
+TEST_CASE_FIXTURE(Shell, "beside an f64, a bare number keeps its digits") {
+  CHECK_EQ(data("ir-eval sgd weight=f64:[1] grad=f64:[1] lr=0.1", "out"), "[0.9]");
 }
 
 TEST_CASE_FIXTURE(Shell, "a full disk and a folder that cannot be written are errors") {
@@ -65,9 +108,10 @@ TEST_CASE_FIXTURE(Shell, "a full disk and a folder that cannot be written are er
 TEST_CASE_FIXTURE(Shell, "each limit is refused in little memory") {
   std::string ones;
   for (int i = 0; i < 4'000'000; ++i) ones += "1,";
-  const std::string eval = with_memory(least_memory(*this) + 100) + "ir-eval ";
+  const int least = least_memory(*this);
+  const std::string eval = with_memory(least + 100) + "ir-eval ";
   for (const std::string& text :
-       {std::string((16 << 20) + 1, ' '), program("", "out[0] = " + std::string(8'000'000, '(')),
+       {program("", "out[0] = " + std::string(8'000'000, '(')),
         program("buffer b: write u8[" + ones + "]", ""), program("buffer b: write u8[65536, 65536] = 0", ""),
         program("buffer b: write u8[n * 20000, n * 30000] = 0", ""),
         program("buffer b: write f32[1000000000] = 1; kernel wide workgroup(1024) groups(n * 2000000) {}",
@@ -77,7 +121,9 @@ TEST_CASE_FIXTURE(Shell, "each limit is refused in little memory") {
     CAPTURE(text.substr(0, 150));
     failure(eval + write("p.kir", text), 2, "limit-exceeded");
   }
-  failure(eval + "- </dev/zero", 2, "limit-exceeded");
+  for (const std::string& text :
+       {write("p.kir", std::string((64 << 20) + 1, ' ')), std::string("- </dev/zero")})
+    failure(with_memory(least + 250) + "ir-eval " + text, 2, "limit-exceeded");
 
   std::string header = R"({"__metadata__":[)" + ones + ones + "1]}";
   for (int i = 0; i < 8; ++i) header.insert(i, 1, static_cast<char>((header.size() - i) >> (8 * i)));

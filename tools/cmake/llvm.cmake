@@ -4,7 +4,7 @@ kiln_need(MLIR "libmlir-22-dev, mlir-22-tools and llvm-22-dev" "It must be 22.1.
   22.1 HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 
 block(PROPAGATE kiln_llvm_libraries)
-  llvm_map_components_to_libnames(wanted X86CodeGen AArch64CodeGen NVPTXCodeGen OrcJIT Passes)
+  llvm_map_components_to_libnames(wanted X86CodeGen X86AsmParser AArch64CodeGen NVPTXCodeGen OrcJIT Passes)
   list(APPEND wanted MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation
     MLIRSPIRVSerialization)
 

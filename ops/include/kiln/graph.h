@@ -136,5 +136,8 @@ struct Slice {
 };
 /// Along an axis whose size is known only at launch, the positions must exist: they are not clamped.
 Value slice(const Value& x, int axis, const Slice& range, const Site& site = {});
+/// Slices of these lengths, one after another. They must add up to the axis.
+std::vector<Value> split(const Value& x, int axis, const std::vector<std::int64_t>& lengths,
+                         const Site& site = {});
 
 }  // namespace kiln
