@@ -90,6 +90,10 @@ class Validator {
     shared_bytes_ = private_bytes_ = 0;
     block(kernel.body, 0, false);
     kernel_ = nullptr;
+    // Kernels that were copied from one another share their symbols.
+    walk(kernel.body, [&](const Stmt& stmt) {
+      if (stmt.declares()) visible_.erase(stmt.symbol.get());
+    });
   }
 
   void block(const Block& body, int depth, bool in_loop) {

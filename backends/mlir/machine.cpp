@@ -8,6 +8,7 @@
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -102,6 +103,24 @@ Effort effort_for(llvm::Function& function) {
   return function.size() > 4096 || variables > 1024 || depth > 16 ? Effort::cleanup : Effort::full;
 }
 
+/// Two of LLVM's passes for a GPU compare each integer operation of a block with every other.
+bool has_long_integer_block(const llvm::Function& function) {
+  constexpr std::ptrdiff_t most = 256;
+  const auto is_integer = [](const llvm::Instruction& each) {
+    return each.isBinaryOp() && each.getType()->isIntegerTy();
+  };
+  return std::ranges::any_of(
+      function, [&](const llvm::BasicBlock& block) { return llvm::count_if(block, is_integer) > most; });
+}
+
+/// Leaves those out.
+struct WithoutQuadraticPasses : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*unit*/) const override {
+    return pass != "Straight line strength reduction" && pass != "SLPVectorizerPass";
+  }
+};
+
 /// LLVM recurses along chains of instructions, and folds constants with the host's arithmetic.
 void run_passes(const llvm::Module& module, const std::function<void()>& passes) {
   const ir::DefaultFloatMode mode;
@@ -190,6 +209,12 @@ void LlvmModule::optimize(const std::string& pipeline) {
   llvm::PassInstrumentationCallbacks callbacks;
   llvm::OptNoneInstrumentation skip_optnone(false);
   skip_optnone.registerCallbacks(callbacks);
+  if (machine_.llvm().getTargetTriple().isNVPTX() && std::ranges::any_of(*module_, has_long_integer_block)) {
+    static WithoutQuadraticPasses gate;
+    context_->setOptPassGate(gate);
+    callbacks.registerShouldRunOptionalPassCallback(
+        [](llvm::StringRef pass, const llvm::Any&) { return gate.shouldRunPass(pass, {}); });
+  }
   llvm::PassBuilder builder(&machine_.llvm(), {}, std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(calls);

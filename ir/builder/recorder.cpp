@@ -116,6 +116,7 @@ StepId Recorder::add(ir::Kernel kernel) {
   kernel.where = blamed_.value_or(kernel.where);
   std::vector<ir::Expr> groups(kernel.groups.begin(), kernel.groups.end());
   kernel_ = append({std::move(kernel), std::move(groups)});
+  ++kernels_;
   return kernel_;
 }
 

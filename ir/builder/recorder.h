@@ -26,6 +26,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   const ir::Module& module() const { return recording_.module; }
   ir::Span span(Where where);
 
+  std::size_t kernels() const { return kernels_; }
   ScopeId scope() const { return current_; }
   bool is_open(ScopeId scope) const { return recording_.scopes[scope].open; }
   bool in_loop() const { return recording_.scopes[current_].loop != 0; }
@@ -73,6 +74,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   Recording recording_;
   ScopeId current_ = 0;
   StepId kernel_ = 0;
+  std::size_t kernels_ = 0;
   StepId effect_step_ = never;
   /// The loads of the C++ statement being evaluated, and the nodes made since the first of them.
   std::vector<const ir::Node*> unsequenced_;

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <set>
 
+#include <fmt/core.h>
+
 #include "ir/builder/term.h"
 #include "ir/module.h"
 #include "ops/derivative.h"
+#include "ops/graph/repeats.h"
 #include "ops/graph/schedule.h"
 #include "ops/shapes.h"
 #include "ops/stretched.h"
@@ -34,15 +37,86 @@ class Emitter {
   Program run() {
     declare();
     detail::Recorder& recorder = *detail::Build::storage(buffers_.begin()->second).recorder;
+    std::vector<Repeat> repeats;
+    std::map<std::string, Original> originals;
     for (const Step& step : schedule_.steps) {
       where_ = step.where;
-      recorder.blame(where_);
-      blaming(where_, [&] { step.call ? call(recording_.calls[*step.call], step) : map(step); });
+      std::vector<SlotId> slots;
+      const auto [entry, is_new] =
+          originals.try_emplace(description(step, slots), Original{recorder.kernels()});
+      Original& original = entry->second;
+      if (is_new) {
+        recorder.blame(where_);
+        blaming(where_, [&] { step.call ? call(recording_.calls[*step.call], step) : map(step); });
+        original.end = recorder.kernels();
+        for (const SlotId slot : slots) original.buffers.push_back(symbol_of(slot).get());
+        continue;
+      }
+      repeats.push_back({recorder.kernels(), original.first, original.end, recorder.span(where_)});
+      for (std::size_t i = 0; i < slots.size(); ++i)
+        repeats.back().buffers.emplace(original.buffers[i], symbol_of(slots[i]));
     }
-    return builder_.finish();
+    const Program program = builder_.finish();
+    return repeats.empty() ? program : ir::to_program(with_repeats(ir::module_of(program), repeats));
   }
 
  private:
+  /// The first step with some description.
+  struct Original {
+    std::size_t first = 0, end = 0;  ///< Its kernels.
+    std::vector<const ir::Symbol*> buffers = {};
+  };
+
+  ir::SymbolRef symbol_of(SlotId slot) { return detail::Build::storage(buffer(slot)).symbol; }
+
+  /// All that a step's kernels depend on, but for which buffers it uses. Those are added to `slots`.
+  std::string description(const Step& step, std::vector<SlotId>& slots) {
+    std::string text = step.name;
+    const auto write = [&](std::string_view label, std::span<const Term> terms) {
+      text += fmt::format("\n{}", label);
+      for (const Term term : terms) text += fmt::format(" {}", static_cast<std::uint32_t>(term));
+    };
+    const auto write_leaf = [&](const Leaf& leaf) {
+      const Slot& slot = schedule_.slots[leaf.slot];
+      write(name_of(slot.type.dtype), leaf.walk.shape);
+      write("strides", leaf.walk.strides);
+      write("offset", {&leaf.walk.offset, 1});
+      write("of", slot.type.shape);
+      if (slot.is_arange) return;
+      const SlotId home = slot.home.value_or(leaf.slot);
+      const auto number = std::ranges::find(slots, home) - slots.begin();
+      if (number == std::ssize(slots)) slots.push_back(home);
+      const bool is_declared = buffers_.contains(home);
+      write(fmt::format("buffer {} {}", number,
+                        static_cast<int>(is_declared ? symbol_of(home)->access : BufferAccess::scratch)),
+            is_declared ? terms_.sizes_of(buffer(home).shape()) : schedule_.slots[home].type.shape);
+    };
+    const auto write_formula = [&](const std::string& label, Term formula, std::optional<std::size_t> given) {
+      const std::vector<std::size_t> leaves = schedule_.leaves(terms_, {&formula, 1});
+      const Term numbered = terms_.filled(formula, [&](std::size_t leaf) {
+        return terms_.hole(schedule_.slots[schedule_.leaf(leaf).slot].type.dtype,
+                           static_cast<std::size_t>(std::ranges::find(leaves, leaf) - leaves.begin()));
+      });
+      write(label, {&numbered, 1});
+      for (const std::size_t leaf : leaves)
+        leaf == given ? write("given", {}) : write_leaf(schedule_.leaf(leaf));
+    };
+    if (step.call) {
+      const Call& call = recording_.calls[*step.call];
+      std::map<std::string, Type> types;
+      for (const auto& [input, id] : call.inputs) types.emplace(input, recording_.type(id));
+      text += key_of(*call.op, types, call.attributes, target_);
+    }
+    for (const auto& [input, formula] : step.operands) write_formula("input " + input, formula, {});
+    for (const auto& [output, group] : step.groups) {
+      for (const Store& store : group.stores) {
+        write_formula("output " + output, store.value, group.given);
+        write_leaf(store.to);
+      }
+    }
+    return text;
+  }
+
   void declare() {
     for (const SlotId input : schedule_.inputs) {
       const Slot& slot = schedule_.slots[input];

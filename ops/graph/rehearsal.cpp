@@ -13,18 +13,6 @@ namespace {
 
 using Types = std::map<std::string, Type>;
 
-std::string key_of(const OpDef& op, const Types& inputs, const Attributes& attributes, const Target& target) {
-  std::string key =
-      fmt::format("{} {} {} {}", op.id, target.name(), target.vector_lanes(), target.vector_registers());
-  for (const auto& [name, type] : inputs) {
-    key += fmt::format("\n{} {}", name, name_of(type.dtype));
-    for (const Term size : type.shape) key += fmt::format(" {}", static_cast<std::uint32_t>(size));
-  }
-  for (const auto& [name, value] : attributes)
-    key += fmt::format("\n{}={} {}", name, static_cast<int>(value.kind()), value.to_string());
-  return key;
-}
-
 void find_formulas(Terms& terms, const OpDef& op, const Types& inputs, const Attributes& attributes,
                    Builder& builder, Rehearsal& rehearsal) {
   std::map<std::string, Array> arrays;
@@ -78,6 +66,18 @@ Rehearsal rehearse(Terms& terms, const OpDef& op, const Types& inputs, const Att
 }
 
 }  // namespace
+
+std::string key_of(const OpDef& op, const Types& inputs, const Attributes& attributes, const Target& target) {
+  std::string key =
+      fmt::format("{} {} {} {}", op.id, target.name(), target.vector_lanes(), target.vector_registers());
+  for (const auto& [name, type] : inputs) {
+    key += fmt::format("\n{} {}", name, name_of(type.dtype));
+    for (const Term size : type.shape) key += fmt::format(" {}", static_cast<std::uint32_t>(size));
+  }
+  for (const auto& [name, value] : attributes)
+    key += fmt::format("\n{}={} {}", name, static_cast<int>(value.kind()), value.to_string());
+  return key;
+}
 
 const Rehearsal& Rehearsals::of(const OpDef& op, const Types& inputs, const Attributes& attributes,
                                 const Target& target, Where where) {

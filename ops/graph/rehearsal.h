@@ -18,6 +18,10 @@ struct Rehearsal {
   std::map<std::string, Term> formulas = {};
 };
 
+/// Equal for calls that emit the same.
+std::string key_of(const OpDef& op, const std::map<std::string, Type>& inputs, const Attributes& attributes,
+                   const Target& target);
+
 /// Remembers its answers, since a model makes the same call in each layer.
 class Rehearsals {
  public:

@@ -52,7 +52,8 @@ std::vector<Program> searches() {
           barrier
         }
         out[i] = j)"),
-      with_body("var j = 0; while workgroup_max(local_index == 9 ? x[j] : 0) != 7 { j += 1 }; out[i] = j"),
+      with_body("var j = 0; while true { let m = workgroup_max(local_index == 9 ? x[j] : 0); if m == 7 { "
+                "break }; j += 1 }; out[i] = j"),
   };
 }
 

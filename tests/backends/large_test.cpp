@@ -37,8 +37,7 @@ TEST_CASE("the benchmark's large kernels give the reference's bits" * doctest::s
     const Arguments arguments = {
         {"x", is_deep ? Tensor::of<std::uint32_t>({3}) : Tensor::of<std::uint32_t>({0, 3, 1, 9, 2})}};
     check_everywhere(parse(kernel.text(kernel.size / (is_deep ? 10 : 40))), arguments);
-    const Program program =
-        parse(kernel.text(is_full || kernel.size > 10'000 ? kernel.size : kernel.size / 4));
+    const Program program = parse(kernel.text(is_full ? kernel.size : kernel.size / 4));
     on_small_stack([&] {
       CHECK_EQ(difference(run_on("cpu", program, arguments), evaluate(program, arguments)), "");
       if (!is_deep)

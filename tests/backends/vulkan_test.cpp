@@ -408,7 +408,7 @@ TEST_CASE_FIXTURE(WithCard, "wherever a card is lost, that is the error from the
       ++losses;
       CHECK_EQ(error.code(), ErrorCode::unavailable);
       const std::string again = error_of([&] { executable.run({{"a", Tensor::of({7U})}}); }).message;
-      CHECK(again.ends_with("the device was lost"));
+      CHECK(again.ends_with("the device was lost (VK_ERROR_DEVICE_LOST)"));
     }
     card.calls_until_lost = 0;
   }

@@ -1,6 +1,7 @@
 #include "tests/simulator/machine.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <limits>
 
 namespace simulator {
@@ -226,6 +227,17 @@ Layout::Layout(const std::vector<Variable>& variables, std::size_t dynamic_bytes
 }
 
 void run(const Kernel& kernel, const Launch& launch, GlobalMemory& global) {
+  // A card knows nothing of the host's floating-point mode.
+  struct DefaultMode {
+    std::fenv_t saved = {};
+    DefaultMode() {
+      std::fegetenv(&saved);
+      std::fesetenv(FE_DFL_ENV);
+    }
+    DefaultMode(const DefaultMode&) = delete;
+    DefaultMode& operator=(const DefaultMode&) = delete;
+    ~DefaultMode() { std::fesetenv(&saved); }
+  } const mode;
   Machine(kernel, launch, global).run();
 }
 

@@ -18,7 +18,7 @@ namespace {
 using namespace kiln;
 using Clock = std::chrono::steady_clock;
 
-constexpr unsigned most_seconds = 50;
+constexpr unsigned most_seconds = 120;
 
 /// Does the work at a size, and returns the milliseconds of the part that counts.
 using Trial = std::function<double(int size)>;

@@ -25,7 +25,9 @@ namespace {
 class Npz {
  public:
   explicit Npz(const std::string& path) : file_(path), zip_(unzOpen64(path.c_str()), unzClose) {
-    if (!zip_ && file_.text(0, 2) != "PK") ir::reject_known_format(file_);
+    const std::string start = file_.text(0, 256);
+    if (!zip_ && (!start.starts_with("PK") || start.find("data.pkl") != std::string::npos))
+      ir::reject_known_format(file_);
     expect(zip_ != nullptr);
     std::string buffer(1 << 16, '\0');  // The format's longest name.
     for (int status = unzGoToFirstFile(zip_.get()); status != UNZ_END_OF_LIST_OF_FILE;
