@@ -81,7 +81,23 @@ Value LlvmBuilder::unfused_fma(Value a, Value b, Value c) {
   Exact exact(*this, lanes);
   if (element_of(a.getType()).isF32()) {
     for (Value* operand : {&a, &b, &c}) *operand = cast(f64, f32, *operand);
-    return cast(f32, f64, exact.odd_sum(exact.mul(a, b), c));
+    const Value product = exact.mul(a, b);
+    const auto with_care = [&] { return cast(f32, f64, exact.odd_sum(product, c)); };
+    // Rounding twice does harm only where the first gives a tie of the second: its last 29 bits are a 1 and
+    // then 0s, or else the result is subnormal.
+    const Value sum = exact.add(product, c);
+    const Value rounded = cast(f32, f64, sum);
+    const Value bits = compute(Op::bitcast, u64, f64, {sum});
+    const Type words = compute(Op::bitcast, u32, f32, {rounded}).getType();
+    const Value last = compute(Op::shl, u32, u32, {resize(bits, integer(32)), number(words, 3)});
+    const Value is_tie = compare(Compare::eq, last, number(words, 0x8000'0000));
+    const Value size =
+        compute(Op::shl, u32, u32, {compute(Op::bitcast, u32, f32, {rounded}), number(words, 1)});
+    const Value is_tiny = compare(Compare::ult, sub(size, number(words, 1)), number(words, 0x100'0000));
+    const Value doubt = bit_or(is_tie, is_tiny);
+    return choose(
+        lanes == 0 ? doubt : intrinsic("llvm.vector.reduce.or", integer(1), {doubt}), with_care,
+        [&] { return rounded; }, Odds::unlikely);
   }
   // Near the ends of the range the parts would overflow or underflow.
   Value is_tame = exact.is_within(c, 0x1p900);

@@ -117,7 +117,7 @@ bool has_long_integer_block(const llvm::Function& function) {
 struct WithoutQuadraticPasses : llvm::OptPassGate {
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*unit*/) const override {
-    return pass != "Straight line strength reduction" && pass != "SLPVectorizerPass";
+    return pass != "slsr" && pass != "SLPVectorizerPass";
   }
 };
 
