@@ -68,11 +68,16 @@ struct Windows {
   void holding(Kernel& k, const Expr& run, const Expr& phase, const Kernel::LoopBody& visit) const {
     const Expr reach = k.let("reach", phase + padding);
     const bool is_dense = dilation == 1;
-    k.for_("tap", is_dense ? reach % stride : cast(u32, 0), kernel, is_dense ? stride : 1,
-           [&](const Expr& tap) {
-             const Expr window = k.let("window", run + reach / stride - tap * dilation / stride);
-             k.if_(tap * dilation % stride == reach % stride && window < output, [&] { visit(window); });
-           });
+    const Expr last = run + reach / stride;
+    Expr first_tap = is_dense ? reach % stride : cast(u32, 0), end = cast(u32, kernel);
+    if (constexpr std::int64_t few = 32; is_dense && kernel / stride > few) {  // Most may have no window.
+      first_tap = first_tap + (last + 1 - min(last + 1, output)) * stride;
+      end = min(end, (last + 1) * stride);
+    }
+    k.for_("tap", first_tap, end, is_dense ? stride : 1, [&](const Expr& tap) {
+      const Expr window = k.let("window", last - tap * dilation / stride);
+      k.if_(tap * dilation % stride == reach % stride && window < output, [&] { visit(window); });
+    });
   }
 
   /// How many taps of a window lie in the input, or in that and its padding.
@@ -160,15 +165,16 @@ struct Pooling {
   }
 
   /// On a GPU, a window of many taps is shared among invocations: this many taps to each, or else 0. Where
-  /// windows overlap far there are enough of them, and the parts would outnumber the pixels.
+  /// many windows overlap far, they fill a card as they are, and the parts would outnumber the pixels.
   std::int64_t part_taps() const {
     constexpr std::int64_t longest_loop = 1024;
     const std::int64_t taps = y.kernel * x.kernel;
     if (call.target().is_cpu() || taps <= longest_loop || taps > longest_axis) return 0;
     const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(taps)));
+    constexpr std::int64_t many_parts = 1 << 20;
     const std::int64_t apart =
         (fixed(y.output) == 1 ? y.kernel : y.stride) * (fixed(x.output) == 1 ? x.kernel : x.stride);
-    return apart >= root ? root : 0;
+    return apart >= root || fixed(product(outputs())).value_or(many_parts) * root < many_parts ? root : 0;
   }
 
   using State = std::vector<Var>;

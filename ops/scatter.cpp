@@ -175,6 +175,25 @@ void add_by_lines(const OpCall& call, const Scatter& s, std::size_t axis) {
   copy(call, totals, s.out);
 }
 
+/// A few long lines would leave a GPU idle. With each index made a position in the whole result, they are
+/// one.
+void add_as_one_line(const OpCall& call, const Scatter& s, std::size_t axis) {
+  const Dims& shape = s.index.view.shape();
+  const Array keys = call.builder().scratch("flat_index", u32, shape);
+  for_each(call, shape, [&](Kernel& k, const Dims& at) {
+    const Dims to = replaced(at, axis, s.index.load(k, at, s.out.shape()[axis]));
+    Expr position = to[0];
+    for (std::size_t i = 1; i < to.size(); ++i) position = position * s.out.shape()[i] + to[i];
+    keys.at(at) = position;
+  });
+  const Expr one = cast(u32, 1);
+  const Dims line = {one, product(s.out.shape()), one};
+  add_by_lists(call, {s.initial ? std::optional(s.initial->reshape(line)) : std::nullopt,
+                      {View(keys).reshape({product(shape)}), s.index.label},
+                      corner(s.terms, shape, axis).reshape({one, product(shape), one}),
+                      s.out.reshape(line)});
+}
+
 }  // namespace
 
 Expr Indices::load(Kernel& k, const Dims& at, const Expr& size) const {
@@ -202,7 +221,14 @@ void scatter_elements(const OpCall& call, const Scatter& scatter, std::size_t ax
   const Dims& shape = scatter.index.view.shape();
   const Dims lines = around(scatter.out.shape(), axis);
   const auto is_one_line = [](const Dims& dims) { return fixed(dims[0]) == 1 && fixed(dims[2]) == 1; };
-  if (!is_one_line(lines) || !is_one_line(around(shape, axis))) return add_by_lines(call, scatter, axis);
+  if (!is_one_line(lines) || !is_one_line(around(shape, axis))) {
+    constexpr std::int64_t few_lines = 64;
+    const bool is_narrow =
+        fixed(shape[axis]) > longest_plain_scatter &&
+        fixed(product(replaced(shape, axis, cast(u32, 1)))).value_or(few_lines + 1) <= few_lines;
+    return (is_narrow && !call.target().is_cpu() && !scatter.skipped ? add_as_one_line : add_by_lines)(
+        call, scatter, axis);
+  }
   Scatter slices = scatter;
   if (scatter.initial) slices.initial = scatter.initial->reshape(lines);
   slices.index.view = scatter.index.view.reshape({shape[axis]});

@@ -113,7 +113,8 @@ std::vector<Machine> machines_named(const std::string& list) {
                 "export once for x86 and once for Arm.");
   }
   if (machines.empty()) machines.push_back(Machine::host());
-  std::ranges::stable_sort(machines, std::greater(), demands_of);
+  std::ranges::sort(machines, std::greater(),
+                    [](const Machine& each) { return std::pair(demands_of(each), each.processor()); });
   return machines;
 }
 

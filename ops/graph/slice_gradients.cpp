@@ -51,7 +51,7 @@ std::optional<Piece> piece_of(Recording& recording, const Node& node, NodeId gra
 }
 
 std::vector<NodeId> assembled(Recording& recording, NodeId whole, std::vector<Piece> pieces) {
-  std::ranges::stable_sort(pieces, {}, &Piece::start);
+  std::ranges::sort(pieces, {}, [](const Piece& each) { return std::pair(each.start, each.gradient); });
   std::vector<std::vector<Piece>> layers;
   // By axis and step, the layers by where they end.
   std::map<std::pair<std::size_t, std::int64_t>, std::multimap<std::int64_t, std::size_t>> ends;

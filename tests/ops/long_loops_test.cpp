@@ -56,6 +56,41 @@ TEST_CASE("pooling over a large window matches a loop") {
   }
 }
 
+TEST_CASE("a few large windows that overlap match a loop") {
+  const Tensor image = whole_numbers({1, 258, 259});
+  const Tensor given = whole_numbers({1, 3, 4});
+  Floats sums(12), slopes(image.size());
+  for (std::size_t window = 0; window < 12; ++window) {
+    for (std::size_t tap = 0; tap < 65'536; ++tap) {
+      const std::size_t pixel = (window / 4 + tap / 256) * 259 + window % 4 + tap % 256;
+      sums[window] += image.data<float>()[pixel];
+      slopes[pixel] += given.data<float>()[window];
+    }
+  }
+  const Attributes attributes = {{"kernel_size", 256}, {"stride", 1}, {"divisor_override", 1}};
+  in_each_place([&](const Place& place) {
+    CHECK_EQ(place.run(op("avg_pool2d"), {{"input", image}}, attributes)["out"].to_vector<float>(), sums);
+    const TensorMap found =
+        place.run(op("avg_pool2d_backward"), {{"input", image}, {"grad_out", given}}, attributes);
+    CHECK(found["grad_input"].to_vector<float>() == slopes);
+  });
+}
+
+TEST_CASE("scatter_add along two long lines matches a loop") {
+  constexpr std::int64_t length = 66'000;
+  const Tensor input = whole_numbers({3, 5}), terms = whole_numbers({2, length}), index(i32, {2, length});
+  Floats expected = input.to_vector<float>();
+  for (std::int64_t i = 0; i < 2 * length; ++i) {
+    index.set(i, i * i % 5);
+    expected[i / length * 5 + i * i % 5] += terms.data<float>()[i];
+  }
+  in_each_place([&](const Place& place) {
+    const TensorMap found =
+        place.run(op("scatter_add"), {{"input", input}, {"index", index}, {"src", terms}}, {{"axis", 1}});
+    CHECK_EQ(found["out"].to_vector<float>(), expected);
+  });
+}
+
 TEST_CASE("the gradient of an embedding whose tokens are nearly all one matches a loop") {
   for (const auto& [count, others] : {std::pair{65'536, 0}, {5'000, 12}}) {
     const Tensor ids(i64, {count});

@@ -104,6 +104,25 @@ def test_ctrl_c_stops_the_reference():
         kiln.evaluate(kiln.parse(SPIN), kiln.EvaluateOptions(max_steps=2**40), trips=2**32 - 1)
 
 
+def test_another_thread_cancels_a_launch():
+    endless = """program endless {
+      param goal: u32
+      buffer out: write u32[]
+      kernel main workgroup(1) groups(1) { var j = 0; while j != goal { j += 2 }; out[] = j }
+    }"""
+    launch = kiln.Device("cpu").compile(kiln.parse(endless)).bind(goal=1)
+    threading.Timer(0.1, launch.cancel).start()
+    launch.start()
+    with pytest.raises(kiln.Error) as raised:
+        launch.wait()
+    assert raised.value.code == "interrupted"
+
+
+def test_a_number_beside_an_f64_keeps_its_digits():
+    values = {"weight": np.ones(1), "grad": np.ones(1), "lr": 0.1}
+    assert np.from_dlpack(kiln.evaluate(kiln.op("sgd", **values), **values)["out"]).tolist() == [0.9]
+
+
 def test_other_threads_run_while_kiln_works():
     launch = kiln.Device("cpu", threads=1).compile(kiln.parse(SPIN)).bind(trips=2**28)
     run = kiln.Device("cpu", threads=1).compile(kiln.parse(SPIN))

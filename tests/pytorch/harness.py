@@ -217,6 +217,8 @@ class Kiln:
             name: tensor for name, tensor in (saved | trial.inputs | seeds).items() if name in op["inputs"]
         }
         attributes = {name: value for name, value in trial.attributes.items() if name in op["attributes"]}
+        if "grad_target" in sources:
+            attributes["detach_target"] = False
         gradients = self.run(op["id"], inputs, **attributes)
         assert sources
         for name in sources:
