@@ -63,7 +63,7 @@ std::vector<Case> all_cases() {
                      const Device device = Device::open("cpu");
                      const Launch launch =
                          device.compile(bench::slices_gradient(slices, 1 << 21))
-                             .bind({{"x", device.zeros(f32, {(1 << 21) / slices * slices})}});
+                             .bind({{"x", device.zeros(f32, {std::int64_t{1 << 21} / slices * slices})}});
                      return std::min({launch.time_ms(), launch.time_ms(), launch.time_ms()});
                    }});
   return cases;

@@ -80,7 +80,7 @@ class Npz {
 }  // namespace
 
 TensorFile::TensorFile(const std::string& path) : path_(path) {
-  const auto open = [&](auto file) {
+  const auto open = [&](const auto& file) {
     names_ = file->names();
     std::ranges::sort(names_);
     read_ = [file](const std::string& name) { return file->read(name); };

@@ -167,6 +167,7 @@ void define_ops(nb::module_& module) {
   module.def("describe_op", [](std::string_view id) {
     const OpDef& op = registry().at(id);
     std::vector<std::pair<std::string, std::string_view>> inputs;
+    inputs.reserve(op.inputs.size());
     for (const InputInfo& input : op.inputs) inputs.emplace_back(input.name, name_of(input.list_type));
     Strings attributes;
     for (const AttributeInfo& attribute : op.attributes) attributes.push_back(attribute.name);
