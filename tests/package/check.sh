@@ -165,7 +165,8 @@ installed() {
   [[ ! -v KILN_FULL_TESTS ]] || on_bare_debian "$prefix"
   nm -D --defined-only --demangle "$prefix"/lib*/libkiln.so >symbols
   grep -q ' kiln::Device::open' symbols || fail "the library's symbols cannot be read"
-  if grep -E '\b(llvm|mlir|fmt|spvtools|spirv_cross)::' symbols || grep -v ' kiln::' symbols; then
+  # nm cannot demangle the names that Clang gives constrained templates.
+  if grep -E '\b(llvm|mlir|fmt|spvtools|spirv_cross)::' symbols || grep -vE ' (kiln::|_ZNK?4kiln)' symbols; then
     fail "the library exports those"
   fi
   beside_neighbours "$prefix" "$2"
