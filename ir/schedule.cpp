@@ -31,13 +31,13 @@ void lay_out_buffers(const Plan& plan, const Sizes& sizes, Schedule& schedule) {
 
 Scalar value_of(const Expr& uniform, const Sizes& sizes) {
   if (uniform->symbol) return sizes.uniforms.at(uniform->symbol.get());
+  if (const std::optional<Scalar> number = as_constant(uniform)) return *number;
   std::unordered_map<const Node*, Scalar> values;
   for (const Expr& node : post_order(uniform)) {
     std::vector<Scalar> operands;
     for (const Expr& arg : node->args) operands.push_back(values.at(arg.get()));
-    values.emplace(node.get(), node->symbol       ? value_of(node, sizes)
-                               : operands.empty() ? Scalar::from_bits(node->type, node->bits)
-                                                  : compute(node->op, node->type, operands));
+    values.emplace(node.get(),
+                   operands.empty() ? value_of(node, sizes) : compute(node->op, node->type, operands));
   }
   return values.at(uniform.get());
 }

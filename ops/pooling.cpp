@@ -216,7 +216,7 @@ struct Pooling {
                             k.let("column", x.pixel(at[2], tap % x.kernel))};
         k.if_(pixel[1] < y.input && pixel[2] < x.input, [&] { how.add(k, state, how.of_pixel(pixel)); });
       });
-      for (std::size_t i = 0; i < parts.size(); ++i) Sink(parts[i]).store(at, state[i]);
+      for (std::size_t i = 0; i < parts.size(); ++i) parts[i].at(at) = state[i];
     });
     for_each(call, outputs(), [&](Kernel& k, const Dims& at) {
       const State state = how.start(k);

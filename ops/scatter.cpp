@@ -108,12 +108,11 @@ View with_crowds_added(const OpCall& call, const View& terms, const Crowds& crow
       const Var total = k.var("total", terms.dtype(), 0);
       add_list(k, total, at[1], crowds.next,
                [&](const Expr& position) { return terms.load(replaced(at, 1, position)); });
-      Sink(sums).store(at, total);
+      sums.at(at) = total;
     });
   });
-  return {terms.type(), [=](const Dims& at) {
-            return select(crowds.starts(at[1]) != 0, View(sums).load(at), terms.load(at));
-          }};
+  return {terms.type(),
+          [=](const Dims& at) { return select(crowds.starts(at[1]) != 0, sums.at(at), terms.load(at)); }};
 }
 
 /// Each element of the result walks the list of its terms, and is stored once.

@@ -153,8 +153,8 @@ TEST_CASE("after_pass hears only of the listed passes, and of each of them") {
   std::vector<std::string_view> heard;
   const auto after_pass = [&](std::string_view pass, const Program&) { heard.push_back(pass); };
   for (const bool unchecked : {false, true}) {
-    Subject("out[i] = 1")
-        .lowered(unchecked ? Target::cpu() : Target::cuda(), {.unchecked = unchecked}, after_pass);
+    for (const Target& target : {Target::cpu(), Target::cuda()})
+      Subject("out[i] = 1").lowered(target, {.unchecked = unchecked}, after_pass);
   }
   const std::vector<std::string_view> names = passes::pass_names();
   for (const std::string_view name : names) CHECK(std::ranges::count(heard, name) > 0);
