@@ -61,7 +61,7 @@ if(KILN_SANITIZE)
   include(tests/sanitizers.cmake)
 endif()
 
-# What every target of ours is built with. Internal headers are included from the root: "ir/module.h".
+# What every target of ours is built with. Internal headers are included from the root: "ir/core/module.h".
 function(kiln_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
@@ -112,7 +112,7 @@ target_link_libraries(kiln_passes PUBLIC kiln_ir)
 kiln_library(ops ops)
 # Ops only call the builder, which does the work. Optimising those calls makes them four times as slow to compile.
 target_compile_options(kiln_ops PRIVATE -O0)
-set_source_files_properties(ops/graph/repeats.cpp ops/graph/terms.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(ops/graph/repeats.cpp ops/core/expr_pool.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(kiln_ops PUBLIC kiln_ir kiln_passes kiln_reference)
 
 add_library(kiln_core INTERFACE)

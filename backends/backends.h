@@ -11,7 +11,7 @@
 #include <kiln/emit.h>
 
 #include "backends/export/part.h"
-#include "ir/driver.h"
+#include "ir/runtime/driver.h"
 
 namespace kiln::cpu {
 std::shared_ptr<detail::Driver> open_driver(const DeviceOptions& options);

@@ -6,9 +6,9 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
-#include "ir/messages.h"
-#include "ir/print.h"
-#include "ir/reject.h"
+#include "ir/core/reject.h"
+#include "ir/support/messages.h"
+#include "ir/text/print.h"
 #include "passes/pipeline.h"
 
 namespace kiln::dump {

@@ -6,10 +6,10 @@
 
 #include "backends/backends.h"
 #include "backends/export/files.h"
+#include "ir/core/names.h"
 #include "ir/files/new_folder.h"
-#include "ir/float_mode.h"
-#include "ir/messages.h"
-#include "ir/names.h"
+#include "ir/support/float_mode.h"
+#include "ir/support/messages.h"
 #include "ir/text/strings.h"
 
 namespace kiln {
@@ -57,7 +57,7 @@ void export_program(const Program& program, std::string_view backend, const std:
     throw Error(ErrorCode::invalid_argument, "the folder to export to has no name", "name one, such as `.`.");
   }
   const exporting::Part part = compile(ir::module_of(program), backend, name, options.compile);
-  const exporting::Recipe recipe = make_recipe(program, options.compile.fixed, part);
+  const exporting::SymbolicPlan symbolic = make_symbolic_plan(program, options.compile.fixed, part);
 
   ir::NewFolder new_folder;
   new_folder.make(folder);
@@ -69,8 +69,8 @@ void export_program(const Program& program, std::string_view backend, const std:
     file.finish();
   };
   draft(part.extension, part.code);
-  draft("json", to_manifest(name, part, recipe));
-  draft("h", to_header(name, part, recipe));
+  draft("json", to_manifest(name, part, symbolic));
+  draft("h", to_header(name, part, symbolic));
   for (ir::OutputFile& file : drafts) file.commit();
   new_folder.keep();
 }

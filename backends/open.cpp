@@ -6,7 +6,7 @@
 #include <kiln/error.h>
 
 #include "backends/backends.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln {
 

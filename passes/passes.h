@@ -13,8 +13,8 @@
 #include <kiln/scalar.h>
 #include <kiln/target.h>
 
-#include "ir/module.h"
-#include "passes/ranges/ranges.h"
+#include "ir/core/module.h"
+#include "passes/optimize/bounds_checks.h"
 
 namespace kiln::passes {
 
@@ -23,7 +23,7 @@ namespace kiln::passes {
 ir::Module fix_params(const ir::Module& module, const std::map<std::string, Scalar>& values);
 
 /// Where many kernels see one buffer at different offsets, leaves those to the launch, so that the kernels
-/// can be twins. Needs: nothing. Keeps: every symbol but those views'.
+/// can be duplicates. Needs: nothing. Keeps: every symbol but those views'.
 ir::Module hide_offsets(ir::Module module);
 
 /// Gives each operation a `let` of its own, so that all operands are atoms, and moves `shared` declarations
@@ -48,7 +48,7 @@ ir::Module remove_dead_code(const ir::Module& module);
 /// Needs: fold. Keeps: the order of every operation.
 ir::Module unroll_loops(const ir::Module& module);
 /// The same, but no loop becomes more than so many accesses to buffers and shared arrays.
-ir::Module unroll_loops_within(const ir::Module& module, std::uint64_t most_accesses);
+ir::Module unroll_loops_within(const ir::Module& module, std::uint64_t max_accesses);
 
 /// Turns each private array whose indices are all constant and in bounds into variables.
 /// Needs: fold. Keeps: every other array.
@@ -86,7 +86,7 @@ struct Pass {
 
 /// The passes that each kernel goes through, in order. It must not outlive `target`.
 inline std::vector<Pass> pipeline(const Target& target, const CompileOptions& options,
-                                  std::uint64_t most_unrolled_accesses = UINT64_MAX) {
+                                  std::uint64_t max_unrolled_accesses = UINT64_MAX) {
   const bool checked = !options.unchecked;
   return {
       {"normalize", normalize},
@@ -94,7 +94,7 @@ inline std::vector<Pass> pipeline(const Target& target, const CompileOptions& op
       {"structure_exits", structure_exits},
       {"fold", fold},
       {"unroll_loops",
-       [=](const ir::Module& module) { return unroll_loops_within(module, most_unrolled_accesses); }},
+       [=](const ir::Module& module) { return unroll_loops_within(module, max_unrolled_accesses); }},
       {"fold", fold},
       {"promote_arrays", promote_arrays},
       {"insert_checks", insert_checks, checked},

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "ir/float_mode.h"
-#include "ir/parallel.h"
-#include "ir/twins.h"
-#include "passes/join.h"
+#include "ir/launch/dedup.h"
+#include "ir/support/float_mode.h"
+#include "ir/support/parallel.h"
+#include "passes/legalize/stop_after_faults.h"
 #include "passes/passes.h"
-#include "passes/stop_after_faults.h"
+#include "passes/support/join.h"
 
 namespace kiln::passes {
 
@@ -31,9 +31,9 @@ Module lower(const Module& module, const Target& target, const CompileOptions& o
   const ir::DefaultFloatMode mode;
   const Module fixed = hide_offsets(fix_params(module, options.fixed));
   if (after_pass) after_pass(first_pass, ir::to_program(fixed));
-  const ir::Twins twins = ir::find_twins(fixed);
+  const ir::Deduplication dedup = ir::deduplicate_kernels(fixed);
   std::vector<Module> parts(fixed.kernels.size());
-  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = ir::isolate(fixed, twins, i);
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = ir::isolate(fixed, dedup, i);
   for (const Pass& pass : pipeline(target, options)) {
     if (!pass.enabled) continue;
     for (Module& part : parts) part = pass.run(part);
@@ -45,19 +45,19 @@ Module lower(const Module& module, const Target& target, const CompileOptions& o
 }
 
 ir::Plan plan(const Module& module, const Target& target, const CompileOptions& options, int threads,
-              std::uint64_t most_unrolled_accesses) {
+              std::uint64_t max_unrolled_accesses) {
   const ir::DefaultFloatMode mode;
   const Module fixed = hide_offsets(fix_params(module, options.fixed));
-  const ir::Twins twins = ir::find_twins(fixed);
-  const std::vector<Pass> passes = pipeline(target, options, most_unrolled_accesses);
-  std::vector<Module> parts(twins.firsts.size());
+  const ir::Deduplication dedup = ir::deduplicate_kernels(fixed);
+  const std::vector<Pass> passes = pipeline(target, options, max_unrolled_accesses);
+  std::vector<Module> parts(dedup.firsts.size());
   ir::in_parallel(parts.size(), threads, [&](std::size_t set) {
-    parts[set] = ir::isolate(fixed, twins, twins.firsts[set]);
+    parts[set] = ir::isolate(fixed, dedup, dedup.firsts[set]);
     for (const Pass& pass : passes) {
       if (pass.enabled) parts[set] = pass.run(parts[set]);
     }
   });
-  return ir::make_plan(finished(join(fixed, std::move(parts)), target), twins);
+  return ir::make_plan(finished(join(fixed, std::move(parts)), target), dedup);
 }
 
 std::vector<std::string_view> pass_names() {

@@ -7,7 +7,7 @@
 #include <kiln/compile_options.h>
 #include <kiln/target.h>
 
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::passes {
 
@@ -46,10 +46,10 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 ir::Module lower(const ir::Module& module, const Target& target, const CompileOptions& options,
                  const AfterPass& after_pass = {});
 
-/// Lowers one kernel of each set of twins, on up to `threads` threads (0 for every core), and plans the
+/// Lowers one kernel of each set of duplicates, on up to `threads` threads (0 for every core), and plans the
 /// launch. No loop is unrolled into more accesses to memory than the last argument.
 ir::Plan plan(const ir::Module& module, const Target& target, const CompileOptions& options, int threads = 0,
-              std::uint64_t most_unrolled_accesses = UINT64_MAX);
+              std::uint64_t max_unrolled_accesses = UINT64_MAX);
 
 /// The names that an AfterPass can be called with, in order.
 std::vector<std::string_view> pass_names();

@@ -126,8 +126,8 @@ template <Touch touch, Machine::Sharing sharing>
   const bool needs_value = !overwrites && !storage.starts_written;
   const bool sweeps = touch != Touch::atomic && elements.are_consecutive() && lanes.size() >= block_lanes / 2;
   if (sharing != Sharing::all_threads && sweeps &&
-      record_sweep({storage.shadow + elements.first, lanes.size()},
-                   {touch, lanes.front(), sharing == Sharing::this_group, needs_value}, clock_)) {
+      record_contiguous({storage.shadow + elements.first, lanes.size()},
+                        {touch, lanes.front(), sharing == Sharing::this_group, needs_value}, clock_)) {
     return;
   }
   const auto visit = [&, shadow = storage.shadow, clock = clock_](std::size_t lane, std::uint32_t element) {

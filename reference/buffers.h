@@ -4,7 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "ir/binding.h"
+#include "ir/runtime/binding.h"
 
 namespace kiln::reference {
 

@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "ir/binding.h"
-#include "ir/lanes.h"
-#include "ir/module.h"
+#include "ir/core/module.h"
+#include "ir/eval/lanes.h"
+#include "ir/runtime/binding.h"
 
 namespace kiln::reference {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/core/relevant_names.h"
 #include "ir/math/math.h"
-#include "ir/telling_names.h"
 #include "reference/assembler.h"
 #include "reference/code.h"
 
@@ -128,7 +128,7 @@ class Compiler {
   void check(Operand condition, const Stmt& stmt, ir::Span where) {
     Site site{.where = where, .stmt = &stmt};
     if (stmt.kind == StmtKind::assert_) {
-      for (const Expr& name : ir::telling_names(stmt.exprs, lets_)) {
+      for (const Expr& name : ir::relevant_names(stmt.exprs, lets_)) {
         site.operands.push_back(value(name));
         site.names.push_back(name->symbol.get());
       }

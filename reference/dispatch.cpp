@@ -9,7 +9,7 @@
 #include <system_error>
 #include <unordered_map>
 
-#include "ir/parallel.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::reference {
 
@@ -62,8 +62,8 @@ class Team {
       : launch_(launch),
         progress_(progress),
         groups_(group_count(launch.code)),
-        most_threads_(threads_for(launch, wanted)),
-        batch_(std::max<std::uint64_t>(1, groups_ / (most_threads_ * 32))),
+        max_threads_(threads_for(launch, wanted)),
+        batch_(std::max<std::uint64_t>(1, groups_ / (max_threads_ * 32))),
         is_eager_(wanted > 0) {}
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
@@ -99,7 +99,7 @@ class Team {
   /// for each stretch that it has run.
   void recruit() {
     constexpr std::chrono::microseconds stretch{100};
-    while (workers_.size() < most_threads_ && next_.load(std::memory_order_relaxed) < groups_) {
+    while (workers_.size() < max_threads_ && next_.load(std::memory_order_relaxed) < groups_) {
       if (!is_eager_ && Progress::Time::now() < start_ + stretch * static_cast<int>(workers_.size())) return;
       const std::uint64_t thread = workers_.size();
       if (thread == 1) launch_.parallel = true;
@@ -109,7 +109,7 @@ class Team {
             std::async(std::launch::async, [this, &worker, thread] { return work(worker, thread, [] {}); });
       } catch (const std::system_error&) {
         workers_.pop_back();  // The threads that did start do all the work.
-        most_threads_ = workers_.size();
+        max_threads_ = workers_.size();
       }
     }
   }
@@ -149,7 +149,7 @@ class Team {
   Launch& launch_;
   Progress& progress_;
   std::uint64_t groups_;
-  std::uint64_t most_threads_;
+  std::uint64_t max_threads_;
   std::uint64_t batch_;
   bool is_eager_;
   Progress::Time::time_point start_ = Progress::Time::now();

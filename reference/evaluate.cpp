@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <new>
 
-#include "ir/binding.h"
-#include "ir/float_mode.h"
-#include "ir/messages.h"
-#include "ir/staging.h"
+#include "ir/runtime/binding.h"
+#include "ir/runtime/staging.h"
+#include "ir/support/float_mode.h"
+#include "ir/support/messages.h"
 #include "reference/dispatch.h"
 
 namespace kiln {

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::reference {
 

@@ -6,7 +6,7 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::reference {
 

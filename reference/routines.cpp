@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/lane_operations.h"
+#include "ir/eval/lane_operations.h"
 #include "reference/simd.h"
 
 namespace kiln::reference {

@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 #include "reference/simd.h"
 
 namespace kiln::reference {
 
 namespace {
 
-bool changes_nothing(std::span<const std::uint64_t> words, Sweep sweep, Clock clock) {
+bool changes_nothing(std::span<const std::uint64_t> words, ContiguousAccess run, Clock clock) {
   const auto changes = [=](std::size_t i) {
     const Shadow shadow(words[i]);
-    return (shadow.is_repeat(sweep.touch, sweep.first_lane + i, clock) ? 0U : std::uint64_t{1}) &
-           (shadow.is_settled_in_group(sweep.touch, clock) ? 0U : std::uint64_t{1});
+    return (shadow.is_repeat(run.touch, run.first_lane + i, clock) ? 0U : std::uint64_t{1}) &
+           (shadow.is_settled_in_group(run.touch, clock) ? 0U : std::uint64_t{1});
   };
   if (changes(0) != 0) return false;
   std::uint64_t any = 0;
@@ -23,14 +23,14 @@ bool changes_nothing(std::span<const std::uint64_t> words, Sweep sweep, Clock cl
 }
 
 template <bool is_shared, bool reads>
-bool update(std::span<std::uint64_t> words, Sweep sweep, Clock clock) {
+bool update(std::span<std::uint64_t> words, ContiguousAccess run, Clock clock) {
   const Touch touch = reads ? Touch::read : Touch::write;
-  const std::uint64_t needs_value = sweep.needs_value ? ~std::uint64_t{0} : 0;
+  const std::uint64_t needs_value = run.needs_value ? ~std::uint64_t{0} : 0;
   std::array<std::uint64_t, ir::limits::invocations> updated;
   std::uint64_t faults = 0;
   for (std::size_t i = 0; i < words.size(); ++i) {
     const Shadow before = is_shared ? Shadow(words[i]).within_group(clock) : Shadow(words[i]);
-    const Shadow after = before.after(touch, sweep.first_lane + i, clock);
+    const Shadow after = before.after(touch, run.first_lane + i, clock);
     faults |= after.race_bits() | (before.unwritten_bit() & needs_value);
     updated[i] = after.word();
   }
@@ -38,20 +38,18 @@ bool update(std::span<std::uint64_t> words, Sweep sweep, Clock clock) {
   return faults == 0;
 }
 
-bool record(std::span<std::uint64_t> words, Sweep sweep, const Clock* clock) {
-  if (changes_nothing(words, sweep, *clock)) return true;
-  if (sweep.touch == Touch::read) {
-    return sweep.is_shared ? update<true, true>(words, sweep, *clock)
-                           : update<false, true>(words, sweep, *clock);
+bool record(std::span<std::uint64_t> words, ContiguousAccess run, const Clock* clock) {
+  if (changes_nothing(words, run, *clock)) return true;
+  if (run.touch == Touch::read) {
+    return run.is_shared ? update<true, true>(words, run, *clock) : update<false, true>(words, run, *clock);
   }
-  return sweep.is_shared ? update<true, false>(words, sweep, *clock)
-                         : update<false, false>(words, sweep, *clock);
+  return run.is_shared ? update<true, false>(words, run, *clock) : update<false, false>(words, run, *clock);
 }
 
 }  // namespace
 
-bool record_sweep(std::span<std::uint64_t> words, Sweep sweep, const Clock& clock) {
-  return with_simd<record>(words, sweep, &clock);
+bool record_contiguous(std::span<std::uint64_t> words, ContiguousAccess run, const Clock& clock) {
+  return with_simd<record>(words, run, &clock);
 }
 
 }  // namespace kiln::reference

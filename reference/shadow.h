@@ -96,7 +96,7 @@ class Shadow {
 };
 
 /// Neighbouring lanes that read or write neighbouring elements.
-struct Sweep {
+struct ContiguousAccess {
   Touch touch;
   std::uint32_t first_lane;
   bool is_shared;
@@ -105,6 +105,6 @@ struct Sweep {
 
 /// Records a sweep in SIMD, on words that no other thread can reach. If any lane would fault it changes
 /// nothing, and is false.
-bool record_sweep(std::span<std::uint64_t> words, Sweep sweep, const Clock& clock);
+bool record_contiguous(std::span<std::uint64_t> words, ContiguousAccess run, const Clock& clock);
 
 }  // namespace kiln::reference

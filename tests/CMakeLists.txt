@@ -113,6 +113,7 @@ endif()
 
 kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
 kiln_tests(compat kiln::kiln nlohmann_json::nlohmann_json)
+target_include_directories(compat_formats_test PRIVATE support/released)
 target_compile_definitions(compat_formats_test PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 foreach(name tools_cli_test tools_checker_test tools_bad_input_test compat_formats_test)
   add_dependencies(${name} ir-eval ir-dump ir-ops)

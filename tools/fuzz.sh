@@ -52,8 +52,8 @@ seed_values() { matches '[ "]\K\w+=[^\s"]+' tests/tools docs | save_each "$1/wor
 
 # dictionary NAME: the short strings in the parser's source, which are the words that it knows.
 dictionary() {
-  local -A sources=([kir]="ir/text ir/op.cpp ir/dtype.cpp" [npy]=ir/files/npy.cpp
-    [safetensors]=ir/files/safetensors.cpp [values]="tools/cli/values.cpp ir/text/literal.cpp ir/dtype.cpp")
+  local -A sources=([kir]="ir/text ir/core/op.cpp ir/support/dtype.cpp" [npy]=ir/files/npy.cpp
+    [safetensors]=ir/files/safetensors.cpp [values]="tools/cli/values.cpp ir/text/literal.cpp ir/support/dtype.cpp")
   local paths
   read -ra paths <<<"${sources[$1]}"
   matches '"[^\s"\\`]{1,24}"' "${paths[@]}" | tr '\0' '\n'

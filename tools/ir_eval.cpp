@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 #include <kiln/files.h>
 
-#include "ir/layout.h"
+#include "ir/runtime/layout.h"
 #include "tools/cli/agreement.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/interrupt.h"

@@ -5,8 +5,8 @@
 #include <fmt/core.h>
 #include <kiln/registry.h>
 
-#include "ir/layout.h"
-#include "ir/messages.h"
+#include "ir/runtime/layout.h"
+#include "ir/support/messages.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/devices.h"
 #include "tools/cli/json.h"

@@ -12,7 +12,7 @@ namespace {
 
 unsigned alignment(const Array& array) { return static_cast<unsigned>(size_of(array.type)); }
 
-bool is_huge(const Array& array) { return array.elements.value_or(0) > most_addressed_elements; }
+bool is_huge(const Array& array) { return array.elements.value_or(0) > max_addressed_elements; }
 
 /// Whether an index, even somewhat outside the array, fits an i32.
 bool is_small(const Array& array) { return array.elements && *array.elements <= std::uint64_t{1} << 30; }
@@ -136,12 +136,12 @@ Value Accessor::load_shuffled(const Array& array, const Lanes& index, Value mask
 
 // LLVM schedules a block in time that grows as the square of its accesses.
 bool Accessor::may_write_out_lanes() {
-  constexpr unsigned most_in_block = 256;
-  constexpr unsigned most_in_kernel = 2048;
+  constexpr unsigned max_in_block = 256;
+  constexpr unsigned max_in_kernel = 2048;
   if (std::exchange(block_, b_.block()) != b_.block()) lanes_in_block_ = 0;
   lanes_in_block_ += ops_.width();
   lanes_in_kernel_ += ops_.width();
-  return lanes_in_block_ <= most_in_block && lanes_in_kernel_ <= most_in_kernel;
+  return lanes_in_block_ <= max_in_block && lanes_in_kernel_ <= max_in_kernel;
 }
 
 Value Accessor::load_apart(const Array& array, const Lanes& index) {
@@ -211,7 +211,7 @@ void Accessor::store(const Array& array, const Lanes& index, const Lanes& value,
 void Accessor::scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
   // Only with mask registers is a masked store cheap.
   const bool is_short = index.stride > 1 && index.stride <= longest_shuffled_stride;
-  if (pattern(array, index) == Pattern::strided && is_short && unit_.least_masked_bytes == 1 && !active.cold)
+  if (pattern(array, index) == Pattern::strided && is_short && unit_.min_masked_bytes == 1 && !active.cold)
     return store_spread(array, index, b_.to_memory(ops_.vector(value), array.type), active.mask);
   if (active.mask || active.cold || index.is_uniform() ||
       (pattern(array, index) == Pattern::strided && !may_write_out_lanes())) {

@@ -70,7 +70,7 @@ class Accessor {
   Lanes in_memory(const Array& array, const Lanes& index);
   /// Whether a vector of indices turns out to be consecutive.
   Value is_consecutive(Value indices);
-  bool can_mask(DType type) const { return size_of(type) >= unit_.least_masked_bytes; }
+  bool can_mask(DType type) const { return size_of(type) >= unit_.min_masked_bytes; }
   Type vector_type(const Array& array) { return b_.vector(b_.memory_type(array.type), ops_.width()); }
   Value reversed(Value vector);
 

@@ -6,7 +6,7 @@
 #include "backends/backends.h"
 #include "backends/cpu/processors.h"
 #include "backends/cpu/workgroup.h"
-#include "ir/parallel.h"
+#include "ir/support/parallel.h"
 #include "passes/pipeline.h"
 
 namespace kiln::cpu {

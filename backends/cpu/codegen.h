@@ -11,8 +11,8 @@
 
 #include "backends/cpu/facts.h"
 #include "backends/mlir/llvm_builder.h"
-#include "ir/known_sizes.h"
-#include "ir/plan.h"
+#include "ir/eval/known_sizes.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::cpu {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <unordered_set>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::cpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/op.h"
+#include "ir/core/op.h"
 
 namespace kiln::cpu {
 

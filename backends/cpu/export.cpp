@@ -287,12 +287,12 @@ class ObjectWriter {
   std::vector<mlir::Operation*> kernels_;
 };
 
-std::vector<std::uint64_t> most_bytes(const ir::Plan& plan, const ir::KernelPlan& kernel,
-                                      const KernelFacts& facts) {
+std::vector<std::uint64_t> max_bytes(const ir::Plan& plan, const ir::KernelPlan& kernel,
+                                     const KernelFacts& facts) {
   std::vector<std::uint64_t> limits(kernel.buffers.size(), ~std::uint64_t{0});
   for (const ir::SymbolRef& array : facts.unsized_arrays) {
     std::uint64_t& limit = limits[kernel.position_of(plan.binding_of(*array))];
-    limit = std::min(limit, (most_addressed_elements + 1) * size_of(array->type) - 1);
+    limit = std::min(limit, (max_addressed_elements + 1) * size_of(array->type) - 1);
   }
   return limits;
 }
@@ -329,7 +329,7 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
     }
     part.kernels.push_back({symbol_of(name, i),
                             {{"function", exporting::Function{symbol_of(name, i)}}},
-                            most_bytes(part.plan, part.plan.kernels[i], facts)});
+                            max_bytes(part.plan, part.plan.kernels[i], facts)});
   }
   ObjectWriter(builder, part, name).write(machines, entries);
   const codegen::Machine baseline = machines.front().baseline();

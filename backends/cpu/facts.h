@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 namespace kiln::cpu {
 
@@ -13,9 +13,9 @@ inline constexpr std::uint32_t cancelled_status = 0xffff'ffff;
 
 /// A strip finds its memory from the index of lane 0, less any constant, which may lie a little outside the
 /// array and so have wrapped. Adding this margin before widening the index undoes that, in an array of at
-/// most `most_addressed_elements`. A larger array must be known to be so, and is then reached lane by lane.
+/// most `max_addressed_elements`. A larger array must be known to be so, and is then reached lane by lane.
 inline constexpr std::int64_t address_margin = std::int64_t{1} << 20;
-inline constexpr std::uint64_t most_addressed_elements = (std::uint64_t{1} << 32) - 2 * address_margin;
+inline constexpr std::uint64_t max_addressed_elements = (std::uint64_t{1} << 32) - 2 * address_margin;
 
 /// How the lanes of a strip reach memory, from the cheapest to the dearest.
 enum class Pattern : std::uint8_t { uniform, contiguous, transposed, strided, gather };
@@ -37,7 +37,7 @@ struct KernelFacts {
   std::uint64_t workspace_bytes = 0;
   std::vector<Access> accesses;  ///< Outside cold code.
   std::vector<Check> checks;
-  /// The buffers and views that it takes to have at most `most_addressed_elements`.
+  /// The buffers and views that it takes to have at most `max_addressed_elements`.
   std::vector<ir::SymbolRef> unsized_arrays;
 };
 

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "ir/work.h"
-#include "passes/support.h"
+#include "ir/core/work.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::cpu {
 

@@ -8,9 +8,9 @@
 #include "backends/cpu/access.h"
 #include "backends/cpu/rereads.h"
 #include "backends/cpu/runs.h"
-#include "ir/known_sizes.h"
-#include "ir/plan.h"
-#include "passes/stop_after_faults.h"
+#include "ir/eval/known_sizes.h"
+#include "ir/launch/plan.h"
+#include "passes/legalize/stop_after_faults.h"
 
 namespace kiln::cpu {
 

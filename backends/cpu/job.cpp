@@ -12,7 +12,7 @@
 
 #include "backends/cpu/jit.h"
 #include "backends/cpu/sequence.h"
-#include "ir/work.h"
+#include "ir/core/work.h"
 
 namespace kiln::cpu {
 
@@ -170,12 +170,12 @@ class CpuJob final : public detail::Job {
     const ir::Plan& plan = binary_->plan;
     const std::uint32_t binding = step.buffers[plan.kernels[step.index].position_of(plan.binding_of(array))];
     const std::uint64_t elements = regions_[binding].bytes / size_of(array.type);
-    if (elements <= most_addressed_elements) return;
+    if (elements <= max_addressed_elements) return;
     const ir::Symbol& buffer = *plan.buffers[binding];
     throw Error(ErrorCode::unsupported,
                 fmt::format("`{}` has {} elements, and the CPU takes at most {} where the size is not known "
                             "when compiling",
-                            buffer.name, elements, most_addressed_elements),
+                            buffer.name, elements, max_addressed_elements),
                 "fix the params that give its size when you compile.", plan.module().locate(buffer.where));
   }
 

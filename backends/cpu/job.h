@@ -4,7 +4,7 @@
 
 #include "backends/cpu/codegen.h"
 #include "backends/cpu/threads.h"
-#include "ir/driver.h"
+#include "ir/runtime/driver.h"
 
 namespace kiln::cpu {
 

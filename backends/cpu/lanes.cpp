@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::cpu {
 

@@ -13,7 +13,7 @@ using namespace ir;
 
 namespace {
 
-constexpr unsigned most_parts =
+constexpr unsigned max_parts =
     4;  // Registers to a value. Eight run little faster, and compile three times slower.
 
 Layout rows_of(const Kernel& kernel) {
@@ -94,7 +94,7 @@ class Demand {
 unsigned choose_width(const Layout& layout, const Demand& demand, const VectorUnit& unit) {
   constexpr unsigned code_budget = 1200;              // Vector instructions: compile time follows them.
   constexpr std::uint64_t private_budget = 24 << 10;  // Leaves a quarter of a small L1 cache.
-  unsigned width = std::min(most_parts * unit.lanes, std::bit_ceil(layout.row_length));
+  unsigned width = std::min(max_parts * unit.lanes, std::bit_ceil(layout.row_length));
   const auto too_wide = [&] {
     const unsigned parts = width / unit.lanes;
     return (demand.held + 1) * parts > unit.registers || demand.operations * parts > code_budget ||

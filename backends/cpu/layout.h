@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/divergence.h"
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::cpu {
 
@@ -12,7 +12,7 @@ struct VectorUnit {
   unsigned lanes = 4;  ///< Of 32 bits, in one register.
   unsigned registers = 16;
   /// The smallest element, in bytes, that it can load and store under a mask; more than 8 for none.
-  unsigned least_masked_bytes = 16;
+  unsigned min_masked_bytes = 16;
 };
 
 /// How a workgroup is cut into strips: runs of invocations that execute as the lanes of one vector.

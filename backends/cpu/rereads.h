@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::cpu {
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <map>
 
-#include "passes/congruences.h"
+#include "passes/analysis/congruences.h"
 
 namespace kiln::cpu {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/cpu/divergence.h"
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::cpu {
 

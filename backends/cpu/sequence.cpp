@@ -5,7 +5,7 @@
 #include <chrono>
 #include <thread>
 
-#include "ir/float_mode.h"
+#include "ir/support/float_mode.h"
 
 namespace kiln::cpu {
 
@@ -33,7 +33,7 @@ double nanoseconds_since(Clock::time_point start) {
 
 /// The threads that are in one run. A step is cut into units, and each thread is dealt a stretch of them, so
 /// that from step to step it finds its data in its own cache. It then takes from the far ends of the others'.
-class Sequence::Team final : public Errand, public std::enable_shared_from_this<Team> {
+class Sequence::Team final : public Task, public std::enable_shared_from_this<Team> {
  public:
   explicit Team(int size) : shares_(static_cast<std::size_t>(size)) {}
 
@@ -47,8 +47,8 @@ class Sequence::Team final : public Errand, public std::enable_shared_from_this<
     const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
     // After so long, a helper may be waiting for this very core.
     for (int tries = 0; !spin_until(tries == 0 ? 200us : 0us, finished); ++tries) {
-      constexpr int most_yields = 2000;
-      tries < most_yields ? std::this_thread::yield() : std::this_thread::sleep_for(50us);
+      constexpr int max_yields = 2000;
+      tries < max_yields ? std::this_thread::yield() : std::this_thread::sleep_for(50us);
     }
   }
 
@@ -128,8 +128,8 @@ Sequence::Sequence(std::shared_ptr<const ThreadPool> pool, std::vector<Work> ste
 }
 
 int Sequence::threads_for(const Work& step) const {
-  constexpr double least_share = 2000;  // Handing a share over takes a few hundred nanoseconds.
-  const double worth = std::min(step.nanoseconds / least_share, static_cast<double>(step.count));
+  constexpr double min_share = 2000;  // Handing a share over takes a few hundred nanoseconds.
+  const double worth = std::min(step.nanoseconds / min_share, static_cast<double>(step.count));
   return static_cast<int>(std::clamp<double>(worth, 1, pool_->size()));
 }
 

@@ -1,7 +1,7 @@
 #include "backends/cpu/strip.h"
 
 #include "backends/cpu/exponential.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::cpu {
 

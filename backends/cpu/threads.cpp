@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "ir/parallel.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::cpu {
 
@@ -38,20 +38,20 @@ class ThreadPool::Queue {
     sem_init(&posts_, 0, 0);
   }
 
-  bool push(std::shared_ptr<Errand> errand) {
+  bool push(std::shared_ptr<Task> task) {
     {
       const std::scoped_lock lock(mutex_);
       if (waiting_.size() == capacity_) return false;
-      waiting_.push_back(std::move(errand));
+      waiting_.push_back(std::move(task));
     }
     sem_post(&posts_);
     return true;
   }
 
-  /// Makes one `pop` return null, once the errands have all been taken.
+  /// Makes one `pop` return null, once the tasks have all been taken.
   void dismiss_one() { sem_post(&posts_); }
 
-  std::shared_ptr<Errand> pop() {
+  std::shared_ptr<Task> pop() {
     using namespace std::chrono_literals;
     // Waking a thread takes tens of microseconds, so it looks out for the next launch before it sleeps.
     const auto take = [&] { return sem_trywait(&posts_) == 0; };
@@ -63,7 +63,7 @@ class ThreadPool::Queue {
     while (!has_post) has_post = sem_wait(&posts_) == 0;  // A signal interrupts it.
     const std::scoped_lock lock(mutex_);
     if (waiting_.empty()) return nullptr;
-    std::shared_ptr<Errand> first = std::move(waiting_.front());
+    std::shared_ptr<Task> first = std::move(waiting_.front());
     waiting_.erase(waiting_.begin());
     return first;
   }
@@ -72,7 +72,7 @@ class ThreadPool::Queue {
   std::size_t capacity_;
   sem_t posts_ = {};
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Errand>> waiting_;
+  std::vector<std::shared_ptr<Task>> waiting_;
 };
 
 ThreadPool::ThreadPool(int threads) {
@@ -81,7 +81,7 @@ ThreadPool::ThreadPool(int threads) {
   try {
     for (; static_cast<std::size_t>(size_) < wanted; ++size_) {
       std::thread([queue = queue_, thread = size_] {
-        while (const std::shared_ptr<Errand> errand = queue->pop()) errand->run(thread);
+        while (const std::shared_ptr<Task> task = queue->pop()) task->run(thread);
       }).detach();
     }
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that did start are the pool
@@ -92,6 +92,6 @@ ThreadPool::~ThreadPool() {
   for (int thread = 1; thread < size_; ++thread) queue_->dismiss_one();
 }
 
-bool ThreadPool::send(std::shared_ptr<Errand> errand) const { return queue_->push(std::move(errand)); }
+bool ThreadPool::send(std::shared_ptr<Task> task) const { return queue_->push(std::move(task)); }
 
 }  // namespace kiln::cpu

@@ -36,18 +36,18 @@ bool spin_until(std::chrono::nanoseconds patience, Done done) {
   return false;
 }
 
-class Errand {
+class Task {
  public:
-  Errand() = default;
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-  virtual ~Errand() = default;
+  Task() = default;
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  virtual ~Task() = default;
 
-  /// `thread` is from 1 to one less than the pool's size, and no other running errand has it.
+  /// `thread` is from 1 to one less than the pool's size, and no other running task has it.
   virtual void run(int thread) = 0;
 };
 
-/// Threads that stay warm for a moment after an errand, and then sleep.
+/// Threads that stay warm for a moment after a task, and then sleep.
 class ThreadPool {
  public:
   /// At most as many as there are cores for this process; 0 means that many.
@@ -59,9 +59,9 @@ class ThreadPool {
   /// It counts the caller as thread 0.
   int size() const { return size_; }
 
-  /// Has another thread run `errand` once one is free. It neither waits nor allocates, and returns false if
+  /// Has another thread run `task` once one is free. It neither waits nor allocates, and returns false if
   /// too many are waiting already.
-  bool send(std::shared_ptr<Errand> errand) const;
+  bool send(std::shared_ptr<Task> task) const;
 
  private:
   class Queue;

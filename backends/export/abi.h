@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::exporting {
 

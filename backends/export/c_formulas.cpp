@@ -5,8 +5,8 @@
 #include <fmt/core.h>
 
 #include "backends/export/c_text.h"
-#include "ir/messages.h"
-#include "passes/casts.h"
+#include "ir/support/messages.h"
+#include "passes/legalize/casts.h"
 
 namespace kiln::exporting {
 

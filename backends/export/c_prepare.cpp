@@ -69,17 +69,17 @@ constexpr std::string_view stepping = R"(  static const kiln_export_step steps[]
 
 class PrepareWriter {
  public:
-  PrepareWriter(const Part& part, const Recipe& recipe, const CFormulas& formulas)
-      : part_(part), plan_(part.plan), recipe_(recipe), formulas_(formulas) {}
+  PrepareWriter(const Part& part, const SymbolicPlan& symbolic, const CFormulas& formulas)
+      : part_(part), plan_(part.plan), symbolic_(symbolic), formulas_(formulas) {}
 
   std::string write(const std::string& name) {
     // One statement for each, since they number the values as they go.
     std::string rest = part_.refusal ? fmt::format(asking, name, part_.refusal_code()) : "";
     rest += checks();
-    rest += fmt::format("  plan->scratch_bytes = values[{}];\n", slot_of(recipe_.scratch_bytes));
+    rest += fmt::format("  plan->scratch_bytes = values[{}];\n", slot_of(symbolic_.scratch_bytes));
     rest += buffers();
     rest += steps();
-    const bool has_floats = std::ranges::any_of(recipe_.formulas.values(),
+    const bool has_floats = std::ranges::any_of(symbolic_.formulas.values(),
                                                 [](const ir::Expr& value) { return is_float(value->type); });
     return fmt::format(
         "\nstatic inline uint32_t {0}_prepare(const {0}_params* params, {0}_plan* plan) {{\n{4}{1}"
@@ -92,23 +92,23 @@ class PrepareWriter {
 
  private:
   std::uint32_t slot_of(const ir::Expr& value) {
-    const auto [at, is_new] = slots_.try_emplace(recipe_.formulas.position_of(value), values_.size());
+    const auto [at, is_new] = slots_.try_emplace(symbolic_.formulas.position_of(value), values_.size());
     if (is_new) values_.push_back(formulas_.operand(value));
     return at->second;
   }
 
   std::string checks() {
     Numbers pairs;
-    for (const Recipe::Check& check : recipe_.checks)
+    for (const SymbolicPlan::Check& check : symbolic_.checks)
       pairs.insert(pairs.end(), {slot_of(check.fails), check.code});
-    return pairs.empty() ? "" : fmt::format(checking, recipe_.checks.size(), c_list(pairs));
+    return pairs.empty() ? "" : fmt::format(checking, symbolic_.checks.size(), c_list(pairs));
   }
 
   std::string buffers() {
     Numbers pairs;
-    for (const Recipe::Buffer& buffer : recipe_.buffers)
+    for (const SymbolicPlan::Buffer& buffer : symbolic_.buffers)
       pairs.insert(pairs.end(), {slot_of(buffer.bytes), slot_of(buffer.offset)});
-    return pairs.empty() ? "" : fmt::format(sizing, recipe_.buffers.size(), c_list(pairs));
+    return pairs.empty() ? "" : fmt::format(sizing, symbolic_.buffers.size(), c_list(pairs));
   }
 
   std::string steps() {
@@ -116,7 +116,7 @@ class PrepareWriter {
     Numbers words;
     Numbers counts;
     std::vector<std::string> rows;
-    for (const Recipe::Step& step : recipe_.steps) {
+    for (const SymbolicPlan::Step& step : symbolic_.steps) {
       rows.push_back(step.dispatch == nullptr
                          ? fmt::format("{{{}, KILN_EXPORT_FILL, 0, {{0, 0, 0}}, 0, 0, 0, {:#x}ull, {}, {}}}",
                                        c_string(plan_.buffers[step.buffer]->name), step.pattern,
@@ -134,7 +134,7 @@ class PrepareWriter {
 
   const Part& part_;
   const ir::Plan& plan_;
-  const Recipe& recipe_;
+  const SymbolicPlan& symbolic_;
   const CFormulas& formulas_;
   std::vector<std::string> values_;
   std::map<std::size_t, std::uint32_t> slots_;  ///< By position among the formulas.
@@ -142,9 +142,9 @@ class PrepareWriter {
 
 }  // namespace
 
-std::string c_prepare(const std::string& name, const Part& part, const Recipe& recipe,
+std::string c_prepare(const std::string& name, const Part& part, const SymbolicPlan& symbolic,
                       const CFormulas& formulas) {
-  return PrepareWriter(part, recipe, formulas).write(name);
+  return PrepareWriter(part, symbolic, formulas).write(name);
 }
 
 }  // namespace kiln::exporting

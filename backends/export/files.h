@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "backends/export/recipe.h"
-#include "ir/text/syntax.h"
+#include "backends/export/symbolic_plan.h"
+#include "ir/core/syntax.h"
 
 namespace kiln::exporting {
 
@@ -14,7 +14,7 @@ inline std::string_view name_of(BufferAccess access) {
 }
 using kiln::name_of;
 
-std::string to_header(const std::string& name, const Part& part, const Recipe& recipe);
-std::string to_manifest(const std::string& name, const Part& part, const Recipe& recipe);
+std::string to_header(const std::string& name, const Part& part, const SymbolicPlan& symbolic);
+std::string to_manifest(const std::string& name, const Part& part, const SymbolicPlan& symbolic);
 
 }  // namespace kiln::exporting

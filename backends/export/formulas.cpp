@@ -1,8 +1,8 @@
 #include "backends/export/formulas.h"
 
-#include "ir/emitter.h"
-#include "ir/messages.h"
-#include "ir/operators.h"
+#include "ir/core/emitter.h"
+#include "ir/core/operators.h"
+#include "ir/support/messages.h"
 #include "passes/passes.h"
 
 namespace kiln::exporting {

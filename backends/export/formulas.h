@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::exporting {
 

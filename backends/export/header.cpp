@@ -8,8 +8,8 @@
 #include "backends/export/c_prepare.h"
 #include "backends/export/c_text.h"
 #include "backends/export/files.h"
-#include "ir/buffer_memory.h"
-#include "ir/print.h"
+#include "ir/launch/buffer_memory.h"
+#include "ir/text/print.h"
 
 namespace kiln::exporting {
 
@@ -142,16 +142,16 @@ std::uint64_t fingerprint(std::string_view text) {
 
 class HeaderWriter {
  public:
-  HeaderWriter(const std::string& name, const Part& part, const Recipe& recipe)
+  HeaderWriter(const std::string& name, const Part& part, const SymbolicPlan& symbolic)
       : name_(name),
         part_(part),
         plan_(part.plan),
-        recipe_(recipe),
+        symbolic_(symbolic),
         members_(member_names()),
-        formulas_("kiln_export_" + name, recipe.formulas, param_places()) {}
+        formulas_("kiln_export_" + name, symbolic.formulas, param_places()) {}
 
   std::string write() {
-    const std::string definitions = defaults() + c_prepare(name_, part_, recipe_, formulas_) + messages() +
+    const std::string definitions = defaults() + c_prepare(name_, part_, symbolic_, formulas_) + messages() +
                                     buffer_table() + kernel_table() + features();
     std::vector<std::string> names = members_;
     for (const ir::SymbolRef& buffer : plan_.buffers) names.push_back(buffer->name);
@@ -178,15 +178,15 @@ class HeaderWriter {
  private:
   std::vector<std::string> member_names() const {
     std::vector<std::string> names;
-    names.reserve(recipe_.params.size());
-    for (const ParamInfo& param : recipe_.params) names.push_back(param.name);
+    names.reserve(symbolic_.params.size());
+    for (const ParamInfo& param : symbolic_.params) names.push_back(param.name);
     return c_members(names);
   }
 
   std::map<std::string, std::string> param_places() const {
     std::map<std::string, std::string> places;
     for (std::size_t i = 0; i < members_.size(); ++i)
-      places.emplace(recipe_.params[i].name, "params->" + members_[i]);
+      places.emplace(symbolic_.params[i].name, "params->" + members_[i]);
     return places;
   }
 
@@ -198,11 +198,11 @@ class HeaderWriter {
   }
 
   std::string counts() const {
-    std::size_t most_buffers = 0;
-    std::size_t most_uniforms = 0;
+    std::size_t max_buffers = 0;
+    std::size_t max_uniforms = 0;
     for (const ir::KernelPlan& kernel : plan_.kernels) {
-      most_buffers = std::max(most_buffers, kernel.buffers.size());
-      most_uniforms = std::max(most_uniforms, kernel.uniforms.size());
+      max_buffers = std::max(max_buffers, kernel.buffers.size());
+      max_uniforms = std::max(max_uniforms, kernel.uniforms.size());
     }
     std::string text = "\nenum {\n";
     for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
@@ -215,7 +215,7 @@ class HeaderWriter {
       text += fmt::format("  {}_WORKSPACE = {},  // Bytes.\n", name_, part_.workspace_bytes);
     if (part_.backend == "cuda")
       text += fmt::format("  {}_ARGUMENTS = {},  // No kernel has more.\n", name_,
-                          most_buffers + most_uniforms + 7);
+                          max_buffers + max_uniforms + 7);
     return text + fmt::format("  {}_FORMAT = {}\n}};\n", name_, format_version);
   }
 
@@ -226,11 +226,11 @@ class HeaderWriter {
 
   std::string params() const {
     std::string text = "\n";
-    for (const auto& [name, value] : recipe_.fixed)
+    for (const auto& [name, value] : symbolic_.fixed)
       text += fmt::format("// Compiled in: {} = {}\n", name, value.to_string());
     std::string members;
     for (std::size_t i = 0; i < members_.size(); ++i) {
-      const ParamInfo& param = recipe_.params[i];
+      const ParamInfo& param = symbolic_.params[i];
       members += fmt::format("  {} {};", c_type(param.type), members_[i]);
       if (param.type == f16 || param.type == bf16)
         members += fmt::format("  // The bits of its {}.", name_of(param.type));
@@ -243,7 +243,7 @@ class HeaderWriter {
   std::string plan_and_functions() const {
     const PlanLayout layout(plan_);
     std::size_t words = 0;
-    for (const Recipe::Step& step : recipe_.steps) words += step.constants.size();
+    for (const SymbolicPlan::Step& step : symbolic_.steps) words += step.constants.size();
     return with_name(fmt::format(interface, layout.buffer_slots, layout.step_slots,
                                  std::max<std::size_t>(words, 2), part_.backend),
                      name_);
@@ -285,7 +285,7 @@ class HeaderWriter {
         fmt::format("\nstatic inline {0}_params {0}_defaults(void) {{\n  {0}_params params;\n", name_);
     if (members_.empty()) text += "  params.unused = 0;\n";
     for (std::size_t i = 0; i < members_.size(); ++i) {
-      const ParamInfo& param = recipe_.params[i];
+      const ParamInfo& param = symbolic_.params[i];
       text += formulas_.assignment("params." + members_[i],
                                    param.default_value.value_or(Scalar::from_bits(param.type, 0)));
     }
@@ -310,8 +310,8 @@ class HeaderWriter {
         "\nstatic inline const char* {}_message(uint32_t code) {{\n  switch (code) {{\n"
         "    case 0: return \"no error\";\n",
         name_);
-    for (std::size_t i = 0; i < recipe_.messages.size(); ++i)
-      text += fmt::format("    case {}: return {};\n", i + 1, c_string(Error(recipe_.messages[i]).what()));
+    for (std::size_t i = 0; i < symbolic_.messages.size(); ++i)
+      text += fmt::format("    case {}: return {};\n", i + 1, c_string(Error(symbolic_.messages[i]).what()));
     const Error unknown(ErrorCode::invalid_argument, fmt::format("`{}` has no such code", name_),
                         "set the status word to 0 before a run, and ask the export that set it.");
     return text + fmt::format("    default: return {};\n  }}\n}}\n", c_string(unknown.what()));
@@ -367,15 +367,15 @@ class HeaderWriter {
   const std::string& name_;
   const Part& part_;
   const ir::Plan& plan_;
-  const Recipe& recipe_;
-  std::vector<std::string> members_;  ///< By Recipe::params.
+  const SymbolicPlan& symbolic_;
+  std::vector<std::string> members_;  ///< By SymbolicPlan::params.
   CFormulas formulas_;
 };
 
 }  // namespace
 
-std::string to_header(const std::string& name, const Part& part, const Recipe& recipe) {
-  return HeaderWriter(name, part, recipe).write();
+std::string to_header(const std::string& name, const Part& part, const SymbolicPlan& symbolic) {
+  return HeaderWriter(name, part, symbolic).write();
 }
 
 }  // namespace kiln::exporting

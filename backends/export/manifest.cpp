@@ -5,8 +5,8 @@
 
 #include "backends/export/abi.h"
 #include "backends/export/files.h"
-#include "ir/buffer_memory.h"
-#include "ir/print.h"
+#include "ir/launch/buffer_memory.h"
+#include "ir/text/print.h"
 
 namespace kiln::exporting {
 
@@ -47,7 +47,8 @@ std::string to_text(const Json& manifest) {
 
 class ManifestWriter {
  public:
-  ManifestWriter(const Part& part, const Recipe& recipe) : part_(part), plan_(part.plan), recipe_(recipe) {}
+  ManifestWriter(const Part& part, const SymbolicPlan& symbolic)
+      : part_(part), plan_(part.plan), symbolic_(symbolic) {}
 
   Json write(const std::string& name) const {
     Json json = {{"format_version", format_version},     {"name", name},
@@ -60,21 +61,21 @@ class ManifestWriter {
       Json& elements = json[key] = Json::array();
       for (std::size_t i = 0; i < count; ++i) elements.push_back((this->*element)(i));
     };
-    list("params", recipe_.params.size(), &ManifestWriter::param);
+    list("params", symbolic_.params.size(), &ManifestWriter::param);
     json["fixed"] = Json::object();
-    for (const auto& [param, value] : recipe_.fixed) json["fixed"][param] = to_json(value);
+    for (const auto& [param, value] : symbolic_.fixed) json["fixed"][param] = to_json(value);
     list("buffers", plan_.buffers.size(), &ManifestWriter::buffer);
-    json["scratch_bytes"] = of(recipe_.scratch_bytes);
+    json["scratch_bytes"] = of(symbolic_.scratch_bytes);
     list("kernels", plan_.kernels.size(), &ManifestWriter::kernel);
-    list("steps", recipe_.steps.size(), &ManifestWriter::step);
-    list("checks", recipe_.checks.size(), &ManifestWriter::check);
-    list("messages", recipe_.messages.size(), &ManifestWriter::message);
-    list("values", recipe_.formulas.values().size(), &ManifestWriter::value);
+    list("steps", symbolic_.steps.size(), &ManifestWriter::step);
+    list("checks", symbolic_.checks.size(), &ManifestWriter::check);
+    list("messages", symbolic_.messages.size(), &ManifestWriter::message);
+    list("values", symbolic_.formulas.values().size(), &ManifestWriter::value);
     return json;
   }
 
  private:
-  std::size_t of(const ir::Expr& value) const { return recipe_.formulas.position_of(value); }
+  std::size_t of(const ir::Expr& value) const { return symbolic_.formulas.position_of(value); }
 
   Json all_of(std::span<const ir::Expr> values) const {
     Json json = Json::array();
@@ -83,7 +84,7 @@ class ManifestWriter {
   }
 
   Json param(std::size_t i) const {
-    const ParamInfo& param = recipe_.params[i];
+    const ParamInfo& param = symbolic_.params[i];
     Json json = {{"name", param.name}, {"type", name_of(param.type)}};
     if (param.default_value) json["default"] = to_json(*param.default_value);
     return json;
@@ -98,8 +99,8 @@ class ManifestWriter {
             {"access", name_of(buffer.access)},
             {"dims", dims},
             {"alignment", alignments_[i]},
-            {"bytes", of(recipe_.buffers[i].bytes)},
-            {"offset", of(recipe_.buffers[i].offset)}};
+            {"bytes", of(symbolic_.buffers[i].bytes)},
+            {"offset", of(symbolic_.buffers[i].offset)}};
   }
 
   Json kernel(std::size_t i) const {
@@ -119,7 +120,7 @@ class ManifestWriter {
   }
 
   Json step(std::size_t i) const {
-    const Recipe::Step& step = recipe_.steps[i];
+    const SymbolicPlan::Step& step = symbolic_.steps[i];
     if (step.dispatch == nullptr) {
       return {{"kind", "fill"},
               {"name", plan_.buffers[step.buffer]->name},
@@ -138,11 +139,11 @@ class ManifestWriter {
   }
 
   Json check(std::size_t i) const {
-    return {{"fails", of(recipe_.checks[i].fails)}, {"code", recipe_.checks[i].code}};
+    return {{"fails", of(symbolic_.checks[i].fails)}, {"code", symbolic_.checks[i].code}};
   }
 
   Json message(std::size_t i) const {
-    const Diagnostic& each = recipe_.messages[i];
+    const Diagnostic& each = symbolic_.messages[i];
     return {{"code", i + 1},
             {"error", name_of(each.code)},
             {"message", each.message},
@@ -153,7 +154,7 @@ class ManifestWriter {
   }
 
   Json value(std::size_t i) const {
-    const ir::Expr& value = recipe_.formulas.values()[i];
+    const ir::Expr& value = symbolic_.formulas.values()[i];
     const std::string_view type = name_of(value->type);
     if (value->op == ir::Op::constant)
       return {{"type", type}, {"op", "constant"}, {"bits", hexadecimal(value->bits)}};
@@ -163,14 +164,14 @@ class ManifestWriter {
 
   const Part& part_;
   const ir::Plan& plan_;
-  const Recipe& recipe_;
+  const SymbolicPlan& symbolic_;
   std::vector<std::size_t> alignments_ = buffer_alignments(plan_);
 };
 
 }  // namespace
 
-std::string to_manifest(const std::string& name, const Part& part, const Recipe& recipe) {
-  return to_text(ManifestWriter(part, recipe).write(name));
+std::string to_manifest(const std::string& name, const Part& part, const SymbolicPlan& symbolic) {
+  return to_text(ManifestWriter(part, symbolic).write(name));
 }
 
 }  // namespace kiln::exporting

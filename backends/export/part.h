@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::exporting {
 
@@ -31,7 +31,7 @@ struct KernelPart {
   std::string entry;
   std::vector<Fact> facts;  ///< In the order of Part::kernel_members.
   /// For each of KernelPlan::buffers, the most bytes that the code can address. Empty for no limit.
-  std::vector<std::uint64_t> most_bytes = {};
+  std::vector<std::uint64_t> max_bytes = {};
 };
 
 struct Part {

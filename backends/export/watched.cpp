@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "ir/operators.h"
-#include "passes/casts.h"
-#include "passes/support.h"
+#include "ir/core/operators.h"
+#include "passes/legalize/casts.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::exporting {
 

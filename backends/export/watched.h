@@ -1,10 +1,10 @@
 #pragma once
 
-// The overflow rules of ir/sizes.cpp, for params that are not known yet.
+// The overflow rules of ir/launch/sizes.cpp, for params that are not known yet.
 
 #include <unordered_map>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::exporting {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "backends/mlir/llvm_dialect.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::codegen {
 

@@ -1,7 +1,7 @@
 #include <mlir/IR/BuiltinOps.h>
 
 #include "backends/mlir/llvm_dialect.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::codegen {
 

@@ -11,7 +11,7 @@
 #include <kiln/scalar.h>
 
 #include "backends/mlir/machine.h"
-#include "ir/op.h"
+#include "ir/core/op.h"
 
 namespace mlir {
 class OpBuilder;

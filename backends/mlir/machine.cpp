@@ -24,9 +24,9 @@
 #include <kiln/error.h>
 
 #include "backends/mlir/masked_stores.h"
-#include "ir/float_mode.h"
-#include "ir/messages.h"
-#include "ir/parallel.h"
+#include "ir/support/float_mode.h"
+#include "ir/support/messages.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::codegen {
 

@@ -4,7 +4,7 @@
 #include <mlir/IR/Diagnostics.h>
 #include <mlir/IR/Verifier.h>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::codegen {
 

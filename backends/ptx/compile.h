@@ -3,7 +3,7 @@
 #include <string>
 
 #include "backends/ptx/architecture.h"
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::ptx {
 

@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "backends/ptx/wide_accesses.h"
-#include "ir/messages.h"
-#include "passes/congruences.h"
+#include "ir/support/messages.h"
+#include "passes/analysis/congruences.h"
 
 namespace kiln::ptx {
 

@@ -4,15 +4,15 @@
 
 #include <fmt/core.h>
 
-#include "ir/round_up.h"
+#include "ir/support/round_up.h"
 #include "passes/pipeline.h"
 
 namespace kiln::ptx {
 
 namespace {
 
-constexpr std::uint64_t most_argument_bytes = 4096;
-constexpr std::uint64_t most_private_bytes = 512 * std::uint64_t{1024};
+constexpr std::uint64_t max_argument_bytes = 4096;
+constexpr std::uint64_t max_private_bytes = 512 * std::uint64_t{1024};
 
 std::uint64_t bytes_of(const ir::Symbol& array) { return *array.constant_size() * size_of(array.type); }
 
@@ -53,8 +53,8 @@ Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Archite
   };
   check(launch.shared_bytes, architecture.shared_bytes, "shared memory",
         "make its shared arrays smaller, or compile for an architecture that has more.");
-  check(private_bytes, most_private_bytes, "private arrays", "make its private arrays smaller.");
-  check(argument_bytes(plan.kernels[kernel_index]), most_argument_bytes, "arguments",
+  check(private_bytes, max_private_bytes, "private arrays", "make its private arrays smaller.");
+  check(argument_bytes(plan.kernels[kernel_index]), max_argument_bytes, "arguments",
         "split it into kernels that each use fewer buffers and params.");
   return launch;
 }

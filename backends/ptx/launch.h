@@ -18,7 +18,7 @@
 #include <kiln/compile_options.h>
 
 #include "backends/ptx/architecture.h"
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::ptx {
 

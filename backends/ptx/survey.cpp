@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "passes/ranges/ranges.h"
-#include "passes/support.h"
+#include "passes/optimize/bounds_checks.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::ptx {
 

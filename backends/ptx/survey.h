@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "passes/congruences.h"
+#include "passes/analysis/congruences.h"
 
 namespace kiln::ptx {
 
@@ -63,7 +63,7 @@ class Survey {
   std::vector<ir::SymbolRef> loop_tests_;  // Kept, since `values_` knows them by address.
   std::size_t now_ = 0;
   std::map<Place, std::size_t> places_;
-  std::map<passes::Congruences::Terms, std::size_t> bases_;
+  std::map<passes::Congruences::Coefficients, std::size_t> bases_;
   std::map<Value, const ir::Symbol*> in_scope_;
   std::unordered_map<const ir::Symbol*, Lifetime> lifetimes_;
 };

@@ -189,7 +189,7 @@ std::vector<const Symbol*> sizes_of(const ir::Module& module, const ir::Kernel& 
 }  // namespace
 
 std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel) {
-  constexpr std::size_t most_sizes = 32;  // Each costs a survey.
+  constexpr std::size_t max_sizes = 32;  // Each costs a survey.
   const std::vector<ir::SymbolRef> buffers = module.buffers();
   std::vector<Version> versions = {plan_version(kernel, {}, {})};
   const auto is_better = [&](const Version& version) { return savings(version) > savings(versions.back()); };
@@ -197,7 +197,7 @@ std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& k
     versions.push_back(std::move(aligned));
 
   const std::vector<const Symbol*> sizes = sizes_of(module, kernel);
-  Version best = sizes.size() <= most_sizes ? plan_version(kernel, buffers, sizes) : Version();
+  Version best = sizes.size() <= max_sizes ? plan_version(kernel, buffers, sizes) : Version();
   if (is_better(best)) {
     // Of two factors that would each do, the later is kept: it tends to be the length of a row.
     for (const Symbol* size : sizes) {

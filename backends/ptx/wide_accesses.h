@@ -13,7 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::ptx {
 

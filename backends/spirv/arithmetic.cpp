@@ -8,7 +8,7 @@
 #include <fmt/core.h>
 
 #include "backends/spirv/emulation.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::spirv {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/spirv/builder.h"
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 namespace kiln::spirv {
 

@@ -9,7 +9,7 @@
 #include <mlir/Dialect/SPIRV/IR/SPIRVOps.h>
 #include <mlir/Target/SPIRV/Serialization.h>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::spirv {
 

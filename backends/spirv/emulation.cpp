@@ -1,6 +1,6 @@
 #include "backends/spirv/emulation.h"
 
-#include "ir/operators.h"
+#include "ir/core/operators.h"
 
 namespace kiln::spirv {
 

@@ -3,7 +3,7 @@
 // Operations written with simpler ones, where the device's own cannot be trusted. Its casts to and from f16
 // are an optional feature, which may round toward zero and flush subnormals.
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 namespace kiln::spirv {
 

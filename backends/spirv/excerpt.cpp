@@ -7,7 +7,7 @@
 #include <spirv-tools/libspirv.h>
 #include <spirv_cross/spirv.h>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::spirv {
 
@@ -16,13 +16,13 @@ namespace {
 constexpr std::uint32_t header_words = 5;
 
 /// Finds the entry points that each instruction is there for.
-class Survey {
+class ModuleIndex {
  public:
-  explicit Survey(Words module) {
+  explicit ModuleIndex(Words module) {
     const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
         spvContextCreate(SPV_ENV_VULKAN_1_1), spvContextDestroy);
     const auto visit = [](void* self, const spv_parsed_instruction_t* instruction) {
-      static_cast<Survey*>(self)->note(*instruction);
+      static_cast<ModuleIndex*>(self)->note(*instruction);
       return SPV_SUCCESS;
     };
     if (spvBinaryParse(context.get(), this, module.data(), module.size(), nullptr, visit, nullptr) !=
@@ -115,7 +115,7 @@ class Survey {
 
 }  // namespace
 
-std::map<std::string, Excerpt> excerpts_of(Words module) { return Survey(module).excerpts(); }
+std::map<std::string, Excerpt> excerpts_of(Words module) { return ModuleIndex(module).excerpts(); }
 
 std::vector<std::uint32_t> copy_excerpt(Words module, const Excerpt& excerpt) {
   std::vector<std::uint32_t> words;

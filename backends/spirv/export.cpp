@@ -68,8 +68,8 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
                              {"excerpt_count", std::uint64_t{excerpt.size() / 2}},
                              {"excerpt", excerpt}}});
     for (const std::uint32_t buffer : part.plan.kernels[i].buffers)
-      part.kernels.back().most_bytes.push_back(kernel.read_as_bytes.contains(buffer) ? most_elements
-                                                                                     : ~std::uint64_t{0});
+      part.kernels.back().max_bytes.push_back(kernel.read_as_bytes.contains(buffer) ? max_elements
+                                                                                    : ~std::uint64_t{0});
   }
   return part;
 }

@@ -7,7 +7,7 @@
 
 #include "backends/spirv/arithmetic.h"
 #include "backends/spirv/resources.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::spirv {
 

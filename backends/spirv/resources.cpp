@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "ir/messages.h"
-#include "ir/round_up.h"
+#include "ir/support/messages.h"
+#include "ir/support/round_up.h"
 
 namespace kiln::spirv {
 

@@ -8,7 +8,7 @@
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/kernel.h"
 #include "backends/spirv/toolchain.h"
-#include "ir/float_mode.h"
+#include "ir/support/float_mode.h"
 #include "passes/pipeline.h"
 
 namespace kiln::spirv {
@@ -20,8 +20,8 @@ constexpr int max_nesting = 1023;  // One of SPIR-V's universal limits.
 /// SPIRV-Tools walks all the dominators of each block of each branch or loop, which takes minutes over a few
 /// thousand. It can be done without: it guards against our own mistakes, and tidies as any driver does.
 bool suits_tools(const ir::Kernel& kernel) {
-  constexpr std::size_t most_steps = 1'000'000;
-  constexpr std::size_t most_statements = 16'384;
+  constexpr std::size_t max_steps = 1'000'000;
+  constexpr std::size_t max_statements = 16'384;
   std::size_t constructs = 0;
   std::size_t nestings = 0;
   const std::function<void(const ir::Block&, std::size_t)> count = [&](const ir::Block& block,
@@ -35,7 +35,7 @@ bool suits_tools(const ir::Kernel& kernel) {
     }
   };
   count(kernel.body, 1);
-  return constructs * nestings <= most_steps && ir::count_statements(kernel.body) <= most_statements;
+  return constructs * nestings <= max_steps && ir::count_statements(kernel.body) <= max_statements;
 }
 
 ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
@@ -59,7 +59,7 @@ ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
 
 Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile) {
   const ir::DefaultFloatMode mode;
-  ir::Plan plan = passes::plan(module, Target::vulkan(), options, 0, profile.most_unrolled_accesses);
+  ir::Plan plan = passes::plan(module, Target::vulkan(), options, 0, profile.max_unrolled_accesses);
   codegen::Unit unit;
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);

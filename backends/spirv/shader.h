@@ -11,7 +11,7 @@
 
 #include <kiln/compile_options.h>
 
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::spirv {
 
@@ -62,7 +62,7 @@ struct Profile {
   /// not see where such values come from.
   bool hide_origins = false;
   /// The driver's time to compile grows faster than the square of a kernel's accesses.
-  std::uint64_t most_unrolled_accesses = UINT64_MAX;
+  std::uint64_t max_unrolled_accesses = UINT64_MAX;
 };
 
 /// The first push constants of every kernel.
@@ -85,7 +85,7 @@ inline std::uint32_t status_binding(const ir::Plan& plan) {
 inline std::uint32_t uniforms_binding(const ir::Plan& plan) { return status_binding(plan) + 1; }
 
 /// SPIR-V takes an index as signed. A binding is below 4 GiB, so only one of bytes can be too long.
-inline constexpr std::uint64_t most_elements = std::uint64_t{1} << 31;
+inline constexpr std::uint64_t max_elements = std::uint64_t{1} << 31;
 
 struct KernelInterface {
   bool uses_status = false;

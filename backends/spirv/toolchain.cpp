@@ -4,7 +4,7 @@
 #include <spirv-tools/optimizer.hpp>
 #include <spirv_cross/spirv_glsl.hpp>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::spirv {
 
@@ -33,7 +33,7 @@ std::vector<std::uint32_t> optimize(Words module) {
   std::string log;
   spvtools::Optimizer optimizer(environment);
   optimizer.SetMessageConsumer(append_to(log));
-  // The stock recipe folds and reassociates floats, and kiln's own passes have folded what may be.
+  // The stock symbolic plan folds and reassociates floats, and kiln's own passes have folded what may be.
   optimizer.RegisterPass(spvtools::CreateBlockMergePass())
       .RegisterPass(spvtools::CreateSSARewritePass())
       .RegisterPass(spvtools::CreateLocalRedundancyEliminationPass())

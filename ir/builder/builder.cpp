@@ -5,10 +5,10 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
-#include "ir/float_mode.h"
-#include "ir/reject.h"
-#include "ir/typing.h"
-#include "ir/validate.h"
+#include "ir/core/reject.h"
+#include "ir/core/typing.h"
+#include "ir/core/validate.h"
+#include "ir/support/float_mode.h"
 
 namespace kiln {
 

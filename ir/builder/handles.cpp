@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "ir/builder/term.h"
-#include "ir/print.h"
+#include "ir/text/print.h"
 
 namespace kiln {
 
@@ -28,7 +28,7 @@ bool is_short(const ir::Expr& root) {
 
 /// The expression's node, with the type that it has out of context. It may be out of scope.
 ir::Expr settled(const Expr& expr) {
-  const detail::Term& term = Build::term(expr);
+  const detail::ExprState& term = Build::term(expr);
   if (!term.fallback || term.node->op == Op::constant) return term.node;
   return Call(detail::Where()).typed(Build::expr({.node = term.node, .fallback = term.fallback}));
 }
@@ -73,7 +73,7 @@ Expr Expr::literal(Scalar number) {
 }
 
 DType Expr::type() const {
-  const detail::Term& term = Build::term(*this);
+  const detail::ExprState& term = Build::term(*this);
   return term.fallback.value_or(term.node->type);
 }
 

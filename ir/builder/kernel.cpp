@@ -3,9 +3,9 @@
 #include <array>
 
 #include "ir/builder/term.h"
-#include "ir/names.h"
-#include "ir/reject.h"
-#include "ir/typing.h"
+#include "ir/core/names.h"
+#include "ir/core/reject.h"
+#include "ir/core/typing.h"
 
 namespace kiln {
 

@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "ir/reject.h"
-#include "ir/text/syntax.h"
+#include "ir/core/reject.h"
+#include "ir/core/syntax.h"
 
 namespace kiln::detail {
 

@@ -1,8 +1,8 @@
 #include "ir/builder/recorder.h"
 
 #include "ir/builder/term.h"
-#include "ir/reject.h"
-#include "ir/typing.h"
+#include "ir/core/reject.h"
+#include "ir/core/typing.h"
 
 namespace kiln {
 

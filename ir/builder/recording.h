@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::detail {
 

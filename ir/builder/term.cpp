@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "ir/arithmetic.h"
-#include "ir/reject.h"
-#include "ir/typing.h"
+#include "ir/core/reject.h"
+#include "ir/core/typing.h"
+#include "ir/eval/arithmetic.h"
 
 namespace kiln::detail {
 
@@ -61,13 +61,13 @@ ir::Expr folded(const ir::Expr& node) {
 
 }  // namespace
 
-Expr Build::expr(Term term) {
+Expr Build::expr(ExprState term) {
   Expr result;
-  result.term_ = std::make_shared<const Term>(std::move(term));
+  result.term_ = std::make_shared<const ExprState>(std::move(term));
   return result;
 }
 
-const Term& Build::term(const Expr& expr, Where where) {
+const ExprState& Build::term(const Expr& expr, Where where) {
   if (expr.term_) return *expr.term_;
   fail(where, ErrorCode::invalid_program, "an Expr is used that has no value",
        "assign it a value first, and do not use one that has been moved from.");
@@ -107,8 +107,8 @@ void Call::adopt(const std::shared_ptr<Recorder>& recorder, ScopeId scope, const
        "kernels, use a buffer.");
 }
 
-const Term& Call::take(const Expr& expr) {
-  const Term& term = Build::term(expr, where_);
+const ExprState& Call::take(const Expr& expr) {
+  const ExprState& term = Build::term(expr, where_);
   if (term.recorder) {
     adopt(term.recorder, term.scope,
           term.node->op == Op::ref ? ir::in_quotes(term.node->symbol->name) : "a value");
@@ -166,7 +166,7 @@ ir::Expr Call::with_type(const ir::Expr& untyped, DType type) const {
 }
 
 ir::Expr Call::typed(const Expr& expr, std::optional<DType> wanted) {
-  const Term& term = take(expr);
+  const ExprState& term = take(expr);
   return term.fallback ? with_type(term.node, wanted.value_or(*term.fallback)) : term.node;
 }
 
@@ -180,7 +180,7 @@ std::vector<ir::Expr> Call::typed_each(const Dims& exprs) {
 DType Call::common_type(std::span<const Expr> operands) {
   DType type = u32;
   for (const Expr& operand : operands) {
-    const Term& term = take(operand);
+    const ExprState& term = take(operand);
     if (!term.fallback) return term.node->type;
     type = join(type, *term.fallback);
   }
@@ -220,7 +220,7 @@ Expr Call::operation(Op op, std::span<const Expr> operands) {
 }
 
 Expr Call::conversion(Op op, DType type, const Expr& operand) {
-  const Term& term = take(operand);
+  const ExprState& term = take(operand);
   if (op == Op::cast && term.fallback && term.node->op == Op::constant) {
     return wrap(ir::constant(as_constant(term.node)->cast(type)));
   }

@@ -14,7 +14,7 @@
 
 namespace kiln::detail {
 
-struct Term {
+struct ExprState {
   std::shared_ptr<Recorder> recorder = {};  ///< Null if it is made only of constants.
   ir::Expr node = {};
   ScopeId scope = 0;
@@ -34,9 +34,9 @@ struct Storage {
 
 /// The builder's way into the private parts of its handles.
 struct Build {
-  static Expr expr(Term term);
+  static Expr expr(ExprState term);
   /// Throws if the Expr has no value.
-  static const Term& term(const Expr& expr, Where where = {});
+  static const ExprState& term(const Expr& expr, Where where = {});
 
   static bool is_given(const Operand& operand) { return operand.where_.has_value(); }
   static const Expr& value(const Operand& operand) { return operand.value_; }
@@ -64,7 +64,7 @@ class Call {
   explicit Call(Where where, std::shared_ptr<Recorder> recorder = {});
 
   /// Each checks its argument, and adopts its builder.
-  const Term& take(const Expr& expr);
+  const ExprState& take(const Expr& expr);
   ir::SymbolRef take(const Storage& storage);
   ir::Expr take_load(const Element& element);
 

@@ -3,7 +3,7 @@
 #include <unordered_set>
 
 #include "ir/builder/recording.h"
-#include "ir/names.h"
+#include "ir/core/names.h"
 
 namespace kiln::detail {
 

@@ -35,9 +35,9 @@ std::string advice(int number) {
 
 /// Where a chain of symbolic links ends, even if nothing is there yet.
 std::filesystem::path follow_links(std::filesystem::path path) {
-  constexpr int most_links = 40;
+  constexpr int max_links = 40;
   std::error_code not_a_link;
-  for (int i = 0; i < most_links; ++i) {
+  for (int i = 0; i < max_links; ++i) {
     const std::filesystem::path next = std::filesystem::read_symlink(path, not_a_link);
     if (not_a_link) break;
     path = path.parent_path() / next;

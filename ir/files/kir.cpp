@@ -1,7 +1,7 @@
 #include <kiln/files.h>
 
+#include "ir/core/module.h"
 #include "ir/files/file.h"
-#include "ir/module.h"
 
 namespace kiln {
 

@@ -13,8 +13,8 @@
 #include "ir/files/file.h"
 #include "ir/files/formats.h"
 #include "ir/files/new_folder.h"
-#include "ir/layout.h"
-#include "ir/messages.h"
+#include "ir/runtime/layout.h"
+#include "ir/support/messages.h"
 
 namespace kiln {
 

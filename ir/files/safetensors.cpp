@@ -11,11 +11,11 @@
 #include <kiln/files.h>
 #include <nlohmann/json.hpp>
 
+#include "ir/core/reject.h"
 #include "ir/files/file.h"
 #include "ir/files/formats.h"
-#include "ir/layout.h"
-#include "ir/messages.h"
-#include "ir/reject.h"
+#include "ir/runtime/layout.h"
+#include "ir/support/messages.h"
 
 namespace kiln {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "ir/core/operators.h"
 #include "ir/math/constants.h"
-#include "ir/operators.h"
 
 namespace kiln::ir::math {
 

@@ -3,7 +3,7 @@
 // The definitions. Each takes f32 or f64, and uses no type wider than its operand. A NaN operand may turn
 // the integers on the way into anything, but always reaches the result through a float operation.
 
-#include "ir/emitter.h"
+#include "ir/core/emitter.h"
 #include "ir/math/floats.h"
 
 namespace kiln::ir::math {

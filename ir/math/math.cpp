@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/math/table.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::ir {
 

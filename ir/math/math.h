@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "ir/emitter.h"
+#include "ir/core/emitter.h"
 
 namespace kiln::ir {
 

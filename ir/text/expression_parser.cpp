@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "ir/messages.h"
-#include "ir/names.h"
-#include "ir/reject.h"
-#include "ir/sizes.h"
+#include "ir/core/names.h"
+#include "ir/core/reject.h"
+#include "ir/core/syntax.h"
+#include "ir/core/typing.h"
+#include "ir/launch/sizes.h"
+#include "ir/support/messages.h"
 #include "ir/text/foreign_words.h"
-#include "ir/text/syntax.h"
-#include "ir/typing.h"
 
 namespace kiln::ir {
 

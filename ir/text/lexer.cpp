@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "ir/names.h"
-#include "ir/reject.h"
+#include "ir/core/names.h"
+#include "ir/core/reject.h"
 #include "ir/text/strings.h"
 
 namespace kiln::ir {

@@ -9,9 +9,9 @@
 
 #include <fmt/core.h>
 
-#include "ir/float_mode.h"
-#include "ir/names.h"
-#include "ir/reject.h"
+#include "ir/core/names.h"
+#include "ir/core/reject.h"
+#include "ir/support/float_mode.h"
 #include "ir/text/parse.h"
 
 namespace kiln::ir {

@@ -5,13 +5,13 @@
 
 #include <fmt/core.h>
 
-#include "ir/float_mode.h"
-#include "ir/messages.h"
-#include "ir/reject.h"
+#include "ir/core/reject.h"
+#include "ir/core/syntax.h"
+#include "ir/core/typing.h"
+#include "ir/core/validate.h"
+#include "ir/support/float_mode.h"
+#include "ir/support/messages.h"
 #include "ir/text/statement_parser.h"
-#include "ir/text/syntax.h"
-#include "ir/typing.h"
-#include "ir/validate.h"
 
 namespace kiln::ir {
 

@@ -1,13 +1,13 @@
-#include "ir/print.h"
+#include "ir/text/print.h"
 
 #include <unordered_set>
 
 #include <fmt/core.h>
 
-#include "ir/names.h"
+#include "ir/core/names.h"
+#include "ir/core/syntax.h"
 #include "ir/text/print_expr.h"
 #include "ir/text/strings.h"
-#include "ir/text/syntax.h"
 
 namespace kiln::ir {
 

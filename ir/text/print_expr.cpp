@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "ir/print.h"
+#include "ir/core/syntax.h"
 #include "ir/text/literal.h"
-#include "ir/text/syntax.h"
+#include "ir/text/print.h"
 
 namespace kiln::ir {
 

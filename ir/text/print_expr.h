@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 namespace kiln::ir {
 

@@ -1,7 +1,7 @@
 #include "ir/text/scope.h"
 
-#include "ir/messages.h"
-#include "ir/reject.h"
+#include "ir/core/reject.h"
+#include "ir/support/messages.h"
 #include "ir/text/foreign_words.h"
 
 namespace kiln::ir {

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
-#include "ir/messages.h"
-#include "ir/names.h"
-#include "ir/reject.h"
+#include "ir/core/names.h"
+#include "ir/core/reject.h"
+#include "ir/core/typing.h"
+#include "ir/support/messages.h"
 #include "ir/text/foreign_words.h"
-#include "ir/typing.h"
 
 namespace kiln::ir {
 

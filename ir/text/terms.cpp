@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "ir/arithmetic.h"
-#include "ir/reject.h"
-#include "ir/text/syntax.h"
-#include "ir/typing.h"
+#include "ir/core/reject.h"
+#include "ir/core/syntax.h"
+#include "ir/core/typing.h"
+#include "ir/eval/arithmetic.h"
 
 namespace kiln::ir {
 

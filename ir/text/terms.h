@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 #include "ir/text/literal.h"
 
 namespace kiln::ir {

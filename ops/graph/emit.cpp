@@ -6,40 +6,40 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
-#include "ir/module.h"
-#include "ops/derivative.h"
+#include "ir/core/module.h"
+#include "ops/core/broadcast.h"
+#include "ops/core/derivative.h"
+#include "ops/core/shapes.h"
+#include "ops/core/view_access.h"
+#include "ops/graph/fusion_plan.h"
 #include "ops/graph/repeats.h"
-#include "ops/graph/schedule.h"
-#include "ops/shapes.h"
-#include "ops/stretched.h"
-#include "ops/sweep.h"
-#include "ops/windows.h"
+#include "ops/tiling/elementwise.h"
 
 namespace kiln::detail::graph {
 
 namespace {
 
-using detail::Windows;
+using detail::ViewAccess;
 /// By the leaf's number.
 using Elements = std::map<std::size_t, Expr>;
 using Views = std::map<std::size_t, View>;
 
 class Emitter {
  public:
-  Emitter(Recording& recording, const Schedule& schedule, const Target& target)
+  Emitter(Recording& recording, const FusionPlan& plan, const Target& target)
       : recording_(recording),
-        terms_(recording.terms),
-        schedule_(schedule),
+        pool_(recording.pool),
+        plan_(plan),
         target_(target),
         builder_(recording.name),
-        sizes_(terms_, builder_) {}
+        sizes_(pool_, builder_) {}
 
   Program run() {
     declare();
     detail::Recorder& recorder = *detail::Build::storage(buffers_.begin()->second).recorder;
     std::vector<Repeat> repeats;
     std::map<std::string, Original> originals;
-    for (const Step& step : schedule_.steps) {
+    for (const Step& step : plan_.steps) {
       where_ = step.where;
       std::vector<SlotId> slots;
       const auto [entry, is_new] =
@@ -72,12 +72,12 @@ class Emitter {
   /// All that a step's kernels depend on, but for which buffers it uses. Those are added to `slots`.
   std::string description(const Step& step, std::vector<SlotId>& slots) {
     std::string text = step.name;
-    const auto write = [&](std::string_view label, std::span<const Term> terms) {
+    const auto write = [&](std::string_view label, std::span<const ExprId> pool) {
       text += fmt::format("\n{}", label);
-      for (const Term term : terms) text += fmt::format(" {}", static_cast<std::uint32_t>(term));
+      for (const ExprId term : pool) text += fmt::format(" {}", static_cast<std::uint32_t>(term));
     };
     const auto write_leaf = [&](const Leaf& leaf) {
-      const Slot& slot = schedule_.slots[leaf.slot];
+      const Slot& slot = plan_.slots[leaf.slot];
       write(name_of(slot.type.dtype), leaf.walk.shape);
       write("strides", leaf.walk.strides);
       write("offset", {&leaf.walk.offset, 1});
@@ -89,17 +89,17 @@ class Emitter {
       const bool is_declared = buffers_.contains(home);
       write(fmt::format("buffer {} {}", number,
                         static_cast<int>(is_declared ? symbol_of(home)->access : BufferAccess::scratch)),
-            is_declared ? terms_.sizes_of(buffer(home).shape()) : schedule_.slots[home].type.shape);
+            is_declared ? pool_.sizes_of(buffer(home).shape()) : plan_.slots[home].type.shape);
     };
-    const auto write_formula = [&](const std::string& label, Term formula, std::optional<std::size_t> given) {
-      const std::vector<std::size_t> leaves = schedule_.leaves(terms_, {&formula, 1});
-      const Term numbered = terms_.filled(formula, [&](std::size_t leaf) {
-        return terms_.hole(schedule_.slots[schedule_.leaf(leaf).slot].type.dtype,
-                           static_cast<std::size_t>(std::ranges::find(leaves, leaf) - leaves.begin()));
+    const auto write_formula = [&](const std::string& label, ExprId formula,
+                                   std::optional<std::size_t> given) {
+      const std::vector<std::size_t> leaves = plan_.leaves(pool_, {&formula, 1});
+      const ExprId numbered = pool_.filled(formula, [&](std::size_t leaf) {
+        return pool_.hole(plan_.slots[plan_.leaf(leaf).slot].type.dtype,
+                          static_cast<std::size_t>(std::ranges::find(leaves, leaf) - leaves.begin()));
       });
       write(label, {&numbered, 1});
-      for (const std::size_t leaf : leaves)
-        leaf == given ? write("given", {}) : write_leaf(schedule_.leaf(leaf));
+      for (const std::size_t leaf : leaves) leaf == given ? write("given", {}) : write_leaf(plan_.leaf(leaf));
     };
     if (step.call) {
       const Call& call = recording_.calls[*step.call];
@@ -118,15 +118,15 @@ class Emitter {
   }
 
   void declare() {
-    for (const SlotId input : schedule_.inputs) {
-      const Slot& slot = schedule_.slots[input];
+    for (const SlotId input : plan_.inputs) {
+      const Slot& slot = plan_.slots[input];
       const Dims shape = sizes_.dims(slot.type.shape, slot.where);
-      buffers_.emplace(input, schedule_.updates.contains(input)
+      buffers_.emplace(input, plan_.updates.contains(input)
                                   ? builder_.read_write(slot.name, slot.type.dtype, shape, slot.where)
                                   : builder_.read(slot.name, slot.type.dtype, shape, slot.where));
     }
-    std::set<Term> required;
-    for (const Node* node : schedule_.used) {
+    std::set<ExprId> required;
+    for (const Node* node : plan_.used) {
       for (const auto& [condition, message] : node->requirements) {
         if (required.insert(condition).second)
           builder_.require({sizes_.size(condition, node->where), node->where}, message,
@@ -134,7 +134,7 @@ class Emitter {
       }
     }
     require_countable();
-    for (const auto& [result, slot] : schedule_.outputs) {
+    for (const auto& [result, slot] : plan_.outputs) {
       const TensorType type = sizes_.type(recording_.type(result->value), result->where);
       buffers_.emplace(slot, builder_.write(result->name, type.dtype, type.shape, {}, result->where));
     }
@@ -142,12 +142,12 @@ class Emitter {
 
   /// A buffer's size is refused if it wraps, but a broadcast or a constant may be in no buffer.
   void require_countable() {
-    std::set<Term> checked;
-    for (const Slot& slot : schedule_.slots) checked.insert(terms_.product(slot.type.shape));
-    for (const Node* node : schedule_.used) {
-      const Term size = terms_.product(node->type.shape);
+    std::set<ExprId> checked;
+    for (const Slot& slot : plan_.slots) checked.insert(pool_.product(slot.type.shape));
+    for (const Node* node : plan_.used) {
+      const ExprId size = pool_.product(node->type.shape);
       const bool may_grow = node->kind == Node::Kind::broadcast || node->operands.empty();
-      if (!may_grow || terms_[size].op != ir::Op::mul || !checked.insert(size).second) continue;
+      if (!may_grow || pool_[size].op != ir::Op::mul || !checked.insert(size).second) continue;
       const Expr most = cast(u64, ir::limits::elements);
       Expr count = cast(u64, 1);
       for (const Expr& dim : sizes_.dims(node->type.shape, node->where))
@@ -159,9 +159,9 @@ class Emitter {
   }
 
   const Array& buffer(SlotId id) {
-    id = schedule_.slots[id].home.value_or(id);
+    id = plan_.slots[id].home.value_or(id);
     if (!buffers_.contains(id)) {
-      const Slot& slot = schedule_.slots[id];
+      const Slot& slot = plan_.slots[id];
       buffers_.emplace(
           id, builder_.scratch(slot.name, slot.type.dtype, sizes_.dims(slot.type.shape, where_), {}, where_));
     }
@@ -169,52 +169,52 @@ class Emitter {
   }
 
   /// The leaf's memory under a shape for which it has these strides.
-  Array array(const Leaf& leaf, const Dims& shape, const Sizes& strides) {
+  Array array(const Leaf& leaf, const Dims& shape, const ExprIds& strides) {
     const Array& whole = buffer(leaf.slot);
-    const Sizes sizes = terms_.sizes_of(shape), usual = dense_strides(terms_, sizes);
+    const ExprIds sizes = pool_.sizes_of(shape), usual = dense_strides(pool_, sizes);
     bool is_dense = true;
     for (std::size_t axis = 0; axis < sizes.size(); ++axis)
-      is_dense = is_dense && (terms_.fixed(sizes[axis]) == 1 || strides[axis] == usual[axis]);
-    if (is_dense && terms_.fixed(leaf.walk.offset) == 0 && ops::same(shape, whole.shape())) return whole;
+      is_dense = is_dense && (pool_.fixed(sizes[axis]) == 1 || strides[axis] == usual[axis]);
+    if (is_dense && pool_.fixed(leaf.walk.offset) == 0 && ops::same(shape, whole.shape())) return whole;
     const Layout layout{is_dense ? Dims() : sizes_.dims(strides, where_),
                         sizes_.size(leaf.walk.offset, where_)};
     return builder_.view(detail::Build::storage(whole).symbol->name + "_view", whole.type(), shape, whole,
                          layout, where_);
   }
 
-  std::optional<Sizes> strides(const Leaf& leaf, const Dims& shape) {
-    return strides_over(terms_, leaf.walk, terms_.sizes_of(shape));
+  std::optional<ExprIds> strides(const Leaf& leaf, const Dims& shape) {
+    return strides_over(pool_, leaf.walk, pool_.sizes_of(shape));
   }
   Dims own_shape(const Leaf& leaf) { return sizes_.dims(leaf.walk.shape, where_); }
 
-  View counting(const Leaf& leaf, const Dims& shape, const Sizes& strides) {
+  View counting(const Leaf& leaf, const Dims& shape, const ExprIds& strides) {
     const Expr first = sizes_.size(leaf.walk.offset, where_);
     const auto load = [first, steps = sizes_.dims(strides, where_)](const Dims& at) {
       Expr address = first;
       for (std::size_t axis = 0; axis < at.size(); ++axis) address = address + at[axis] * steps[axis];
       return address;
     };
-    return {{schedule_.slots[leaf.slot].type.dtype, shape}, load};
+    return {{plan_.slots[leaf.slot].type.dtype, shape}, load};
   }
 
   /// The leaf, as a view that broadcasts to `shape`.
   View source(const Leaf& leaf, Dims shape) {
-    const std::optional<Sizes> steps = strides(leaf, shape);
-    if (!steps) return ops::stretched(source(leaf, own_shape(leaf)), own_shape(leaf)).reshape(shape);
+    const std::optional<ExprIds> steps = strides(leaf, shape);
+    if (!steps) return ops::broadcast_to(source(leaf, own_shape(leaf)), own_shape(leaf)).reshape(shape);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      if (terms_.fixed((*steps)[axis]) == 0 && ops::fixed(shape[axis]) != 0) shape[axis] = cast(u32, 1);
+      if (pool_.fixed((*steps)[axis]) == 0 && ops::fixed(shape[axis]) != 0) shape[axis] = cast(u32, 1);
     }
-    return schedule_.slots[leaf.slot].is_arange ? counting(leaf, shape, *steps) : array(leaf, shape, *steps);
+    return plan_.slots[leaf.slot].is_arange ? counting(leaf, shape, *steps) : array(leaf, shape, *steps);
   }
 
   Sink destination(const Leaf& leaf, const Dims& shape) {
-    const std::optional<Sizes> steps = strides(leaf, shape);
+    const std::optional<ExprIds> steps = strides(leaf, shape);
     return steps ? Sink(array(leaf, shape, *steps)) : destination(leaf, own_shape(leaf)).reshape(shape);
   }
 
   Views sources(const std::vector<std::size_t>& leaves, const Dims& shape) {
     Views views;
-    for (const std::size_t leaf : leaves) views.emplace(leaf, source(schedule_.leaf(leaf), shape));
+    for (const std::size_t leaf : leaves) views.emplace(leaf, source(plan_.leaf(leaf), shape));
     return views;
   }
 
@@ -228,45 +228,45 @@ class Emitter {
   /// Whether the leaves have strides under every shape.
   bool are_flat(const std::vector<std::size_t>& leaves) const {
     return std::ranges::all_of(leaves,
-                               [&](std::size_t leaf) { return schedule_.leaf(leaf).walk.shape.size() <= 1; });
+                               [&](std::size_t leaf) { return plan_.leaf(leaf).walk.shape.size() <= 1; });
   }
 
   static Elements loaded(const Views& views, const Dims& at) {
     Elements elements;
     for (const auto& [leaf, view] : views)
-      elements.emplace(leaf, view.load(ops::unstretched(view.shape(), at)));
+      elements.emplace(leaf, view.load(ops::broadcast_indices(view.shape(), at)));
     return elements;
   }
 
-  std::vector<Expr> computed(std::span<const Term> formulas, const Elements& elements) const {
-    std::map<Term, Expr> built;
-    return terms_.build(
-        formulas, [&](const Terms::Entry& hole) { return elements.at(hole.bits); }, built, where_);
+  std::vector<Expr> computed(std::span<const ExprId> formulas, const Elements& elements) const {
+    std::map<ExprId, Expr> built;
+    return pool_.build(
+        formulas, [&](const ExprPool::Entry& hole) { return elements.at(hole.bits); }, built, where_);
   }
 
-  View operand(Term value, const Dims& shape) {
+  View operand(ExprId value, const Dims& shape) {
     const auto reshape = [this, value](const Dims& other) { return operand(value, other); };
-    const std::vector<std::size_t> leaves = schedule_.leaves(terms_, {&value, 1});
-    if (terms_[value].is_hole() && !schedule_.slots[schedule_.leaf(leaves[0]).slot].is_arange) {
-      const Leaf& leaf = schedule_.leaf(leaves[0]);
-      if (const std::optional<Sizes> steps = strides(leaf, shape))
-        return Windows::reshaped_by(View(array(leaf, shape, *steps)), reshape, false);
+    const std::vector<std::size_t> leaves = plan_.leaves(pool_, {&value, 1});
+    if (pool_[value].is_hole() && !plan_.slots[plan_.leaf(leaves[0]).slot].is_arange) {
+      const Leaf& leaf = plan_.leaf(leaves[0]);
+      if (const std::optional<ExprIds> steps = strides(leaf, shape))
+        return ViewAccess::reshaped_by(View(array(leaf, shape, *steps)), reshape, false);
     }
     const auto load = [this, value, views = sources(leaves, shape)](const Dims& at) {
       return computed({&value, 1}, loaded(views, at))[0];
     };
-    return Windows::reshaped_by(View({terms_[value].type, shape}, load), reshape, are_flat(leaves));
+    return ViewAccess::reshaped_by(View({pool_[value].type, shape}, load), reshape, are_flat(leaves));
   }
 
   Sink result(const Group& group, const TensorType& type) {
     const std::vector<Sink> sinks = destinations(group, type.shape);
-    const std::vector<Term> values = values_of(group);
-    const std::vector<std::size_t> leaves = schedule_.leaves(terms_, group);
+    const std::vector<ExprId> values = values_of(group);
+    const std::vector<std::size_t> leaves = plan_.leaves(pool_, group);
     const auto reshape = [this, &group, dtype = type.dtype](const Dims& shape) {
       return result(group, {dtype, shape});
     };
-    if (values.size() == 1 && leaves.empty() && terms_[values[0]].is_hole())
-      return Windows::reshaped_by(sinks[0], reshape, false);
+    if (values.size() == 1 && leaves.empty() && pool_[values[0]].is_hole())
+      return ViewAccess::reshaped_by(sinks[0], reshape, false);
     const auto store = [this, sinks, values, given = group.given.value_or(0),
                         views = sources(leaves, type.shape)](const Dims& at, const Expr& element) {
       Elements elements = loaded(views, at);
@@ -275,8 +275,8 @@ class Emitter {
       for (std::size_t i = 0; i < sinks.size(); ++i) sinks[i].store(at, results[i]);
     };
     const auto is_flat = [](const Store& each) { return each.to.walk.shape.size() <= 1; };
-    return Windows::reshaped_by(Sink(type, store), reshape,
-                                are_flat(leaves) && std::ranges::all_of(group.stores, is_flat));
+    return ViewAccess::reshaped_by(Sink(type, store), reshape,
+                                   are_flat(leaves) && std::ranges::all_of(group.stores, is_flat));
   }
 
   void call(const Call& call, const Step& step) {
@@ -294,28 +294,27 @@ class Emitter {
 
   void map(const Step& step) {
     const Group& group = step.groups.at("");
-    const std::vector<std::size_t> leaves = schedule_.leaves(terms_, group);
-    const std::vector<Term> values = values_of(group);
-    ops::Sweep sweep{sizes_.dims(
-        schedule_.frame(terms_, group).value_or(schedule_.slots[group.stores[0].to.slot].type.shape),
-        where_)};
-    for (const std::size_t leaf : leaves) sweep.inputs.push_back(source(schedule_.leaf(leaf), sweep.shape));
-    sweep.outputs = destinations(group, sweep.shape);
-    sweep.formula = [&](const std::vector<Expr>& x) {
+    const std::vector<std::size_t> leaves = plan_.leaves(pool_, group);
+    const std::vector<ExprId> values = values_of(group);
+    ops::ElementwiseLoop loop{sizes_.dims(
+        plan_.frame(pool_, group).value_or(plan_.slots[group.stores[0].to.slot].type.shape), where_)};
+    for (const std::size_t leaf : leaves) loop.inputs.push_back(source(plan_.leaf(leaf), loop.shape));
+    loop.outputs = destinations(group, loop.shape);
+    loop.formula = [&](const std::vector<Expr>& x) {
       Elements elements;
       for (std::size_t i = 0; i < leaves.size(); ++i) elements.emplace(leaves[i], x[i]);
       return computed(values, elements);
     };
-    sweep.widens = false;
-    sweep.is_long =
-        std::ranges::any_of(terms_.under(values), [&](Term term) { return ops::is_long(terms_[term].op); });
-    const OpDef op{.id = step.name, .emit = [&](const OpCall& call) { ops::map(call, sweep); }};
+    loop.widens = false;
+    loop.is_long =
+        std::ranges::any_of(pool_.under(values), [&](ExprId term) { return ops::is_long(pool_[term].op); });
+    const OpDef op{.id = step.name, .emit = [&](const OpCall& call) { ops::map(call, loop); }};
     kiln::emit(op, builder_, {}, {}, target_);
   }
 
   Recording& recording_;
-  Terms& terms_;
-  const Schedule& schedule_;
+  ExprPool& pool_;
+  const FusionPlan& plan_;
   Target target_;
   Builder builder_;
   BuiltSizes sizes_;
@@ -325,8 +324,8 @@ class Emitter {
 
 }  // namespace
 
-Program emit(Recording& recording, const Schedule& schedule, const Target& target) {
-  return Emitter(recording, schedule, target).run();
+Program emit(Recording& recording, const FusionPlan& plan, const Target& target) {
+  return Emitter(recording, plan, target).run();
 }
 
 }  // namespace kiln::detail::graph

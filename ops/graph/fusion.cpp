@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <set>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 #include "ops/graph/costs.h"
-#include "ops/graph/joining.h"
+#include "ops/graph/epilogue_fusion.h"
 #include "ops/graph/uses.h"
-#include "ops/transposed.h"
+#include "ops/tiling/tiled_transpose.h"
 
 namespace kiln::detail::graph {
 
@@ -21,19 +21,19 @@ class Fusion {
  public:
   Fusion(Recording& recording, const GraphOptions& options)
       : recording_(recording),
-        terms_(recording.terms),
+        pool_(recording.pool),
         options_(options),
         uses_(recording, options),
         values_(recording.nodes.size()) {
     for (const Result& result : recording.results) results_.emplace(result.value, &result);
   }
 
-  Schedule run() && {
+  FusionPlan run() && {
     for (NodeId id = 0; id < values_.size(); ++id) {
       const Node& node = recording_.nodes[id];
       if (node.kind == Kind::input) {
-        schedule_.inputs.push_back(start(id, {node.type, node.name, node.where}));
-        input_slots_.emplace(id, schedule_.inputs.back());
+        plan_.inputs.push_back(start(id, {node.type, node.name, node.where}));
+        input_slots_.emplace(id, plan_.inputs.back());
       }
     }
     for (NodeId id = 0; id < values_.size(); ++id) {
@@ -42,31 +42,33 @@ class Fusion {
       hand_over(id);
     }
     // The program's buffers are in the order in which they were named.
-    std::ranges::sort(schedule_.outputs);
-    return std::move(schedule_);
+    std::ranges::sort(plan_.outputs);
+    return std::move(plan_);
   }
 
  private:
   SlotId add(Slot slot) {
-    schedule_.slots.push_back(std::move(slot));
-    return schedule_.slots.size() - 1;
+    plan_.slots.push_back(std::move(slot));
+    return plan_.slots.size() - 1;
   }
 
   /// Adds a slot, and has the node read it from now on.
   SlotId start(NodeId id, Slot slot) {
     const SlotId added = add(std::move(slot));
-    values_[id] = schedule_.load(terms_, schedule_.whole(terms_, added));
+    values_[id] = plan_.load(pool_, plan_.whole(pool_, added));
     return added;
   }
 
-  std::vector<std::size_t> leaves(Term formula) const { return schedule_.leaves(terms_, {&formula, 1}); }
-  int cost(Term formula) const { return cost_of(terms_, {&formula, 1}); }
+  std::vector<std::size_t> leaves(ExprId formula) const { return plan_.leaves(pool_, {&formula, 1}); }
+  int cost(ExprId formula) const { return cost_of(pool_, {&formula, 1}); }
 
-  std::size_t turned(const std::vector<std::size_t>& read) { return graph::turned(terms_, schedule_, read); }
+  std::size_t count_transposed(const std::vector<std::size_t>& read) {
+    return graph::count_transposed(pool_, plan_, read);
+  }
 
-  bool fits_a_kernel(Term formula) {
-    return leaves(formula).size() <= most_leaves && cost(formula) <= most_cost &&
-           turned(leaves(formula)) <= ops::most_tiles;
+  bool fits_a_kernel(ExprId formula) {
+    return leaves(formula).size() <= max_leaves && cost(formula) <= max_cost &&
+           count_transposed(leaves(formula)) <= ops::max_tiles;
   }
 
   /// Whether views that overlap would have its kernel compute a costly value twice or more.
@@ -76,17 +78,15 @@ class Fusion {
   }
 
   /// Whether computing it is no slower than loading it.
-  bool is_free(Term formula) const {
-    if (!options_.fuse) return terms_[formula].op == ir::Op::constant;
-    const auto counts = [&](std::size_t leaf) {
-      return schedule_.slots[schedule_.leaf(leaf).slot].is_arange;
-    };
-    return cost(formula) <= most_cost_to_repeat && std::ranges::all_of(leaves(formula), counts);
+  bool is_free(ExprId formula) const {
+    if (!options_.fuse) return pool_[formula].op == ir::Op::constant;
+    const auto counts = [&](std::size_t leaf) { return plan_.slots[plan_.leaf(leaf).slot].is_arange; };
+    return cost(formula) <= max_cost_to_repeat && std::ranges::all_of(leaves(formula), counts);
   }
 
   void visit(NodeId id) {
     const Node& node = recording_.nodes[id];
-    schedule_.used.push_back(&node);
+    plan_.used.push_back(&node);
     if (node.kind == Kind::arange) {
       start(id, {.type = node.type, .name = "arange", .where = node.where, .is_arange = true});
     } else if (node.kind == Kind::formula) {
@@ -103,13 +103,13 @@ class Fusion {
     const Node& node = recording_.nodes[id];
     std::vector<std::pair<std::size_t, NodeId>> operands;  // The heaviest is last.
     for (const auto& [hole, operand] : node.operands) {
-      const Term value = values_[operand];
-      if (!terms_[value].args.empty()) operands.emplace_back(terms_.under({&value, 1}).size(), operand);
+      const ExprId value = values_[operand];
+      if (!pool_[value].args.empty()) operands.emplace_back(pool_.under({&value, 1}).size(), operand);
     }
     std::ranges::sort(operands);
     for (;; operands.pop_back()) {
       values_[id] =
-          terms_.filled(node.formula, [&](std::size_t hole) { return values_[node.operands.at(hole)]; });
+          pool_.filled(node.formula, [&](std::size_t hole) { return values_[node.operands.at(hole)]; });
       if (operands.empty() || fits_a_kernel(values_[id])) return;
       store(operands.back().second);
     }
@@ -123,16 +123,16 @@ class Fusion {
       return;
     }
     const bool repeats = node.kind == Kind::broadcast && recording_.size(id) != recording_.size(operand);
-    if (repeats && cost(values_[operand]) > most_cost_to_repeat) store(operand);
+    if (repeats && cost(values_[operand]) > max_cost_to_repeat) store(operand);
     const auto pick = [&](const Leaf& leaf) {
-      return schedule_.load(
-          terms_, leaf.slot,
-          picked(terms_, leaf.walk, recording_.type(operand).shape, node.type.shape, node.picks));
+      return plan_.load(
+          pool_, leaf.slot,
+          picked(pool_, leaf.walk, recording_.type(operand).shape, node.type.shape, node.picks));
     };
-    std::optional<Term> value = schedule_.moved(terms_, values_[operand], pick);
-    if (!value || turned(leaves(*value)) > ops::most_tiles) {
+    std::optional<ExprId> value = plan_.moved(pool_, values_[operand], pick);
+    if (!value || count_transposed(leaves(*value)) > ops::max_tiles) {
       store(operand);
-      value = schedule_.moved(terms_, values_[operand], pick);
+      value = plan_.moved(pool_, values_[operand], pick);
     }
     if (!value) ir::bug("a dense value has no strides");
     values_[id] = *value;
@@ -140,45 +140,45 @@ class Fusion {
 
   /// Whether an op can take the node as it is, for an input that it may read many times.
   bool is_plain(NodeId id) {
-    const Terms::Entry& entry = terms_[values_[id]];
+    const ExprPool::Entry& entry = pool_[values_[id]];
     if (!entry.is_hole()) return is_free(values_[id]);
-    return strides_over(terms_, schedule_.leaf(entry.bits).walk, recording_.type(id).shape).has_value();
+    return strides_over(pool_, plan_.leaf(entry.bits).walk, recording_.type(id).shape).has_value();
   }
 
   void call(CallId id) {
     const Call& call = recording_.calls[id];
-    const Rehearsal& rehearsed = uses_.rehearsal(call);
+    const InferredShapes& inferred = uses_.inferred(call);
     Step step{id, call.op->id, call.where};
-    for (const std::string& input : rehearsed.needed) {
+    for (const std::string& input : inferred.needed) {
       const NodeId operand = call.inputs.at(input);
       const std::vector<std::size_t> read = leaves(values_[operand]);
       const bool stays = uses_.takes_formula(call, input)
-                             ? read.size() <= most_leaves_in_operand && turned(read) == 0
+                             ? read.size() <= max_leaves_in_operand && count_transposed(read) == 0
                              : !uses_.is_replaced(call, input) && is_plain(operand);
       if (!stays) store(operand);
       step.operands.emplace(input, values_[operand]);
     }
-    const std::size_t now = schedule_.steps.size();
+    const std::size_t now = plan_.steps.size();
     for (const auto& [input, value] : step.operands) note_reads(value, now + 1);
     for (const auto& [output, node] : call.outputs) {
       const SlotId slot = start(node, {recording_.type(node), call.op->id, call.where, now, output});
-      const Leaf all = schedule_.whole(terms_, slot);
-      const auto over = rehearsed.over.find(output);
+      const Leaf all = plan_.whole(pool_, slot);
+      const auto over = inferred.over.find(output);
       step.groups[output] = {
-          {{all, values_[node]}}, schedule_.number(all), over == rehearsed.over.end() ? "" : over->second};
+          {{all, values_[node]}}, plan_.number(all), over == inferred.over.end() ? "" : over->second};
     }
-    schedule_.steps.push_back(std::move(step));
+    plan_.steps.push_back(std::move(step));
   }
 
-  void note_reads(Term formula, std::size_t first_free) {
+  void note_reads(ExprId formula, std::size_t first_free) {
     for (const std::size_t leaf : leaves(formula)) {
-      std::size_t& step = free_from_[schedule_.leaf(leaf).slot];
+      std::size_t& step = free_from_[plan_.leaf(leaf).slot];
       step = std::max(step, first_free);
     }
   }
 
   void store(NodeId id) {
-    if (schedule_.slot_of(terms_, values_[id])) return;
+    if (plan_.slot_of(pool_, values_[id])) return;
     const auto [stored, is_new] = stored_.try_emplace({values_[id], recording_.size(id)});
     if (is_new || !options_.fuse) {
       store_anew(id);
@@ -189,15 +189,15 @@ class Fusion {
 
   SlotId store_anew(NodeId id) {
     const Node& node = recording_.nodes[id];
-    const Term value = values_[id];
-    const bool is_op = node.call && !terms_[value].is_hole();
+    const ExprId value = values_[id];
+    const bool is_op = node.call && !pool_[value].is_hole();
     const SlotId slot =
         start(id, {node.type, is_op ? recording_.calls[*node.call].op->id : "copy", node.where});
-    if (!options_.fuse || !join_earlier(recording_, schedule_, options_.target, slot, value, earliest(id))) {
-      schedule_.slots[slot].step = schedule_.steps.size();
-      schedule_.steps.push_back(schedule_.storing(terms_, slot, value));
+    if (!options_.fuse || !fuse_epilogue(recording_, plan_, options_.target, slot, value, earliest(id))) {
+      plan_.slots[slot].step = plan_.steps.size();
+      plan_.steps.push_back(plan_.storing(pool_, slot, value));
     }
-    note_reads(value, schedule_.slots[slot].step.value_or(0));
+    note_reads(value, plan_.slots[slot].step.value_or(0));
     return slot;
   }
 
@@ -218,34 +218,36 @@ class Fusion {
       for (auto [each, end] = results_.equal_range(id); each != end; ++each) {
         const Result& result = *each->second;
         if (result.input.has_value() != updates) continue;
-        const std::optional<SlotId> held = schedule_.slot_of(terms_, values_[id]);
+        const std::optional<SlotId> held = plan_.slot_of(pool_, values_[id]);
         const SlotId slot =
-            held && schedule_.slots[*held].step && !handed_.contains(*held) ? *held : store_anew(id);
+            held && plan_.slots[*held].step && !handed_.contains(*held) ? *held : store_anew(id);
         handed_.insert(slot);
         if (result.input) {
-          schedule_.updates.emplace(input_slots_.at(*result.input), slot);
+          plan_.updates.emplace(input_slots_.at(*result.input), slot);
         } else {
-          schedule_.outputs.emplace_back(&result, slot);
+          plan_.outputs.emplace_back(&result, slot);
         }
       }
     }
   }
 
   Recording& recording_;
-  Terms& terms_;
+  ExprPool& pool_;
   const GraphOptions& options_;
   Uses uses_;
-  Schedule schedule_;
+  FusionPlan plan_;
   std::multimap<NodeId, const Result*> results_;
-  std::vector<Term> values_;  ///< By node: its formula over leaves.
+  std::vector<ExprId> values_;  ///< By node: its formula over leaves.
   std::map<NodeId, SlotId> input_slots_;
   std::map<SlotId, std::size_t> free_from_;  ///< The first step that could overwrite it, as far as is known.
-  std::map<std::pair<Term, Term>, Term> stored_;  ///< By a formula and its size, the load of it.
+  std::map<std::pair<ExprId, ExprId>, ExprId> stored_;  ///< By a formula and its size, the load of it.
   std::set<SlotId> handed_;
 };
 
 }  // namespace
 
-Schedule fuse(Recording& recording, const GraphOptions& options) { return Fusion(recording, options).run(); }
+FusionPlan fuse(Recording& recording, const GraphOptions& options) {
+  return Fusion(recording, options).run();
+}
 
 }  // namespace kiln::detail::graph

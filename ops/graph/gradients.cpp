@@ -99,7 +99,7 @@ class Reversal {
 
   void accumulate(NodeId id, NodeId part) {
     const Where where = recording_.nodes[part].where;
-    // Sizes may be written differently, and be equal only at launch.
+    // ExprIds may be written differently, and be equal only at launch.
     part = recording_.reshape(part, recording_.type(id).shape, where);
     std::optional<NodeId>& total = gradients_[id];
     total = total ? recording_.call("add", {total, part}, {}, where) : part;
@@ -107,17 +107,18 @@ class Reversal {
 
   NodeId through_view(const Node& view, NodeId gradient) {
     std::vector<std::size_t> order(view.picks.size());
-    std::vector<std::int64_t> stretched;
+    std::vector<std::int64_t> broadcast_axes;
     for (std::size_t axis = 0; axis < view.picks.size(); ++axis) {
       if (const std::optional<std::size_t>& from = view.picks[axis].axis) {
         order[*from] = axis;
-      } else if (recording_.terms.fixed(view.type.shape[axis]) != 1) {
-        stretched.push_back(static_cast<std::int64_t>(axis));
+      } else if (recording_.pool.fixed(view.type.shape[axis]) != 1) {
+        broadcast_axes.push_back(static_cast<std::int64_t>(axis));
       }
     }
     if (view.kind == Node::Kind::transpose) return recording_.transpose(gradient, order, view.where);
-    return stretched.empty() ? gradient
-                             : recording_.call("sum", {gradient}, {{"axes", stretched}}, view.where);
+    return broadcast_axes.empty()
+               ? gradient
+               : recording_.call("sum", {gradient}, {{"axes", broadcast_axes}}, view.where);
   }
 
   [[noreturn]] void reject(const Call& call, const std::string& problem, const std::string& fix) const {
@@ -176,13 +177,13 @@ class Reversal {
     }
     const auto choice = std::ranges::find(backward.attributes, "gradients", &AttributeInfo::name);
     if (choice == backward.attributes.end() || backward.element) return best;
-    std::size_t fewest = recording_.rehearse(backward, inputs, best, call.where).outputs.size();
+    std::size_t fewest = recording_.infer(backward, inputs, best, call.where).outputs.size();
     Attributes trial = best;
     for (const std::string& word : choice->choices) {
       if (fewest <= wanted.size()) break;
       trial.set(choice->name, word);
       const std::map<std::string, Type>& outputs =
-          recording_.rehearse(backward, inputs, trial, call.where).outputs;
+          recording_.infer(backward, inputs, trial, call.where).outputs;
       const auto is_given = [&](const std::string& input) {
         return outputs.contains(output_for(*call.op, backward, input));
       };
@@ -214,8 +215,8 @@ class Reversal {
       }
       const NodeId value = call.inputs.at(input);
       const Type &given = recording_.type(part->second), &type = recording_.type(value);
-      const auto may_equal = [&](Term a, Term b) {
-        return a == b || !recording_.terms.fixed(a) || !recording_.terms.fixed(b);
+      const auto may_equal = [&](ExprId a, ExprId b) {
+        return a == b || !recording_.pool.fixed(a) || !recording_.pool.fixed(b);
       };
       if (given.dtype != type.dtype || !std::ranges::equal(given.shape, type.shape, may_equal)) {
         reject(call,
@@ -245,7 +246,7 @@ std::vector<Value> gradients(const Value& loss, const std::vector<Value>& values
   const graph::Where where = detail::Build::where(site);
   graph::Recording& recording = Access::recording(loss, where);
   const graph::NodeId root = Access::node(recording, loss, where);
-  if (!is_float(recording.type(root).dtype) || recording.terms.fixed(recording.size(root)) != 1) {
+  if (!is_float(recording.type(root).dtype) || recording.pool.fixed(recording.size(root)) != 1) {
     detail::fail(where, ErrorCode::invalid_argument,
                  "gradients: the loss is " + loss.to_string() + ", but must be one float",
                  "reduce it with `sum` or `mean`, in a float type.");

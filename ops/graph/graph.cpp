@@ -5,10 +5,10 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
-#include "ir/float_mode.h"
-#include "ir/module.h"
-#include "ir/reject.h"
-#include "ops/graph/schedule.h"
+#include "ir/core/module.h"
+#include "ir/core/reject.h"
+#include "ir/support/float_mode.h"
+#include "ops/graph/fusion_plan.h"
 
 namespace kiln {
 
@@ -58,28 +58,28 @@ Value Access::value(Recording& recording, NodeId id) {
   return value;
 }
 
-graph::Term Access::size(Recording& recording, const Dim& dim, Where where) {
+graph::ExprId Access::size(Recording& recording, const Dim& dim, Where where) {
   if (const auto* name = std::get_if<std::string>(&dim.size_)) return recording.named_size(*name, where);
   if (const auto* derived = std::get_if<Dim::Derived>(&dim.size_); derived != nullptr && derived->first) {
     expect_same_graph(recording, *derived->first, "dimension", where);
-    return static_cast<graph::Term>(derived->second);
+    return static_cast<graph::ExprId>(derived->second);
   }
   const std::int64_t number = dim.number().value_or(-1);
-  if (static_cast<std::uint64_t>(number) <= ir::limits::elements) return recording.terms.number(number);
+  if (static_cast<std::uint64_t>(number) <= ir::limits::elements) return recording.pool.number(number);
   fail(where, ErrorCode::invalid_size,
        fmt::format("a dimension is {}, but must be from 0 to 2^32 - 1", number),
        "give a size in that range, or a name for one that only a launch knows. `reshape` takes one -1.");
 }
 
-graph::Sizes Access::sizes(Recording& recording, const std::vector<Dim>& shape, Where where) {
-  graph::Sizes sizes;
+graph::ExprIds Access::sizes(Recording& recording, const std::vector<Dim>& shape, Where where) {
+  graph::ExprIds sizes;
   for (const Dim& dim : shape) sizes.push_back(size(recording, dim, where));
   return sizes;
 }
 
-Dim Access::dim(Recording& recording, graph::Term size) {
-  if (const std::optional<std::int64_t> number = recording.terms.fixed(size)) return *number;
-  if (const std::string& name = recording.terms[size].name; !name.empty()) return name;
+Dim Access::dim(Recording& recording, graph::ExprId size) {
+  if (const std::optional<std::int64_t> number = recording.pool.fixed(size)) return *number;
+  if (const std::string& name = recording.pool[size].name; !name.empty()) return name;
   return Dim(Dim::Derived(recording.shared_from_this(), static_cast<std::size_t>(size)));
 }
 
@@ -95,7 +95,7 @@ DType Value::dtype(const Site& site) const {
 std::vector<Dim> Value::shape(const Site& site) const {
   Recording& recording = Access::recording(*this, Build::where(site));
   std::vector<Dim> dims;
-  for (const graph::Term size : recording.type(id_).shape) dims.push_back(Access::dim(recording, size));
+  for (const graph::ExprId size : recording.type(id_).shape) dims.push_back(Access::dim(recording, size));
   return dims;
 }
 
@@ -187,9 +187,9 @@ Program Graph::program(const GraphOptions& options, const Site& site) const {
          fmt::format("the graph {} has no output and no update", ir::in_quotes(recording_->name)),
          "name a result with Graph::output.");
   }
-  graph::Schedule schedule = graph::fuse(*recording_, options);
-  graph::assign_memory(recording_->terms, schedule);
-  return graph::emit(*recording_, schedule, options.target);
+  graph::FusionPlan plan = graph::fuse(*recording_, options);
+  graph::assign_memory(recording_->pool, plan);
+  return graph::emit(*recording_, plan, options.target);
 }
 
 Value call(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes,

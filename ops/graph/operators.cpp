@@ -4,7 +4,7 @@
 #include <array>
 
 #include "ir/builder/term.h"
-#include "ir/float_mode.h"
+#include "ir/support/float_mode.h"
 #include "ops/graph/recording.h"
 
 namespace kiln {

@@ -4,12 +4,12 @@
 
 #include <fmt/core.h>
 
-#include "ir/arithmetic.h"
-#include "ir/float_mode.h"
-#include "ir/layout.h"
-#include "ir/module.h"
-#include "ops/naming.h"
-#include "ops/shapes.h"
+#include "ir/core/module.h"
+#include "ir/eval/arithmetic.h"
+#include "ir/runtime/layout.h"
+#include "ir/support/float_mode.h"
+#include "ops/core/naming.h"
+#include "ops/core/shapes.h"
 
 namespace kiln::detail::graph {
 
@@ -19,10 +19,10 @@ Recording::Recording(const std::string& name, Registry registry, Where where)
     : name(name),
       registry(std::move(registry)),
       names_(name, Site(where)),
-      sizes_(terms, names_),
-      rehearsals_(terms) {}
+      sizes_(pool, names_),
+      inference_(pool) {}
 
-std::string Recording::format(const Sizes& shape) { return ops::format(sizes_.dims(shape, Where())); }
+std::string Recording::format(const ExprIds& shape) { return ops::format(sizes_.dims(shape, Where())); }
 
 NodeId Recording::add(Node node) {
   expect_dtype(node.type.dtype, node.where);
@@ -32,7 +32,7 @@ NodeId Recording::add(Node node) {
          "merge neighbouring dimensions.");
   }
   Shape numbers;
-  for (const Term size : node.type.shape) numbers.push_back(terms.fixed(size).value_or(1));
+  for (const ExprId size : node.type.shape) numbers.push_back(pool.fixed(size).value_or(1));
   const std::optional<std::uint64_t> elements = ir::count_elements(numbers);
   if (!elements || *elements > ir::limits::elements) {
     fail(node.where, ErrorCode::limit_exceeded,
@@ -45,21 +45,22 @@ NodeId Recording::add(Node node) {
 
 void Recording::claim(const std::string& name, Where where) { names_.read(name, f32, {}, Site(where)); }
 
-Term Recording::named_size(const std::string& name, Where where) {
-  // A Term with no name is a hole, so the builder must see that one first, and refuse it.
+ExprId Recording::named_size(const std::string& name, Where where) {
+  // A ExprId with no name is a hole, so the builder must see that one first, and refuse it.
   if (name.empty()) claim(name, where);
-  const Term size = terms.named(name);
+  const ExprId size = pool.named(name);
   sizes_.size(size, where);
   return size;
 }
 
-void Recording::expect_equal(Node& node, Term a, Term b, const std::string& message, const std::string& fix) {
+void Recording::expect_equal(Node& node, ExprId a, ExprId b, const std::string& message,
+                             const std::string& fix) {
   if (a == b) return;
-  if (terms.fixed(a) && terms.fixed(b)) fail(node.where, ErrorCode::shape_mismatch, message, fix);
-  node.requirements.push_back({terms.apply(ir::Op::eq, a, b), message});
+  if (pool.fixed(a) && pool.fixed(b)) fail(node.where, ErrorCode::shape_mismatch, message, fix);
+  node.requirements.push_back({pool.apply(ir::Op::eq, a, b), message});
 }
 
-NodeId Recording::constant(DType type, Scalar value, const Sizes& shape, Where where) {
+NodeId Recording::constant(DType type, Scalar value, const ExprIds& shape, Where where) {
   expect_dtype(type, where);
   const std::optional<Scalar> fitting = ir::fit(value, type);
   if (!fitting) {
@@ -70,7 +71,7 @@ NodeId Recording::constant(DType type, Scalar value, const Sizes& shape, Where w
   return add({.kind = Node::Kind::formula,
               .type = {type, shape},
               .where = where,
-              .formula = terms.constant(*fitting)});
+              .formula = pool.constant(*fitting)});
 }
 
 const OpDef& Recording::op(std::string_view id, Where where) const {
@@ -79,46 +80,46 @@ const OpDef& Recording::op(std::string_view id, Where where) const {
   return *found;
 }
 
-const Rehearsal& Recording::rehearse(const OpDef& op, const Nodes& inputs, const Attributes& attributes,
-                                     Where where, const Target& target) {
+const InferredShapes& Recording::infer(const OpDef& op, const Nodes& inputs, const Attributes& attributes,
+                                       Where where, const Target& target) {
   const ir::DefaultFloatMode mode;
   std::map<std::string, Type> types;
   for (const auto& [input, id] : inputs) types.emplace(input, type(id));
-  return rehearsals_.of(op, types, attributes, target, where);
+  return inference_.of(op, types, attributes, target, where);
 }
 
 /// A pointwise op's backward is not pointwise where it adds up a gradient that was broadcast.
-bool Recording::is_pointwise(const Rehearsal& rehearsal, const Nodes& inputs) const {
-  if (rehearsal.formulas.empty()) return false;
-  const Sizes& shape = rehearsal.outputs.begin()->second.shape;
+bool Recording::is_pointwise(const InferredShapes& inferred, const Nodes& inputs) const {
+  if (inferred.formulas.empty()) return false;
+  const ExprIds& shape = inferred.outputs.begin()->second.shape;
   const auto fits = [&](const Nodes::value_type& input) {
-    const Sizes& own = type(input.second).shape;
+    const ExprIds& own = type(input.second).shape;
     return own.size() <= shape.size() &&
            std::equal(own.rbegin(), own.rend(), shape.rbegin(),
-                      [&](Term from, Term to) { return terms.fixed(from) == 1 || terms.fixed(to) != 1; });
+                      [&](ExprId from, ExprId to) { return pool.fixed(from) == 1 || pool.fixed(to) != 1; });
   };
-  return std::ranges::all_of(inputs, fits) && std::ranges::all_of(rehearsal.outputs, [&](const auto& output) {
+  return std::ranges::all_of(inputs, fits) && std::ranges::all_of(inferred.outputs, [&](const auto& output) {
            return output.second.shape == shape;
          });
 }
 
 Nodes Recording::call(const OpDef& op, Nodes inputs, const Attributes& attributes, Where where) {
-  const Rehearsal& rehearsal = rehearse(op, inputs, attributes, where);
-  const bool pointwise = is_pointwise(rehearsal, inputs);
+  const InferredShapes& inferred = infer(op, inputs, attributes, where);
+  const bool pointwise = is_pointwise(inferred, inputs);
   if (pointwise) {
-    for (auto& [input, id] : inputs) id = broadcast(id, rehearsal.outputs.begin()->second.shape, where);
+    for (auto& [input, id] : inputs) id = broadcast(id, inferred.outputs.begin()->second.shape, where);
   }
   Call call{&op, attributes, where, std::move(inputs), {}, nodes.size()};
-  for (const auto& [output, result] : rehearsal.outputs) {
+  for (const auto& [output, result] : inferred.outputs) {
     Node node{.kind = Node::Kind::result, .type = result, .where = where, .call = calls.size()};
     if (pointwise) {
       node.kind = Node::Kind::formula;
-      node.formula = rehearsal.formulas.at(output);
-      for (const Term term : terms.under({&node.formula, 1})) {
-        const Terms::Entry& entry = terms[term];
+      node.formula = inferred.formulas.at(output);
+      for (const ExprId term : pool.under({&node.formula, 1})) {
+        const ExprPool::Entry& entry = pool[term];
         if (entry.is_hole()) node.operands.emplace(entry.bits, call.inputs.at(op.inputs[entry.bits].name));
       }
-      if (terms[node.formula].is_hole()) {
+      if (pool[node.formula].is_hole()) {
         node.kind = Node::Kind::reshape;
         node.operands = {{0, node.operands.begin()->second}};
       }
@@ -173,10 +174,10 @@ void Recording::ask_for(CallId id, const std::string& output) {
   if (nodes[call.first].kind != Node::Kind::result) return;
   Attributes attributes = call.attributes;
   attributes.set(flag, true);
-  const Rehearsal& rehearsal = rehearse(*call.op, call.inputs, attributes, call.where);
-  if (!rehearsal.outputs.contains(output)) return;
+  const InferredShapes& inferred = infer(*call.op, call.inputs, attributes, call.where);
+  if (!inferred.outputs.contains(output)) return;
   call.outputs.emplace(output, add({.kind = Node::Kind::result,
-                                    .type = rehearsal.outputs.at(output),
+                                    .type = inferred.outputs.at(output),
                                     .where = call.where,
                                     .call = id}));
   call.attributes = std::move(attributes);

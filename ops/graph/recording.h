@@ -12,7 +12,7 @@
 
 #include <kiln/graph_ops.h>
 
-#include "ops/graph/rehearsal.h"
+#include "ops/graph/shape_inference.h"
 #include "ops/graph/strided.h"
 
 namespace kiln::detail::graph {
@@ -23,7 +23,7 @@ using Nodes = std::map<std::string, NodeId>;
 
 /// What must hold of sizes that only a launch knows.
 struct Requirement {
-  Term condition;
+  ExprId condition;
   std::string message;
 };
 
@@ -46,7 +46,7 @@ struct Node {
   Where where;
   std::map<std::size_t, NodeId> operands = {};  ///< By the hole that each fills; a view's is number 0.
   std::string name = {};                        ///< An input's.
-  Term formula = {};
+  ExprId formula = {};
   std::vector<Pick> picks = {};     ///< Of a transpose, a broadcast or a slice.
   std::optional<CallId> call = {};  ///< The call that gave it, through which its gradient goes.
   std::vector<Requirement> requirements = {};
@@ -77,35 +77,35 @@ class Recording : public std::enable_shared_from_this<Recording> {
 
   const std::string name;
   const Registry registry;
-  Terms terms;
+  ExprPool pool;
   std::deque<Node> nodes;
   std::deque<Call> calls;
   std::vector<Result> results;
 
   const Type& type(NodeId id) const { return nodes[id].type; }
-  Term size(NodeId id) { return terms.product(type(id).shape); }
+  ExprId size(NodeId id) { return pool.product(type(id).shape); }
   /// "[rows, 4]"
-  std::string format(const Sizes& shape);
+  std::string format(const ExprIds& shape);
   std::string format(const Type& type) { return std::string(name_of(type.dtype)) + format(type.shape); }
 
   /// Checks the node against the language's limits.
   NodeId add(Node node);
   /// Throws unless `name` may be that of a buffer, and is free.
   void claim(const std::string& name, Where where);
-  Term named_size(const std::string& name, Where where);
+  ExprId named_size(const std::string& name, Where where);
   /// Has `node` require that two sizes are equal, unless that is known, and throws if they cannot be.
-  void expect_equal(Node& node, Term a, Term b, const std::string& message, const std::string& fix);
+  void expect_equal(Node& node, ExprId a, ExprId b, const std::string& message, const std::string& fix);
 
-  NodeId constant(DType type, Scalar value, const Sizes& shape, Where where);
-  NodeId reshape(NodeId x, const Sizes& shape, Where where);
+  NodeId constant(DType type, Scalar value, const ExprIds& shape, Where where);
+  NodeId reshape(NodeId x, const ExprIds& shape, Where where);
   NodeId transpose(NodeId x, const std::vector<std::size_t>& axes, Where where);
-  NodeId broadcast(NodeId x, const Sizes& shape, Where where);
+  NodeId broadcast(NodeId x, const ExprIds& shape, Where where);
   /// Of one part or more.
   NodeId concat(std::span<const NodeId> parts, int axis, Where where);
 
   const OpDef& op(std::string_view id, Where where) const;
-  const Rehearsal& rehearse(const OpDef& op, const Nodes& inputs, const Attributes& attributes, Where where,
-                            const Target& target = Target::cpu());
+  const InferredShapes& infer(const OpDef& op, const Nodes& inputs, const Attributes& attributes, Where where,
+                              const Target& target = Target::cpu());
   /// Records a call, and returns its outputs.
   Nodes call(const OpDef& op, Nodes inputs, const Attributes& attributes, Where where);
   /// The same with inputs in the op's order, for its first output.
@@ -115,11 +115,11 @@ class Recording : public std::enable_shared_from_this<Recording> {
   void ask_for(CallId id, const std::string& output);
 
  private:
-  bool is_pointwise(const Rehearsal& rehearsal, const Nodes& inputs) const;
+  bool is_pointwise(const InferredShapes& inferred, const Nodes& inputs) const;
 
   Builder names_;  ///< It checks names by the language's rules, and prints sizes.
   BuiltSizes sizes_;
-  Rehearsals rehearsals_;
+  ShapeInference inference_;
 };
 
 /// The graph's way into its public handles.
@@ -133,9 +133,9 @@ struct Access {
   static const Value& value(const ValueOperand& operand) { return operand.value_; }
   static Where where(const ValueOperand& operand) { return operand.where_; }
 
-  static Term size(Recording& recording, const Dim& dim, Where where);
-  static Sizes sizes(Recording& recording, const std::vector<Dim>& shape, Where where);
-  static Dim dim(Recording& recording, Term size);
+  static ExprId size(Recording& recording, const Dim& dim, Where where);
+  static ExprIds sizes(Recording& recording, const std::vector<Dim>& shape, Where where);
+  static Dim dim(Recording& recording, ExprId size);
 };
 
 /// Throws if a number was forced into the enum.

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "passes/flat_views.h"
+#include "passes/support/flat_views.h"
 
 namespace kiln::detail::graph {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <unordered_map>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::detail::graph {
 

@@ -9,27 +9,27 @@ namespace {
 
 /// The pieces, in rising order and with zeros between them.
 NodeId joined(Recording& recording, const Type& type, const std::vector<Piece>& pieces) {
-  Terms& terms = recording.terms;
+  ExprPool& pool = recording.pool;
   const Where where = recording.nodes[pieces[0].gradient].where;
   const auto [gradient, axis, step, start, end] = pieces[0];
-  const std::span<const Term> shape = type.shape;
-  const Term period = step == 1 ? shape[axis] : terms.number(step);
-  const Term periods = step == 1 ? terms.number(1) : recording.type(gradient).shape[axis];
-  const Term outer = terms.times(terms.product(shape.first(axis)), periods);
-  const Term inner = terms.product(shape.subspan(axis + 1));
+  const std::span<const ExprId> shape = type.shape;
+  const ExprId period = step == 1 ? shape[axis] : pool.number(step);
+  const ExprId periods = step == 1 ? pool.number(1) : recording.type(gradient).shape[axis];
+  const ExprId outer = pool.times(pool.product(shape.first(axis)), periods);
+  const ExprId inner = pool.product(shape.subspan(axis + 1));
   std::vector<NodeId> parts;
-  const auto add_zeros = [&](Term length) {
-    if (terms.fixed(length) != 0)
+  const auto add_zeros = [&](ExprId length) {
+    if (pool.fixed(length) != 0)
       parts.push_back(recording.constant(type.dtype, 0, {outer, length, inner}, where));
   };
   std::int64_t done = 0;
   for (const Piece& piece : pieces) {
-    add_zeros(terms.number(piece.start - done));
+    add_zeros(pool.number(piece.start - done));
     parts.push_back(
-        recording.reshape(piece.gradient, {outer, terms.number(piece.end - piece.start), inner}, where));
+        recording.reshape(piece.gradient, {outer, pool.number(piece.end - piece.start), inner}, where));
     done = piece.end;
   }
-  add_zeros(terms.apply(ir::Op::sub, period, terms.number(done)));
+  add_zeros(pool.apply(ir::Op::sub, period, pool.number(done)));
   return recording.concat(parts, 1, where);
 }
 
@@ -37,15 +37,15 @@ NodeId joined(Recording& recording, const Type& type, const std::vector<Piece>& 
 
 std::optional<Piece> piece_of(Recording& recording, const Node& node, NodeId gradient) {
   if (node.kind != Node::Kind::slice) return std::nullopt;
-  const Terms& terms = recording.terms;
+  const ExprPool& pool = recording.pool;
   const auto axis =
       static_cast<std::size_t>(recording.calls[node.call.value_or(0)].attributes.integers("axes")[0]);
   const Pick& pick = node.picks[axis];
-  const std::optional<std::int64_t> start = terms.fixed(pick.start.value_or(Term{}));
-  const std::optional<std::int64_t> count = terms.fixed(node.type.shape[axis]);
+  const std::optional<std::int64_t> start = pool.fixed(pick.start.value_or(ExprId{}));
+  const std::optional<std::int64_t> count = pool.fixed(node.type.shape[axis]);
   if (!start || !count || count == 0) return std::nullopt;
   if (pick.step == 1 || count == 1) return Piece{gradient, axis, 1, *start, *start + *count};
-  if (terms.fixed(recording.type(node.operands.at(0)).shape[axis]) != *count * pick.step) return std::nullopt;
+  if (pool.fixed(recording.type(node.operands.at(0)).shape[axis]) != *count * pick.step) return std::nullopt;
   return Piece{gradient, axis, pick.step, *start, *start + 1};
 }
 

@@ -29,7 +29,7 @@ Uses::Uses(Recording& recording, const GraphOptions& options)
     const Call& call = recording_.calls[*node.call];
     use(call.first, memory);
     if (id != call.first) continue;
-    for (const std::string& input : rehearsal(call).needed)
+    for (const std::string& input : inferred(call).needed)
       use(call.inputs.at(input), takes_formula(call, input) ? id : memory);
   }
 }
@@ -51,12 +51,12 @@ void Uses::pass_demand(NodeId id, Demand& operand) const {
   }
 }
 
-const Rehearsal& Uses::rehearsal(const Call& call) const {
-  return recording_.rehearse(*call.op, call.inputs, call.attributes, call.where, options_.target);
+const InferredShapes& Uses::inferred(const Call& call) const {
+  return recording_.infer(*call.op, call.inputs, call.attributes, call.where, options_.target);
 }
 
 bool Uses::is_replaced(const Call& call, const std::string& input) const {
-  return std::ranges::any_of(rehearsal(call).over, [&](const auto& pair) { return pair.second == input; });
+  return std::ranges::any_of(inferred(call).over, [&](const auto& pair) { return pair.second == input; });
 }
 
 bool Uses::takes_formula(const Call& call, const std::string& input) const {

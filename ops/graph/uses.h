@@ -16,11 +16,11 @@ class Uses {
   /// Whether several kernels need it, or one that wants it stored.
   bool wants_memory(NodeId id) const { return users_[id] == memory; }
   /// An estimate.
-  double elements(NodeId id) const { return recording_.terms.estimate(recording_.size(id)); }
+  double elements(NodeId id) const { return recording_.pool.estimate(recording_.size(id)); }
   /// How many elements its kernel asks for: more than it has, if views of it overlap.
   double demand(NodeId id) const;
 
-  const Rehearsal& rehearsal(const Call& call) const;
+  const InferredShapes& inferred(const Call& call) const;
   /// Whether an output takes the input's memory.
   bool is_replaced(const Call& call, const std::string& input) const;
   /// Whether the input may be computed where the op loads it.

@@ -7,8 +7,8 @@
 #include <fmt/core.h>
 
 #include "ir/builder/term.h"
-#include "ir/messages.h"
-#include "ir/module.h"
+#include "ir/core/module.h"
+#include "ir/support/messages.h"
 #include "ops/graph/recording.h"
 
 namespace kiln {
@@ -21,7 +21,7 @@ namespace detail::graph {
 
 namespace {
 
-Node view_of(const Recording& recording, Node::Kind kind, NodeId x, const Sizes& shape, Where where) {
+Node view_of(const Recording& recording, Node::Kind kind, NodeId x, const ExprIds& shape, Where where) {
   return {kind, {recording.type(x).dtype, shape}, where, {{0, x}}};
 }
 
@@ -34,36 +34,36 @@ Value distinct(Recording& recording, NodeId x, NodeId view, Where where) {
 
 /// The positions that a slice takes.
 struct Run {
-  Term start, count;
+  ExprId start, count;
 };
 
 /// Python's rule, for a positive step.
-Run fixed_run(Terms& terms, std::int64_t size, const Slice& range) {
+Run fixed_run(ExprPool& pool, std::int64_t size, const Slice& range) {
   const auto position = [&](std::int64_t index) {
     return index < 0 ? std::max(index, -size) + size : std::min(index, size);
   };
   const std::int64_t start = position(range.start.value_or(0)), end = position(range.end.value_or(size));
-  return {terms.number(start), terms.number(end > start ? (end - start - 1) / range.step + 1 : 0)};
+  return {pool.number(start), pool.number(end > start ? (end - start - 1) / range.step + 1 : 0)};
 }
 
 /// For a size that only a launch knows: the run, and the least size for which its positions exist. There is
 /// none for a run from a position that counts from the end to one that does not.
-std::optional<std::pair<Run, std::int64_t>> open_run(Terms& terms, Term size, const Slice& range) {
+std::optional<std::pair<Run, std::int64_t>> open_run(ExprPool& pool, ExprId size, const Slice& range) {
   constexpr auto most = static_cast<std::int64_t>(ir::limits::elements / 2);
   const std::int64_t start = range.start.value_or(0), end = range.end.value_or(0);
   const bool ends_at_back = !range.end || end < 0;
   if (std::min(start, end) < -most || std::max(start, end) > most || (start < 0 && !ends_at_back))
     return std::nullopt;
-  const Term first = start < 0 ? terms.apply(Op::sub, size, terms.number(-start)) : terms.number(start);
+  const ExprId first = start < 0 ? pool.apply(Op::sub, size, pool.number(-start)) : pool.number(start);
   const bool spans = start >= 0 && ends_at_back;
-  const Term length = spans ? terms.apply(Op::sub, size, terms.number(start - end))
-                            : terms.number(std::max<std::int64_t>(end - start, 0));
-  return std::pair{Run{first, terms.apply(Op::ceil_div, length, terms.number(range.step))},
+  const ExprId length = spans ? pool.apply(Op::sub, size, pool.number(start - end))
+                              : pool.number(std::max<std::int64_t>(end - start, 0));
+  return std::pair{Run{first, pool.apply(Op::ceil_div, length, pool.number(range.step))},
                    spans ? start - end : std::max({start, -start, end})};
 }
 
 NodeId slice(Recording& recording, NodeId x, std::size_t axis, Slice range, Where where) {
-  Terms& terms = recording.terms;
+  ExprPool& pool = recording.pool;
   Attributes attributes = {{"axes", axis}, {"step", range.step}};
   if (range.start) attributes.set("start", *range.start);
   if (range.end) attributes.set("end", *range.end);
@@ -71,14 +71,14 @@ NodeId slice(Recording& recording, NodeId x, std::size_t axis, Slice range, Wher
   if (range.step <= 0 || static_cast<std::uint64_t>(range.step) > ir::limits::elements) return by_kernel();
 
   Node node = view_of(recording, Node::Kind::slice, x, recording.type(x).shape, where);
-  const Term size = node.type.shape[axis];
+  const ExprId size = node.type.shape[axis];
   Run run{};
-  if (const std::optional<std::int64_t> number = terms.fixed(size)) {
-    run = fixed_run(terms, *number, range);
-  } else if (const auto open = open_run(terms, size, range)) {
+  if (const std::optional<std::int64_t> number = pool.fixed(size)) {
+    run = fixed_run(pool, *number, range);
+  } else if (const auto open = open_run(pool, size, range)) {
     run = open->first;
     if (open->second > 0) {
-      node.requirements.push_back({terms.apply(Op::ge, size, terms.number(open->second)),
+      node.requirements.push_back({pool.apply(Op::ge, size, pool.number(open->second)),
                                    fmt::format("slice: {} must have at least {} along axis {}",
                                                recording.format(node.type), open->second, axis)});
     }
@@ -98,10 +98,10 @@ NodeId slice(Recording& recording, NodeId x, std::size_t axis, Slice range, Wher
 
 }  // namespace
 
-NodeId Recording::reshape(NodeId x, const Sizes& shape, Where where) {
+NodeId Recording::reshape(NodeId x, const ExprIds& shape, Where where) {
   if (shape == type(x).shape) return x;
   Node node = view_of(*this, Node::Kind::reshape, x, shape, where);
-  expect_equal(node, size(x), terms.product(shape),
+  expect_equal(node, size(x), pool.product(shape),
                fmt::format("reshape: {} does not have the elements of {}", format(type(x)), format(shape)),
                "give a shape with the same number of elements.");
   return add(std::move(node));
@@ -116,8 +116,8 @@ NodeId Recording::transpose(NodeId x, const std::vector<std::size_t>& axes, Wher
   return add(std::move(node));
 }
 
-NodeId Recording::broadcast(NodeId x, const Sizes& shape, Where where) {
-  const Sizes& own = type(x).shape;
+NodeId Recording::broadcast(NodeId x, const ExprIds& shape, Where where) {
+  const ExprIds& own = type(x).shape;
   if (shape == own) return x;
   const std::string message = fmt::format("{} does not broadcast to {}", format(type(x)), format(shape));
   const std::string fix = "counting from the last axis, keep each dimension as it is; only a 1 may grow.";
@@ -126,7 +126,7 @@ NodeId Recording::broadcast(NodeId x, const Sizes& shape, Where where) {
   const std::size_t added = shape.size() - own.size();
   node.picks.resize(shape.size());
   for (std::size_t axis = 0; axis < own.size(); ++axis) {
-    if (terms.fixed(own[axis]) == 1) continue;
+    if (pool.fixed(own[axis]) == 1) continue;
     expect_equal(node, own[axis], shape[added + axis], message, fix);
     node.picks[added + axis].axis = axis;
   }
@@ -152,16 +152,16 @@ Value reshape(const Value& x, const std::vector<Dim>& shape, const Site& site) {
   std::vector<Dim> known = shape;
   const auto rest = std::ranges::find(known, std::optional<std::int64_t>(-1), &Dim::number);
   if (rest != known.end()) *rest = 1;
-  graph::Sizes sizes = Access::sizes(recording, known, where);
+  graph::ExprIds sizes = Access::sizes(recording, known, where);
   if (rest != known.end()) {
-    graph::Terms& terms = recording.terms;
-    const graph::Term all = recording.size(id), others = terms.product(sizes);
-    if (terms.fixed(others) == 0) {
+    graph::ExprPool& pool = recording.pool;
+    const graph::ExprId all = recording.size(id), others = pool.product(sizes);
+    if (pool.fixed(others) == 0) {
       fail(where, ErrorCode::shape_mismatch, "reshape: beside a dimension of 0, a -1 could be any size",
            "give that dimension as a number.");
     }
     sizes[static_cast<std::size_t>(rest - known.begin())] =
-        terms.quotient(all, others).value_or(terms.apply(Op::div, all, others));
+        pool.quotient(all, others).value_or(pool.apply(Op::div, all, others));
   }
   return graph::distinct(recording, id, recording.reshape(id, sizes, where), where);
 }
@@ -215,7 +215,7 @@ std::vector<Value> split(const Value& x, int axis, const std::vector<std::int64_
   }
   graph::Node whole =
       graph::view_of(recording, graph::Node::Kind::reshape, id, recording.type(id).shape, where);
-  const graph::Term size = std::exchange(whole.type.shape[along], Access::size(recording, total, where));
+  const graph::ExprId size = std::exchange(whole.type.shape[along], Access::size(recording, total, where));
   recording.expect_equal(
       whole, size, whole.type.shape[along],
       fmt::format("split: the lengths add up to {}, but the value is {}", total, x.to_string()),

@@ -5,7 +5,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "ir/twins.h"
+#include "ir/launch/dedup.h"
 #include "passes/pipeline.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"

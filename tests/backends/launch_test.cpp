@@ -17,7 +17,7 @@
 #include <kiln/kiln.h>
 
 #include "backends/backends.h"
-#include "ir/twins.h"
+#include "ir/launch/dedup.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 #include "tests/support/random_program.h"
@@ -159,9 +159,11 @@ Program doubled(const Program& program) {
 }
 
 TEST_CASE("the twins of random kernels share their code, and give the reference's bits") {
-  const auto run_twins = [](const Trial& trial) {
+  const auto run_duplicates = [](const Trial& trial) {
     const Program program = doubled(trial.program);
-    const auto pieces = [](const Program& each) { return ir::find_twins(ir::module_of(each)).firsts.size(); };
+    const auto pieces = [](const Program& each) {
+      return ir::deduplicate_kernels(ir::module_of(each)).firsts.size();
+    };
     CHECK_EQ(pieces(program), pieces(parse(trial.program.to_text())));
     Arguments arguments = trial.arguments;
     for (const auto& [name, value] : trial.arguments) {
@@ -175,7 +177,7 @@ TEST_CASE("the twins of random kernels share their code, and give the reference'
     }
     return results;
   };
-  check_random_programs(12, run_twins);
+  check_random_programs(12, run_duplicates);
 }
 
 TEST_CASE("scratch buffers that share memory keep their fills, at every run") {

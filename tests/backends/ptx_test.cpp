@@ -10,7 +10,7 @@
 #include <kiln/registry.h>
 
 #include "backends/backends.h"
-#include "ir/op.h"
+#include "ir/core/op.h"
 #include "tests/backends/ptxas.h"
 #include "tests/support/checks.h"
 #include "tests/support/random_program.h"

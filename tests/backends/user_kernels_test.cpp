@@ -87,11 +87,11 @@ Program paged_attention(int d, int page) {
   auto heads = b.param("heads", u32);
   auto key_heads = b.param("key_heads", u32);
   auto pages = b.param("pages", u32);
-  auto most_pages = b.param("most_pages", u32);
+  auto max_pages = b.param("most_pages", u32);
   auto q = b.read("q", f32, {sequences, heads, d});
   auto keys = b.read("keys", f16, {pages, key_heads, page, d});
   auto values = b.read("values", f16, keys.shape());
-  auto table = b.read("table", i32, {sequences, most_pages});
+  auto table = b.read("table", i32, {sequences, max_pages});
   auto lengths = b.read("lengths", u32, {sequences});
   auto out = b.write("out", f32, q.shape());
 

@@ -9,7 +9,7 @@
 #include <kiln/evaluate.h>
 
 #include "backends/spirv/float_extensions.h"
-#include "backends/spirv/vulkan/abilities.h"
+#include "backends/spirv/vulkan/capabilities.h"
 #include "tests/support/checks.h"
 
 namespace kiln::test {

@@ -11,8 +11,8 @@
 #include <fmt/core.h>
 #include <kiln/evaluate.h>
 
-#include "backends/spirv/vulkan/abilities.h"
 #include "backends/spirv/vulkan/api.h"
+#include "backends/spirv/vulkan/capabilities.h"
 #include "tests/backends/programs.h"
 #include "tests/backends/vulkan_card.h"
 #include "tests/support/devices.h"
@@ -21,9 +21,9 @@
 namespace kiln::test {
 namespace {
 
-using vulkan::Abilities;
+using vulkan::Capabilities;
 
-Device lesser(const std::function<void(Abilities&)>& restrict) {
+Device lesser(const std::function<void(Capabilities&)>& restrict) {
   return detail::make_device(vulkan::open_driver(restrict));
 }
 
@@ -36,14 +36,14 @@ void check_unsupported(const std::function<void()>& action, std::string_view men
 
 TEST_CASE(
     "a device with its own memory, tiny grids, no room for params and no float atomics runs everything") {
-  const Device device = lesser([](Abilities& abilities) {
-    abilities.unified_memory = false;
-    abilities.max_groups = {2, 1, 2};
-    abilities.features.erase(spirv::Feature::buffer_float_add);
-    abilities.features.erase(spirv::Feature::shared_float_add);
-    abilities.profile.buffer_float_add = abilities.profile.shared_float_add = false;
-    abilities.profile.push_bytes = sizeof(spirv::LaunchHeader);
-    abilities.binding_alignment = 512;
+  const Device device = lesser([](Capabilities& capabilities) {
+    capabilities.unified_memory = false;
+    capabilities.max_groups = {2, 1, 2};
+    capabilities.features.erase(spirv::Feature::buffer_float_add);
+    capabilities.features.erase(spirv::Feature::shared_float_add);
+    capabilities.profile.buffer_float_add = capabilities.profile.shared_float_add = false;
+    capabilities.profile.push_bytes = sizeof(spirv::LaunchHeader);
+    capabilities.binding_alignment = 512;
   });
   for (const Case& each : all_cases()) {
     const Program program = parse(each.text);
@@ -58,9 +58,9 @@ Program one_kernel(std::string_view declarations, std::string_view workgroup, st
 }
 
 TEST_CASE("a missing feature is refused by name, and only if the program needs it") {
-  const Device device = lesser([](Abilities& abilities) {
-    abilities.features = {spirv::Feature::specials32};
-    abilities.profile.buffer_float_add = abilities.profile.shared_float_add = false;
+  const Device device = lesser([](Capabilities& capabilities) {
+    capabilities.features = {spirv::Feature::specials32};
+    capabilities.profile.buffer_float_add = capabilities.profile.shared_float_add = false;
   });
   const auto copy_of = [](std::string_view type) {
     return one_kernel(fmt::format("buffer a: read_write {}[2]", type), "1", "a[0] = a[1]");
@@ -75,19 +75,19 @@ TEST_CASE("a missing feature is refused by name, and only if the program needs i
   CHECK_EQ(device.compile(rounds).run({{"a", Tensor::of<float>({2049}, {})}})["a"].get(0),
            Scalar(2048.0F + 255));
   const Device careless =
-      lesser([](Abilities& abilities) { abilities.features.erase(spirv::Feature::specials32); });
+      lesser([](Capabilities& capabilities) { capabilities.features.erase(spirv::Feature::specials32); });
   check_unsupported([&] { careless.compile(rounds); }, "shaderSignedZeroInfNanPreserveFloat32");
 }
 
 TEST_CASE("a limit is refused with the device's figure") {
-  const Device device = lesser([](Abilities& abilities) {
-    abilities.max_invocations = 128;
-    abilities.max_workgroup[2] = 64;
-    abilities.max_shared_bytes = 1000;
-    abilities.max_bindings = 2;
-    abilities.max_nesting = 2;
-    abilities.max_binding_bytes = 4096;
-    abilities.max_allocation_bytes = 10000;
+  const Device device = lesser([](Capabilities& capabilities) {
+    capabilities.max_invocations = 128;
+    capabilities.max_workgroup[2] = 64;
+    capabilities.max_shared_bytes = 1000;
+    capabilities.max_bindings = 2;
+    capabilities.max_nesting = 2;
+    capabilities.max_binding_bytes = 4096;
+    capabilities.max_allocation_bytes = 10000;
   });
   const auto refused = [&](const Program& program, std::string_view mention) {
     check_unsupported([&] { device.compile(program).run({}); }, mention);
@@ -167,9 +167,9 @@ TEST_CASE("a 64-bit comparison may choose between values after a barrier") {
 }
 
 TEST_CASE("of a driver that cannot be probed in full, only what Vulkan guarantees is promised") {
-  const Numerics numerics = lesser([](Abilities& abilities) {
-                              abilities.is_lavapipe = false;
-                              abilities.profile.f32.preserve_subnormals = {};
+  const Numerics numerics = lesser([](Capabilities& capabilities) {
+                              capabilities.is_lavapipe = false;
+                              capabilities.profile.f32.preserve_subnormals = {};
                             }).numerics();
   CHECK_EQ(numerics.fused_fma, device("vulkan").numerics().fused_fma);
   CHECK_FALSE(numerics.keeps_subnormals);
@@ -202,8 +202,8 @@ TEST_CASE("devices share one instance, and results have their names") {
 }
 
 TEST_CASE("bytes past 2 GiB, which a signed index cannot reach, are refused") {
-  const Device device = lesser([](Abilities& abilities) {
-    abilities.max_binding_bytes = abilities.max_allocation_bytes = 0xffff'ffff;
+  const Device device = lesser([](Capabilities& capabilities) {
+    capabilities.max_binding_bytes = capabilities.max_allocation_bytes = 0xffff'ffff;
   });
   const Program program = one_kernel("buffer a: write u8[2147483649] = 0", "1", "a[2147483648] = 1");
   CHECK(has(error_of([&] { device.compile(program).run({}); }).message, "2147483648"));
@@ -311,9 +311,9 @@ TEST_CASE_FIXTURE(WithCard, "a card reports each launch's own fault, once") {
 }
 
 TEST_CASE_FIXTURE(WithCard, "a long launch is many submissions, and a short one is one") {
-  const Device device = lesser([](Abilities& abilities) {
-    abilities.submission_work = 1e6;
-    abilities.busy_invocations = 64;
+  const Device device = lesser([](Capabilities& capabilities) {
+    capabilities.submission_work = 1e6;
+    capabilities.busy_invocations = 64;
   });
   const Program program = parse(R"(program p {
     param trips: u32

@@ -11,7 +11,7 @@
 #include <kiln/files.h>
 
 #include "ir/files/file.h"
-#include "ir/staging.h"
+#include "ir/runtime/staging.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 

@@ -9,9 +9,9 @@
 #include <kiln/export.h>
 
 #include "backends/backends.h"
-#include "ir/arithmetic.h"
-#include "ir/buffer_memory.h"
-#include "ir/sizes.h"
+#include "ir/eval/arithmetic.h"
+#include "ir/launch/buffer_memory.h"
+#include "ir/launch/sizes.h"
 #include "tests/export/exported.h"
 
 namespace kiln::test {

@@ -7,7 +7,7 @@
 
 #define VK(call) EXPECT((call) == VK_SUCCESS)
 
-enum { MOST_BINDINGS = program_BUFFERS + 2 };
+enum { MAX_BINDINGS = program_BUFFERS + 2 };
 
 typedef struct {
   VkDescriptorBufferInfo range;
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
   uint32_t binding_count;
-  uint32_t bindings[MOST_BINDINGS];
+  uint32_t bindings[MAX_BINDINGS];
   VkDescriptorSetLayout set_layout;
   VkPipelineLayout layout;
   VkPipeline pipeline;
@@ -136,7 +136,7 @@ static Pipeline new_pipeline(VkShaderModule module, const kiln_export_vulkan_ker
     p.bindings[p.binding_count++] = kernel->uniforms_binding;
   EXPECT(kernel->shared_bytes <= properties.limits.maxComputeSharedMemorySize);
 
-  VkDescriptorSetLayoutBinding slots[MOST_BINDINGS];
+  VkDescriptorSetLayoutBinding slots[MAX_BINDINGS];
   for (uint32_t i = 0; i < p.binding_count; ++i)
     slots[i] = (VkDescriptorSetLayoutBinding){p.bindings[i], VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1,
                                               VK_SHADER_STAGE_COMPUTE_BIT, NULL};
@@ -203,7 +203,7 @@ static void dispatch(const kiln_export_step* step) {
   const kiln_export_vulkan_kernel* kernel = program_kernel(step->kernel);
   const Pipeline* p = &pipelines[step->kernel];
   const char* constants = (const char*)&plan.constants[step->constants];
-  VkDescriptorBufferInfo ranges[MOST_BINDINGS];
+  VkDescriptorBufferInfo ranges[MAX_BINDINGS];
   VkDescriptorBufferInfo* next = ranges;
   for (uint32_t i = 0; i < kernel->buffer_count; ++i) *next++ = buffers[step->buffers[i]].range;
   if (kernel->status_binding != KILN_EXPORT_NO_BINDING) *next++ = status.range;

@@ -23,4 +23,4 @@ target_link_libraries(kir_fuzzer PRIVATE kiln_reference kiln_passes)
 kiln_fuzzer(npy)
 kiln_fuzzer(safetensors)
 # Just these files, since their libraries are large, and one needs LLVM.
-kiln_fuzzer(values tools/cli/values.cpp tools/cli/tensor_file.cpp ops/attributes.cpp ops/tensor_spec.cpp)
+kiln_fuzzer(values tools/cli/values.cpp tools/cli/tensor_file.cpp ops/core/attributes.cpp ops/core/tensor_spec.cpp)

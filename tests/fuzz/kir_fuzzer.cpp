@@ -6,8 +6,8 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/sizes.h"
-#include "ir/validate.h"
+#include "ir/core/validate.h"
+#include "ir/launch/sizes.h"
 #include "passes/pipeline.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -16,9 +16,9 @@ namespace {
 using namespace kiln;
 
 // Bounds on the work of one input. A program past them is lowered, but not run.
-constexpr double most_elements = 4096;
-constexpr double most_invocations = 512;
-constexpr std::uint64_t most_steps = 100;
+constexpr double max_elements = 4096;
+constexpr double max_invocations = 512;
+constexpr std::uint64_t max_steps = 100;
 
 /// Small values for the params that have no default, and for the buffers. None if the run would be long.
 std::optional<Arguments> arguments_for(const ir::Module& module) {
@@ -34,11 +34,11 @@ std::optional<Arguments> arguments_for(const ir::Module& module) {
   for (std::size_t k = 0; k < module.kernels.size(); ++k) {
     double invocations = module.kernels[k].invocations();
     for (const std::uint32_t count : sizes.groups[k]) invocations *= count;
-    if (invocations > most_invocations) return std::nullopt;
+    if (invocations > max_invocations) return std::nullopt;
   }
   for (const ir::SymbolRef& buffer : module.buffers()) {
     const ir::Geometry& geometry = sizes.arrays.at(buffer.get());
-    if (static_cast<double>(geometry.elements) > most_elements) return std::nullopt;
+    if (static_cast<double>(geometry.elements) > max_elements) return std::nullopt;
     if (buffer->access != BufferAccess::read && buffer->access != BufferAccess::read_write) continue;
     const Tensor tensor(buffer->type, geometry.dims);
     for (std::size_t i = 0; i < tensor.size(); ++i) tensor.set(i, static_cast<int>(i * 3 % 4));
@@ -74,7 +74,7 @@ void check(const Program& program) {
   std::optional<TensorMap> expected;
   fuzz::accepts([&] {
     arguments = arguments_for(ir::module_of(program));
-    if (arguments) expected = run(program, *arguments, most_steps);
+    if (arguments) expected = run(program, *arguments, max_steps);
   });
 
   const std::array targets = {Target::cpu(), Target::vulkan(), Target::cuda()};
@@ -84,7 +84,7 @@ void check(const Program& program) {
   if (!expected || text.find("atomic_") != std::string::npos || text.find("bitcast") != std::string::npos) {
     return;
   }
-  check_same(run(ir::to_program(std::move(lowered)), *arguments, 100 * most_steps), *expected);
+  check_same(run(ir::to_program(std::move(lowered)), *arguments, 100 * max_steps), *expected);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "ir/arithmetic.h"
+#include "ir/eval/arithmetic.h"
 
 #include <cmath>
 #include <limits>

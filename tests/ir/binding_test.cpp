@@ -1,9 +1,9 @@
-#include "ir/binding.h"
+#include "ir/runtime/binding.h"
 
 #include <doctest/doctest.h>
 #include <kiln/evaluate.h>
 
-#include "ir/staging.h"
+#include "ir/runtime/staging.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;

@@ -5,8 +5,8 @@
 
 #include <doctest/doctest.h>
 
-#include "ir/driver.h"
-#include "ir/twins.h"
+#include "ir/launch/dedup.h"
+#include "ir/runtime/driver.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;
@@ -52,7 +52,7 @@ class FakeJob final : public detail::Job {
   std::uint32_t status_ = 0;
 };
 
-ir::Plan plan_of(const ir::Module& module) { return ir::make_plan(module, ir::find_twins(module)); }
+ir::Plan plan_of(const ir::Module& module) { return ir::make_plan(module, ir::deduplicate_kernels(module)); }
 
 class FakeCode final : public detail::Code {
  public:

@@ -6,10 +6,10 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "ir/operators.h"
-#include "ir/print.h"
+#include "ir/core/operators.h"
+#include "ir/core/validate.h"
 #include "ir/text/parse.h"
-#include "ir/validate.h"
+#include "ir/text/print.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;

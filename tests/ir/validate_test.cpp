@@ -1,11 +1,11 @@
 // Programs that break a rule: each gets its code, its place and a fix.
 
-#include "ir/validate.h"
+#include "ir/core/validate.h"
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
-#include "ir/operators.h"
+#include "ir/core/operators.h"
 #include "tests/support/checks.h"
 
 using namespace kiln;

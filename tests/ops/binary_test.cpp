@@ -5,7 +5,7 @@
 #include <kiln/evaluate.h>
 #include <kiln/pointwise.h>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 #include "tests/ops/places.h"
 #include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"

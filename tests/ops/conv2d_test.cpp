@@ -9,7 +9,7 @@
 #include <kiln/evaluate.h>
 #include <kiln/registry.h>
 
-#include "ops/conv2d/fixtures.h"
+#include "ops/library/conv/fixtures.h"
 #include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"

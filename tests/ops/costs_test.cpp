@@ -10,7 +10,7 @@
 #include <kiln/registry.h>
 
 #include "backends/backends.h"
-#include "ir/sizes.h"
+#include "ir/launch/sizes.h"
 #include "tests/support/checks.h"
 
 namespace kiln {

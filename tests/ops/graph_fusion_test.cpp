@@ -9,7 +9,7 @@
 #include <kiln/evaluate.h>
 #include <kiln/graph_ops.h>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 

@@ -3,7 +3,7 @@
 #include <doctest/doctest.h>
 #include <kiln/kiln.h>
 
-#include "ir/validate.h"
+#include "ir/core/validate.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 

@@ -162,7 +162,7 @@ TEST_CASE("every op gives the same with a dimension that is a name, or says that
     std::set<std::int64_t> sizes;
     for (const auto& [name, tensor] : fixture.inputs)
       sizes.insert(tensor.shape().begin(), tensor.shape().end());
-    sizes.erase(1);  // Only the number 1 is stretched.
+    sizes.erase(1);  // Only the number 1 is broadcast.
     for (const std::int64_t size : sizes) {
       INFO("with a name for ", size);
       OpInputs specs;

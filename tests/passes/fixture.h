@@ -10,8 +10,8 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/print.h"
-#include "ir/validate.h"
+#include "ir/core/validate.h"
+#include "ir/text/print.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "tests/passes/lowered_form.h"

@@ -8,8 +8,8 @@
 
 #include <kiln/target.h>
 
-#include "ir/module.h"
-#include "ir/print.h"
+#include "ir/core/module.h"
+#include "ir/text/print.h"
 
 namespace kiln::test {
 

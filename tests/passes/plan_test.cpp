@@ -7,7 +7,7 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/twins.h"
+#include "ir/launch/dedup.h"
 #include "passes/pipeline.h"
 #include "tests/support/random_program.h"
 
@@ -85,14 +85,14 @@ TEST_CASE("kernels that differ in anything that their code may rest on do not") 
 TEST_CASE("each check that is left in a lowered kernel can be traced to its place in a twin") {
   test::check_random_programs(60, [](const test::Trial& trial) {
     const ir::Module& module = ir::module_of(trial.program);
-    const ir::Twins twins = ir::find_twins(module);
+    const ir::Deduplication dedup = ir::deduplicate_kernels(module);
     const ir::Module lowered = passes::lower(module, Target::cpu(), {});
     for (std::size_t k = 0; k < module.kernels.size(); ++k) {
       ir::walk_in_regions(lowered.kernels[k].body, [&](const ir::Stmt& stmt, const std::string& regions) {
         if (stmt.kind != ir::StmtKind::assert_) return;
         const ir::CheckSite wanted{stmt.where, stmt.text, regions};
         INFO(stmt.text, " at ", stmt.where.line, ":", stmt.where.column, " in\n", trial.program.to_text());
-        CHECK(std::ranges::any_of(twins.kernels[k].sites,
+        CHECK(std::ranges::any_of(dedup.kernels[k].sites,
                                   [&](const ir::CheckSite& site) { return std::is_eq(site <=> wanted); }));
       });
     }

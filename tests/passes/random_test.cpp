@@ -7,9 +7,9 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/operators.h"
-#include "ir/rewriter.h"
-#include "ir/validate.h"
+#include "ir/core/operators.h"
+#include "ir/core/rewriter.h"
+#include "ir/core/validate.h"
 #include "passes/pipeline.h"
 #include "tests/passes/lowered_form.h"
 #include "tests/support/checks.h"

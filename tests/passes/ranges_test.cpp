@@ -6,10 +6,10 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/validate.h"
+#include "ir/core/validate.h"
+#include "passes/analysis/inequalities.h"
+#include "passes/optimize/bounds_checks.h"
 #include "passes/pipeline.h"
-#include "passes/ranges/inequalities.h"
-#include "passes/ranges/ranges.h"
 #include "tests/support/checks.h"
 
 namespace kiln::passes {

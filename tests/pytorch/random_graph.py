@@ -8,7 +8,7 @@ import torch
 from support import call_step
 from torch.nn import functional
 
-MOST_ELEMENTS = 3000
+MAX_ELEMENTS = 3000
 # Smooth, and tame on any input, so that rounding stays small through a whole graph.
 UNARY = {
     "neg": torch.neg,
@@ -80,7 +80,7 @@ class RandomGraph:
         sizes = [1, 2, 2, 3, 3, 4, 5, 6, 8, 8, 16, 17, 20]
         while True:
             shape = self.random.choices(sizes, k=rank or self.random.randint(1, 4))
-            if math.prod(shape) <= MOST_ELEMENTS // 2:
+            if math.prod(shape) <= MAX_ELEMENTS // 2:
                 return tuple(shape)
 
     def pick(self, least_rank=0):
@@ -283,7 +283,7 @@ class RandomGraph:
         weights |= dict.fromkeys([self.where, self.detach, self.broadcast, self.rows, self.concat], 1)
         for make in self.random.choices(list(weights), list(weights.values()), k=count):
             value = make()
-            if value.tensor.numel() <= MOST_ELEMENTS:
+            if value.tensor.numel() <= MAX_ELEMENTS:
                 self.pool.append(value if value.tensor.abs().max() < 8 else self.unary(value, "tanh"))
 
     def output(self, value):

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ir/binding.h"
+#include "ir/runtime/binding.h"
 #include "tests/support/checks.h"
 
 namespace kiln::test {

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::test {
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <vector>
 
-#include "ir/arithmetic.h"
+#include "ir/eval/arithmetic.h"
 
 namespace kiln::test {
 

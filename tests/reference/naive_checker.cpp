@@ -8,7 +8,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/staging.h"
+#include "ir/runtime/staging.h"
 #include "tests/reference/naive_arithmetic.h"
 #include "tests/reference/naive_log.h"
 

@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 namespace kiln::test {
 

@@ -9,7 +9,7 @@
 #include <fmt/core.h>
 #include <kiln/evaluate.h>
 
-#include "ir/arithmetic.h"
+#include "ir/eval/arithmetic.h"
 #include "reference/routines.h"
 #include "tests/support/checks.h"
 

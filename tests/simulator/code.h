@@ -103,7 +103,7 @@ struct Kernel {
   std::string name;
   std::vector<Variable> params;
   Dim3 required_threads = {};  ///< Zeros, if any will do.
-  std::uint32_t most_threads = 1024;
+  std::uint32_t max_threads = 1024;
   std::vector<Variable> shared;
   std::vector<Variable> local;
   std::vector<Instruction> code;

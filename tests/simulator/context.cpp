@@ -87,7 +87,7 @@ void Context::launch(Function& function, Launch launch, Stream& stream, void* co
     require(launch.threads[axis] > 0 && launch.threads[axis] <= block_limits[axis], Status::invalid_value,
             "the block is empty or too large");
   }
-  require(launch.threads[0] * launch.threads[1] * launch.threads[2] <= kernel.most_threads &&
+  require(launch.threads[0] * launch.threads[1] * launch.threads[2] <= kernel.max_threads &&
               (kernel.required_threads == Dim3{} || kernel.required_threads == launch.threads),
           Status::invalid_value, "the block is not of a size that the entry allows");
   require(launch.dynamic_shared_bytes <= function.dynamic_shared_limit, Status::invalid_value,

@@ -9,7 +9,7 @@ namespace simulator {
 namespace {
 
 /// For one block. It stands for the driver's watchdog, so that a loop without an end fails a test.
-constexpr std::uint64_t most_jumps = 100'000'000;
+constexpr std::uint64_t max_jumps = 100'000'000;
 
 [[noreturn]] void fail(const std::string& why) { throw Fault(Status::launch_failed, why); }
 
@@ -155,7 +155,7 @@ class Machine {
         ++position_;
         continue;
       }
-      if (++jumps_ > most_jumps) throw Fault(Status::launch_timeout, "the kernel does not end");
+      if (++jumps_ > max_jumps) throw Fault(Status::launch_timeout, "the kernel does not end");
       if (in.flow != Flow::branch || mask != active) {
         move(warp, active & ~mask, position_ + 1);
         return leave(in, warp, mask);

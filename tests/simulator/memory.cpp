@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t capacity = std::size_t{16} << 30;
 /// The rest of a larger allocation is left zero, so that it costs only the pages that are used.
-constexpr std::size_t most_junk = std::size_t{1} << 20;
+constexpr std::size_t max_junk = std::size_t{1} << 20;
 
 std::uint64_t next_window = local_window + 1;
 
@@ -29,7 +29,7 @@ std::uint64_t GlobalMemory::allocate(std::size_t bytes) {
   Allocation allocation = {nullptr, bytes};
   if (bytes <= capacity - used_) allocation.data.reset(static_cast<std::byte*>(std::calloc(bytes, 1)));
   if (!allocation.data) throw Fault(Status::out_of_memory, "out of memory");
-  std::fill_n(allocation.data.get(), std::min(bytes, most_junk), static_cast<std::byte>(junk & 0xff));
+  std::fill_n(allocation.data.get(), std::min(bytes, max_junk), static_cast<std::byte>(junk & 0xff));
   used_ += bytes;
   allocations_.resize(next_window - first_window_);
   allocations_.push_back(std::move(allocation));
@@ -45,7 +45,7 @@ void GlobalMemory::free(std::uint64_t address) {
 
 void GlobalMemory::fill(std::uint64_t address, std::size_t bytes, std::uint32_t pattern, std::size_t width) {
   const Allocation& allocation = find(address, bytes);
-  if (pattern == 0 && allocation.is_untouched) bytes = std::min(bytes, most_junk);
+  if (pattern == 0 && allocation.is_untouched) bytes = std::min(bytes, max_junk);
   std::byte* const first = at(address, bytes);
   if (pattern == 0) {
     std::memset(first, 0, bytes);

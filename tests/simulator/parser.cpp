@@ -142,7 +142,7 @@ class Parser {
         kernel.required_threads = dimensions();
       } else if (directive == ".maxntid") {
         const Dim3 most = dimensions();
-        kernel.most_threads = std::min(kernel.most_threads, most[0] * most[1] * most[2]);
+        kernel.max_threads = std::min(kernel.max_threads, most[0] * most[1] * most[2]);
       } else if (directive == ".minnctapersm" || directive == ".maxnreg") {
         number();
       } else {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/op.h"
-#include "ir/print.h"
+#include "ir/core/op.h"
+#include "ir/text/print.h"
 #include "tests/support/shrink.h"
 
 namespace kiln::test {

@@ -26,9 +26,9 @@ struct Place {
     place.converged = converged && uniform;
     return place;
   }
-  Place loop(bool uniform, int most_trips) const {
+  Place loop(bool uniform, int max_trips) const {
     Place place = inner(uniform);
-    place.trips *= most_trips;
+    place.trips *= max_trips;
     place.may_leave_loop = true;
     place.loop_synchronizes = place.converged;
     return place;

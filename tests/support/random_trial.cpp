@@ -10,7 +10,7 @@
 
 #include <kiln/evaluate.h>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 #include "tests/support/checks.h"
 #include "tests/support/random_program.h"
 #include "tests/support/shrink.h"

@@ -24,7 +24,7 @@ std::string program(std::string_view declarations, std::string_view body, int wo
 std::string with_memory(int megabytes) { return fmt::format("ulimit -v {}; ", megabytes * 1024); }
 
 /// The least address space, to 4 MB, in which the tools run a tiny program. Their libraries take nearly all.
-int least_memory(const Shell& shell) {
+int min_memory(const Shell& shell) {
   int low = 0;
   int high = 2048;
   while (high - low > 4) {
@@ -108,7 +108,7 @@ TEST_CASE_FIXTURE(Shell, "a full disk and a folder that cannot be written are er
 TEST_CASE_FIXTURE(Shell, "each limit is refused in little memory") {
   std::string ones;
   for (int i = 0; i < 4'000'000; ++i) ones += "1,";
-  const int least = least_memory(*this);
+  const int least = min_memory(*this);
   const std::string eval = with_memory(least + 100) + "ir-eval ";
   for (const std::string& text :
        {program("", "out[0] = " + std::string(8'000'000, '(')),
@@ -131,7 +131,7 @@ TEST_CASE_FIXTURE(Shell, "each limit is refused in little memory") {
 }
 
 TEST_CASE_FIXTURE(Shell, "running out of memory is an error, wherever it happens") {
-  const int least = least_memory(*this);
+  const int least = min_memory(*this);
   write("large.kir", program("buffer b: write f32[n * 100000000] = 1", ""));
   std::string statements;
   for (int i = 0; i < 600; ++i) statements += fmt::format("out[i] += n * {}\n", i);

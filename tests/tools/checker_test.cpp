@@ -68,9 +68,9 @@ class Terminal {
   /// False once the command has closed the terminal.
   bool read_more() {
     constexpr int patience_ms = 120'000;
-    constexpr std::size_t most_bytes = 100'000;  // Two minutes of progress.
+    constexpr std::size_t max_bytes = 100'000;  // Two minutes of progress.
     pollfd readable = {master_, POLLIN, 0};
-    REQUIRE((poll(&readable, 1, patience_ms) == 1 && text_.size() < most_bytes));
+    REQUIRE((poll(&readable, 1, patience_ms) == 1 && text_.size() < max_bytes));
     std::array<char, 4096> bytes = {};
     const ssize_t count = read(master_, bytes.data(), bytes.size());
     if (count > 0) text_.append(bytes.data(), static_cast<std::size_t>(count));

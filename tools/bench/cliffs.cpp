@@ -18,7 +18,7 @@ namespace {
 using namespace kiln;
 using Clock = std::chrono::steady_clock;
 
-constexpr unsigned most_seconds = 120;
+constexpr unsigned max_seconds = 120;
 
 /// Does the work at a size, and returns the milliseconds of the part that counts.
 using Trial = std::function<double(int size)>;
@@ -70,7 +70,7 @@ std::vector<Case> all_cases() {
 }
 
 void report(const Case& each) {
-  alarm(most_seconds);
+  alarm(max_seconds);
   try {
     each.trial(each.size / 10);  // Sets the libraries up.
     const double small = each.trial(each.size / 10);
@@ -101,7 +101,7 @@ int main(int count, char** words) try {
       return 0;
     }
     int status = 0;
-    if (waitpid(child, &status, 0) < 0 || status != 0) fmt::print("no result in {} s |\n", most_seconds);
+    if (waitpid(child, &status, 0) < 0 || status != 0) fmt::print("no result in {} s |\n", max_seconds);
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import kiln
 
 from .contenders import BenchmarkError
-from .timing import FEWEST_RUNS, Action
+from .timing import MIN_RUNS, Action
 
 SAMPLE_SECONDS = 0.05
-MOST_RUNS = 30
+MAX_RUNS = 30
 
 
 class CudaClock:
@@ -65,7 +65,7 @@ def median_cold_ms(flush: Action, run_ms: Callable[[], float]) -> float:
     """The median of runs that each follow a flush."""
     times: list[float] = []
     deadline = time.perf_counter() + SAMPLE_SECONDS
-    while len(times) < FEWEST_RUNS or (len(times) < MOST_RUNS and time.perf_counter() < deadline):
+    while len(times) < MIN_RUNS or (len(times) < MAX_RUNS and time.perf_counter() < deadline):
         flush()
         times.append(run_ms())
     return statistics.median(times)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 WARM_UP_SECONDS = 0.05
 SAMPLE_SECONDS = 0.25
-FEWEST_RUNS = 3
+MIN_RUNS = 3
 
 
 Action = Callable[[], object]
@@ -27,4 +27,4 @@ def run_for(seconds: float, fewest: int, action: Action, prepare: Action) -> lis
 def median_ms(action: Action, prepare: Action = lambda: None) -> float:
     """The median time of warm runs. `prepare` comes before each, off the clock."""
     run_for(WARM_UP_SECONDS, 1, action, prepare)
-    return statistics.median(run_for(SAMPLE_SECONDS, FEWEST_RUNS, action, prepare))
+    return statistics.median(run_for(SAMPLE_SECONDS, MIN_RUNS, action, prepare))

@@ -18,7 +18,7 @@ from .workers import Worker, WorkerError
 
 BACKENDS = ("cuda", "vulkan")
 STATUSES = ("passed", "failed", "unsupported", "not run")
-MOST_WORKERS = 12  # Each holds a context on the card.
+MAX_WORKERS = 12  # Each holds a context on the card.
 LONGEST_DETAIL = 6000
 EPILOG = """Exit status: 0 every case ran, and none failed; 1 one failed, or was not run; 2 bad usage;
 3 a back end that was asked for is absent, or there is no device at all."""
@@ -79,7 +79,7 @@ class Run:
         self.output = output
         self.devices: dict[Gpu, tuple[bool, str]] = {}
         self.cases: list[Case] = []
-        self.workers = [Worker() for _ in range(min(len(os.sched_getaffinity(0)), MOST_WORKERS))]
+        self.workers = [Worker() for _ in range(min(len(os.sched_getaffinity(0)), MAX_WORKERS))]
         self.is_stopped = False
         self.lock = threading.Lock()
 

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "ir/layout.h"
-#include "ir/module.h"
+#include "ir/core/module.h"
+#include "ir/runtime/layout.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {

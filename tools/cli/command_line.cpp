@@ -13,10 +13,10 @@
 #include <CLI/Formatter.hpp>
 
 #include "ir/files/file.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/json.h"
-#include "tools/cli/last_words.h"
+#include "tools/cli/out_of_memory.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {
@@ -191,8 +191,8 @@ int exit_status(ErrorCode code) {
 int run_tool(const Usage& usage, std::span<char*> argv, const std::function<int(const CommandLine&)>& body) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then a failed write, which is cleaned up.
   const Error no_memory = out_of_memory();
-  set_last_words(json_report(argv, no_memory), std::string(no_memory.what()) + "\n",
-                 exit_status(no_memory.code()));
+  set_out_of_memory_handler(json_report(argv, no_memory), std::string(no_memory.what()) + "\n",
+                            exit_status(no_memory.code()));
   try {
     const int status = run_body(usage, argv, body);
     die_if_interrupted();

@@ -4,11 +4,11 @@
 
 #include <fmt/core.h>
 
-#include "ir/binding.h"
-#include "ir/layout.h"
-#include "ir/messages.h"
-#include "ir/print.h"
-#include "ir/sizes.h"
+#include "ir/launch/sizes.h"
+#include "ir/runtime/binding.h"
+#include "ir/runtime/layout.h"
+#include "ir/support/messages.h"
+#include "ir/text/print.h"
 
 namespace kiln::cli {
 

@@ -8,7 +8,7 @@
 
 #include <kiln/registry.h>
 
-#include "ir/module.h"
+#include "ir/core/module.h"
 
 namespace kiln::cli {
 

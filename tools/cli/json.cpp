@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {

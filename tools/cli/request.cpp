@@ -10,9 +10,9 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/module.h"
 #include "ir/files/file.h"
-#include "ir/messages.h"
-#include "ir/module.h"
+#include "ir/support/messages.h"
 #include "ir/text/parse.h"
 #include "tools/cli/fixing.h"
 

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/staging.h"
+#include "ir/runtime/staging.h"
 #include "tools/cli/fixing.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/progress_line.h"
@@ -18,13 +18,13 @@ namespace {
 void benchmark(Outcome& outcome, const std::function<double()>& timed_run) {
   constexpr double warm_up_ms = 100;
   constexpr double measure_ms = 500;
-  constexpr std::size_t fewest_runs = 5;
-  constexpr std::size_t most_runs = 10'000;
+  constexpr std::size_t min_runs = 5;
+  constexpr std::size_t max_runs = 10'000;
   // The run that gave the outputs counts toward the warm-up.
   for (const Stopwatch clock; outcome.run_ms + clock.ms() < warm_up_ms;) timed_run();
   std::vector<double> times;
   const Stopwatch clock;
-  while (times.size() < fewest_runs || (times.size() < most_runs && clock.ms() < measure_ms)) {
+  while (times.size() < min_runs || (times.size() < max_runs && clock.ms() < measure_ms)) {
     times.push_back(timed_run());
   }
   std::ranges::sort(times);
@@ -106,8 +106,8 @@ std::vector<Option> backend_options(const std::string& backend_help) {
 }
 
 int thread_count(const CommandLine& line) {
-  constexpr std::uint64_t most_threads = 1024;
-  return static_cast<int>(line.integer("--threads", 1, most_threads).value_or(0));
+  constexpr std::uint64_t max_threads = 1024;
+  return static_cast<int>(line.integer("--threads", 1, max_threads).value_or(0));
 }
 
 DeviceOptions device_options(const std::string& name, const CommandLine& line) {

@@ -13,7 +13,7 @@
 #endif
 
 #include "ir/files/formats.h"
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::cli {
 

@@ -9,16 +9,16 @@ namespace kiln::cli {
 
 namespace {
 
-constexpr std::size_t most_shown = 256;
-constexpr std::size_t most_on_one_line = 16;
+constexpr std::size_t max_shown = 256;
+constexpr std::size_t max_on_one_line = 16;
 
 /// How many items to show at each end of each axis. Inner axes get their share first.
 std::vector<std::size_t> ends_shown(const Tensor& tensor) {
-  std::vector<std::size_t> ends(tensor.rank(), most_shown);
-  if (tensor.size() <= most_shown) return ends;
+  std::vector<std::size_t> ends(tensor.rank(), max_shown);
+  if (tensor.size() <= max_shown) return ends;
   std::size_t shown = 1;
   for (std::size_t axis = tensor.rank(); axis-- > 0;) {
-    ends[axis] = shown * 8 <= most_shown / 4 ? 4 : shown * 2 <= most_shown ? 1 : 0;
+    ends[axis] = shown * 8 <= max_shown / 4 ? 4 : shown * 2 <= max_shown ? 1 : 0;
     shown *=
         std::min(static_cast<std::size_t>(tensor.shape()[axis]), std::max<std::size_t>(2 * ends[axis], 1));
   }
@@ -40,7 +40,7 @@ std::string format_axis(const Tensor& tensor, const std::vector<std::size_t>& en
       items.push_back(format_axis(tensor, ends, axis + 1, start + i * stride));
     }
   }
-  const bool one_line = axis + 1 == tensor.rank() || tensor.size() <= most_on_one_line;
+  const bool one_line = axis + 1 == tensor.rank() || tensor.size() <= max_on_one_line;
   return "[" + join(items, one_line ? ", " : ",\n" + std::string(axis + 3, ' ')) + "]";
 }
 

@@ -8,7 +8,7 @@
 #include <kiln/error.h>
 #include <kiln/files.h>
 
-#include "ir/layout.h"
+#include "ir/runtime/layout.h"
 #include "ir/text/parse.h"
 #include "tools/cli/tensor_file.h"
 

@@ -13,7 +13,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "backends/dump.h"
-#include "ir/driver.h"
+#include "ir/runtime/driver.h"
 #include "tools/python/native.h"
 
 namespace kiln::python {

@@ -13,10 +13,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "ir/arithmetic.h"
-#include "ir/layout.h"
-#include "ir/messages.h"
-#include "ir/reject.h"
+#include "ir/core/reject.h"
+#include "ir/eval/arithmetic.h"
+#include "ir/runtime/layout.h"
+#include "ir/support/messages.h"
 #include "tools/python/native.h"
 
 namespace kiln::python {

@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 #include <kiln/error.h>
 
-#include "ir/messages.h"
+#include "ir/support/messages.h"
 
 namespace kiln::cuda {
 

@@ -4,7 +4,7 @@
 #include <list>
 
 #include "backends/ptx/cuda/memory.h"
-#include "ir/grid.h"
+#include "ir/launch/grid.h"
 
 namespace kiln::cuda {
 

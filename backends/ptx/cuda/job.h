@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/ptx/cuda/module.h"
-#include "ir/driver.h"
+#include "ir/runtime/driver.h"
 
 namespace kiln::cuda {
 

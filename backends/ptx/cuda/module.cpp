@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "backends/ptx/launch.h"
-#include "ir/buffer_memory.h"
+#include "ir/launch/buffer_memory.h"
 
 namespace kiln::cuda {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/ptx/cuda/context.h"
-#include "ir/plan.h"
+#include "ir/launch/plan.h"
 
 namespace kiln::cuda {
 

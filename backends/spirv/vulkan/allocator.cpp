@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "ir/messages.h"
-#include "ir/round_up.h"
+#include "ir/support/messages.h"
+#include "ir/support/round_up.h"
 
 namespace kiln::vulkan {
 
@@ -39,7 +39,7 @@ void restore(std::map<std::uint64_t, std::uint64_t>& gaps, std::uint64_t start, 
 }  // namespace
 
 Allocator::Allocator(const Api& api, const Physical& physical, VkDevice device)
-    : api_(api), abilities_(physical.abilities), device_(device) {
+    : api_(api), capabilities_(physical.capabilities), device_(device) {
   api_.vkGetPhysicalDeviceMemoryProperties(physical.handle, &memory_);
 }
 
@@ -56,7 +56,7 @@ Allocator::Kind Allocator::choose(std::uint32_t allowed_types, Place place) cons
   std::vector<VkMemoryPropertyFlags> wishes = {visible | cached, visible};
   if (place == Place::device) {
     wishes = {local, 0};
-    if (abilities_.unified_memory) wishes.insert(wishes.begin(), local | visible | cached | coherent);
+    if (capabilities_.unified_memory) wishes.insert(wishes.begin(), local | visible | cached | coherent);
   }
   for (const VkMemoryPropertyFlags wish : wishes) {
     for (std::uint32_t i = 0; i < memory_.memoryTypeCount; ++i) {
@@ -73,8 +73,8 @@ std::uint64_t Allocator::heap_bytes(Kind kind) const {
 
 std::uint64_t Allocator::shared_block_bytes(Kind kind) const {
   const std::uint64_t bytes =
-      std::min({std::uint64_t{32} << 20, heap_bytes(kind) / 8, abilities_.max_allocation_bytes});
-  return bytes - bytes % abilities_.atom_bytes;
+      std::min({std::uint64_t{32} << 20, heap_bytes(kind) / 8, capabilities_.max_allocation_bytes});
+  return bytes - bytes % capabilities_.atom_bytes;
 }
 
 Allocator::Block& Allocator::add_block(Kind kind, std::uint64_t bytes, std::string_view doing) {
@@ -83,8 +83,8 @@ Allocator::Block& Allocator::add_block(Kind kind, std::uint64_t bytes, std::stri
                 "use fewer or smaller tensors, or another device or back end.");
   };
   if (bytes > heap_bytes(kind)) refuse(fmt::format("the device has {} bytes of memory", heap_bytes(kind)));
-  if (blocks_.size() >= abilities_.max_allocations)
-    refuse(fmt::format("the device allows {} allocations", abilities_.max_allocations));
+  if (blocks_.size() >= capabilities_.max_allocations)
+    refuse(fmt::format("the device allows {} allocations", capabilities_.max_allocations));
   const VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, bytes, kind.type};
   VkDeviceMemory memory = VK_NULL_HANDLE;
   check(api_.vkAllocateMemory(device_, &info, nullptr, &memory), doing);
@@ -99,9 +99,9 @@ Allocator::Block& Allocator::add_block(Kind kind, std::uint64_t bytes, std::stri
 
 Allocator::Part Allocator::take(const VkMemoryRequirements& needs, Place place, std::string_view doing) {
   const Kind kind = choose(needs.memoryTypeBits, place);
-  const std::uint64_t bytes = round_up(needs.size, abilities_.atom_bytes);
+  const std::uint64_t bytes = round_up(needs.size, capabilities_.atom_bytes);
   const std::uint64_t alignment =
-      std::max(needs.alignment, abilities_.atom_bytes);  // Both are powers of two.
+      std::max(needs.alignment, capabilities_.atom_bytes);  // Both are powers of two.
   const auto part_at = [&](const Block& block, std::uint64_t offset) {
     return Part{block.whole.memory, offset, bytes, kind.is_mapped ? block.whole.mapped + offset : nullptr};
   };

@@ -62,7 +62,7 @@ class Allocator {
   Block& add_block(Kind kind, std::uint64_t bytes, std::string_view doing);
 
   const Api& api_;
-  const Abilities& abilities_;
+  const Capabilities& capabilities_;
   VkDevice device_;
   VkPhysicalDeviceMemoryProperties memory_ = {};
   std::mutex mutex_;

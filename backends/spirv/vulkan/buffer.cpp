@@ -17,11 +17,11 @@ VkMappedMemoryRange range_of(const Allocator::Part& part) {
 
 Buffer::Buffer(ContextRef context, std::uint64_t bytes, Place place) : context_(std::move(context)) {
   const Api& api = context_->api();
-  const Abilities& abilities = context_->abilities();
-  if (bytes > abilities.max_allocation_bytes) {
+  const Capabilities& capabilities = context_->capabilities();
+  if (bytes > capabilities.max_allocation_bytes) {
     throw Error(ErrorCode::unsupported,
                 fmt::format("an allocation of {} bytes is needed, and this Vulkan device allows {}", bytes,
-                            abilities.max_allocation_bytes),
+                            capabilities.max_allocation_bytes),
                 "split the data into smaller buffers, or use the `cpu` back end.");
   }
   auto info = zeroed<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);

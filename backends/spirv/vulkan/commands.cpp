@@ -39,7 +39,7 @@ void Commands::end() const {
 }
 
 void Commands::reserve(double work) {
-  if (work_ > 0 && work_ + work > context_->abilities().submission_work) {
+  if (work_ > 0 && work_ + work > context_->capabilities().submission_work) {
     end();
     begin();
   }

@@ -2,11 +2,11 @@
 
 namespace kiln::vulkan {
 
-Context::Context(std::size_t index, const std::function<void(Abilities&)>& restrict) {
+Context::Context(std::size_t index, const std::function<void(Capabilities&)>& restrict) {
   const std::vector<Physical> devices = usable_devices(*instance_);
   if (index >= devices.size()) throw_unavailable("the Vulkan device has gone");
   physical_ = devices[index];
-  if (restrict) restrict(physical_.abilities);
+  if (restrict) restrict(physical_.capabilities);
   device_ = create_device(api(), physical_);
   cleanup_.add([this] { api().vkDestroyDevice(device_, nullptr); });
   allocator_ = std::make_unique<Allocator>(api(), physical_, device_);

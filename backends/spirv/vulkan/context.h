@@ -16,12 +16,12 @@ using Ticket = std::uint64_t;
 /// An open device and its one queue. Any thread may use it.
 class Context {
  public:
-  Context(std::size_t index, const std::function<void(Abilities&)>& restrict);
+  Context(std::size_t index, const std::function<void(Capabilities&)>& restrict);
 
   /// Throws if the device was opened before a `fork`.
   const Api& api() const;
   VkDevice device() const { return device_; }
-  const Abilities& abilities() const { return physical_.abilities; }
+  const Capabilities& capabilities() const { return physical_.capabilities; }
   std::uint32_t queue_family() const { return physical_.queue_family; }
   Allocator& allocator() const { return *allocator_; }
 

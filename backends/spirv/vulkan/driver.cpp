@@ -31,19 +31,19 @@ class VulkanDriver final : public detail::Driver {
   explicit VulkanDriver(ContextRef context) : context_(std::move(context)) {}
 
   std::string name() const override { return "vulkan"; }
-  std::string description() const override { return context_->abilities().description; }
+  std::string description() const override { return context_->capabilities().description; }
   Target target() const override { return Target::vulkan(); }
 
   std::uint64_t max_buffer_bytes() const override {
-    return std::min({context_->abilities().max_binding_bytes, context_->abilities().max_allocation_bytes,
-                     spirv::most_elements});
+    return std::min({context_->capabilities().max_binding_bytes,
+                     context_->capabilities().max_allocation_bytes, spirv::max_elements});
   }
 
   Numerics numerics() const override {
     const std::scoped_lock lock(numerics_mutex_);
     if (!numerics_) {
       const Device self = detail::make_device(std::const_pointer_cast<Driver>(shared_from_this()));
-      numerics_ = probe_numerics(self, context_->abilities());
+      numerics_ = probe_numerics(self, context_->capabilities());
     }
     return *numerics_;
   }
@@ -54,7 +54,7 @@ class VulkanDriver final : public detail::Driver {
 
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
     return std::make_unique<VulkanCode>(context_,
-                                        spirv::compile(module, options, context_->abilities().profile));
+                                        spirv::compile(module, options, context_->capabilities().profile));
   }
 
  private:
@@ -65,7 +65,7 @@ class VulkanDriver final : public detail::Driver {
 
 }  // namespace
 
-std::shared_ptr<detail::Driver> open_driver(const std::function<void(Abilities&)>& restrict,
+std::shared_ptr<detail::Driver> open_driver(const std::function<void(Capabilities&)>& restrict,
                                             std::size_t index) {
   return std::make_shared<VulkanDriver>(std::make_shared<Context>(index, restrict));
 }
@@ -79,6 +79,6 @@ std::shared_ptr<kiln::detail::Driver> kiln::spirv::open_driver(std::size_t index
 std::vector<std::string> kiln::spirv::list_devices() {
   std::vector<std::string> descriptions;
   for (const vulkan::Physical& device : vulkan::usable_devices(*vulkan::Instance::shared()))
-    descriptions.push_back(device.abilities.description);
+    descriptions.push_back(device.capabilities.description);
   return descriptions;
 }

@@ -11,9 +11,9 @@
 #include "backends/spirv/vulkan/commands.h"
 #include "backends/spirv/vulkan/memory.h"
 #include "backends/spirv/vulkan/stopwatch.h"
-#include "ir/buffer_memory.h"
-#include "ir/grid.h"
-#include "ir/work.h"
+#include "ir/core/work.h"
+#include "ir/launch/buffer_memory.h"
+#include "ir/launch/grid.h"
 
 namespace kiln::vulkan {
 
@@ -41,7 +41,7 @@ class RecordedJob final : public detail::Job {
   }
 
   std::optional<double> start_timed() override {
-    if (context_->abilities().clock_bits == 0) return Job::start_timed();
+    if (context_->capabilities().clock_bits == 0) return Job::start_timed();
     const std::scoped_lock lock(mutex_);
     if (!stopwatch_) stopwatch_.emplace(context_);
     return stopwatch_->time(*commands_);
@@ -58,7 +58,7 @@ class RecordedJob final : public detail::Job {
         ErrorCode::unsupported,
         fmt::format("this Vulkan driver ({}) stops a kernel's loops after 65,535 iterations in all, and "
                     "the program needs more",
-                    context_->abilities().description),
+                    context_->capabilities().description),
         "use a GPU or a newer lavapipe (conda-forge's mesa-lavapipe 26.2 has no such limit; point "
         "VK_ICD_FILENAMES at its lvp_icd JSON file), or spread the work over more invocations.");
   }
@@ -69,7 +69,7 @@ class RecordedJob final : public detail::Job {
   Range place(std::size_t binding) {
     if (regions_[binding].bytes == 0) return status_.whole();  // A descriptor cannot be empty.
     const Range home = range_of(regions_[binding]);
-    if (home.offset % context_->abilities().binding_alignment == 0) return home;
+    if (home.offset % context_->capabilities().binding_alignment == 0) return home;
     moved_.push_back(binding);
     return part_of(owned_.emplace_back(context_, home.range, Place::device).whole(), 0, home.range);
   }
@@ -135,9 +135,9 @@ class RecordedJob final : public detail::Job {
     if (binding == spirv::status_binding(plan)) return status_.whole();
     if (binding == spirv::uniforms_binding(plan)) return hold(step.uniforms);
     const std::uint32_t own = step.buffers[plan.kernels[step.index].position_of(binding)];
-    std::uint64_t allowed = context_->abilities().max_binding_bytes;
+    std::uint64_t allowed = context_->capabilities().max_binding_bytes;
     if (pipelines_->interface(step.index).read_as_bytes.contains(binding))
-      allowed = std::min(allowed, spirv::most_elements);
+      allowed = std::min(allowed, spirv::max_elements);
     if (bound_[own].range <= allowed) return bound_[own];
     const ir::Symbol& buffer = *plan.buffers[own];
     throw Error(
@@ -180,12 +180,12 @@ class RecordedJob final : public detail::Job {
 
   /// The largest piece of the step's grid that the device takes, and that fits in a submission.
   std::array<std::uint32_t, 3> largest_piece(const ir::Step& step, double group_work) const {
-    constexpr double most_cuts = 1024;  // The estimate may be far too high.
-    const Abilities& device = context_->abilities();
+    constexpr double max_cuts = 1024;  // The estimate may be far too high.
+    const Capabilities& device = context_->capabilities();
     const double invocations = pipelines_->plan().module().kernels[step.index].invocations();
     const double all = static_cast<double>(step.groups[0]) * step.groups[1] * step.groups[2];
     double groups = std::max(
-        {device.submission_work / group_work, device.busy_invocations / invocations, all / most_cuts});
+        {device.submission_work / group_work, device.busy_invocations / invocations, all / max_cuts});
     std::array<std::uint32_t, 3> piece = {};
     for (std::size_t axis = 0; axis < 3; ++axis) {
       piece[axis] = static_cast<std::uint32_t>(

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/spirv/vulkan/pipelines.h"
-#include "ir/driver.h"
+#include "ir/runtime/driver.h"
 
 namespace kiln::vulkan {
 

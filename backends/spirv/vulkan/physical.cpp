@@ -134,21 +134,21 @@ spirv::FloatModes float_modes(const VkPhysicalDeviceVulkan12Properties& p, int w
 }
 
 /// What lavapipe gets wrong without reporting it.
-void note_lavapipe(std::uint32_t version, Abilities& abilities) {
-  abilities.is_lavapipe = true;
-  abilities.profile.emulate_round = true;
+void note_lavapipe(std::uint32_t version, Capabilities& capabilities) {
+  capabilities.is_lavapipe = true;
+  capabilities.profile.emulate_round = true;
   // It ignores the conditions of branches past a depth of 80. Its own lowering may add a few levels.
-  abilities.max_nesting = 76;
+  capabilities.max_nesting = 76;
   // The oldest release that was seen to need neither workaround. They are harmless where not needed.
   const bool old = version < VK_MAKE_API_VERSION(0, 26, 2, 0);
-  abilities.profile.hide_floats = old;
-  abilities.profile.watch_loops = old;
-  abilities.profile.hide_origins = old;
-  abilities.profile.most_unrolled_accesses = 128;
+  capabilities.profile.hide_floats = old;
+  capabilities.profile.watch_loops = old;
+  capabilities.profile.hide_origins = old;
+  capabilities.profile.max_unrolled_accesses = 128;
 }
 
-Abilities query_abilities(const Api& api, VkPhysicalDevice device,
-                          const std::vector<const char*>& extensions) {
+Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
+                                const std::vector<const char*>& extensions) {
   auto all = zeroed<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
   auto v11 =
       zeroed<VkPhysicalDeviceVulkan11Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
@@ -159,43 +159,43 @@ Abilities query_abilities(const Api& api, VkPhysicalDevice device,
   api.vkGetPhysicalDeviceProperties2(device, &all);
   const VkPhysicalDeviceLimits& limits = all.properties.limits;
 
-  Abilities abilities;
-  abilities.description = fmt::format("{}, {}", all.properties.deviceName, v12.driverInfo);
-  abilities.features = query_features(api, device, extensions);
-  abilities.profile.float_controls2 = abilities.features.contains(Feature::float_controls2);
-  if (abilities.features.contains(Feature::fma32)) abilities.profile.exact_fma.insert(32);
-  if (abilities.features.contains(Feature::fma64)) abilities.profile.exact_fma.insert(64);
-  abilities.profile.push_bytes = limits.maxPushConstantsSize;
-  abilities.profile.buffer_float_add = abilities.features.contains(Feature::buffer_float_add);
-  abilities.profile.shared_float_add = abilities.features.contains(Feature::shared_float_add);
-  if (v12.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE) abilities.features.insert(Feature::specials32);
-  if (v12.shaderSignedZeroInfNanPreserveFloat64 == VK_TRUE) abilities.features.insert(Feature::specials64);
-  abilities.profile.f32 = float_modes(v12, 32);
-  abilities.profile.f64 = float_modes(v12, 64);
-  std::ranges::copy(limits.maxComputeWorkGroupCount, abilities.max_groups.begin());
-  std::ranges::copy(limits.maxComputeWorkGroupSize, abilities.max_workgroup.begin());
-  abilities.max_invocations = limits.maxComputeWorkGroupInvocations;
-  abilities.max_shared_bytes = limits.maxComputeSharedMemorySize;
-  abilities.max_bindings = std::min({limits.maxPerStageDescriptorStorageBuffers,
-                                     limits.maxDescriptorSetStorageBuffers, limits.maxPerStageResources});
-  abilities.max_nesting = std::numeric_limits<int>::max();
-  abilities.max_binding_bytes = limits.maxStorageBufferRange;
-  abilities.max_allocation_bytes = v11.maxMemoryAllocationSize;
-  abilities.max_allocations = limits.maxMemoryAllocationCount;
-  abilities.atom_bytes = limits.nonCoherentAtomSize;
-  abilities.tick_ns = limits.timestampPeriod;
+  Capabilities capabilities;
+  capabilities.description = fmt::format("{}, {}", all.properties.deviceName, v12.driverInfo);
+  capabilities.features = query_features(api, device, extensions);
+  capabilities.profile.float_controls2 = capabilities.features.contains(Feature::float_controls2);
+  if (capabilities.features.contains(Feature::fma32)) capabilities.profile.exact_fma.insert(32);
+  if (capabilities.features.contains(Feature::fma64)) capabilities.profile.exact_fma.insert(64);
+  capabilities.profile.push_bytes = limits.maxPushConstantsSize;
+  capabilities.profile.buffer_float_add = capabilities.features.contains(Feature::buffer_float_add);
+  capabilities.profile.shared_float_add = capabilities.features.contains(Feature::shared_float_add);
+  if (v12.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE) capabilities.features.insert(Feature::specials32);
+  if (v12.shaderSignedZeroInfNanPreserveFloat64 == VK_TRUE) capabilities.features.insert(Feature::specials64);
+  capabilities.profile.f32 = float_modes(v12, 32);
+  capabilities.profile.f64 = float_modes(v12, 64);
+  std::ranges::copy(limits.maxComputeWorkGroupCount, capabilities.max_groups.begin());
+  std::ranges::copy(limits.maxComputeWorkGroupSize, capabilities.max_workgroup.begin());
+  capabilities.max_invocations = limits.maxComputeWorkGroupInvocations;
+  capabilities.max_shared_bytes = limits.maxComputeSharedMemorySize;
+  capabilities.max_bindings = std::min({limits.maxPerStageDescriptorStorageBuffers,
+                                        limits.maxDescriptorSetStorageBuffers, limits.maxPerStageResources});
+  capabilities.max_nesting = std::numeric_limits<int>::max();
+  capabilities.max_binding_bytes = limits.maxStorageBufferRange;
+  capabilities.max_allocation_bytes = v11.maxMemoryAllocationSize;
+  capabilities.max_allocations = limits.maxMemoryAllocationCount;
+  capabilities.atom_bytes = limits.nonCoherentAtomSize;
+  capabilities.tick_ns = limits.timestampPeriod;
   // A view may have 8-byte elements, whatever its buffer has.
-  abilities.binding_alignment = std::max<std::uint64_t>(limits.minStorageBufferOffsetAlignment, 8);
-  abilities.unified_memory = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
-                             all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  capabilities.binding_alignment = std::max<std::uint64_t>(limits.minStorageBufferOffsetAlignment, 8);
+  capabilities.unified_memory = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
+                                all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   // The slowest of each kind does this in a tenth of the time that its driver allows: 500 ms on Panfrost,
   // and 2 s on amdgpu and Windows.
   const bool is_discrete = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
   if (all.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU)
-    abilities.submission_work = is_discrete ? 1e11 : 1e9;
-  abilities.busy_invocations = is_discrete ? 1 << 19 : 1 << 13;
-  if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) note_lavapipe(all.properties.driverVersion, abilities);
-  return abilities;
+    capabilities.submission_work = is_discrete ? 1e11 : 1e9;
+  capabilities.busy_invocations = is_discrete ? 1 << 19 : 1 << 13;
+  if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) note_lavapipe(all.properties.driverVersion, capabilities);
+  return capabilities;
 }
 
 int preference(VkPhysicalDeviceType type) {
@@ -231,15 +231,15 @@ std::vector<Physical> usable_devices(const Instance& instance) {
     if (properties_of(device).apiVersion < VK_API_VERSION_1_2 || family == families.end()) continue;
     const std::vector<const char*> extensions = query_extensions(instance, device);
     usable.push_back({device, static_cast<std::uint32_t>(family - families.begin()),
-                      query_abilities(api, device, extensions), extensions});
-    usable.back().abilities.clock_bits = static_cast<int>(family->timestampValidBits);
+                      query_capabilities(api, device, extensions), extensions});
+    usable.back().capabilities.clock_bits = static_cast<int>(family->timestampValidBits);
   }
   if (usable.empty()) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
   return usable;
 }
 
 VkDevice create_device(const Api& api, const Physical& physical) {
-  const std::set<Feature>& features = physical.abilities.features;
+  const std::set<Feature>& features = physical.capabilities.features;
   FeatureChain chain(physical.extensions);
   chain.enable_timelines();
   for (const FeatureChain::Flag& flag : chain.flags())

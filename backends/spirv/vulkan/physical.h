@@ -6,15 +6,15 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/spirv/vulkan/abilities.h"
 #include "backends/spirv/vulkan/api.h"
+#include "backends/spirv/vulkan/capabilities.h"
 
 namespace kiln::vulkan {
 
 struct Physical {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   std::uint32_t queue_family = 0;
-  Abilities abilities;
+  Capabilities capabilities;
   std::vector<const char*> extensions;  ///< To enable.
 };
 

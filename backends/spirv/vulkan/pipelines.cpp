@@ -4,7 +4,7 @@
 
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/float_extensions.h"
-#include "ir/parallel.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::vulkan {
 
@@ -25,7 +25,7 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
   std::vector<VkShaderModule> modules;
   for (const ir::KernelPlan& kernel : plan().kernels) {
     const std::vector<std::uint32_t> words = spirv::use_float_extensions(
-        spirv::copy_excerpt(shader_.words, excerpts.at(kernel.entry)), context_->abilities().profile);
+        spirv::copy_excerpt(shader_.words, excerpts.at(kernel.entry)), context_->capabilities().profile);
     const VkShaderModuleCreateInfo info = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, nullptr, 0,
                                            words.size() * sizeof(std::uint32_t), words.data()};
     modules.push_back(
@@ -52,7 +52,7 @@ std::vector<std::uint32_t> Pipelines::bindings_of(std::size_t kernel) const {
 
 void Pipelines::check_features() const {
   for (const spirv::Feature feature : shader_.interface.features) {
-    if (context_->abilities().features.contains(feature)) continue;
+    if (context_->capabilities().features.contains(feature)) continue;
     throw Error(
         ErrorCode::unsupported,
         fmt::format("the program needs the feature {}, which this Vulkan device lacks", name_of(feature)),
@@ -61,7 +61,7 @@ void Pipelines::check_features() const {
 }
 
 void Pipelines::check_limits(std::size_t kernel) const {
-  const Abilities& device = context_->abilities();
+  const Capabilities& device = context_->capabilities();
   const ir::Kernel& source = plan().module().kernels[kernel];
   const auto limit = [&](std::uint64_t needed, std::uint64_t allowed, std::string_view what,
                          std::string_view advice) {

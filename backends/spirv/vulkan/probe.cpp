@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ir/float_mode.h"
+#include "ir/support/float_mode.h"
 
 namespace kiln::vulkan {
 
@@ -49,17 +49,17 @@ void probe(const Device& device, Numerics& numerics) {
 
 }  // namespace
 
-Numerics probe_numerics(const Device& device, const Abilities& abilities) {
+Numerics probe_numerics(const Device& device, const Capabilities& capabilities) {
   using spirv::Feature;
   const ir::DefaultFloatMode mode;
-  const bool has_f32 = abilities.features.contains(Feature::specials32);
+  const bool has_f32 = capabilities.features.contains(Feature::specials32);
   const bool has_f64 =
-      abilities.features.contains(Feature::float64) && abilities.features.contains(Feature::specials64);
+      capabilities.features.contains(Feature::float64) && capabilities.features.contains(Feature::specials64);
   Numerics numerics;
   // Samples do settle `fma`: SPIR-V has a driver compute every one that is `NoContraction` alike. But an
   // approximate division is right for most operands, and subnormals may be flushed here and not there.
-  if (!abilities.is_lavapipe) {
-    const spirv::Profile& profile = abilities.profile;
+  if (!capabilities.is_lavapipe) {
+    const spirv::Profile& profile = capabilities.profile;
     // The mode does not bind GLSL's `Fma`.
     const auto keeps = [&](const spirv::FloatModes& modes, int width) {
       return !modes.preserve_subnormals.empty() && profile.exact_fma.contains(width);

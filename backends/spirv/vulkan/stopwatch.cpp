@@ -36,9 +36,9 @@ double Stopwatch::time(Commands& commands) const {
                                               sizeof ticks[0],
                                               VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
         timing);
-  const Abilities& abilities = context_->abilities();
-  const std::uint64_t passed = (ticks[1] - ticks[0]) & (~std::uint64_t{0} >> (64 - abilities.clock_bits));
-  return static_cast<double>(passed) * abilities.tick_ns / 1e6;
+  const Capabilities& capabilities = context_->capabilities();
+  const std::uint64_t passed = (ticks[1] - ticks[0]) & (~std::uint64_t{0} >> (64 - capabilities.clock_bits));
+  return static_cast<double>(passed) * capabilities.tick_ns / 1e6;
 }
 
 }  // namespace kiln::vulkan

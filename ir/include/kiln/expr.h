@@ -19,7 +19,7 @@ namespace kiln {
 
 namespace detail {
 struct Build;
-struct Term;
+struct ExprState;
 struct Storage;
 class Recorder;
 
@@ -77,7 +77,7 @@ class Expr {
  private:
   friend struct detail::Build;
   static Expr literal(Scalar number);
-  std::shared_ptr<const detail::Term> term_;
+  std::shared_ptr<const detail::ExprState> term_;
 };
 
 /// An argument: an Expr, a variable or a C++ number, with the place where it was written.

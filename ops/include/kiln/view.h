@@ -25,7 +25,7 @@ struct TensorType {
 
 namespace detail {
 
-struct Windows;
+struct ViewAccess;
 
 /// What View and Sink share.
 class Window {
@@ -37,7 +37,7 @@ class Window {
   bool is_dense() const;
 
  protected:
-  friend struct Windows;
+  friend struct ViewAccess;
   explicit Window(TensorType type);
   explicit Window(const Array& array);
   TensorType type_;
@@ -62,7 +62,7 @@ class View : public detail::Window {
   View reshape(const Dims& shape, const Site& site = {}) const;
 
  private:
-  friend struct detail::Windows;
+  friend struct detail::ViewAccess;
   Load load_;
   std::function<View(const Dims& shape)> reshape_;
 };
@@ -81,7 +81,7 @@ class Sink : public detail::Window {
   Sink reshape(const Dims& shape, const Site& site = {}) const;
 
  private:
-  friend struct detail::Windows;
+  friend struct detail::ViewAccess;
   Store store_;
   std::function<Sink(const Dims& shape)> reshape_;
 };

@@ -1,0 +1,51 @@
+#include "ir/core/checks.h"
+
+#include <tuple>
+
+#include <fmt/core.h>
+
+namespace kiln::ir {
+
+std::string out_of_bounds_text(AccessKind kind, const Symbol& array) {
+  constexpr std::array<std::string_view, 3> verbs = {"a load from", "a store to", "an atomic on"};
+  return fmt::format("{} `{}` is out of bounds", verbs.at(static_cast<std::size_t>(kind)), array.name);
+}
+
+std::strong_ordering CheckSite::operator<=>(const CheckSite& other) const {
+  const auto fields = [](const CheckSite& site) {
+    return std::tie(site.where.file, site.where.line, site.where.column, site.text, site.regions);
+  };
+  return fields(*this) <=> fields(other);
+}
+
+void walk_in_regions(const Block& block, const std::function<void(const Stmt&, const std::string&)>& visit,
+                     const std::string& regions) {
+  for (const Stmt& stmt : block) {
+    visit(stmt, regions);
+    if (stmt.kind == StmtKind::region) {
+      walk_in_regions(stmt.blocks[0], visit, regions.empty() ? stmt.text : regions + "/" + stmt.text);
+    } else {
+      for (const Block& nested : stmt.blocks) walk_in_regions(nested, visit, regions);
+    }
+  }
+}
+
+void walk_check_sites(const Block& body, const std::function<void(CheckSite)>& visit) {
+  walk_in_regions(body, [&](const Stmt& stmt, const std::string& regions) {
+    const auto site = [&](Span where, std::string text) {
+      visit({where.line != 0 ? where : stmt.where, std::move(text), regions});
+    };
+    walk_exprs(stmt, [&](const Expr& expr) {
+      if (!expr->symbol || !expr->symbol->is_array()) return;
+      site(expr->where,
+           out_of_bounds_text(expr->op == Op::load ? AccessKind::load : AccessKind::atomic, *expr->symbol));
+    });
+    if (stmt.kind == StmtKind::assert_) site(stmt.where, stmt.text);
+    if (stmt.kind == StmtKind::for_) site(stmt.exprs[2]->where, std::string(bad_step_text));
+    if (stmt.kind != StmtKind::assign || !stmt.symbol->is_array()) return;
+    if (stmt.compound) site(stmt.where, out_of_bounds_text(AccessKind::load, *stmt.symbol));
+    site(stmt.where, out_of_bounds_text(AccessKind::store, *stmt.symbol));
+  });
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,21 @@
+#include "ir/core/names.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ir/core/op.h"
+
+namespace kiln::ir {
+
+bool is_identifier(std::string_view word) {
+  return !word.empty() && starts_name(word.front()) && std::ranges::all_of(word, continues_name);
+}
+
+bool is_reserved(std::string_view word) {
+  constexpr auto keywords = std::to_array<std::string_view>(
+      {"let", "var", "shared", "if", "else", "for", "unroll", "while", "break", "continue", "return",
+       "barrier", "assert", "print", "region", "true", "false", "inf", "nan"});
+  return std::ranges::find(keywords, word) != keywords.end() || dtype_named(word) || find_op(Form::id, word);
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,120 @@
+#include "ir/core/op.h"
+
+#include <array>
+
+#include "ir/math/table.h"
+
+namespace kiln::ir {
+
+namespace {
+
+constexpr TypeSet bools = type_bit(boolean);
+constexpr TypeSet words = type_bit(i32) | type_bit(u32);
+constexpr TypeSet integers = words | type_bit(i64) | type_bit(u64);
+constexpr TypeSet floats = type_bit(f32) | type_bit(f64);
+constexpr TypeSet numbers = integers | floats;
+constexpr TypeSet anything = 0xffff;
+
+/// All but the math functions, whose rows are in ir/math/table.h.
+constexpr auto primitives = std::to_array<OpInfo>({
+    {Op::constant, "constant", Form::special, 0, anything, false, 0},
+    {Op::ref, "ref", Form::special, 0, anything, false, 0},
+    {Op::load, "load", Form::special, 0, anything, false, 0},
+    {Op::global_id, "global_id", Form::id, 0, type_bit(u32), false, 0},
+    {Op::local_id, "local_id", Form::id, 0, type_bit(u32), false, 0},
+    {Op::group_id, "group_id", Form::id, 0, type_bit(u32), false, 0},
+    {Op::num_groups, "num_groups", Form::id, 0, type_bit(u32), false, 0},
+    {Op::group_size, "group_size", Form::id, 0, type_bit(u32), false, 0},
+    {Op::local_index, "local_index", Form::id, 0, type_bit(u32), false, 0},
+    {Op::cast, "cast", Form::special, 1, anything, false, 0},
+    {Op::bitcast, "bitcast", Form::special, 1, anything, false, 0},
+    {Op::select, "select", Form::special, 3, anything, false, 0},
+    {Op::neg, "-", Form::prefix, 1, numbers, false, 0},
+    {Op::logical_not, "!", Form::prefix, 1, bools, false, 0},
+    {Op::bit_not, "~", Form::prefix, 1, integers, false, 0},
+    {Op::mul, "*", Form::infix, 2, numbers, false, 9},
+    {Op::div, "/", Form::infix, 2, numbers, false, 9},
+    {Op::rem, "%", Form::infix, 2, integers, false, 9},
+    {Op::add, "+", Form::infix, 2, numbers, false, 8},
+    {Op::sub, "-", Form::infix, 2, numbers, false, 8},
+    {Op::shl, "<<", Form::infix, 2, integers, false, 7},
+    {Op::shr, ">>", Form::infix, 2, integers, false, 7},
+    {Op::bit_and, "&", Form::infix, 2, integers | bools, false, 6},
+    {Op::bit_xor, "^", Form::infix, 2, integers | bools, false, 5},
+    {Op::bit_or, "|", Form::infix, 2, integers | bools, false, 4},
+    {Op::eq, "==", Form::infix, 2, numbers | bools, true, 3},
+    {Op::ne, "!=", Form::infix, 2, numbers | bools, true, 3},
+    {Op::lt, "<", Form::infix, 2, numbers, true, 3},
+    {Op::le, "<=", Form::infix, 2, numbers, true, 3},
+    {Op::gt, ">", Form::infix, 2, numbers, true, 3},
+    {Op::ge, ">=", Form::infix, 2, numbers, true, 3},
+    {Op::logical_and, "&&", Form::infix, 2, bools, false, 2},
+    {Op::logical_or, "||", Form::infix, 2, bools, false, 1},
+    {Op::ceil_div, "ceil_div", Form::function, 2, integers, false, 0},
+    {Op::popcount, "popcount", Form::function, 1, integers, false, 0},
+    {Op::clz, "clz", Form::function, 1, integers, false, 0},
+    {Op::mul_hi, "mul_hi", Form::function, 2, integers, false, 0},
+    {Op::min, "min", Form::function, 2, numbers, false, 0},
+    {Op::max, "max", Form::function, 2, numbers, false, 0},
+    {Op::clamp, "clamp", Form::function, 3, numbers, false, 0},
+    {Op::abs, "abs", Form::function, 1, numbers, false, 0},
+    {Op::sqrt, "sqrt", Form::function, 1, floats, false, 0},
+    {Op::fma, "fma", Form::function, 3, floats, false, 0},
+    {Op::floor, "floor", Form::function, 1, floats, false, 0},
+    {Op::ceil, "ceil", Form::function, 1, floats, false, 0},
+    {Op::trunc, "trunc", Form::function, 1, floats, false, 0},
+    {Op::round, "round", Form::function, 1, floats, false, 0},
+    {Op::isnan, "isnan", Form::function, 1, floats, true, 0},
+    {Op::atomic_add, "atomic_add", Form::atomic, 1, words | type_bit(f32), false, 0},
+    {Op::atomic_min, "atomic_min", Form::atomic, 1, words, false, 0},
+    {Op::atomic_max, "atomic_max", Form::atomic, 1, words, false, 0},
+    {Op::atomic_and, "atomic_and", Form::atomic, 1, words, false, 0},
+    {Op::atomic_or, "atomic_or", Form::atomic, 1, words, false, 0},
+    {Op::atomic_xor, "atomic_xor", Form::atomic, 1, words, false, 0},
+    {Op::atomic_exchange, "atomic_exchange", Form::atomic, 1, words, false, 0},
+    {Op::atomic_compare_exchange, "atomic_compare_exchange", Form::atomic, 2, words, false, 0},
+    {Op::workgroup_sum, "workgroup_sum", Form::collective, 1, numbers, false, 0},
+    {Op::workgroup_min, "workgroup_min", Form::collective, 1, numbers, false, 0},
+    {Op::workgroup_max, "workgroup_max", Form::collective, 1, numbers, false, 0},
+    {Op::workgroup_scan, "workgroup_scan", Form::collective, 1, numbers, false, 0},
+    // Its second operand is a u32, whatever the first is.
+    {Op::workgroup_shuffle, "workgroup_shuffle", Form::collective, 2, numbers, false, 0},
+});
+
+constexpr auto table = [] {
+  std::array<OpInfo, primitives.size() + math::table.size()> rows = {};
+  for (const OpInfo& row : primitives) rows.at(static_cast<std::size_t>(row.op)) = row;
+  for (const math::Function& row : math::table)
+    rows.at(static_cast<std::size_t>(row.op)) = {row.op, row.name, Form::math, row.arity, floats, false, 0};
+  return rows;
+}();
+
+constexpr bool rows_follow_the_enum() {
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    if (table[i].op != static_cast<Op>(i)) return false;
+  }
+  return true;
+}
+static_assert(rows_follow_the_enum());
+
+}  // namespace
+
+const OpInfo& info(Op op) { return table[static_cast<std::size_t>(op)]; }
+
+std::span<const OpInfo> all_ops() { return table; }
+
+std::optional<Op> find_op(Form form, std::string_view name) {
+  for (const OpInfo& row : table) {
+    if (row.form == form && row.name == name) return row.op;
+  }
+  return std::nullopt;
+}
+
+std::optional<Op> find_call(std::string_view name) {
+  for (const OpInfo& row : table) {
+    if (row.form >= Form::function && row.name == name) return row.op;
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln::ir

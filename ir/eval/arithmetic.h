@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include <kiln/scalar.h>
+
+#include "ir/core/op.h"
+
+namespace kiln::ir {
+
+/// The value of one operator, function, math function, select, cast or bitcast. `type` is the result's.
+Scalar compute(Op op, DType type, std::span<const Scalar> operands);
+
+/// `value` as a `type`, if it fits as a literal would: an integer in range, or any number that does not
+/// overflow a float type. A float never fits an integer type, and `bool` fits only itself.
+std::optional<Scalar> fit(Scalar value, DType type);
+
+}  // namespace kiln::ir

@@ -1,0 +1,162 @@
+#include <kiln/device.h>
+
+#include <chrono>
+
+#include <fmt/core.h>
+
+#include "ir/runtime/driver.h"
+#include "ir/runtime/fault_log.h"
+#include "ir/runtime/layout.h"
+#include "ir/runtime/staging.h"
+#include "ir/support/access.h"
+#include "ir/support/float_mode.h"
+
+namespace kiln {
+
+struct detail::ExecutableState {
+  std::shared_ptr<Driver> driver;
+  Program program;  ///< As it was given: messages about arguments point into it.
+  std::map<std::string, Scalar> fixed;
+  std::unique_ptr<Code> code;
+
+  const ir::Module& module() const { return ir::module_of(program); }
+};
+
+struct detail::LaunchState {
+  LaunchState(std::shared_ptr<const ExecutableState> owner, std::unique_ptr<Job> prepared, TensorMap results)
+      : executable(std::move(owner)),
+        job(std::move(prepared)),
+        outputs(std::move(results)),
+        entry(executable->driver->fault_log(), *job, executable->code->plan()) {}
+
+  std::shared_ptr<const ExecutableState> executable;
+  std::unique_ptr<Job> job;
+  TensorMap outputs;
+  FaultLog::Entry entry;
+};
+
+namespace {
+
+using detail::Access;
+
+/// The arguments with the fixed params among them.
+Arguments with_fixed(const detail::ExecutableState& executable, Arguments arguments) {
+  for (const auto& [name, fixed] : executable.fixed) {
+    const auto given = std::ranges::find(arguments, name, &Argument::name);
+    if (given == arguments.end()) {
+      arguments.push_back({name, fixed});
+      continue;
+    }
+    const Scalar* value = std::get_if<Scalar>(&given->value);
+    if (value == nullptr || ir::fit_param(executable.module(), name, *value) == fixed) continue;
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("param `{}` is given as {}, but was compiled in as {}", name, value->to_string(),
+                            fixed.to_string()),
+                "compile again, with this value or without fixing the param.");
+  }
+  return arguments;
+}
+
+std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, const ir::Binding& binding) {
+  const ir::Schedule schedule = ir::make_schedule(executable.code->plan(), binding.sizes);
+  std::shared_ptr<detail::Memory> scratch;
+  std::vector<detail::Region> regions;
+  for (std::size_t i = 0; i < binding.tensors.size(); ++i) {
+    if (binding.tensors[i]) {
+      regions.push_back(ir::region_of(*binding.tensors[i]));
+      continue;
+    }
+    if (!scratch) scratch = executable.driver->allocate(schedule.scratch_bytes);
+    regions.push_back({scratch, schedule.scratch_offsets[i], schedule.buffer_bytes[i]});
+  }
+  return executable.code->prepare(schedule, regions);
+}
+
+ir::Binding run_on_copies(const detail::ExecutableState& executable, const Arguments& arguments) {
+  ir::Binding binding =
+      ir::bind_copies(executable.module(), with_fixed(executable, arguments), executable.driver.get());
+  // The job stays out of the device's log, so that runs on several threads each get their own faults.
+  const std::unique_ptr<detail::Job> job = prepare(executable, binding);
+  job->start();
+  detail::finish(*job, executable.code->plan());
+  return binding;
+}
+
+}  // namespace
+
+void Launch::start() const { state_->entry.start(); }
+
+void Launch::wait() const { state_->entry.log().throw_first(); }
+
+void Launch::cancel() const { state_->job->cancel(); }
+
+double Launch::time_ms() const {
+  using Clock = std::chrono::steady_clock;
+  wait();
+  const Clock::time_point begin = Clock::now();
+  const std::optional<double> on_device = state_->job->start_timed();
+  detail::finish(*state_->job, state_->executable->code->plan());
+  return on_device.value_or(std::chrono::duration<double, std::milli>(Clock::now() - begin).count());
+}
+
+const TensorMap& Launch::outputs() const { return state_->outputs; }
+
+TensorMap Executable::run(const Arguments& arguments) const {
+  return ir::results_on_host(state_->module(), run_on_copies(*state_, arguments));
+}
+
+TensorMap detail::run_on_device(const Executable& executable, const Arguments& arguments) {
+  const ExecutableState& state = *Access::state(executable);
+  return ir::results_in_place(state.module(), run_on_copies(state, arguments));
+}
+
+Launch Executable::bind(const Arguments& arguments) const {
+  const ir::Module& module = state_->module();
+  const ir::Binding binding = ir::bind_in_place(module, with_fixed(*state_, arguments), *state_->driver);
+  TensorMap outputs = ir::results_in_place(module, binding);
+  for (const auto& [name, tensor] : outputs) Access::memory(tensor)->watch(state_->driver->fault_log());
+  return Access::make<Launch>(
+      std::make_shared<detail::LaunchState>(state_, prepare(*state_, binding), std::move(outputs)));
+}
+
+std::string Device::name() const { return driver_->name(); }
+
+std::string Device::description() const { return driver_->description(); }
+
+Target Device::target() const { return driver_->target(); }
+
+Numerics Device::numerics() const { return driver_->numerics(); }
+
+std::uint64_t Device::max_buffer_bytes() const { return driver_->max_buffer_bytes(); }
+
+Tensor Device::zeros(DType type, Shape shape) const {
+  std::shared_ptr<detail::Memory> memory = driver_->allocate(ir::dense_bytes(type, shape));
+  return ir::tensor_on(std::move(memory), 0, type, std::move(shape));
+}
+
+Tensor Device::upload(const Tensor& tensor) const {
+  Tensor copy = zeros(tensor.dtype(), tensor.shape());
+  copy.copy_from(tensor);
+  return copy;
+}
+
+Tensor Device::borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides,
+                      std::int64_t offset) const {
+  return ir::window_on(driver_->borrow(memory), type, std::move(shape), std::move(strides), offset);
+}
+
+Executable Device::compile(const Program& program, const CompileOptions& options) const {
+  const ir::DefaultFloatMode mode;
+  const ir::Module& module = ir::module_of(program);
+  CompileOptions fitted = options;
+  for (auto& [name, value] : fitted.fixed) value = ir::fit_param(module, name, value);
+  std::unique_ptr<detail::Code> code = driver_->compile(module, fitted);
+  return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(
+      detail::ExecutableState{driver_, program, std::move(fitted.fixed), std::move(code)}));
+}
+
+const detail::Driver& detail::driver_of(const Device& device) { return *Access::driver(device); }
+
+Device detail::make_device(std::shared_ptr<Driver> driver) { return Access::make<Device>(std::move(driver)); }
+
+}  // namespace kiln

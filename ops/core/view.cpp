@@ -1,0 +1,142 @@
+#include <kiln/view.h>
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "ir/builder/term.h"
+#include "ops/core/shapes.h"
+#include "ops/core/view_access.h"
+
+namespace kiln {
+
+using detail::Build;
+
+namespace {
+
+void expect_indices(const TensorType& type, const Dims& indices, const Site& site) {
+  if (indices.size() == type.shape.size()) return;
+  detail::fail(Build::where(site), ErrorCode::type_mismatch,
+               fmt::format("a tensor of type {} is given {} indices", type.to_string(), indices.size()),
+               "give one index for each dimension.");
+}
+
+void expect_same_size(const TensorType& type, const Dims& shape, const Site& site) {
+  const auto before = ops::fixed(type.size());
+  const auto after = ops::fixed(ops::product(shape));
+  if (!before || !after || before == after) return;
+  detail::fail(Build::where(site), ErrorCode::shape_mismatch,
+               fmt::format("{} cannot be reshaped to {}", type.to_string(), ops::format(shape)),
+               "give a shape with the same number of elements.");
+}
+
+Array reshaped(const Array& dense, const Dims& shape, const Site& site) {
+  const detail::Storage& storage = Build::storage(dense);
+  const ir::SymbolRef& buffer = storage.symbol->base ? storage.symbol->base : storage.symbol;
+  Layout layout;
+  if (storage.symbol->offset) layout.offset = Build::expr({storage.recorder, storage.symbol->offset});
+  return detail::declare_view(buffer->name + "_view", dense.type(), shape,
+                              Build::handle<Array>({storage.recorder, buffer}), layout,
+                              detail::Call(Build::where(site)));
+}
+
+/// The indices into `to` of the element at `indices` in `from`. Axes that both have at one end are not
+/// divided.
+Dims translate(const Dims& indices, const Dims& from, const Dims& to) {
+  Dims result(to.size());
+  std::size_t from_rank = from.size();
+  std::size_t to_rank = to.size();
+  while (from_rank > 0 && to_rank > 0) {
+    if (ops::same(from[from_rank - 1], to[to_rank - 1])) {
+      result[--to_rank] = indices[--from_rank];
+    } else if (ops::fixed(to[to_rank - 1]) == 1) {
+      result[--to_rank] = cast(u32, 0);
+    } else {
+      break;
+    }
+  }
+  std::size_t first = 0;
+  for (; first + 1 < std::min(from_rank, to_rank) && ops::same(from[first], to[first]); ++first)
+    result[first] = indices[first];
+  Expr flat = cast(u32, 0);
+  for (std::size_t axis = first; axis < from_rank; ++axis)
+    flat = axis == first ? indices[axis] : flat * from[axis] + indices[axis];
+  while (to_rank > first + 1) {
+    --to_rank;
+    result[to_rank] = flat % to[to_rank];
+    flat = flat / to[to_rank];
+  }
+  if (to_rank > first) result[first] = flat;
+  return result;
+}
+
+}  // namespace
+
+Expr TensorType::size() const { return ops::product(shape); }
+
+std::string TensorType::to_string() const { return std::string(name_of(dtype)) + ops::format(shape); }
+
+detail::Window::Window(TensorType type) : type_(std::move(type)) {
+  for (Expr& dim : type_.shape) dim = cast(u32, dim);
+}
+
+detail::Window::Window(const Array& array) : Window(TensorType{array.type(), array.shape()}) {
+  array_ = array;
+}
+
+bool detail::Window::is_dense() const {
+  if (!array_) return reshapes_freely_;
+  const ir::Symbol& symbol = *Build::storage(*array_).symbol;
+  return symbol.root().kind == ir::SymbolKind::buffer && symbol.strides.empty();
+}
+
+Dims detail::ViewAccess::strides(const Window& window) {
+  Dims result;
+  if (!window.array_) return result;
+  const Storage& storage = Build::storage(*window.array_);
+  for (const ir::Expr& stride : storage.symbol->strides)
+    result.push_back(Build::expr({storage.recorder, stride}));
+  return result;
+}
+
+bool detail::ViewAccess::runs_along(const Window& window, std::size_t from_end) {
+  const Dims all = strides(window);
+  if (all.empty()) return from_end == 1 && window.array_ && window.is_dense();
+  return all.size() >= from_end && ops::fixed(all[all.size() - from_end]) == 1;
+}
+
+Expr View::load(const Dims& indices, const Site& site) const {
+  if (array_) return array_->at(indices, site);
+  expect_indices(type_, indices, site);
+  return cast(dtype(), load_(indices));
+}
+
+View View::reshape(const Dims& shape, const Site& site) const {
+  if (ops::same(shape, type_.shape)) return *this;
+  expect_same_size(type_, shape, site);
+  if (reshape_) return reshape_(shape);
+  if (array_ && is_dense()) return reshaped(*array_, shape, site);
+  return {{dtype(), shape},
+          [self = *this, shape](const Dims& at) { return self.load(translate(at, shape, self.shape())); }};
+}
+
+void Sink::store(const Dims& indices, const Expr& value, const Site& site) const {
+  if (array_) {
+    array_->at(indices, site) = cast(dtype(), value);
+    return;
+  }
+  expect_indices(type_, indices, site);
+  store_(indices, cast(dtype(), value));
+}
+
+Sink Sink::reshape(const Dims& shape, const Site& site) const {
+  if (ops::same(shape, type_.shape)) return *this;
+  expect_same_size(type_, shape, site);
+  if (reshape_) return reshape_(shape);
+  if (array_ && is_dense()) return reshaped(*array_, shape, site);
+  return {{dtype(), shape}, [self = *this, shape](const Dims& at, const Expr& value) {
+            self.store(translate(at, shape, self.shape()), value);
+          }};
+}
+
+}  // namespace kiln

@@ -1,0 +1,197 @@
+#include "ops/library/attention/blocks.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/core/shapes.h"
+#include "ops/core/view_access.h"
+
+namespace kiln::ops::attention {
+
+namespace {
+
+Expr used_keys(Kernel& k, const Problem& p, const Expr& batch) {
+  if (!p.key_length) return p.keys;
+  const DType bits = p.key_length->dtype() == i64 ? u64 : u32;
+  const Expr length = k.let("length", cast(bits, p.key_length->load({batch})));
+  k.assert_(length <= cast(bits, p.keys),
+            "attention: `key_length` must be from 0 to the number of keys in `k`");
+  return k.let("used", min(cast(u32, length), p.keys));
+}
+
+}  // namespace
+
+double lowest(DType type) {
+  return type == f64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
+}
+
+std::vector<Expr> Place::slots() const {
+  std::vector<Expr> result = tiles.slots();
+  for (Expr& line : result) line = k.let("line", min(line, own.count - 1));
+  return result;
+}
+
+Lines Place::lines(const View& view, const Expr& head, const Span& rows) const {
+  const auto load = [this, view, head, rows](const Expr& line, const Expr& column) {
+    return cast(p.type, view.load({batch, head, rows.first + line, column}));
+  };
+  return {rows.count, fixed(view.shape().back()).value_or(0), load,
+          detail::ViewAccess::runs_along(view) && view.dtype() == p.type};
+}
+
+void Place::each_step(const Expr& from, const Expr& to, const Expr& rows,
+                      const std::function<void(const Span&)>& visit) const {
+  const std::int64_t step = launch.tiling.step;
+  k.for_("step", from, to, step, [&](const Expr& first) {
+    visit({first, k.let("count", min(min(to - first, step), rows - first))});
+  });
+}
+
+void Place::hide(const Array& block, const Span& step,
+                 const std::function<Expr(const Cell&)>& visible) const {
+  tiles.each(step.count, [&](const Cell& cell) {
+    const Expr score = k.let("score", block.at(cell.at));
+    block.at(cell.at) =
+        select((cell.other < step.count) & visible(cell), score, -std::numeric_limits<double>::infinity());
+  });
+}
+
+std::vector<Var> Place::variables(const std::string& name, double initial) const {
+  std::vector<Var> result;
+  while (result.size() < tiles.slots().size()) result.push_back(k.var(name, p.type, initial));
+  return result;
+}
+
+void Place::combine(Combine how, const std::vector<Var>& parts) const {
+  std::vector<Expr> values(parts.size());
+  for (std::size_t slot = 0; slot < parts.size(); ++slot) values[slot] = k.let("part", parts[slot]);
+  values = tiles.combine(how, values);
+  for (std::size_t slot = 0; slot < parts.size(); ++slot) parts[slot] = values[slot];
+}
+
+void add_kernel(const OpCall& call, const Problem& p, const std::string& name, const Launch& launch,
+                const std::function<void(const Place&)>& body) {
+  const Tiling& tiling = launch.tiling;
+  const std::int64_t slices = padded(launch.width, tiling.slice) / tiling.slice;
+  const Expr blocks = ceil_div(launch.lines, tiling.own);
+  // A GPU should start the longest jobs first. A CPU gains more from reading memory in order.
+  const bool last_first = launch.later_is_longer && !call.target().is_cpu();
+  const Grid grid = {tiling.workgroup,
+                     {select(launch.runs, blocks * slices, 0), p.key_heads * launch.parts, p.batch}};
+  call.builder().kernel(name, grid, [&](Kernel& k) {
+    const Expr number = k.group_id.x / slices;
+    const Expr first = k.let("first_line", (last_first ? blocks - 1 - number : number) * tiling.own);
+    const Expr slice = k.let("slice", k.group_id.x % slices);
+    const Expr key_head = k.let("key_head", k.group_id.y / launch.parts);
+    const Expr part = k.let("part", k.group_id.y % launch.parts);
+    // This always holds. Saying so proves the accesses below to be in bounds.
+    k.if_(first < launch.lines && key_head < p.key_heads && part < launch.parts, [&] {
+      const std::unique_ptr<Tiles> tiles = tiling.make(k, slice * tiling.slice);
+      const Span own = {first, k.let("lines", min(launch.lines - first, tiling.own))};
+      body({k, p, launch, *tiles, k.group_id.z, key_head, part, own, used_keys(k, p, k.group_id.z),
+            tiles->leads() && slice == 0});
+    });
+  });
+}
+
+Tiling block_tiling(const OpCall& call, const Problem& p, const Expr& lines) {
+  constexpr std::int64_t many = 1 << 16;
+  const std::int64_t widest = std::max(p.depth, p.value_depth);
+  if (!call.target().is_cpu()) return shared_tiling(call.target(), p.type, widest);
+  return lane_tiling(call.target(), p.type, widest, fixed(lines).value_or(many));
+}
+
+QueryBlock::QueryBlock(const Place& place) : at_(place), queries_(hold(place.p.q)), horizons_(place.slots()) {
+  for (Expr& line : horizons_) line = at_.k.let("horizon", horizon(line));
+}
+
+Dims QueryBlock::index(const Expr& line, const Dims& rest) const {
+  const Expr row = at_.own.first + line;
+  const Expr& group = at_.p.group;
+  Dims result = fixed(group) == 1 ? Dims{at_.batch, at_.key_head, row}
+                                  : Dims{at_.batch, at_.key_head * group + row % group, row / group};
+  result.insert(result.end(), rest.begin(), rest.end());
+  return result;
+}
+
+Lines QueryBlock::hold(const View& view) const {
+  const auto load = [this, view](const Expr& line, const Expr& column) {
+    return cast(at_.p.type, view.load(index(line, {column})));
+  };
+  return at_.tiles.hold({at_.own.count, fixed(view.shape().back()).value_or(0), load});
+}
+
+Expr QueryBlock::horizon(const Expr& line) const {
+  if (!at_.p.causal) return at_.used;
+  const Expr token = index(line)[2];
+  if (!at_.p.key_length) return min(token + 1, at_.used);
+  return at_.used - min(at_.p.queries - 1 - token, at_.used);
+}
+
+void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const {
+  Kernel& k = at_.k;
+  const Expr end = k.let("end", horizon(at_.own.count - 1));
+  if (fixed(at_.launch.parts) == 1) return at_.each_step(cast(u32, 0), end, at_.p.keys, visit);
+  const std::int64_t step = at_.launch.tiling.step;
+  const Expr share = k.let("share", ceil_div(ceil_div(end, step), at_.launch.parts) * step);
+  const Expr from = k.let("from", at_.part * share);
+  at_.each_step(from, k.let("to", min(from + share, end)), at_.p.keys, visit);
+}
+
+Lines QueryBlock::fetch(const View& view, const Span& step) const {
+  return at_.tiles.fetch(at_.lines(view, at_.key_head, step));
+}
+
+Array QueryBlock::scores(const Lines& keys, const Span& step) const {
+  const Problem& p = at_.p;
+  const Tiles& tiles = at_.tiles;
+  const Array block = tiles.dots(queries_, keys, p.early_scale());
+  if (p.bias) {
+    Reader bias = [&](const Expr& line, const Expr& key) {
+      const Expr row = p.bias_differs_by_query ? min(line, at_.own.count - 1) : cast(u32, 0);
+      return p.bias->load(index(row, {step.first + key}));
+    };
+    if (p.bias_differs_by_query) bias = tiles.spread(bias, at_.own.count, step.count);
+    tiles.each(step.count, [&](const Cell& cell) {
+      block.at(cell.at) += bias(tiles.slots()[cell.slot], min(cell.other, step.count - 1));
+    });
+  }
+  at_.k.if_(horizon(cast(u32, 0)) < step.first + at_.launch.tiling.step, [&] {
+    at_.hide(block, step, [&](const Cell& cell) { return step.first + cell.other < horizons_[cell.slot]; });
+  });
+  return block;
+}
+
+void QueryBlock::each_line(const std::function<void(std::size_t, const Expr&)>& visit) const {
+  const std::vector<Expr> lines = at_.tiles.slots();
+  for (std::size_t slot = 0; slot < lines.size(); ++slot)
+    at_.k.if_(at_.leads && lines[slot] < at_.own.count, [&] { visit(slot, lines[slot]); });
+}
+
+OnlineSoftmax::OnlineSoftmax(const Place& place)
+    : peaks(place.variables("peak", lowest(place.p.type))), totals(place.variables("total", 0)), at_(place) {}
+
+std::vector<Expr> OnlineSoftmax::absorb(const Array& block, const Span& step) const {
+  Kernel& k = at_.k;
+  std::vector<Expr> keep(peaks.size());
+  for (std::size_t slot = 0; slot < keep.size(); ++slot) keep[slot] = k.let("old_peak", peaks[slot]);
+  // This passes over a NaN, which arrives through the total.
+  at_.tiles.each(step.count, [&](const Cell& cell) {
+    const Expr score = k.let("score", block.at(cell.at));
+    peaks[cell.slot] = select(score > peaks[cell.slot], score, peaks[cell.slot]);
+  });
+  at_.combine(Combine::greatest, peaks);
+  for (std::size_t slot = 0; slot < keep.size(); ++slot)
+    keep[slot] = k.let("keep", at_.p.exponential(keep[slot] - peaks[slot]));
+  const std::vector<Var> added = at_.variables("added", 0);
+  at_.tiles.each(step.count, [&](const Cell& cell) {
+    const Expr term = k.let("term", at_.p.exponential(block.at(cell.at) - peaks[cell.slot]));
+    block.at(cell.at) = term;
+    added[cell.slot] += term;
+  });
+  for (std::size_t slot = 0; slot < keep.size(); ++slot)
+    totals[slot] = fma(totals[slot], keep[slot], added[slot]);
+  return keep;
+}
+
+}  // namespace kiln::ops::attention

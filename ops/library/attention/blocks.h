@@ -1,0 +1,108 @@
+#pragma once
+
+// What the forward and backward kernels share: a workgroup's place, and how queries walk over their keys.
+
+#include <string>
+
+#include "ops/library/attention/problem.h"
+#include "ops/library/attention/tiles.h"
+
+namespace kiln::ops::attention {
+
+struct Span {
+  Expr first, count;
+};
+
+/// The workgroups of a kernel. Each key head has `lines` to be owned, `parts` times over.
+struct Launch {
+  Tiling tiling;
+  Expr lines;
+  std::int64_t width = 0;  ///< Of the widest sums.
+  Expr parts = cast(u32, 1);
+  Expr runs = true;              ///< Known at launch.
+  bool later_is_longer = false;  ///< Of the blocks of lines.
+};
+
+/// One workgroup.
+struct Place {
+  Kernel& k;
+  const Problem& p;
+  const Launch& launch;
+  const Tiles& tiles;
+  Expr batch, key_head, part;
+  Span own;
+  Expr used;  ///< The keys in use.
+  /// Whether this invocation is the one to store what there is one of for each line.
+  Expr leads;
+
+  /// By slot, with the last own line standing in for any past it.
+  std::vector<Expr> slots() const;
+  /// Some rows of a head.
+  Lines lines(const View& view, const Expr& head, const Span& rows) const;
+  /// Cuts `from..to` into steps. `rows`, the tensor's, is never below `to`: it only proves loads to be in
+  /// bounds.
+  void each_step(const Expr& from, const Expr& to, const Expr& rows,
+                 const std::function<void(const Span&)>& visit) const;
+  /// Sets cells to -inf unless they are `visible`.
+  void hide(const Array& block, const Span& step, const std::function<Expr(const Cell&)>& visible) const;
+  /// A variable for each slot.
+  std::vector<Var> variables(const std::string& name, double initial) const;
+  /// Replaces each by its combination over the invocations that share its line.
+  void combine(Combine how, const std::vector<Var>& parts) const;
+};
+
+void add_kernel(const OpCall& call, const Problem& p, const std::string& name, const Launch& launch,
+                const std::function<void(const Place&)>& body);
+
+/// The tiling for many own lines.
+Tiling block_tiling(const OpCall& call, const Problem& p, const Expr& lines);
+
+/// A workgroup that owns queries. The heads that share a key head are interleaved, token by token.
+class QueryBlock {
+ public:
+  explicit QueryBlock(const Place& place);
+
+  /// {batch, head, token} of an own line, and then `rest`.
+  Dims index(const Expr& line, const Dims& rest = {}) const;
+  /// The own lines of a tensor that is shaped like `q`.
+  Lines hold(const View& view) const;
+  /// Steps through this part of the keys that any own query sees.
+  void each_step(const std::function<void(const Span&)>& visit) const;
+  Lines fetch(const View& view, const Span& step) const;
+  /// Scaled and masked.
+  Array scores(const Lines& keys, const Span& step) const;
+  /// Calls `visit` once for each own line, in the whole kernel.
+  void each_line(const std::function<void(std::size_t slot, const Expr& line)>& visit) const;
+
+ private:
+  /// A query sees the keys below this.
+  Expr horizon(const Expr& line) const;
+
+  const Place& at_;
+  Lines queries_;
+  std::vector<Expr> horizons_;  // By slot.
+};
+
+/// The statistics of a softmax whose terms come a block at a time.
+class OnlineSoftmax {
+ public:
+  explicit OnlineSoftmax(const Place& place);
+
+  /// Replaces each score by exp(score - peak). Returns, by slot, the factor that brings earlier such terms
+  /// to the new peak.
+  std::vector<Expr> absorb(const Array& block, const Span& step) const;
+  /// Call it after the last block.
+  void finish() const { at_.combine(Combine::total, totals); }
+
+  // By slot.
+  std::vector<Var> peaks;   ///< The greatest score, but never -inf.
+  std::vector<Var> totals;  ///< The sum of the terms. It is 0 only for a query that sees nothing.
+
+ private:
+  const Place& at_;
+};
+
+/// The least finite number.
+double lowest(DType type);
+
+}  // namespace kiln::ops::attention

@@ -1,0 +1,146 @@
+// out = softmax(q k^T * scale + mask) v, a block of scores at a time.
+//
+// Many queries fill the lanes. A few, as in a decoding step, are limited by reading the keys, which are then
+// also cut into parts for several workgroups. Where the number is a name, both are compiled.
+
+#include <algorithm>
+
+#include "ops/core/shapes.h"
+#include "ops/library/attention/blocks.h"
+#include "ops/tiling/product.h"
+
+namespace kiln::ops::attention {
+
+namespace {
+
+struct Results {
+  Sink out;
+  std::optional<Sink> unrounded_out, logsumexp;
+
+  void store(Kernel& k, const Dims& at, const Expr& value) const {
+    const Expr once = unrounded_out ? k.let("out", value) : value;
+    out.store(at, once);
+    if (unrounded_out) unrounded_out->store(at, once);
+  }
+};
+
+/// What each part of the keys gives. The axes are those of the results, with the part after the query.
+struct Parts {
+  Array sums, peaks, totals;
+};
+
+Expr normalised(const Expr& sum, const Expr& total) { return select(total == 0, 0, sum / total); }
+
+void attend(const Place& at, const Results& results, const std::optional<Parts>& parts) {
+  const Problem& p = at.p;
+  const QueryBlock queries(at);
+  const OnlineSoftmax softmax(at);
+  const Sums sums = at.tiles.sums(p.value_depth);
+  queries.each_step([&](const Span& step) {
+    const Array block = queries.scores(queries.fetch(p.k, step), step);
+    const std::vector<Expr> keep = softmax.absorb(block, step);
+    at.tiles.accumulate(sums, block, queries.fetch(p.v, step), keep);
+  });
+
+  softmax.finish();
+  const std::vector<Var>& totals = softmax.totals;
+  at.tiles.store(
+      sums, at.own.count,
+      [&](std::size_t slot, const Expr& sum) { return parts ? sum : normalised(sum, totals[slot]); },
+      [&](const Expr& line, const Expr& column, const Expr& value) {
+        if (!parts) return results.store(at.k, queries.index(line, {column}), value);
+        parts->sums.at(queries.index(line, {at.part, column})) = value;
+      });
+  if (parts) {
+    queries.each_line([&](std::size_t slot, const Expr& line) {
+      parts->peaks.at(queries.index(line, {at.part})) = softmax.peaks[slot];
+      parts->totals.at(queries.index(line, {at.part})) = totals[slot];
+    });
+  } else if (results.logsumexp) {
+    queries.each_line([&](std::size_t slot, const Expr& line) {
+      results.logsumexp->store(queries.index(line), p.logsumexp(softmax.peaks[slot], totals[slot]));
+    });
+  }
+}
+
+void merge(const OpCall& call, const Problem& p, const Parts& parts, const Results& results) {
+  const std::int64_t lanes = simd_lanes(call.target());
+  const Dims& shape = parts.peaks.shape();
+  const Grid grid = {{lanes}, {padded(p.value_depth, lanes) / lanes, shape[1] * shape[2], shape[0]}};
+  call.builder().kernel("attention_merge", grid, [&](Kernel& k) {
+    const Expr batch = k.group_id.z;
+    const Expr head = k.let("head", k.group_id.y / shape[2]);
+    const Expr token = k.let("token", k.group_id.y % shape[2]);
+    const Expr column = k.global_id.x;
+    k.if_(head < shape[1] && token < shape[2], [&] {
+      const Var peak = k.var("peak", p.type, lowest(p.type));
+      k.for_("part", 0, shape[3],
+             [&](const Expr& i) { peak = max(peak, parts.peaks(batch, head, token, i)); });
+      const Var total = k.var("total", p.type, 0);
+      const Var sum = k.var("sum", p.type, 0);
+      k.for_("part", 0, shape[3], [&](const Expr& i) {
+        const Expr weight = k.let("weight", p.exponential(parts.peaks(batch, head, token, i) - peak));
+        total = fma(parts.totals(batch, head, token, i), weight, total);
+        sum = fma(select(column < p.value_depth, parts.sums(batch, head, token, i, column), 0), weight, sum);
+      });
+      k.if_(column < p.value_depth,
+            [&] { results.store(k, {batch, head, token, column}, normalised(sum, total)); });
+      if (results.logsumexp)
+        k.if_(column == 0, [&] { results.logsumexp->store({batch, head, token}, p.logsumexp(peak, total)); });
+    });
+  });
+}
+
+/// Enough parts to keep the machine busy, if each is then long enough to be worth merging.
+Expr parts_of_keys(const Target& target, const Problem& p) {
+  const std::int64_t busy = target.is_cpu() ? 32 : 4096;
+  const std::int64_t shortest = target.is_cpu() ? 512 : 64;
+  const Expr wanted = ceil_div(busy, max(p.batch * p.key_heads, 1));
+  if (fixed(wanted) == 1) return cast(u32, 1);
+  return max(min(p.keys / shortest, wanted), 1);
+}
+
+void attend_with_few(const OpCall& call, const Problem& p, const Results& results, const Expr& runs) {
+  const std::int64_t lines = fixed(p.rows).value_or(fixed(p.group).value_or(1));
+  const Launch launch = {.tiling = row_tiling(call.target(), p.type, std::max(p.depth, p.value_depth), lines),
+                         .lines = p.rows,
+                         .width = p.value_depth,
+                         .parts = settled(call.builder(), "parts", parts_of_keys(call.target(), p)),
+                         .runs = runs};
+  std::optional<Parts> parts;
+  if (fixed(launch.parts) != 1) {
+    Builder& b = call.builder();
+    const Expr queries = b.let("few_queries", select(runs, p.queries, 0));
+    const Dims shape = {p.batch, p.heads, queries, launch.parts};
+    parts = {b.scratch("part_sums", p.type, {p.batch, p.heads, queries, launch.parts, p.value_depth}),
+             b.scratch("part_peaks", p.type, shape), b.scratch("part_totals", p.type, shape)};
+  }
+  add_kernel(call, p, "attention_few", launch, [&](const Place& at) { attend(at, results, parts); });
+  if (parts) merge(call, p, *parts, results);
+}
+
+}  // namespace
+
+void emit_forward(OpCall& call) {
+  const Problem p = checked_problem(call);
+  Results results = {call.output("out", out_type(call)).reshape(p.by_query(p.value_depth)), {}, {}};
+  if (call.attributes().flag("return_unrounded_out") && call.type("q").dtype != p.type) {
+    results.unrounded_out =
+        call.output("unrounded_out", {p.type, out_type(call).shape}).reshape(p.by_query(p.value_depth));
+  }
+  if (call.attributes().flag("return_logsumexp"))
+    results.logsumexp = call.output("logsumexp", logsumexp_type(call)).reshape({p.batch, p.heads, p.queries});
+
+  const std::int64_t few = simd_lanes(call.target()) / 2;
+  const std::optional<std::int64_t> rows = fixed(p.rows);
+  if (rows.value_or(0) <= few) attend_with_few(call, p, results, p.rows <= few);
+  if (rows.value_or(few + 1) <= few) return;
+  const Launch launch = {.tiling = block_tiling(call, p, p.rows),
+                         .lines = p.rows,
+                         .width = p.value_depth,
+                         .runs = p.rows > few,
+                         .later_is_longer = p.causal};
+  add_kernel(call, p, "attention", launch, [&](const Place& at) { attend(at, results, {}); });
+}
+
+}  // namespace kiln::ops::attention

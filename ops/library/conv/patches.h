@@ -1,0 +1,75 @@
+#pragma once
+
+// What the Winograd kernels share. A tile is 2 by 2 pixels of a result, and a patch is the tiles that a
+// workgroup holds at once. The lanes are channels, so a patch is transposed on its way in and out.
+
+#include <cstdint>
+#include <functional>
+
+#include "ops/library/conv/conv2d.h"
+
+namespace kiln::ops::conv {
+
+/// The channels that one workgroup takes of a group's: `count` from `first` on, and never more than `most`.
+struct Channels {
+  Channels(Kernel& k, const Expr& group, std::int64_t per_group, const Expr& block, std::int64_t most);
+
+  Expr offset;  ///< Of the first, in its group.
+  Expr first;
+  Expr count;
+  std::int64_t most;
+  std::int64_t per_group;
+};
+
+class Patches {
+ public:
+  /// One patch, inside a kernel.
+  struct Place {
+    Expr first_image, images;
+    Expr top, left;  ///< In pixels.
+    Expr tiles;
+  };
+  /// Where a tile starts in its patch, in pixels.
+  struct Tile {
+    Expr image, y, x;
+  };
+
+  /// Cuts results of this size into patches of about `tiles` tiles.
+  Patches(const Expr& batch, std::int64_t height, std::int64_t width, std::int64_t tiles, std::int64_t lanes);
+
+  Expr count() const;
+  std::int64_t max_tiles() const { return images_ * rows_ * columns_; }
+  Place place(Kernel& k, const Expr& number) const;
+  Tile tile(Kernel& k, const Expr& number) const;
+
+  /// Shared memory for a patch and a halo of so many pixels in all: [image, y, x, channel].
+  Array allocate(Kernel& k, const std::string& name, std::int64_t halo, const Channels& channels) const;
+  /// Fills it from images that have this padding. Spare channels, up to a whole vector, repeat the last.
+  void load(Kernel& k, const Array& patch, const Place& place, const Channels& channels, const View& images,
+            std::int64_t padding_y, std::int64_t padding_x) const;
+
+  // The results of a patch are [image, pixel, channel].
+  Array allocate_results(Kernel& k, const Channels& channels) const;
+  Expr pixel(const Expr& y, const Expr& x) const { return y * (2 * columns_) + x; }
+  /// The images as one line each, if whole lines of them fill a patch, so that short lines fill the lanes.
+  Sink joined(const Sink& images) const;
+  /// `images` is from `joined`.
+  void store(Kernel& k, const Array& results, const Place& place, const Channels& channels,
+             const Sink& images) const;
+
+ private:
+  Expr batch_;
+  std::int64_t height_, width_, lanes_;
+  std::int64_t images_ = 1, rows_ = 1, columns_ = 1;  // Of a patch, in tiles.
+  std::int64_t down_ = 1, across_ = 1;                // Patches in an image.
+};
+
+/// Moves `lines` of `length` positions, for each channel, with the positions in the lanes. `load` should read
+/// an array whose last axis is the channel.
+void turn_lines(Kernel& k, std::int64_t lanes, const Channels& channels, const Expr& lines,
+                const Expr& length,
+                const std::function<Expr(const Expr& line, const Expr& x, const Expr& channel)>& load,
+                const std::function<void(const Expr& line, const Expr& x, const Expr& channel,
+                                         const Expr& value)>& store);
+
+}  // namespace kiln::ops::conv

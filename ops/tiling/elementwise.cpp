@@ -1,0 +1,297 @@
+#include "ops/tiling/elementwise.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "ops/core/shapes.h"
+#include "ops/tiling/gpu/elementwise.h"
+#include "ops/tiling/iteration_space.h"
+#include "ops/tiling/tiled_transpose.h"
+
+namespace kiln::ops {
+
+namespace {
+
+struct Tuning {
+  std::uint32_t min_lanes;
+  std::uint32_t max_lanes;
+  std::uint32_t enough_lanes;  ///< Shorter runs are merged with their neighbours, even if that makes gathers.
+  std::uint32_t map_tile;      ///< Elements for one workgroup.
+  std::uint32_t sum_tile;
+  std::uint32_t terms_across;  ///< The fewest terms worth a `workgroup_sum`.
+  std::uint32_t terms_down;    ///< The rows that a lane adds before it stores a partial sum.
+  std::uint32_t columns_down;  ///< The totals that one workgroup adds up side by side.
+};
+
+// The CPU wants long contiguous runs for its prefetchers.
+Tuning tuning_for(const Target& target) {
+  // A workgroup wider than four registers is run as several strips, each of which would skip through memory.
+  const std::uint32_t lanes =
+      std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
+  return {lanes, 4 * lanes, 16, 8192, 8192, 64, 64, 2048};
+}
+
+/// A sum is cut into at most this many parts, which bounds the loops of the kernel that adds those.
+constexpr std::uint32_t max_parts = 4096;
+
+/// The rows that the CPU's prefetchers can follow side by side.
+constexpr std::int64_t max_streams = 16;
+
+/// The workgroup's size for runs of `length`. On the CPU a partly filled strip is slow, so it is kept short.
+std::uint32_t lanes_for(const Expr& length, const Target& target, bool is_long = false) {
+  const Tuning tuning = tuning_for(target);
+  if (is_long) return tuning.min_lanes;
+  const std::optional<std::int64_t> known = fixed(length);
+  if (!known) return tuning.max_lanes;
+  const auto elements = static_cast<std::uint64_t>(*known);
+  std::uint32_t lanes = tuning.max_lanes;
+  const auto is_wasteful = [&] { return elements % lanes != 0 && elements < 16 * std::uint64_t{lanes}; };
+  while (lanes > tuning.min_lanes && is_wasteful()) lanes /= 2;
+  return lanes;
+}
+
+/// The positions of one loop, cut into equal pieces, one for each workgroup along an axis of the grid.
+class Cut {
+ public:
+  /// All in one piece, even if there are none.
+  Cut(std::string name, const Expr& size)
+      : name_(std::move(name)), size_(size), piece_(size), pieces_(cast(u32, 1)) {}
+
+  Cut(Builder& b, const std::string& name, const Expr& size, const Expr& piece) : Cut(name, size) {
+    if (fixed(size) == 1) return;
+    piece_ = named(b, name + "s_per_group", max(piece, 1));
+    pieces_ = named(b, name + "_groups", ceil_div(size, piece_));
+  }
+
+  const Expr& pieces() const { return pieces_; }
+  /// The length of the longest piece, but at least 1.
+  Expr longest() const { return max(min(piece_, size_), 1); }
+
+  void for_each(Kernel& k, const Expr& group, const Kernel::LoopBody& body) const {
+    if (fixed(size_) == 1) return body(cast(u32, 0));
+    if (fixed(piece_) == 1) return body(group);
+    const auto [first, end] = range(k, group);
+    k.for_(name_, first, end, body);
+  }
+
+  /// The same, spread over the workgroup's invocations.
+  void for_each_lane(Kernel& k, const Expr& group, std::uint32_t lanes, const Kernel::LoopBody& body) const {
+    const auto [first, end] = range(k, group);
+    k.for_(name_, first + k.local_index, end, lanes, body);
+  }
+
+ private:
+  static Expr named(Builder& b, const std::string& name, const Expr& value) {
+    return fixed(value) ? cast(u32, value) : b.let(name, value);
+  }
+
+  std::pair<Expr, Expr> range(Kernel& k, const Expr& group) const {
+    if (fixed(pieces_) == 1) return {cast(u32, 0), size_};
+    const Expr first = k.let("first_" + name_, group * piece_);
+    const bool is_even = fixed(size_) && fixed(piece_) && *fixed(size_) % *fixed(piece_) == 0;
+    return {first, is_even ? first + piece_ : min(first + piece_, size_)};
+  }
+
+  std::string name_;
+  Expr size_;
+  Expr piece_;
+  Expr pieces_;
+};
+
+/// A kernel that adds up the terms of an elementwise loop, in one part or several for each total.
+class Summation {
+ public:
+  Summation(const OpCall& call, const ElementwiseLoop& loop, const Dims& kept, Reducer reducer, bool in_parts)
+      : call_(call),
+        reducer_(reducer),
+        tuning_(tuning_for(call.target())),
+        space_(loop, kept, tuning_.enough_lanes),
+        lanes_(lanes_for(space_.size(Level::lanes), call.target(), loop.is_long)),
+        columns_(cut_columns(in_parts)),
+        terms_(cut_terms(in_parts)),
+        rows_(call.builder(), "row", space_.size(Level::rows),
+              tuning_.sum_tile / columns_.longest() / terms_.longest()) {}
+
+  Expr parts() const { return product(Dims{terms_.pieces(), column_parts()}); }
+
+  /// `partial` has `parts()` elements for each total, with the part outermost.
+  void emit(const std::string& name, const Sink& partial) const {
+    const Expr columns = space_.sums_lanes() ? cast(u32, 1) : space_.size(Level::lanes);
+    const Sink out = partial.reshape({parts(), space_.size(Level::rows), columns});
+    const Grid grid{{lanes_}, {columns_.pieces(), rows_.pieces(), terms_.pieces()}};
+    call_.builder().kernel(name, grid, [&](Kernel& k) {
+      rows_.for_each(k, k.group_id.y, [&](const Expr& row) {
+        if (space_.sums_lanes()) return sum_across(k, row, out);
+        const bool is_short = fixed(terms_.longest()).value_or(tuning_.terms_down) <= max_streams;
+        if (is_short) return sum_down(k, row, out);
+        sum_down_in_memory_order(k, row, out);
+      });
+    });
+  }
+
+ private:
+  Expr column_parts() const { return space_.sums_lanes() ? columns_.pieces() : cast(u32, 1); }
+
+  Cut cut_columns(bool in_parts) const {
+    const Expr& size = space_.size(Level::lanes);
+    Builder& b = call_.builder();
+    if (!space_.sums_lanes()) return {b, "column", size, tuning_.columns_down};
+    if (!in_parts) return {"column", size};
+    return {b, "column", size, ceil_div(ceil_div(size, max_parts), tuning_.sum_tile) * tuning_.sum_tile};
+  }
+
+  Cut cut_terms(bool in_parts) const {
+    const Expr& size = space_.size(Level::summed);
+    if (!in_parts) return {"term", size};
+    const Expr wanted = space_.sums_lanes() ? ceil_div(tuning_.terms_across, columns_.longest())
+                                            : cast(u32, tuning_.terms_down);
+    return {call_.builder(), "term", size, max(wanted, ceil_div(size, max(max_parts / column_parts(), 1)))};
+  }
+
+  /// The lanes share one total.
+  void sum_across(Kernel& k, const Expr& row, const Sink& out) const {
+    const Var sum = k.var("sum", identity(reducer_, compute_type(out.dtype())));
+    terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
+      columns_.for_each_lane(k, k.group_id.x, lanes_, [&](const Expr& column) {
+        sum = combine(reducer_, sum, space_.visit(k, {row, term, column}));
+      });
+    });
+    const Expr total = k.let("total", combine_workgroup(reducer_, sum));
+    k.if_(k.local_index == 0,
+          [&] { out.store({k.group_id.z * columns_.pieces() + k.group_id.x, row, 0}, total); });
+  }
+
+  /// Each lane has a total of its own.
+  void sum_down(Kernel& k, const Expr& row, const Sink& out) const {
+    columns_.for_each_lane(k, k.group_id.x, lanes_, [&](const Expr& column) {
+      const Var sum = k.var("sum", identity(reducer_, compute_type(out.dtype())));
+      terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
+        sum = combine(reducer_, sum, space_.visit(k, {row, term, column}));
+      });
+      out.store({k.group_id.z, row, column}, sum);
+    });
+  }
+
+  /// The same additions, one whole row of terms after another, with the totals in the cache.
+  void sum_down_in_memory_order(Kernel& k, const Expr& row, const Sink& out) const {
+    const Array sums = k.shared("sums", compute_type(out.dtype()), {tuning_.columns_down});
+    const Expr first = k.let("first", k.group_id.x * tuning_.columns_down);
+    const auto each_column = [&](const Kernel::LoopBody& body) {
+      columns_.for_each_lane(k, k.group_id.x, lanes_, body);
+    };
+    each_column([&](const Expr& column) { sums(column - first) = identity(reducer_, sums.type()); });
+    terms_.for_each(k, k.group_id.z, [&](const Expr& term) {
+      each_column([&](const Expr& column) {
+        const Expr value = space_.visit(k, {row, term, column});
+        sums(column - first) = combine(reducer_, sums(column - first), value);
+      });
+    });
+    each_column([&](const Expr& column) { out.store({k.group_id.z, row, column}, sums(column - first)); });
+  }
+
+  const OpCall& call_;
+  Reducer reducer_;
+  Tuning tuning_;
+  IterationSpace space_;
+  std::uint32_t lanes_;
+  Cut columns_;
+  Cut terms_;
+  Cut rows_;
+};
+
+}  // namespace
+
+void require_headroom(const OpCall& call, const Dims& shape) {
+  constexpr std::uint32_t most = 0xffc0'0000;
+  const Expr size = product(shape);
+  if (!fixed(size) && std::ranges::all_of(shape, [](const Expr& dim) { return fixed(dim).has_value(); })) {
+    throw Error(ErrorCode::limit_exceeded,
+                "a result of shape " + format(shape) + " has over 2^32 - 1 elements",
+                "split the inputs, and run the op on each part.");
+  }
+  call.require(size <= most, "a tensor has more than the limit of 2^32 - 2^22 elements",
+               ErrorCode::limit_exceeded, "split the inputs, and run the op on each part.");
+}
+
+void map(const OpCall& call, const ElementwiseLoop& loop) {
+  require_headroom(call, loop.shape);
+  if (!call.target().is_cpu()) return gpu::map(call, loop);
+  const Expr wanted = map_if_transposed(call, loop);
+  if (fixed(wanted) == 0) return;
+  Builder& b = call.builder();
+  const Tuning tuning = tuning_for(call.target());
+  const IterationSpace space(loop, loop.shape, tuning.enough_lanes);
+  const std::uint32_t lanes = lanes_for(space.size(Level::lanes), call.target(), loop.is_long);
+  const Cut columns(b, "column", space.size(Level::lanes), cast(u32, tuning.map_tile));
+  const Cut rows(b, "row", space.size(Level::rows), tuning.map_tile / columns.longest());
+  b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces(), wanted}},
+           [&](Kernel& k) {
+             rows.for_each(k, k.group_id.y, [&](const Expr& row) {
+               columns.for_each_lane(k, k.group_id.x, lanes,
+                                     [&](const Expr& column) { space.visit(k, {row, {}, column}); });
+             });
+           });
+}
+
+void copy(const OpCall& call, const View& from, const Sink& to) {
+  map(call, {.shape = to.shape(), .inputs = {from}, .outputs = {to}, .formula = unchanged, .widens = false});
+}
+
+void for_each(const OpCall& call, const Dims& shape, const PositionBody& body) {
+  map(call, {.shape = shape, .body = body});
+}
+
+void for_each_line(const OpCall& call, const Expr& outer, const Expr& inner, const PositionBody& body) {
+  constexpr std::int64_t min_lanes = 8;
+  const bool is_cpu = call.target().is_cpu();
+  if (is_cpu && fixed(inner).value_or(min_lanes) >= min_lanes) {
+    const std::uint32_t lanes = lanes_for(inner, call.target());
+    return call.builder().kernel("lines", {{lanes}, {ceil_div(inner, lanes), outer}}, [&](Kernel& k) {
+      k.if_(k.global_id.x < inner, [&] { body(k, {k.group_id.y, k.global_id.x}); });
+    });
+  }
+  // On the CPU, lanes that are lines apart in memory are slower than one line at a time.
+  const std::uint32_t lanes = is_cpu ? 1 : 128;
+  const Expr lines = product(Dims{outer, inner});
+  call.builder().kernel("lines", {{lanes}, {ceil_div(lines, lanes)}}, [&](Kernel& k) {
+    k.if_(k.global_id.x < lines,
+          [&] { body(k, {k.let("outer", k.global_id.x / inner), k.let("inner", k.global_id.x % inner)}); });
+  });
+}
+
+void sum(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, const Sink& totals) {
+  reduce(call, loop, shape, totals, Reducer::sum);
+}
+
+void reduce(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, const Sink& totals,
+            Reducer reducer) {
+  require_headroom(call, loop.shape);
+  if (!call.target().is_cpu()) return gpu::reduce(call, loop, shape, totals, reducer);
+  const Summation first(call, loop, shape, reducer, true);
+  const Expr parts = first.parts();
+  if (fixed(parts) == 1) return first.emit("sum", totals);
+  const Array partial =
+      call.builder().scratch("partial", compute_type(totals.dtype()), {parts, totals.type().size()});
+  first.emit("partial_sums", partial);
+  const ElementwiseLoop second{partial.shape(), {partial}, {}, unchanged};
+  Summation(call, second, {totals.type().size()}, reducer, false).emit("sum", totals);
+}
+
+Expr identity(Reducer reducer, DType type) {
+  if (reducer == Reducer::sum) return cast(type, 0);
+  // The cast to an integer type saturates.
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  return cast(type, reducer == Reducer::min ? infinity : -infinity);
+}
+
+Expr combine(Reducer reducer, const Expr& a, const Expr& b) {
+  return reducer == Reducer::sum ? a + b : reducer == Reducer::min ? min(a, b) : max(a, b);
+}
+
+Expr combine_workgroup(Reducer reducer, const Expr& x, std::uint32_t run) {
+  if (reducer == Reducer::sum) return workgroup_sum(x, run);
+  return reducer == Reducer::min ? workgroup_min(x, run) : workgroup_max(x, run);
+}
+
+}  // namespace kiln::ops

@@ -1,0 +1,61 @@
+#include "ops/tiling/gpu/support.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "ops/core/shapes.h"
+
+namespace kiln::ops::gpu {
+
+Capabilities capabilities_of(const Target& target) {
+  constexpr std::int64_t kib = 1024;
+  if (target.kind() == Target::Kind::cuda) return {256, 48 * kib, true};
+  return {128, 16 * kib, false};
+}
+
+std::int64_t covering(std::int64_t count, std::int64_t most) {
+  return static_cast<std::int64_t>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::clamp<std::int64_t>(count, 1, most))));
+}
+
+std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t most) {
+  return capabilities_of(target).has_wide_accesses ? std::gcd(fixed(length).value_or(0), most) : 1;
+}
+
+Transfer::Transfer(Kernel& k, std::int64_t invocations, DType type, const Block& block)
+    : k_(k), rows_(block.rows) {
+  const std::int64_t per_row = block.columns / block.pack;
+  const std::int64_t turns = ceil_div(block.rows * per_row, invocations);
+  for (std::int64_t turn = 0; turn < turns; ++turn) {
+    Expr row = (k.local_index + turn * invocations) / per_row;
+    Expr pack = (k.local_index + turn * invocations) % per_row;
+    if (invocations % per_row == 0) {
+      const Expr own = k.local_index / per_row;
+      row = block.keeps_rows_together ? own * turns + turn : own + turn * (invocations / per_row);
+      pack = k.local_index % per_row;
+    }
+    Pack& added = packs_.emplace_back(Pack{k.let("row", row), k.let("column", pack * block.pack)});
+    for (std::int64_t i = 0; i < block.pack; ++i) added.values.push_back(k.var("fetched", type, 0));
+  }
+}
+
+void Transfer::each_element(
+    const std::function<void(const Expr& row, const Expr& column, const Var& value)>& body) const {
+  for (const Pack& pack : packs_) {
+    k_.if_(pack.row < rows_, [&] {
+      for (std::size_t i = 0; i < pack.values.size(); ++i) body(pack.row, pack.column + i, pack.values[i]);
+    });
+  }
+}
+
+void Transfer::fetch(const std::function<Expr(const Expr& row, const Expr& column)>& load) const {
+  each_element([&](const Expr& row, const Expr& column, const Var& value) { value = load(row, column); });
+}
+
+void Transfer::put(
+    const std::function<void(const Expr& row, const Expr& column, const Expr& value)>& store) const {
+  each_element([&](const Expr& row, const Expr& column, const Var& value) { store(row, column, value); });
+}
+
+}  // namespace kiln::ops::gpu

@@ -1,0 +1,66 @@
+#pragma once
+
+// What the tilings for GPUs share.
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include <kiln/op.h>
+
+namespace kiln::ops::gpu {
+
+inline constexpr std::int64_t warp = 32;
+
+/// What a tiling may count on.
+struct Capabilities {
+  std::int64_t workgroup;     ///< The most invocations to put in one.
+  std::int64_t shared_bytes;  ///< For a workgroup.
+  bool has_wide_accesses;     ///< Whether neighbouring elements are loaded and stored together.
+};
+
+/// For Vulkan, the least that its specification promises.
+Capabilities capabilities_of(const Target& target);
+
+/// The power of two, at most `most`, that covers `count`.
+std::int64_t covering(std::int64_t count, std::int64_t most);
+
+/// How many neighbouring elements of rows of this length an invocation should take, out of at most `most`, a
+/// power of two. Each row must start a pack, and a length that only a launch knows is hoped to.
+std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t most);
+
+/// A block of a matrix on its way to shared memory, in the variables of a workgroup. Between `fetch` and
+/// `put` the loads are in flight, and other work hides their latency. Neighbouring invocations take
+/// neighbouring packs of a row.
+class Transfer {
+ public:
+  struct Block {
+    std::int64_t rows = 1;
+    std::int64_t columns = 1;
+    std::int64_t pack = 1;  ///< It divides `columns`.
+    /// Whether an invocation's rows should be neighbours, so that they share the arithmetic of their
+    /// addresses.
+    bool keeps_rows_together = false;
+  };
+
+  Transfer(Kernel& k, std::int64_t invocations, DType type, const Block& block);
+
+  void fetch(const std::function<Expr(const Expr& row, const Expr& column)>& load) const;
+  void put(const std::function<void(const Expr& row, const Expr& column, const Expr& value)>& store) const;
+
+ private:
+  /// One invocation's pack.
+  struct Pack {
+    Expr row;
+    Expr column;
+    std::vector<Var> values = {};
+  };
+  void each_element(
+      const std::function<void(const Expr& row, const Expr& column, const Var& value)>& body) const;
+
+  Kernel& k_;
+  std::int64_t rows_;
+  std::vector<Pack> packs_;
+};
+
+}  // namespace kiln::ops::gpu

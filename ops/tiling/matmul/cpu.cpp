@@ -1,0 +1,103 @@
+// Chooses how a processor does a product, and which side it takes for the left.
+
+#include "ops/tiling/matmul/cpu.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/core/shapes.h"
+
+namespace kiln::ops::matmul {
+
+namespace {
+
+constexpr std::int64_t max_dotted_rows = 32;
+
+// Rough cycles for each element.
+constexpr double copying = 0.15;
+constexpr double transposing = 0.4;
+constexpr double scattering = 1.5;
+constexpr double adding_lanes = 12;
+
+bool is_ready(const Factor& side) { return side.is_plain && side.runs_along_depth; }
+
+double reading(const Factor& side, bool along_depth) {
+  return side.runs_along_depth == along_depth ? copying : transposing;
+}
+
+double real(std::int64_t count) { return static_cast<double>(count); }
+
+/// Rough cycles for one member of the batch.
+double cost(const Product& p, const Extents& e, bool dots, std::int64_t lanes) {
+  if (dots && (e.rows > max_dotted_rows || !p.rhs.runs_along_depth))
+    return std::numeric_limits<double>::infinity();
+  const double results = real(e.rows) * real(e.columns);
+  const double left = is_ready(p.lhs) ? 0 : real(e.rows) * real(e.depth) * (copying + reading(p.lhs, true));
+  const double right = real(e.columns) * real(e.depth) * reading(p.rhs, dots);
+  if (dots) return left + right + results * (real(ceil_div(e.depth, lanes)) * 0.6 + adding_lanes);
+  return left + right + real(e.rows) * real(ceil_div(e.columns, lanes)) * real(e.depth) * 0.5 +
+         results * (p.runs_along_columns ? copying : scattering);
+}
+
+/// A plain copy that runs along the depth.
+Factor made_ready(const OpCall& call, const std::string& name, const Factor& side) {
+  if (is_ready(side)) return side;
+  const Dims& shape = side.matrices.shape();
+  const Array copy = call.builder().scratch(name, side.matrices.dtype(), shape);
+  const std::int64_t lanes = call.target().vector_lanes();
+  // Lines that lie side by side are read a cache line at a time.
+  const std::int64_t block = side.runs_along_depth ? 1 : 16;
+  const std::int64_t piece = side.runs_along_depth ? 4096 : 256;
+  const Grid grid = {{lanes}, {ceil_div(shape[1], block), ceil_div(shape[2], piece), shape[0]}};
+  call.builder().kernel(name, grid, [&](Kernel& k) {
+    const Expr first = k.let("first", k.group_id.x * block);
+    const Expr begin = k.let("begin", k.group_id.y * piece);
+    k.for_("step", begin + k.local_id.x, min(begin + piece, shape[2]), lanes, [&](const Expr& step) {
+      const auto load = [&](const Expr& line) { return side.matrices.load({k.group_id.z, line, step}); };
+      const auto whole = [&] {
+        for (std::int64_t i = 0; i < block; ++i) copy(k.group_id.z, first + i, step) = load(first + i);
+      };
+      if (block == 1) return whole();
+      k.if_(first + block <= shape[1], whole, [&] {
+        k.for_("line", first, shape[1],
+               [&](const Expr& line) { copy(k.group_id.z, line, step) = load(line); });
+      });
+    });
+  });
+  return {copy, side.pick, true, true};
+}
+
+void multiply_best(const OpCall& call, const std::string& name, const Product& p, const Extents& extents) {
+  const std::int64_t lanes = call.target().vector_lanes() / (p.type() == f64 ? 2 : 1);
+  const auto cheapest = [&](const Product& product, const Extents& e) {
+    return std::min(std::pair(cost(product, e, false, lanes), false),
+                    std::pair(cost(product, e, true, lanes), true));
+  };
+  const auto direct = cheapest(p, extents);
+  const auto swapped = cheapest(p.swapped(), extents.swapped());
+  const bool swaps = swapped.first < direct.first;
+  Product chosen = swaps ? p.swapped() : p;
+  chosen.lhs = made_ready(call, name + "_lhs", chosen.lhs);
+  ((swaps ? swapped : direct).second ? multiply_by_dots : multiply_by_panels)(
+      call, name, chosen, swaps ? extents.swapped() : extents);
+}
+
+}  // namespace
+
+void multiply_on_cpu(const OpCall& call, const std::string& name, const Product& p) {
+  constexpr std::int64_t usual = 1024;
+  constexpr std::int64_t few_rows = 2;
+  const auto guess = [](const Expr& size, std::int64_t otherwise) {
+    return std::max<std::int64_t>(1, fixed(size).value_or(otherwise));
+  };
+  Extents extents = {guess(p.batch(), 1), guess(p.rows(), usual / 2), guess(p.columns(), usual),
+                     guess(p.depth(), usual)};
+  if (fixed(p.rows())) return multiply_best(call, name, p, extents);
+  // A language model has one row while it decodes and many while it reads a prompt, so there is code for
+  // both.
+  multiply_best(call, name, p.only_if(call.builder(), p.rows() > few_rows), extents);
+  extents.rows = 1;
+  multiply_best(call, name + "_few", p.only_if(call.builder(), p.rows() <= few_rows), extents);
+}
+
+}  // namespace kiln::ops::matmul

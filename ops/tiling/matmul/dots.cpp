@@ -1,0 +1,70 @@
+#include <algorithm>
+
+#include "ops/core/shapes.h"
+#include "ops/tiling/matmul/cpu.h"
+#include "ops/tiling/product.h"
+
+namespace kiln::ops::matmul {
+
+namespace {
+
+/// A part of the left side this deep stays in the cache.
+constexpr std::int64_t part_depth = 8192;
+
+TileShape choose_dots(const Target& target, DType type, const Extents& e) {
+  constexpr std::int64_t max_streams = 6;
+  constexpr std::int64_t chains = 4;  // Fewer sums would wait for each other.
+  const std::int64_t registers = target.vector_registers() / (type == f64 ? 2 : 1);
+  const std::int64_t rows = ceil_div(e.rows, ceil_div(e.rows, registers < 32 ? 3 : 4));
+  const std::int64_t columns =
+      std::clamp<std::int64_t>((registers - 1) / (rows + 1), 1, std::min(max_streams, e.columns));
+  const bool is_thin = rows * columns < chains && e.depth >= 4 * chains * target.vector_lanes();
+  return {rows, columns, target.vector_lanes() * (is_thin ? chains : 1)};
+}
+
+}  // namespace
+
+void multiply_by_dots(const OpCall& call, const std::string& name, const Product& p, const Extents& extents) {
+  Builder& b = call.builder();
+  const TileShape shape = choose_dots(call.target(), p.type(), extents);
+  const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), part_depth), 1));
+  const PartialSums sums(call, name, parts, p.out);
+  const Grid grid = {
+      {shape.lanes},
+      {ceil_div(p.rows(), shape.rows), ceil_div(p.columns(), shape.columns), p.batch() * parts}};
+  b.kernel(name, grid, [&](Kernel& k) {
+    const Expr lane = k.local_id.x;
+    const Expr batch = k.let("batch", k.group_id.z / parts);
+    const Expr part = k.let("part", k.group_id.z % parts);
+    const Expr top = k.let("top", k.group_id.x * shape.rows);
+    const Expr left = k.let("left", k.group_id.y * shape.columns);
+    const Dims rows = lines_from(k, top, shape.rows, p.rows());
+    const Dims columns = lines_from(k, left, shape.columns, p.columns());
+    const RegisterTile tile(k, shape, p.type());
+    const Expr begin = k.let("begin", part * part_depth);
+    k.for_("step", begin + lane, min(begin + part_depth, p.depth()), shape.lanes, [&](const Expr& step) {
+      tile.accumulate(
+          [&](std::int64_t row) { return p.lhs.load(batch, rows[static_cast<std::size_t>(row)], step); },
+          [&](std::int64_t column) {
+            return p.rhs.load(batch, columns[static_cast<std::size_t>(column)], step);
+          });
+    });
+    const Array totals = k.shared("totals", p.type(), {shape.rows, shape.columns});
+    Dims values;
+    for (std::int64_t i = 0; i < shape.rows * shape.columns; ++i)
+      values.push_back(k.let("total", workgroup_sum(tile.at(i / shape.columns, i % shape.columns))));
+    k.if_(lane == 0, [&] {
+      for (std::int64_t i = 0; i < std::ssize(values); ++i)
+        totals(i / shape.columns, i % shape.columns) = values[static_cast<std::size_t>(i)];
+    });
+    k.barrier();
+    k.for_("row", 0, min(p.rows() - top, shape.rows), [&](const Expr& row) {
+      k.for_("column", lane, min(p.columns() - left, shape.columns), shape.lanes, [&](const Expr& column) {
+        sums.store(part, {batch, top + row, left + column}, totals(row, column));
+      });
+    });
+  });
+  sums.finish();
+}
+
+}  // namespace kiln::ops::matmul

@@ -1,0 +1,39 @@
+#pragma once
+
+// How rows are dealt out to invocations, for each target and size.
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "ops/tiling/iteration_space.h"
+#include "ops/tiling/rows/passes.h"
+
+namespace kiln::ops {
+
+/// A *team* is the invocations that work on one row. Where the lanes are summed it is `lanes` of them, and
+/// the row's elements are the IterationSpace's terms and columns. Otherwise it is one, and the elements are
+/// the terms.
+struct RowTiling {
+  /// Where values are held from pass to pass.
+  enum class Memory : std::uint8_t { none, registers, shared };
+
+  std::shared_ptr<const IterationSpace> space;
+  /// Where a dimension is a name there are several tilings, and exactly one of them applies at a launch.
+  std::optional<Expr> applies = {};
+  std::uint32_t lanes = 1;
+  std::uint32_t rows = 1;  ///< Teams of `lanes` in one workgroup.
+  std::uint32_t run = 1;   ///< Neighbouring columns that an invocation takes together.
+  Memory memory = Memory::none;
+  std::uint32_t capacity = 0;  ///< With `memory`: the longest row.
+  RowPasses::Nodes held = {};
+  /// If not 0, a row is split among at most this many workgroups, and each pass is a kernel.
+  std::uint32_t max_parts = 0;
+  std::uint32_t min_part = 0;  ///< In elements.
+  /// With totals, a workgroup adds up several rows: this bounds the partial sums.
+  std::uint32_t max_groups = 1;
+};
+
+std::vector<RowTiling> tile_rows(const RowPasses& passes, const Target& target);
+
+}  // namespace kiln::ops

@@ -1,0 +1,28 @@
+#include "ir/core/rewriter.h"
+#include "ir/math/math.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+
+namespace {
+
+class MathExpander : public ir::Rewriter {
+ public:
+  explicit MathExpander(bool keep_exponentials) : keep_exponentials_(keep_exponentials) {}
+
+ private:
+  ir::Expr on_expr(const ir::Expr& expr) override {
+    if (keep_exponentials_ && (expr->op == ir::Op::exp || expr->op == ir::Op::exp2)) return expr;
+    return info(expr->op).form == ir::Form::math ? emit_math(*this, expr->op, expr->args) : expr;
+  }
+
+  bool keep_exponentials_;
+};
+
+}  // namespace
+
+ir::Module expand_math(const ir::Module& module, const Target& target) {
+  return MathExpander(target.is_cpu() && target.vector_lanes() == 16).run(module);
+}
+
+}  // namespace kiln::passes

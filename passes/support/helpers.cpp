@@ -1,0 +1,60 @@
+#include "passes/support/helpers.h"
+
+#include <algorithm>
+
+#include "ir/eval/arithmetic.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+bool same_atom(const Expr& a, const Expr& b) {
+  return a->op == b->op && a->type == b->type && a->bits == b->bits && a->symbol == b->symbol;
+}
+
+Expr fold_constants(const Expr& expr) {
+  if (expr->args.empty() || touches_state(expr) || !std::ranges::all_of(expr->args, is_constant)) return expr;
+  std::vector<Scalar> operands;
+  operands.reserve(expr->args.size());
+  for (const Expr& arg : expr->args) operands.push_back(*as_constant(arg));
+  return constant(compute(expr->op, expr->type, operands), expr->where);
+}
+
+Expr without_short_circuit(const Expr& expr) {
+  if (expr->op != Op::logical_and && expr->op != Op::logical_or) return expr;
+  return ir::apply(expr->op == Op::logical_and ? Op::bit_and : Op::bit_or, expr->args, expr->where);
+}
+
+Expr emit_size(Emitter& out, const Expr& size) {
+  return out.atom(
+      rewrite_expr(size, [](const Expr& node) { return fold_constants(without_short_circuit(node)); }));
+}
+
+Expr emit_guarded(Emitter& out, const Expr& condition, const Expr& value, const Emitter::Body& otherwise,
+                  Hint hint) {
+  const SymbolRef result = out.var("", zero(value->type));
+  out.if_(condition, [&] { out.assign(result, value); }, otherwise, hint);
+  return out.read(result);
+}
+
+void walk_accesses(const Block& block,
+                   const std::function<void(const SymbolRef& array, std::span<const Expr> indices)>& visit) {
+  walk(block, [&](const Stmt& stmt) {
+    if (is_store(stmt)) visit(stmt.symbol, stmt.indices());
+    for (const Expr& expr : stmt.exprs) {
+      if (is_access(expr)) visit(expr->symbol, indices_of(expr));
+    }
+  });
+}
+
+std::optional<std::uint64_t> constant_trips(std::span<const Expr> range) {
+  if (!std::ranges::all_of(range, is_constant)) return std::nullopt;
+  const auto less = [](const Expr& a, const Expr& b) {
+    return fold_constants(ir::apply(Op::lt, {a, b}))->bits != 0;
+  };
+  const auto wide = [&](std::size_t i) { return as_constant(range[i])->cast(u64).bits(); };
+  if (!less(range[0], range[1]) || !less(zero(range[2]->type), range[2])) return 0;
+  return (wide(1) - wide(0) - 1) / wide(2) + 1;
+}
+
+}  // namespace kiln::passes

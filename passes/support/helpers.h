@@ -1,0 +1,47 @@
+#pragma once
+
+// Small things that several passes need.
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "ir/core/emitter.h"
+
+namespace kiln::passes {
+
+/// How many levels of blocks one pass may add around a statement before it turns to flags instead. Every
+/// later stage recurses on blocks, so a long chain must not become a deep one.
+inline constexpr std::size_t max_added_levels = 32;
+
+inline ir::Expr zero(DType type) { return ir::constant(Scalar::from_bits(type, 0)); }
+inline bool is_constant(const ir::Expr& expr) { return expr->op == ir::Op::constant; }
+/// Whether `expr` is a load or an atomic.
+inline bool is_access(const ir::Expr& expr) { return expr->symbol && expr->symbol->is_array(); }
+inline bool is_store(const ir::Stmt& stmt) {
+  return stmt.kind == ir::StmtKind::assign && stmt.symbol->is_array();
+}
+bool same_atom(const ir::Expr& a, const ir::Expr& b);
+
+/// The value of a pure operation whose operands are all constants; otherwise `expr` itself.
+ir::Expr fold_constants(const ir::Expr& expr);
+
+/// `&` for `&&` and `|` for `||`; any other node as it is.
+ir::Expr without_short_circuit(const ir::Expr& expr);
+
+/// Emits a dimension, stride or offset of a declaration, and returns its atom.
+ir::Expr emit_size(ir::Emitter& out, const ir::Expr& size);
+
+/// Emits `value` where `condition` holds. The atom returned is 0 elsewhere.
+ir::Expr emit_guarded(ir::Emitter& out, const ir::Expr& condition, const ir::Expr& value,
+                      const ir::Emitter::Body& otherwise = {}, ir::Hint hint = ir::Hint::none);
+
+/// Visits each load, atomic and store under a normalized block.
+void walk_accesses(
+    const ir::Block& block,
+    const std::function<void(const ir::SymbolRef& array, std::span<const ir::Expr> indices)>& visit);
+
+/// How often a `for` with these bounds and step runs, if they are constants.
+std::optional<std::uint64_t> constant_trips(std::span<const ir::Expr> range);
+
+}  // namespace kiln::passes
