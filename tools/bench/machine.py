@@ -16,6 +16,7 @@ from .timing import median_ms
 CORES = len(os.sched_getaffinity(0))
 FLOPS_PER_CORE = 1 << 31
 STREAMED_BYTES = 1 << 29  # Far more than any cache holds.
+CACHED_BYTES = 1 << 26  # Twice a 32 MiB L3. Much of a smaller working set stays in cache between warm runs.
 TRIES = 3
 
 
@@ -32,9 +33,15 @@ class Roofline:
         bandwidth = max(self.gigabytes_per_second, other.gigabytes_per_second)
         return Roofline(self.machine, max(self.gflops, other.gflops), bandwidth)
 
-    def least_ms(self, flops: int, moved_bytes: int) -> float:
-        """The time below which no program can do that work, unless its data stays in cache."""
-        return max(flops / self.gflops, moved_bytes / self.gigabytes_per_second) / 1e6
+    def share(self, flops: int, moved_bytes: int, ms: float) -> float | None:
+        """The least time for that work, over `ms`. None where the measured limits do not bound it."""
+        arithmetic_ms = flops / self.gflops / 1e6
+        memory_ms = moved_bytes / self.gigabytes_per_second / 1e6
+        if memory_ms > arithmetic_ms and moved_bytes < CACHED_BYTES:
+            return None
+        least_ms = max(arithmetic_ms, memory_ms)
+        # A run that beats the limits had a larger cache, or a quieter host than their measurement had.
+        return least_ms / ms if least_ms <= ms else None
 
 
 def processor_name() -> str:

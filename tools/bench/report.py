@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from .contenders import GGML, KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
-from .machine import Roofline
+from .machine import CACHED_BYTES, Roofline
 from .optional import jax
 from .race import Result
 
@@ -34,9 +34,9 @@ def against_peers(results: Sequence[Result], roofline: Roofline) -> str:
     names = [KILN, *PEERS]
     rows = []
     for result in results:
-        least = roofline.least_ms(result.workload.flops, result.moved_bytes)
+        share = roofline.share(result.workload.cpu_flops, result.moved_bytes, result.ms[KILN])
         times = [time(result.ms[name]) for name in names]
-        ratios = [f"{result.speedup:.2f}x", f"{least / result.ms[KILN]:.0%}"]
+        ratios = [f"{result.speedup:.2f}x", "" if share is None else f"{share:.0%}"]
         rows.append([title(result), *times, *ratios])
     return table(
         ["Workload", *(f"{name}, ms" for name in names), "Over the best peer", "Of the roofline"], rows
@@ -76,7 +76,8 @@ def report(results: Sequence[Result], roofline: Roofline, rounds: int, launch_us
         against_peers(results, roofline),
         f"Over the best peer, the geometric mean is {statistics.geometric_mean(speedups):.2f}x "
         f"and the lowest is {min(speedups):.2f}x.\n"
-        "The roofline counts each input and output once at the speed of memory, so a cache can beat it.",
+        f"A memory-bound workload under {CACHED_BYTES >> 20} MiB runs partly from cache, and has no share "
+        "of the roofline. Nor has one that beat the measured limits.",
     ]
     if launch_us is not None:
         parts += [costs(results), f"A tiny launch takes {launch_us:.2f} microseconds."]

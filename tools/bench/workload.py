@@ -26,6 +26,12 @@ class Workload:
     flops: int = 0  # Left at 0 where only memory limits it.
     own_kernel: str = ""  # A file in kernels/ that computes the same, written as a user would.
     for_kiln: Callable[[Tensors], Tensors] = dict  # Where kiln's inputs are not the peers'.
+    winograd: bool = False  # A convolution that kiln computes by F(2x2, 3x3) on the CPU.
+
+    @property
+    def cpu_flops(self) -> int:
+        """Winograd's method takes 16 products for a tile where the direct convolution takes 36."""
+        return self.flops * 16 // 36 if self.winograd else self.flops
 
     @property
     def name(self) -> str:

@@ -102,6 +102,8 @@ def convolution(
         [with_jax],
         attributes=[f"padding={padding}", f"stride={stride}", f"groups={groups}"],
         flops=(4 if backward else 2) * math.prod(out_shape) * math.prod(weight_shape[1:]),
+        # As kiln's `suits_winograd` decides, for any image that is large enough to time.
+        winograd=kernel == 3 and stride == 1 and min(channels, filters) // groups >= 12,
     )
 
 
