@@ -107,7 +107,7 @@ Effort effort_for(llvm::Function& function) {
 bool has_long_integer_block(const llvm::Function& function) {
   constexpr std::ptrdiff_t most = 256;
   const auto is_integer = [](const llvm::Instruction& each) {
-    return each.isBinaryOp() && each.getType()->isIntegerTy();
+    return each.isBinaryOp() && each.getType()->isIntegerTy() && !each.use_empty();
   };
   return std::ranges::any_of(
       function, [&](const llvm::BasicBlock& block) { return llvm::count_if(block, is_integer) > most; });

@@ -6,6 +6,8 @@
 
 #include <kiln/error.h>
 
+#include "backends/pipelines.h"
+
 namespace kiln::ptx {
 
 namespace {
@@ -34,10 +36,13 @@ int capability_of(const Architecture& architecture) {
   return std::stoi(std::string(architecture.name.substr(3)));
 }
 
-const Architecture& architecture_named(std::string_view name) {
+const Architecture& architecture_named(const std::string& arch) {
+  const int capability = target_in(arch, Target::cuda()).compute_capability();
+  const std::string name =
+      arch.empty() || arch.starts_with("cuda,") ? fmt::format("sm_{}", capability) : arch;
   std::string known;
   for (const Architecture& architecture : architectures) {
-    if (architecture.name == (name.empty() ? "sm_80" : name)) return architecture;
+    if (architecture.name == name) return architecture;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.name);
   }
   throw Error(

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace kiln::ptx {
@@ -18,7 +19,7 @@ std::span<const Architecture> all_architectures();
 /// 86 for sm_86.
 int capability_of(const Architecture& architecture);
 
-/// An empty name means sm_80. Throws `usage` for one that is not known.
-const Architecture& architecture_named(std::string_view name);
+/// That of CompileOptions::arch. Throws `usage` for one that is not known.
+const Architecture& architecture_named(const std::string& arch);
 
 }  // namespace kiln::ptx

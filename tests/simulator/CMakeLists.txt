@@ -3,5 +3,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(kiln_simulator SHARED ${sources})
 kiln_configure(kiln_simulator)
+kiln_precompile(kiln_simulator)
 target_compile_options(kiln_simulator PRIVATE -O2)
-set_target_properties(kiln_simulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET hidden)
+set_target_properties(kiln_simulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1 POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -164,6 +164,7 @@ const char* name_of(Status status) {
 int attribute_of(int capability, int attribute) {
   if (attribute >= 5 && attribute <= 7)
     return static_cast<int>(grid_limits[static_cast<std::size_t>(attribute - 5)]);
+  if (attribute == 16) return 108;  // The multiprocessors of an A100.
   if (attribute == 75) return capability / 10;
   if (attribute == 76) return capability % 10;
   require(attribute == 97, Status::invalid_value, "the attribute is not known");

@@ -41,6 +41,7 @@ using Function = struct CUfunc_st*;
 
 // Values of CUdevice_attribute, CUfunction_attribute, CUjit_option, CUpointer_attribute and CUstream_flags.
 inline constexpr int device_max_grid_x = 5;  ///< Those for y and z follow.
+inline constexpr int device_multiprocessors = 16;
 inline constexpr int device_capability_major = 75;
 inline constexpr int device_capability_minor = 76;
 inline constexpr int device_max_shared_bytes = 97;

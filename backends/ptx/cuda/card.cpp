@@ -29,6 +29,7 @@ Card describe(const Api& api, int ordinal, int driver) {
     return value;
   };
   card.capability = attribute(device_capability_major) * 10 + attribute(device_capability_minor);
+  card.multiprocessors = attribute(device_multiprocessors);
   card.ptx_version = newest_ptx(driver);
   int which = device_max_grid_x;
   for (std::uint32_t& most : card.max_grid) most = static_cast<std::uint32_t>(attribute(which++));
@@ -48,7 +49,7 @@ bool Card::runs(const ptx::Architecture& architecture) const {
 
 const ptx::Architecture& Card::architecture(const std::string& name) const {
   for (const ptx::Architecture& each : std::views::reverse(ptx::all_architectures())) {
-    if (runs(each) && (name.empty() || each.name == name)) return each;
+    if (runs(each) && (name.empty() || &each == &ptx::architecture_named(name))) return each;
   }
   throw Error(ErrorCode::unsupported,
               fmt::format("{} cannot run PTX for {}", description, ptx::architecture_named(name).name),

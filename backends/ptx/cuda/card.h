@@ -15,7 +15,8 @@ struct Card {
   int ordinal = 0;
   int handle = 0;
   std::string description = {};
-  int capability = 0;                          ///< 86 for sm_86.
+  int capability = 0;  ///< 86 for sm_86.
+  int multiprocessors = 0;
   int ptx_version = 0;                         ///< Ten times the newest that the driver reads.
   std::array<std::uint32_t, 3> max_grid = {};  ///< In one launch.
   std::uint64_t shared_bytes = 0;              ///< The most that one block may ask for.

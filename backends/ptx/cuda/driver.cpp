@@ -1,5 +1,9 @@
 // The CUDA device.
 
+#include <algorithm>
+
+#include <fmt/core.h>
+
 #include "backends/backends.h"
 #include "backends/ptx/compile.h"
 #include "backends/ptx/cuda/job.h"
@@ -30,7 +34,13 @@ class CudaDriver final : public detail::Driver {
 
   std::string name() const override { return "cuda"; }
   std::string description() const override { return context_->card().description; }
-  Target target() const override { return Target::cuda(); }
+  Target target() const override {
+    const Card& card = context_->card();
+    const ptx::Architecture& architecture = card.architecture("");
+    return Target::named(fmt::format("cuda,sm={},cores={},shared={}", ptx::capability_of(architecture),
+                                     card.multiprocessors,
+                                     std::min(card.shared_bytes, architecture.shared_bytes)));
+  }
 
   std::shared_ptr<detail::Memory> allocate(std::size_t bytes) override {
     return std::make_shared<DeviceMemory>(context_, shared_from_this(), bytes);

@@ -21,6 +21,8 @@ struct Capabilities {
 
   std::array<std::uint32_t, 3> max_groups = {};  ///< In one dispatch.
   std::array<std::uint32_t, 3> max_workgroup = {};
+  std::uint32_t subgroup_size = 0;
+  std::uint32_t cores = 0;  ///< 0 if it does not say.
   std::uint32_t max_invocations = 0;
   std::uint32_t max_shared_bytes = 0;
   std::uint32_t max_bindings = 0;  ///< For one kernel.

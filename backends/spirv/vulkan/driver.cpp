@@ -2,6 +2,8 @@
 #include <mutex>
 #include <optional>
 
+#include <fmt/core.h>
+
 #include "backends/backends.h"
 #include "backends/spirv/vulkan/job.h"
 #include "backends/spirv/vulkan/memory.h"
@@ -26,13 +28,25 @@ class VulkanCode final : public detail::Code {
   std::shared_ptr<const Pipelines> pipelines_;
 };
 
+Target target_of(const Capabilities& device) {
+  // A workgroup may be laid out along x alone.
+  const std::uint32_t invocations = std::min(device.max_invocations, device.max_workgroup[0]);
+  return Target::named(
+      fmt::format("vulkan,subgroup={},invocations={},shared={},cores={},{}int64",
+                  std::clamp(device.subgroup_size, 1U, 128U), std::clamp(invocations, 128U, 1024U),
+                  std::clamp(device.max_shared_bytes, 16U << 10, 1U << 20),
+                  device.cores > 0 ? static_cast<int>(device.cores) : Target::vulkan().cores(),
+                  device.features.contains(spirv::Feature::int64) ? '+' : '-'));
+}
+
 class VulkanDriver final : public detail::Driver {
  public:
-  explicit VulkanDriver(ContextRef context) : context_(std::move(context)) {}
+  explicit VulkanDriver(ContextRef context)
+      : context_(std::move(context)), target_(target_of(context_->capabilities())) {}
 
   std::string name() const override { return "vulkan"; }
   std::string description() const override { return context_->capabilities().description; }
-  Target target() const override { return Target::vulkan(); }
+  Target target() const override { return target_; }
 
   std::uint64_t max_buffer_bytes() const override {
     return std::min({context_->capabilities().max_binding_bytes,
@@ -53,12 +67,13 @@ class VulkanDriver final : public detail::Driver {
   }
 
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
-    return std::make_unique<VulkanCode>(context_,
-                                        spirv::compile(module, options, context_->capabilities().profile));
+    return std::make_unique<VulkanCode>(
+        context_, spirv::compile(module, options, target_, context_->capabilities().profile));
   }
 
  private:
   ContextRef context_;
+  Target target_;
   mutable std::mutex numerics_mutex_;
   mutable std::optional<Numerics> numerics_;
 };

@@ -31,6 +31,8 @@ struct FmaFeatures {
 constexpr const char* float_atomics = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
 constexpr const char* float_controls2 = "VK_KHR_shader_float_controls2";
 constexpr const char* shader_fma = "VK_KHR_shader_fma";
+constexpr const char* nvidia_cores = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME;
+constexpr const char* amd_cores = VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME;
 constexpr const char* portability_subset =
     "VK_KHR_portability_subset";  // It must be enabled where it is offered.
 
@@ -94,7 +96,7 @@ class FeatureChain {
 std::vector<const char*> query_extensions(const Instance& instance, VkPhysicalDevice device) {
   const auto offered =
       enumerate<VkExtensionProperties>(instance.api().vkEnumerateDeviceExtensionProperties, device, nullptr);
-  std::vector<const char*> extensions = {float_atomics, portability_subset};
+  std::vector<const char*> extensions = {float_atomics, portability_subset, nvidia_cores, amd_cores};
   if (instance.allows(VK_MAKE_API_VERSION(0, 1, 3, 283))) extensions.push_back(float_controls2);
   if (instance.allows(VK_MAKE_API_VERSION(0, 1, 4, 335))) extensions.push_back(shader_fma);
   std::erase_if(extensions, [&](std::string_view name) {
@@ -136,15 +138,15 @@ spirv::FloatModes float_modes(const VkPhysicalDeviceVulkan12Properties& p, int w
 /// What lavapipe gets wrong without reporting it.
 void note_lavapipe(std::uint32_t version, Capabilities& capabilities) {
   capabilities.is_lavapipe = true;
-  capabilities.profile.emulate_round = true;
   // It ignores the conditions of branches past a depth of 80. Its own lowering may add a few levels.
   capabilities.max_nesting = 76;
-  // The oldest release that was seen to need neither workaround. They are harmless where not needed.
+  // The oldest release that was seen to need none of three workarounds. They are harmless where not needed.
   const bool old = version < VK_MAKE_API_VERSION(0, 26, 2, 0);
-  capabilities.profile.hide_floats = old;
-  capabilities.profile.watch_loops = old;
-  capabilities.profile.hide_origins = old;
-  capabilities.profile.max_unrolled_accesses = 128;
+  capabilities.profile.bugs = {.folds_floats = old,
+                               .misreads_origins = old,
+                               .misrounds_doubles = true,
+                               .has_loop_budget = old,
+                               .max_unrolled_accesses = 128};
 }
 
 Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
@@ -156,6 +158,13 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
       zeroed<VkPhysicalDeviceVulkan12Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
   all.pNext = &v11;
   v11.pNext = &v12;
+  // Only these two extensions say how many multiprocessors there are.
+  auto nvidia = zeroed<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+  auto amd = zeroed<VkPhysicalDeviceShaderCoreProperties2AMD>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
+  if (std::ranges::count(extensions, nvidia_cores) > 0) v12.pNext = &nvidia;
+  if (std::ranges::count(extensions, amd_cores) > 0) v12.pNext = &amd;
   api.vkGetPhysicalDeviceProperties2(device, &all);
   const VkPhysicalDeviceLimits& limits = all.properties.limits;
 
@@ -174,6 +183,8 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
   capabilities.profile.f64 = float_modes(v12, 64);
   std::ranges::copy(limits.maxComputeWorkGroupCount, capabilities.max_groups.begin());
   std::ranges::copy(limits.maxComputeWorkGroupSize, capabilities.max_workgroup.begin());
+  capabilities.subgroup_size = v11.subgroupSize;
+  capabilities.cores = nvidia.shaderSMCount + amd.activeComputeUnitCount;
   capabilities.max_invocations = limits.maxComputeWorkGroupInvocations;
   capabilities.max_shared_bytes = limits.maxComputeSharedMemorySize;
   capabilities.max_bindings = std::min({limits.maxPerStageDescriptorStorageBuffers,

@@ -13,7 +13,7 @@ struct CompileOptions {
   /// Leaves out bounds checks and asserts. A stray access is then undefined.
   bool unchecked = false;
   /// The processor to compile for: "sm_90" for PTX, an LLVM name such as "haswell" for the CPU.
-  /// Empty means sm_80, and the host.
+  /// Empty means sm_80, and the host. PTX and SPIR-V also take a whole target, from `Target::to_string`.
   std::string arch = {};
 };
 
