@@ -24,7 +24,7 @@ exporting::Part compile(const ir::Module& module, std::string_view backend, cons
     throw Error(ErrorCode::unknown_name, "there is no back end `" + std::string(backend) + "`",
                 ir::suggest(backend, {"cpu", "vulkan", "cuda"}));
   }
-  if (options.arch.empty()) return spirv::to_export(module, options);
+  if (options.arch.empty() || options.arch.starts_with("vulkan,")) return spirv::to_export(module, options);
   throw Error(ErrorCode::usage, fmt::format("SPIR-V is for no one processor, such as `{}`", options.arch),
               "leave the processor out, or export for `cpu` or `cuda`.");
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "ir/support/messages.h"
+#include "ir/support/shape.h"
 
 namespace kiln::reference {
 

@@ -5,8 +5,8 @@
 #include <fmt/core.h>
 
 #include "backends/export/c_text.h"
+#include "ir/core/operators.h"
 #include "ir/support/messages.h"
-#include "passes/legalize/casts.h"
 
 namespace kiln::exporting {
 
@@ -150,7 +150,7 @@ std::string CFormulas::expression(const Expr& value) {
   if (value->op == Op::bitcast) {
     const std::string bits = is_real(from) ? helper(from == f32 ? "bits32" : "bits64", x[0]) : x[0];
     if (!is_real(to)) return cast(is_float(to) ? u16 : to, u64, bits);
-    return helper(std::string(name_of(to)), cast(passes::word_for(to), u64, bits));
+    return helper(std::string(name_of(to)), cast(ir::word_for(to), u64, bits));
   }
   if (ir::is_comparison(value->op)) return fmt::format("{} {} {}", x[0], ir::info(value->op).name, x[1]);
   return is_float(from) ? on_floats(value, x) : on_integers(value, x);
@@ -183,7 +183,7 @@ std::string CFormulas::on_integers(const Expr& value, const std::vector<std::str
   const std::string_view sign = ir::info(value->op).name;
   // Only unsigned arithmetic may wrap.
   const auto as_word = [&](const std::string& a) {
-    return is_signed(type) ? cast(passes::word_for(type), type, a) : a;
+    return is_signed(type) ? cast(ir::word_for(type), type, a) : a;
   };
   const auto back = [&](const std::string& word) {
     return is_signed(type) ? cast(type, type, "(" + word + ")") : word;

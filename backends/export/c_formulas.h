@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "backends/export/formulas.h"
+#include "backends/export/lower_formulas.h"
 
 namespace kiln::exporting {
 

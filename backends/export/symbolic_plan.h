@@ -1,6 +1,7 @@
 #pragma once
 
-// What ir::compute_sizes and ir::make_schedule work out from the params, as formulas over them.
+// A program's ir::SymbolicSchedule in the terms of backends/export/abi.h, from which the header and the
+// manifest are both printed.
 
 #include <array>
 #include <cstdint>
@@ -8,8 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "backends/export/formulas.h"
+#include "backends/export/lower_formulas.h"
 #include "backends/export/part.h"
+#include "ir/launch/schedule.h"
 
 namespace kiln::exporting {
 
@@ -18,11 +20,7 @@ struct SymbolicPlan {
     ir::Expr fails;
     std::uint32_t code = 0;
   };
-  /// Both are u64.
-  struct Buffer {
-    ir::Expr bytes;
-    ir::Expr offset;
-  };
+  using Buffer = ir::SymbolicSchedule::Buffer;
   struct Step {
     const ir::Dispatch* dispatch = nullptr;  ///< Null for a fill.
     ir::Expr count;                        ///< A u64: workgroups, or patterns. With 0, the step is left out.

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/call.h"
 #include "ir/core/reject.h"
 #include "ir/core/typing.h"
 #include "ir/core/validate.h"

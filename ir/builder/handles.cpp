@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/builder/term.h"
+#include "ir/builder/call.h"
 #include "ir/text/print.h"
 
 namespace kiln {
@@ -28,9 +28,9 @@ bool is_short(const ir::Expr& root) {
 
 /// The expression's node, with the type that it has out of context. It may be out of scope.
 ir::Expr settled(const Expr& expr) {
-  const detail::ExprState& term = Build::term(expr);
-  if (!term.fallback || term.node->op == Op::constant) return term.node;
-  return Call(detail::Where()).typed(Build::expr({.node = term.node, .fallback = term.fallback}));
+  const detail::ExprState& state = Build::state(expr);
+  if (!state.untyped || state.node->op == Op::constant) return state.node;
+  return Call(detail::Where()).typed(Build::expr({.node = state.node, .untyped = state.untyped}));
 }
 
 void assign(const Var& variable, std::optional<Op> compound, const Operand& value) {
@@ -68,13 +68,12 @@ Expr::Expr(const Var& variable, const Site& site) {
 Expr Expr::literal(Scalar number) {
   if (number.type() == boolean) return number;
   const bool is_negative = is_signed(number.type()) && number.to_int() < 0;
-  const DType fallback = is_float(number.type()) ? f32 : is_negative ? i32 : u32;
-  return Build::expr({.node = ir::constant(number), .fallback = fallback});
+  return Build::expr({.node = ir::constant(number), .untyped = {{is_float(number.type()), is_negative}}});
 }
 
 DType Expr::type() const {
-  const detail::ExprState& term = Build::term(*this);
-  return term.fallback.value_or(term.node->type);
+  const detail::ExprState& state = Build::state(*this);
+  return state.untyped ? ir::default_type(*state.untyped) : state.node->type;
 }
 
 std::optional<Scalar> Expr::constant() const { return as_constant(settled(*this)); }

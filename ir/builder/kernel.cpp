@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ir/builder/term.h"
+#include "ir/builder/call.h"
 #include "ir/core/names.h"
 #include "ir/core/reject.h"
 #include "ir/core/typing.h"

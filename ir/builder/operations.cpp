@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "ir/builder/term.h"
+#include "ir/builder/call.h"
 
 namespace kiln {
 

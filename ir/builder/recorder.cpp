@@ -1,6 +1,6 @@
 #include "ir/builder/recorder.h"
 
-#include "ir/builder/term.h"
+#include "ir/builder/call.h"
 #include "ir/core/reject.h"
 #include "ir/core/typing.h"
 

@@ -3,7 +3,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <source_location>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,12 +10,9 @@
 #include <kiln/expr.h>
 
 #include "ir/builder/recording.h"
+#include "ir/builder/reflection.h"
 
 namespace kiln::detail {
-
-using Where = std::source_location;
-
-[[noreturn]] void fail(Where where, ErrorCode code, std::string message, std::string fix);
 
 /// The state that a Builder shares with its kernels, expressions and arrays.
 class Recorder : public std::enable_shared_from_this<Recorder> {
@@ -63,7 +59,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   /// What a `let` outside the kernels names; null for a param.
   ir::Expr value_of(const ir::Symbol& uniform) const;
   /// From now on, kernels, requirements and assertions are located here instead of where they are written.
-  void blame(Where where) { blamed_ = span(where); }
+  ir::Span blame(Where where) { return blamed_.emplace(span(where)); }
 
   ir::Module finish(Where where);
 

@@ -93,6 +93,11 @@ Expr with_args(const Expr& expr, std::vector<Expr> args) {
   return make(expr->op, expr->type, expr->where, std::move(args), expr->symbol, expr->bits);
 }
 
+Expr without_short_circuit(const Expr& expr) {
+  if (expr->op != Op::logical_and && expr->op != Op::logical_or) return expr;
+  return apply(expr->op == Op::logical_and ? Op::bit_and : Op::bit_or, expr->args, expr->where);
+}
+
 std::optional<Scalar> as_constant(const Expr& expr) {
   if (expr->op != Op::constant) return std::nullopt;
   return Scalar::from_bits(expr->type, expr->bits);

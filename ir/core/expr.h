@@ -116,6 +116,8 @@ Expr atomic(Op op, SymbolRef array, std::vector<Expr> indices, const std::vector
 Expr collective(Op op, std::vector<Expr> args, std::uint32_t run = 0, Span where = {});
 /// The same node over other operands.
 Expr with_args(const Expr& expr, std::vector<Expr> args);
+/// `&` for `&&` and `|` for `||`; any other node as it is.
+Expr without_short_circuit(const Expr& expr);
 
 std::optional<Scalar> as_constant(const Expr& expr);
 /// The indices of a load or an atomic.

@@ -41,7 +41,13 @@ enum class StmtKind : std::uint8_t {
 enum class Hint : std::uint8_t {
   none,
   unroll,  ///< On a `for`.
+  rolled,  ///< On a `for`: the driver should not unroll it.
   likely,  ///< On an `if`: its first block is almost always the one taken, and the `else` is cold.
+  /// On an `if` whose blocks compute the same: the first is taken only where, as well, each buffer is aligned
+  /// for the vector accesses in it.
+  aligned,
+  opaque,       ///< On a u32 `var` that starts as 0: the driver must not learn that.
+  loop_budget,  ///< On an `assert`, which fails only if the driver has cut a loop short.
   // On a bool `var` of a lowered kernel, which stays false in a run without faults:
   status,      ///< It starts as whether the run has recorded a fault.
   own_faults,  ///< Each `assert` that fails in this invocation sets it.
@@ -57,6 +63,9 @@ struct Stmt {
   std::optional<Op> compound = {};  ///< The `+` of `+=`.
   Hint hint = Hint::none;
   ErrorCode fault = ErrorCode::assertion;  ///< `out_of_bounds` on the asserts that are bounds checks.
+  /// On a load or a store of a lowered kernel, past 1: it and the statements after it are one vector access,
+  /// to so many elements in order, from an index that is a multiple of their number. A rewrite drops it.
+  std::uint8_t lanes = 1;
 
   bool declares() const {
     return kind == StmtKind::let || kind == StmtKind::var || kind == StmtKind::shared ||

@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "ir/math/table.h"
-
 namespace kiln::ir {
 
 namespace {
@@ -15,8 +13,7 @@ constexpr TypeSet floats = type_bit(f32) | type_bit(f64);
 constexpr TypeSet numbers = integers | floats;
 constexpr TypeSet anything = 0xffff;
 
-/// All but the math functions, whose rows are in ir/math/table.h.
-constexpr auto primitives = std::to_array<OpInfo>({
+constexpr auto table = std::to_array<OpInfo>({
     {Op::constant, "constant", Form::special, 0, anything, false, 0},
     {Op::ref, "ref", Form::special, 0, anything, false, 0},
     {Op::load, "load", Form::special, 0, anything, false, 0},
@@ -65,6 +62,18 @@ constexpr auto primitives = std::to_array<OpInfo>({
     {Op::trunc, "trunc", Form::function, 1, floats, false, 0},
     {Op::round, "round", Form::function, 1, floats, false, 0},
     {Op::isnan, "isnan", Form::function, 1, floats, true, 0},
+    {Op::exp, "exp", Form::math, 1, floats, false, 0},
+    {Op::exp2, "exp2", Form::math, 1, floats, false, 0},
+    {Op::expm1, "expm1", Form::math, 1, floats, false, 0},
+    {Op::log, "log", Form::math, 1, floats, false, 0},
+    {Op::log2, "log2", Form::math, 1, floats, false, 0},
+    {Op::log1p, "log1p", Form::math, 1, floats, false, 0},
+    {Op::sin, "sin", Form::math, 1, floats, false, 0},
+    {Op::cos, "cos", Form::math, 1, floats, false, 0},
+    {Op::tanh, "tanh", Form::math, 1, floats, false, 0},
+    {Op::erf, "erf", Form::math, 1, floats, false, 0},
+    {Op::pow, "pow", Form::math, 2, floats, false, 0},
+    {Op::rsqrt, "rsqrt", Form::math, 1, floats, false, 0},
     {Op::atomic_add, "atomic_add", Form::atomic, 1, words | type_bit(f32), false, 0},
     {Op::atomic_min, "atomic_min", Form::atomic, 1, words, false, 0},
     {Op::atomic_max, "atomic_max", Form::atomic, 1, words, false, 0},
@@ -80,14 +89,6 @@ constexpr auto primitives = std::to_array<OpInfo>({
     // Its second operand is a u32, whatever the first is.
     {Op::workgroup_shuffle, "workgroup_shuffle", Form::collective, 2, numbers, false, 0},
 });
-
-constexpr auto table = [] {
-  std::array<OpInfo, primitives.size() + math::table.size()> rows = {};
-  for (const OpInfo& row : primitives) rows.at(static_cast<std::size_t>(row.op)) = row;
-  for (const math::Function& row : math::table)
-    rows.at(static_cast<std::size_t>(row.op)) = {row.op, row.name, Form::math, row.arity, floats, false, 0};
-  return rows;
-}();
 
 constexpr bool rows_follow_the_enum() {
   for (std::size_t i = 0; i < table.size(); ++i) {

@@ -58,4 +58,8 @@ Expr select(const Expr& condition, const Operand& a, const Operand& b);
 Expr cast(DType type, const Expr& value);
 Expr bitcast(DType type, const Expr& value);
 
+/// The unsigned integer type that is as wide as an arithmetic type.
+inline DType word_for(DType type) { return size_of(type) == 8 ? u64 : u32; }
+inline unsigned width_of(DType type) { return 8 * static_cast<unsigned>(size_of(type)); }
+
 }  // namespace kiln::ir

@@ -96,6 +96,16 @@ Scalar compute(Op op, DType type, std::span<const Scalar> operands) {
   return Scalar::from_bits(type, bits[0]);
 }
 
+Expr fold_constants(const Expr& expr) {
+  if (expr->args.empty() || touches_state(expr)) return expr;
+  std::array<Scalar, 3> operands;
+  for (std::size_t i = 0; i < expr->args.size(); ++i) {
+    if (expr->args[i]->op != Op::constant) return expr;
+    operands.at(i) = *as_constant(expr->args[i]);
+  }
+  return constant(compute(expr->op, expr->type, {operands.data(), expr->args.size()}), expr->where);
+}
+
 std::optional<Scalar> fit(Scalar value, DType type) {
   if (value.type() == type) return value;
   if (value.type() == boolean || type == boolean) return std::nullopt;

@@ -182,7 +182,7 @@ class Planner {
     checks.first_code = static_cast<std::uint32_t>(plan_.faults.size() + 1);
     std::map<std::pair<ErrorCode, CheckSite>, std::uint32_t> codes;
     walk_in_regions(kernel.body, [&](const Stmt& stmt, const std::string& regions) {
-      if (stmt.kind != StmtKind::assert_) return;
+      if (stmt.kind != StmtKind::assert_ || stmt.hint == Hint::loop_budget) return;
       const CheckSite site{stmt.where, stmt.text, regions};
       const auto [code, is_new] = codes.try_emplace({stmt.fault, site}, checks.first_code + codes.size());
       plan_.fault_codes.emplace(&stmt, code->second);

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "ir/core/module.h"
-#include "ir/runtime/binding.h"
 
 namespace kiln::ir {
 
@@ -90,7 +89,7 @@ struct Plan {
   std::uint32_t binding_of(const Symbol& array) const;
 };
 
-/// `lowered` has a kernel for each set of `duplicates`. Back ends get their plans from passes::plan.
+/// `lowered` has a kernel for each set of `dedup`. Back ends get their plans from passes::plan.
 Plan make_plan(Module lowered, const Deduplication& dedup);
 
 struct Step {
@@ -112,8 +111,5 @@ struct Schedule {
   /// Each must have finished before the next starts, since scratch buffers share memory.
   std::vector<Step> steps;
 };
-
-/// `sizes` are those of the program before it was lowered: passes keep its params, `let`s and buffers.
-Schedule make_schedule(const Plan& plan, const Sizes& sizes);
 
 }  // namespace kiln::ir

@@ -1,80 +1,67 @@
-// The part of ir/launch/plan.h that follows from the params.
+#include "ir/launch/schedule.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "ir/eval/arithmetic.h"
-#include "ir/launch/plan.h"
-#include "ir/support/round_up.h"
+#include "ir/core/operators.h"
 
 namespace kiln::ir {
 
-namespace {
-
-void lay_out_buffers(const Plan& plan, const Sizes& sizes, Schedule& schedule) {
-  const auto bytes_of = [&](const Symbol& buffer) {
-    return sizes.arrays.at(&buffer).elements * size_of(buffer.type);
+SymbolicSchedule::SymbolicSchedule(const Module& module, const Plan& source) : plan(source), sizing(module) {
+  Formulas& formulas = sizing.formulas;
+  const Expr none = formulas.add(constant(u64, 0));
+  const auto bytes_of = [&](const SymbolRef& buffer) {
+    return formulas.add(sizing.arrays.at(buffer.get()).elements * size_of(buffer->type));
   };
   for (const SymbolRef& buffer : plan.buffers)
-    schedule.buffer_bytes.push_back(buffer->access == BufferAccess::scratch ? 0 : bytes_of(*buffer));
-  schedule.scratch_offsets.resize(plan.buffers.size());
+    buffers.push_back({buffer->access == BufferAccess::scratch ? none : bytes_of(buffer), none});
+  scratch_bytes = none;
   for (const ScratchSlot& slot : plan.scratch_slots) {
-    std::uint64_t largest = 0;
+    Expr largest = none;
     for (const std::uint32_t binding : slot) {
-      schedule.buffer_bytes[binding] = bytes_of(*plan.buffers[binding]);
-      schedule.scratch_offsets[binding] = schedule.scratch_bytes;
-      largest = std::max(largest, schedule.buffer_bytes[binding]);
+      buffers[binding] = {bytes_of(plan.buffers[binding]), scratch_bytes};
+      largest = formulas.add(max(buffers[binding].bytes, largest));
     }
-    schedule.scratch_bytes += round_up(largest, scratch_alignment);
+    scratch_bytes =
+        formulas.add(scratch_bytes + ((largest + (scratch_alignment - 1)) & ~(scratch_alignment - 1)));
   }
-}
-
-Scalar value_of(const Expr& uniform, const Sizes& sizes) {
-  if (uniform->symbol) return sizes.uniforms.at(uniform->symbol.get());
-  if (const std::optional<Scalar> number = as_constant(uniform)) return *number;
-  std::unordered_map<const Node*, Scalar> values;
-  for (const Expr& node : post_order(uniform)) {
-    std::vector<Scalar> operands;
-    for (const Expr& arg : node->args) operands.push_back(values.at(arg.get()));
-    values.emplace(node.get(),
-                   operands.empty() ? value_of(node, sizes) : compute(node->op, node->type, operands));
-  }
-  return values.at(uniform.get());
-}
-
-std::vector<std::byte> uniform_block(const KernelPlan& kernel, const Dispatch& dispatch, const Sizes& sizes) {
-  std::vector<std::byte> block(kernel.uniform_bytes);
-  for (std::size_t i = 0; i < kernel.uniforms.size(); ++i) {
-    const Scalar value = value_of(dispatch.uniforms[i], sizes);
-    const std::uint64_t bits = value.bits();
-    std::memcpy(&block[kernel.uniforms[i].offset], &bits, size_of(value.type()));
-  }
-  return block;
-}
-
-}  // namespace
-
-Schedule make_schedule(const Plan& plan, const Sizes& sizes) {
-  Schedule schedule;
-  lay_out_buffers(plan, sizes, schedule);
   auto fill = plan.fills.begin();
-  const auto fill_before = [&](std::size_t dispatch) {
-    for (; fill != plan.fills.end() && fill->before <= dispatch; ++fill) {
-      if (schedule.buffer_bytes[fill->binding] == 0) continue;
-      schedule.steps.push_back({Step::Kind::fill, fill->binding, fill->value, {}, {}, {}});
+  for (std::size_t i = 0; i <= plan.dispatches.size(); ++i) {
+    for (; fill != plan.fills.end() && fill->before <= i; ++fill) steps.push_back({&*fill});
+    if (i == plan.dispatches.size()) break;
+    steps.push_back({nullptr, &plan.dispatches[i], sizing.groups[i]});
+    for (const Expr& uniform : plan.dispatches[i].uniforms) formulas.add(uniform);
+  }
+}
+
+Schedule SymbolicSchedule::evaluate(const Sizes& sizes) const {
+  const auto bits = [&](const Expr& expr) { return sizes.values[sizing.formulas.position_of(expr)].bits(); };
+  Schedule schedule{{}, {}, bits(scratch_bytes), {}};
+  for (const auto& [bytes, offset] : buffers) {
+    schedule.buffer_bytes.push_back(bits(bytes));
+    schedule.scratch_offsets.push_back(bits(offset));
+  }
+  auto groups = sizes.groups.begin();
+  for (const Step& step : steps) {
+    if (step.fill != nullptr) {
+      if (schedule.buffer_bytes[step.fill->binding] > 0)
+        schedule.steps.push_back({ir::Step::Kind::fill, step.fill->binding, step.fill->value, {}, {}, {}});
+      continue;
     }
-  };
-  fill_before(0);
-  for (std::size_t i = 0; i < plan.dispatches.size(); ++i) {
-    fill_before(i);
-    if (std::ranges::count(sizes.groups.at(i), 0U) > 0) continue;
-    const Dispatch& dispatch = plan.dispatches[i];
-    schedule.steps.push_back({Step::Kind::dispatch,
-                              dispatch.kernel,
+    const std::array<std::uint32_t, 3> grid = *groups++;
+    if (std::ranges::count(grid, 0U) > 0) continue;
+    const KernelPlan& kernel = plan.kernels[step.dispatch->kernel];
+    std::vector<std::byte> block(kernel.uniform_bytes);
+    for (std::size_t i = 0; i < kernel.uniforms.size(); ++i) {
+      const std::uint64_t value = bits(step.dispatch->uniforms[i]);
+      std::memcpy(&block[kernel.uniforms[i].offset], &value, size_of(kernel.uniforms[i].symbol->type));
+    }
+    schedule.steps.push_back({ir::Step::Kind::dispatch,
+                              step.dispatch->kernel,
                               {},
-                              sizes.groups[i],
-                              uniform_block(plan.kernels[dispatch.kernel], dispatch, sizes),
-                              dispatch.buffers});
+                              grid,
+                              std::move(block),
+                              step.dispatch->buffers});
   }
   return schedule;
 }

@@ -1,266 +1,249 @@
 #include "ir/launch/sizes.h"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
 #include <fmt/core.h>
 
+#include "ir/core/operators.h"
 #include "ir/core/relevant_names.h"
-#include "ir/eval/arithmetic.h"
-#include "ir/runtime/layout.h"
-#include "ir/support/messages.h"
+#include "ir/support/shape.h"
 
 namespace kiln::ir {
 
 namespace {
 
-__extension__ using Wide = __int128;
+using Values = std::vector<Scalar>;
 
-Wide exact(Scalar integer) {
-  return is_signed(integer.type()) ? Wide{integer.to_int()} : Wide{integer.bits()};
-}
+/// Past any limit, and small enough that a product with a size does not wrap.
+constexpr std::uint64_t too_many = limits::elements + 1;
 
-bool cast_changes(Scalar from, Scalar to) {
-  if (!is_float(from.type())) return exact(from) != exact(to);
-  const double whole = std::trunc(from.to_double());
-  return !(std::abs(whole) < 0x1p65) || static_cast<Wide>(whole) != exact(to);
-}
+/// What a size is, for messages: "a dimension" of "buffer" `x`.
+struct Role {
+  std::string_view part, kind, name;
+  Span where;
 
-/// Whether an integer result differs from what unbounded integers would give.
-bool overflows(Op op, std::span<const Scalar> operands, Scalar result) {
-  if (!is_integer(result.type())) return false;
-  if (op == Op::cast) return cast_changes(operands[0], result);
-  const Wide a = exact(operands.front());
-  const Wide b = exact(operands.back());
-  const Wide got = exact(result);
-  Wide product = 0;
-  switch (op) {
-    case Op::add: return a + b != got;
-    case Op::sub: return a - b != got;
-    case Op::mul: return __builtin_mul_overflow(a, b, &product) || product != got;
-    case Op::neg: return -a != got;
-    case Op::abs: return got < 0;
-    case Op::div:
-    case Op::ceil_div: return b == -1 && -a != got;
-    case Op::shl: return a != 0 && (b < 0 || b > 63 || a * (Wide{1} << static_cast<int>(b)) != got);
-    default: return false;
-  }
-}
-
-struct Value {
-  Scalar scalar;
-  const Node* overflow = nullptr;  ///< The first operation that overflowed on the way to it.
+  std::string owner() const { return fmt::format("{} `{}`", kind, name); }
+  std::string text() const { return fmt::format("{} of {}", part, owner()); }
 };
 
-/// The operand of `?:`, `&&` or `||` that decides its value.
-std::size_t chosen_operand(Op op, bool first) {
-  if (op == Op::select) return first ? 1 : 2;
-  return first == (op == Op::logical_and) ? 1 : 0;
+Role role_in(const Decl& decl, std::string_view part) {
+  return {part, decl.kind == DeclKind::view ? "view" : "buffer", decl.symbol->name, decl.where};
 }
 
-class SizeChecker {
- public:
-  explicit SizeChecker(const Module& module) : module_(module) {}
+Scalar value_of(const Sizing& sizing, const Expr& expr, const Values& values) {
+  return values[sizing.formulas.position_of(expr)];
+}
 
-  Sizes run(const std::unordered_map<const Symbol*, Scalar>& params) {
-    // A `require` is there to explain a bad size, so all of them come before any size.
-    for (const Decl& decl : module_.decls) {
-      if (decl.kind == DeclKind::param) define(*decl.symbol, {params.at(decl.symbol.get())});
-      if (decl.kind == DeclKind::let) define(*decl.symbol, evaluate(decl.value));
-      if (decl.kind == DeclKind::require) check_require(decl);
-    }
-    for (const Decl& decl : module_.decls) {
-      if (decl.kind == DeclKind::buffer) sizes_.arrays.emplace(decl.symbol.get(), buffer_geometry(decl));
-      if (decl.kind == DeclKind::view) sizes_.arrays.emplace(decl.symbol.get(), view_geometry(decl));
-    }
-    for (const Kernel& kernel : module_.kernels) sizes_.groups.push_back(groups_of(kernel));
-    return std::move(sizes_);
+Geometry geometry_of(const Sizing& sizing, const Symbol& symbol, const Values& values) {
+  const auto number = [&](const Expr& expr) { return expr ? value_of(sizing, expr, values).to_int() : 0; };
+  const Sizing::Array& array = sizing.arrays.at(&symbol);
+  Geometry geometry{{}, {}, number(array.offset), static_cast<std::uint64_t>(number(array.elements))};
+  for (const Expr& dim : array.dims) geometry.dims.push_back(number(dim));
+  for (const Expr& stride : symbol.strides) geometry.strides.push_back(number(stride));
+  if (symbol.strides.empty()) geometry.strides = dense_strides(geometry.dims);
+  return geometry;
+}
+
+/// With values, its context says "where n = 3, m = 4" for the first few names in `about`.
+Diagnostic report(const Sizing& sizing, const Values* values, std::span<const Expr> about,
+                  Diagnostic diagnostic) {
+  if (values == nullptr) return diagnostic;
+  std::unordered_map<const Symbol*, Expr> lets;
+  for (const Decl& decl : sizing.module.decls) {
+    if (decl.kind == DeclKind::let) lets.emplace(decl.symbol.get(), decl.value);
   }
+  for (const Expr& name : relevant_names(about, lets)) {
+    diagnostic.context += fmt::format("{} {} = {}", diagnostic.context.empty() ? "where" : ",",
+                                      name->symbol->name, value_of(sizing, name, *values).to_string());
+  }
+  return diagnostic;
+}
 
-  const Node* overflow_in(const Expr& expr) { return evaluate(expr).overflow; }
+/// `says` puts the value into words. `about` must last as long as the module.
+void check_limit(Sizing& s, const Expr& fails, const Role& role, std::span<const Expr> about, const char* fix,
+                 const std::function<std::string(const Values&)>& says) {
+  s.check({fails, role.where, [=, &s](const Values* values) {
+             const std::string message =
+                 values != nullptr ? says(*values)
+                                   : fmt::format("{} is past the limit of {}", role.text(), limits::elements);
+             return report(s, values, about, {ErrorCode::limit_exceeded, message, fix});
+           }});
+}
 
- private:
-  /// A size, for messages: "a dimension" of "buffer" `x`.
-  struct Role {
-    std::string_view part;
-    std::string_view kind;
-    std::string_view name;
-    Span where;
+void check_size_limit(Sizing& s, const Expr& fails, const Expr& size, const Role& role) {
+  check_limit(s, fails, role, {&size, 1}, "use smaller sizes, or split the work.",
+              [role, &s, &size](const Values& values) {
+                return fmt::format("{} is {}, past the limit of {}", role.text(),
+                                   value_of(s, size, values).bits(), limits::elements);
+              });
+}
 
-    std::string text() const { return fmt::format("{} of {} `{}`", part, kind, name); }
+void check_stride(Sizing& s, const Expr& size, const Role& role) {
+  s.check({s.formulas.add_overflow(size), role.where, [role, &s, &size](const Values* values) {
+             Diagnostic diagnostic = {ErrorCode::invalid_size, role.text() + " overflows",
+                                      "sizes do not wrap: give params that keep it in range, or compute it "
+                                      "in a wider or signed type."};
+             if (values == nullptr) return diagnostic;
+             const Expr first = s.formulas.first_overflow(size, *values);
+             diagnostic.notes = {{fmt::format("the result of this `{}` does not fit {}", info(first->op).name,
+                                              name_of(first->type)),
+                                  s.module.locate(first->where)}};
+             return report(s, values, first->args, diagnostic);
+           }});
+  if (size->type == u64) check_size_limit(s, ne(size >> 63, 0), size, role);
+}
+
+/// Returns it as a u64, which holds 32 bits once the checks have passed.
+Expr check_size(Sizing& s, const Expr& size, const Role& role) {
+  if (size->op == Op::constant && size->type == u32) return s.formulas.add(constant(size->bits));
+  check_stride(s, size, role);
+  if (is_signed(size->type)) {
+    s.check({size < 0, role.where, [role, &s, &size](const Values* values) {
+               const std::string value =
+                   values != nullptr ? value_of(s, size, *values).to_string() : "negative";
+               return report(s, values, {&size, 1},
+                             {ErrorCode::invalid_size, role.text() + " is " + value,
+                              "give params for which it is not negative."});
+             }});
+  }
+  if (size_of(size->type) == 8) check_size_limit(s, size > limits::elements, size, role);
+  return s.formulas.add(cast(u64, size));
+}
+
+void check_require(Sizing& s, const Decl& decl) {
+  s.check({logical_not(decl.value), decl.where, [&](const Values* values) {
+             return report(s, values, {&decl.value, 1},
+                           {decl.failure, decl.text.empty() ? "a `require` does not hold" : decl.text,
+                            fmt::format("give {} that meet this requirement.",
+                                        values != nullptr ? "arguments" : "params")});
+           }});
+}
+
+void check_shape(Sizing& s, const Decl& decl) {
+  const Symbol& symbol = *decl.symbol;
+  Sizing::Array& array = s.arrays[&symbol];
+  for (const Expr& dim : symbol.dims) {
+    array.dims.push_back(check_size(s, dim, role_in(decl, "a dimension")));
+    array.elements =
+        array.elements ? s.formulas.add(min(array.elements * array.dims.back(), too_many)) : array.dims[0];
+  }
+  if (!array.elements) array.elements = s.formulas.add(constant(u64, 1));
+  // Strides of 0 let a view have more elements than any buffer.
+  if (symbol.dims.size() < 2 || !symbol.strides.empty()) return;
+  const Role role = role_in(decl, "the number of elements");
+  check_limit(s, array.elements > limits::elements, role, symbol.dims, "use smaller sizes, or split it.",
+              [role, &s, &symbol](const Values& values) {
+                return fmt::format("{} is {}, past the limit of {} elements", role.owner(),
+                                   format_type(symbol.type, geometry_of(s, symbol, values).dims),
+                                   limits::elements);
+              });
+}
+
+void check_view(Sizing& s, const Decl& decl) {
+  constexpr std::uint64_t past_any_buffer = too_many << 24;
+  const Symbol& view = *decl.symbol;
+  Sizing::Array& array = s.arrays.at(&view);
+  // How far it reaches on each side of its offset.
+  Expr below = constant(u64, 0);
+  Expr above = view.strides.empty() ? array.elements - 1 : below;
+  for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
+    const Expr& stride = view.strides[axis];
+    check_stride(s, stride, role_in(decl, "a stride"));
+    const Expr magnitude = select(stride < 0, -cast(u64, stride), cast(u64, stride));
+    const Expr reach = min((array.dims[axis] - 1) * min(magnitude, too_many), past_any_buffer);
+    below = below + select(stride < 0, reach, 0);
+    above = above + select(stride < 0, 0, reach);
+  }
+  array.offset = view.offset ? check_size(s, view.offset, role_in(decl, "the offset"))
+                             : s.formulas.add(constant(u64, 0));
+  const Expr first = s.formulas.add(cast(i64, array.offset - below));
+  const Expr last = s.formulas.add(array.offset + above);
+  const Expr room =
+      s.formulas.add(s.arrays.at(view.base.get()).elements * size_of(view.base->type) / size_of(view.type));
+  const auto reach = [first, last, &s, &view](const Values& values) {
+    const Geometry geometry = geometry_of(s, view, values);
+    return fmt::format("view `{}` ({}, strides {}, offset {}) reaches elements {} to {}", view.name,
+                       format_type(view.type, geometry.dims), format_shape(geometry.strides), geometry.offset,
+                       value_of(s, first, values).to_int(), value_of(s, last, values).bits());
   };
+  const Expr has_elements = ne(array.elements, 0);
+  s.check({has_elements & ((first < 0) | (last >= room)), decl.where,
+           [reach, room, &s, &view](const Values* values) {
+             const std::string message =
+                 values != nullptr
+                     ? fmt::format("{}, but buffer `{}` holds {}", reach(*values), view.base->name,
+                                   value_of(s, room, *values).bits())
+                     : fmt::format("view `{}` reaches outside buffer `{}`", view.name, view.base->name);
+             return report(
+                 s, values, view.dims,
+                 {ErrorCode::invalid_size, message,
+                  "choose dimensions, strides and an offset that keep the view inside its buffer."});
+           }});
+  if (size_of(view.type) >= size_of(view.base->type)) return;
+  check_limit(s, has_elements & (last >= limits::elements), role_in(decl, "the reach"), view.dims,
+              "view the buffer through a wider type, or split it.", [reach](const Values& values) {
+                return fmt::format("{}, past the limit of {} elements", reach(values), limits::elements);
+              });
+}
 
-  void define(const Symbol& symbol, Value value) {
-    uniforms_.emplace(&symbol, value);
-    sizes_.uniforms.emplace(&symbol, value.scalar);
-  }
-
-  Value evaluate(const Expr& root) {
-    const auto known = [&](const Expr& expr) { return values_.contains(expr.get()); };
-    for (const Expr& expr : post_order(root, known)) values_.emplace(expr.get(), evaluate_node(*expr));
-    return values_.at(root.get());
-  }
-
-  Value evaluate_node(const Node& node) const {
-    if (node.op == Op::constant) return {Scalar::from_bits(node.type, node.bits)};
-    if (node.op == Op::ref) return uniforms_.at(node.symbol.get());
-    const auto operand = [&](std::size_t i) { return values_.at(node.args[i].get()); };
-    if (is_lazy(node.op)) {
-      const Value first = operand(0);
-      const Value chosen = operand(chosen_operand(node.op, first.scalar.bits() != 0));
-      return {chosen.scalar, first.overflow != nullptr ? first.overflow : chosen.overflow};
-    }
-    Value result;
-    std::vector<Scalar> operands;
-    for (std::size_t i = 0; i < node.args.size(); ++i) {
-      operands.push_back(operand(i).scalar);
-      if (result.overflow == nullptr) result.overflow = operand(i).overflow;
-    }
-    result.scalar = compute(node.op, node.type, operands);
-    if (result.overflow == nullptr && overflows(node.op, operands, result.scalar)) result.overflow = &node;
-    return result;
-  }
-
-  /// "where n = 3, m = 4", for the first few names in `exprs`.
-  std::string bindings_in(std::span<const Expr> exprs) const {
-    std::unordered_map<const Symbol*, Expr> lets;
-    for (const Decl& decl : module_.decls) {
-      if (decl.kind == DeclKind::let) lets.emplace(decl.symbol.get(), decl.value);
-    }
-    std::string text;
-    for (const Expr& name : relevant_names(exprs, lets)) {
-      text += fmt::format("{} {} = {}", text.empty() ? "where" : ",", name->symbol->name,
-                          uniforms_.at(name->symbol.get()).scalar.to_string());
-    }
-    return text;
-  }
-
-  [[noreturn]] void fail(ErrorCode code, std::string message, std::string fix, Span where,
-                         std::span<const Expr> about, std::vector<Note> notes = {}) const {
-    throw Error(Diagnostic{code, std::move(message), std::move(fix), module_.locate(where), std::move(notes),
-                           bindings_in(about)});
-  }
-
-  void check_require(const Decl& decl) {
-    if (evaluate(decl.value).scalar.bits() != 0) return;
-    fail(decl.failure, decl.text.empty() ? "a `require` does not hold" : decl.text,
-         "give arguments that meet this requirement.", decl.where, {&decl.value, 1});
-  }
-
-  std::int64_t signed_size(const Expr& expr, const Role& role) {
-    const auto [scalar, overflow] = evaluate(expr);
-    if (overflow != nullptr) {
-      const std::string note = fmt::format("the result of this `{}` does not fit {}", info(overflow->op).name,
-                                           name_of(overflow->type));
-      fail(ErrorCode::invalid_size, role.text() + " overflows",
-           "sizes do not wrap: give params that keep it in range, or compute it in a wider or signed type.",
-           role.where, overflow->args, {{note, module_.locate(overflow->where)}});
-    }
-    if (exact(scalar) > std::numeric_limits<std::int64_t>::max()) too_large(expr, role, scalar.bits());
-    return scalar.to_int();
-  }
-
-  std::int64_t size(const Expr& expr, const Role& role) {
-    const std::int64_t value = signed_size(expr, role);
-    if (value < 0) {
-      fail(ErrorCode::invalid_size, fmt::format("{} is {}", role.text(), value),
-           "give params for which it is not negative.", role.where, {&expr, 1});
-    }
-    if (Wide{value} > limits::elements) too_large(expr, role, static_cast<std::uint64_t>(value));
-    return value;
-  }
-
-  [[noreturn]] void too_large(const Expr& expr, const Role& role, std::uint64_t value) const {
-    fail(ErrorCode::limit_exceeded,
-         fmt::format("{} is {}, past the limit of {}", role.text(), value, limits::elements),
-         "use smaller sizes, or split the work.", role.where, {&expr, 1});
-  }
-
-  Geometry dense_geometry(const Decl& decl, std::string_view kind) {
-    Geometry geometry;
-    const Role role{"a dimension", kind, decl.symbol->name, decl.where};
-    for (const Expr& dim : decl.symbol->dims) geometry.dims.push_back(size(dim, role));
-    geometry.strides = dense_strides(geometry.dims);
-    geometry.elements = count_elements(geometry.dims).value_or(std::numeric_limits<std::uint64_t>::max());
-    // Strides of 0 let a view have more elements than any buffer.
-    if (geometry.elements > limits::elements && decl.symbol->strides.empty()) {
-      fail(ErrorCode::limit_exceeded,
-           fmt::format("{} `{}` is {}, past the limit of {} elements", kind, decl.symbol->name,
-                       format_type(decl.symbol->type, geometry.dims), limits::elements),
-           "use smaller sizes, or split it.", decl.where, decl.symbol->dims);
-    }
-    return geometry;
-  }
-
-  Geometry buffer_geometry(const Decl& decl) { return dense_geometry(decl, "buffer"); }
-
-  Geometry view_geometry(const Decl& decl) {
-    const Symbol& view = *decl.symbol;
-    Geometry geometry = dense_geometry(decl, "view");
-    for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
-      geometry.strides[axis] = signed_size(view.strides[axis], {"a stride", "view", view.name, decl.where});
-    }
-    if (view.offset) geometry.offset = size(view.offset, {"the offset", "view", view.name, decl.where});
-    if (geometry.elements > 0) check_inside(decl, geometry);
-    return geometry;
-  }
-
-  void check_inside(const Decl& decl, const Geometry& geometry) const {
-    const Symbol& view = *decl.symbol;
-    Wide first = geometry.offset;
-    Wide last = geometry.offset;
-    for (std::size_t axis = 0; axis < geometry.dims.size(); ++axis) {
-      const Wide reach = Wide{geometry.dims[axis] - 1} * geometry.strides[axis];
-      (reach < 0 ? first : last) += reach;
-    }
-    const std::uint64_t room =
-        sizes_.arrays.at(view.base.get()).elements * size_of(view.base->type) / size_of(view.type);
-    const bool inside = first >= 0 && last < room;
-    if (inside && last < limits::elements) return;
-    const std::string reach = fmt::format("view `{}` ({}, strides {}, offset {}) reaches elements {} to {}",
-                                          view.name, format_type(view.type, geometry.dims),
-                                          format_shape(geometry.strides), geometry.offset, first, last);
-    if (inside) {
-      fail(ErrorCode::limit_exceeded,
-           fmt::format("{}, past the limit of {} elements", reach, limits::elements),
-           "view the buffer through a wider type, or split it.", decl.where, view.dims);
-    }
-    fail(ErrorCode::invalid_size, fmt::format("{}, but buffer `{}` holds {}", reach, view.base->name, room),
-         "choose dimensions, strides and an offset that keep the view inside its buffer.", decl.where,
-         view.dims);
-  }
-
-  std::array<std::uint32_t, 3> groups_of(const Kernel& kernel) {
-    std::array<std::uint32_t, 3> groups = {};
-    const Role role{"a group count", "kernel", kernel.name, kernel.where};
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      groups[axis] = static_cast<std::uint32_t>(size(kernel.groups[axis], role));
-      const std::uint64_t invocations = std::uint64_t{groups[axis]} * kernel.workgroup[axis];
-      if (invocations <= limits::elements) continue;
-      fail(ErrorCode::limit_exceeded,
-           fmt::format("kernel `{}` has {} invocations along {}, past the limit of {}", kernel.name,
-                       invocations, "xyz"[axis], limits::elements),
-           "use fewer workgroups, and give each invocation more work.", kernel.where,
-           {&kernel.groups[axis], 1});
-    }
-    return groups;
-  }
-
-  const Module& module_;
-  std::unordered_map<const Symbol*, Value> uniforms_;
-  std::unordered_map<const Node*, Value> values_;
-  Sizes sizes_;
-};
+Expr check_groups(Sizing& s, const Kernel& kernel, std::size_t axis) {
+  constexpr std::array<std::string_view, 3> parts = {"the number of invocations along x",
+                                                     "the number of invocations along y",
+                                                     "the number of invocations along z"};
+  Expr groups = check_size(s, kernel.groups[axis], {"a group count", "kernel", kernel.name, kernel.where});
+  if (kernel.workgroup[axis] == 1) return groups;
+  check_limit(s, groups > limits::elements / kernel.workgroup[axis],
+              {parts[axis], "kernel", kernel.name, kernel.where}, {&kernel.groups[axis], 1},
+              "use fewer workgroups, and give each invocation more work.",
+              [groups, axis, &s, &kernel](const Values& values) {
+                return fmt::format("kernel `{}` has {} invocations along {}, past the limit of {}",
+                                   kernel.name, value_of(s, groups, values).bits() * kernel.workgroup[axis],
+                                   "xyz"[axis], limits::elements);
+              });
+  return groups;
+}
 
 }  // namespace
 
-Sizes compute_sizes(const Module& module, const std::unordered_map<const Symbol*, Scalar>& params) {
-  return SizeChecker(module).run(params);
+Sizing::Sizing(const Module& source) : module(source) {
+  for (const Decl& decl : module.decls) {
+    if (decl.kind == DeclKind::let) formulas.define(*decl.symbol, decl.value);
+    if (decl.kind == DeclKind::require) check_require(*this, decl);
+    if (decl.kind == DeclKind::let || decl.kind == DeclKind::param)
+      uniforms.emplace(decl.symbol.get(), formulas.add(ref(decl.symbol)));
+  }
+  for (const Decl& decl : module.decls) {
+    if (decl.symbol && decl.symbol->is_array()) check_shape(*this, decl);
+    if (decl.kind == DeclKind::view) check_view(*this, decl);
+  }
+  for (const Kernel& kernel : module.kernels)
+    groups.push_back(
+        {check_groups(*this, kernel, 0), check_groups(*this, kernel, 1), check_groups(*this, kernel, 2)});
 }
 
-const Node* first_overflow(const Module& module, const Expr& expr) {
-  return SizeChecker(module).overflow_in(expr);
+void Sizing::check(Check check) {
+  check.fails = formulas.add(check.fails);
+  const std::size_t position = formulas.position_of(check.fails);
+  is_checked_.resize(formulas.values().size());
+  if (as_constant(check.fails) == Scalar(false) || is_checked_[position]) return;
+  is_checked_[position] = true;
+  checks.push_back(std::move(check));
+}
+
+Sizes Sizing::evaluate(const Params& params) const {
+  Sizes sizes;
+  sizes.values = formulas.evaluate(params);
+  const auto value = [&](const Expr& expr) { return value_of(*this, expr, sizes.values); };
+  for (const Check& check : checks) {
+    if (value(check.fails).bits() == 0) continue;
+    Diagnostic diagnostic = check.describe(&sizes.values);
+    diagnostic.location = module.locate(check.where);
+    throw Error(std::move(diagnostic));
+  }
+  for (const auto& [symbol, expr] : uniforms) sizes.uniforms.emplace(symbol, value(expr));
+  for (const auto& [symbol, array] : arrays)
+    sizes.arrays.emplace(symbol, geometry_of(*this, *symbol, sizes.values));
+  const auto count = [&](const Expr& expr) { return static_cast<std::uint32_t>(value(expr).bits()); };
+  for (const auto& [x, y, z] : groups) sizes.groups.push_back({count(x), count(y), count(z)});
+  return sizes;
 }
 
 const Symbol* lone_name(const Expr& expr) {

@@ -5,7 +5,6 @@
 #include <fmt/core.h>
 
 #include "ir/eval/arithmetic.h"
-#include "ir/launch/sizes.h"
 #include "ir/runtime/layout.h"
 #include "ir/support/messages.h"
 #include "ir/text/print.h"
@@ -65,8 +64,8 @@ struct Given {
 
 class Binder {
  public:
-  explicit Binder(const Module& module) : module_(module) {
-    for (const Decl& decl : module.decls) {
+  explicit Binder(const Sizing& sizing) : sizing_(sizing), module_(sizing.module) {
+    for (const Decl& decl : module_.decls) {
       if (decl.symbol) decls_.emplace(decl.symbol->name, &decl);
     }
   }
@@ -78,7 +77,7 @@ class Binder {
       if (each != nullptr) infer_from(*each);
     }
     apply_defaults();
-    Binding binding{compute_sizes(module_, params_), {}, {}};
+    Binding binding{sizing_.evaluate(params_), {}, {}};
     for (const Given* each : given) {
       binding.tensors.push_back(each != nullptr ? std::optional(buffer_of(*each, binding.sizes))
                                                 : std::nullopt);
@@ -218,7 +217,7 @@ class Binder {
     if (!view.offset) return 0;
     const auto param = params_.find(lone_name(view.offset));
     const Scalar offset = param != params_.end() ? param->second : as_constant(view.offset).value_or(0);
-    return offset.cast(f64).cast(u32).bits();  // Saturated: compute_sizes refuses what is out of range.
+    return offset.cast(f64).cast(u32).bits();  // Saturated: Sizing refuses what is out of range.
   }
 
   void apply_defaults() {
@@ -295,6 +294,7 @@ class Binder {
     }
   }
 
+  const Sizing& sizing_;
   const Module& module_;
   std::unordered_map<std::string_view, const Decl*> decls_;
   std::unordered_map<const Symbol*, Given> given_;  ///< By buffer.
@@ -305,8 +305,8 @@ class Binder {
 
 }  // namespace
 
-Binding bind_arguments(const Module& module, const Arguments& arguments) {
-  return Binder(module).run(arguments);
+Binding bind_arguments(const Sizing& sizing, const Arguments& arguments) {
+  return Binder(sizing).run(arguments);
 }
 
 Scalar fit_param(const Module& module, const std::string& name, Scalar value) {

@@ -1,31 +1,13 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include <kiln/arguments.h>
 
-#include "ir/core/module.h"
+#include "ir/launch/sizes.h"
 
 namespace kiln::ir {
-
-/// Where the elements of a buffer or a view lie, counted in its own elements from the buffer's start.
-struct Geometry {
-  Shape dims;
-  Shape strides;
-  std::int64_t offset = 0;
-  std::uint64_t elements = 0;
-};
-
-/// Everything about one run that follows from the params.
-struct Sizes {
-  std::unordered_map<const Symbol*, Scalar> uniforms;  ///< Every param and outer `let`.
-  std::unordered_map<const Symbol*, Geometry> arrays;  ///< Every buffer and view.
-  std::vector<std::array<std::uint32_t, 3>> groups;    ///< By kernel.
-};
 
 struct Binding {
   Sizes sizes;
@@ -40,7 +22,7 @@ struct Binding {
 /// kernel runs: types, shapes, each `require`, sizes that are negative or overflow, and that every view lies
 /// inside its buffer and reaches no further than element 2^32 - 2. It looks at no tensor's contents, and
 /// leaves their devices to ir/runtime/staging.h.
-Binding bind_arguments(const Module& module, const Arguments& arguments);
+Binding bind_arguments(const Sizing& sizing, const Arguments& arguments);
 
 /// `value` in the type of the param called `name`. Throws if there is no such param, or it does not fit.
 Scalar fit_param(const Module& module, const std::string& name, Scalar value);

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/launch/schedule.h"
 #include "ir/runtime/driver.h"
 #include "ir/runtime/fault_log.h"
 #include "ir/runtime/layout.h"
@@ -14,10 +15,18 @@
 namespace kiln {
 
 struct detail::ExecutableState {
+  ExecutableState(std::shared_ptr<Driver> owner, Program source, const CompileOptions& options)
+      : driver(std::move(owner)),
+        program(std::move(source)),
+        fixed(options.fixed),
+        code(driver->compile(module(), options)),
+        schedule(module(), code->plan()) {}
+
   std::shared_ptr<Driver> driver;
   Program program;  ///< As it was given: messages about arguments point into it.
   std::map<std::string, Scalar> fixed;
   std::unique_ptr<Code> code;
+  ir::SymbolicSchedule schedule;
 
   const ir::Module& module() const { return ir::module_of(program); }
 };
@@ -58,7 +67,7 @@ Arguments with_fixed(const detail::ExecutableState& executable, Arguments argume
 }
 
 std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, const ir::Binding& binding) {
-  const ir::Schedule schedule = ir::make_schedule(executable.code->plan(), binding.sizes);
+  const ir::Schedule schedule = executable.schedule.evaluate(binding.sizes);
   std::shared_ptr<detail::Memory> scratch;
   std::vector<detail::Region> regions;
   for (std::size_t i = 0; i < binding.tensors.size(); ++i) {
@@ -74,7 +83,7 @@ std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, 
 
 ir::Binding run_on_copies(const detail::ExecutableState& executable, const Arguments& arguments) {
   ir::Binding binding =
-      ir::bind_copies(executable.module(), with_fixed(executable, arguments), executable.driver.get());
+      ir::bind_copies(executable.schedule.sizing, with_fixed(executable, arguments), executable.driver.get());
   // The job stays out of the device's log, so that runs on several threads each get their own faults.
   const std::unique_ptr<detail::Job> job = prepare(executable, binding);
   job->start();
@@ -112,7 +121,8 @@ TensorMap detail::run_on_device(const Executable& executable, const Arguments& a
 
 Launch Executable::bind(const Arguments& arguments) const {
   const ir::Module& module = state_->module();
-  const ir::Binding binding = ir::bind_in_place(module, with_fixed(*state_, arguments), *state_->driver);
+  const ir::Binding binding =
+      ir::bind_in_place(state_->schedule.sizing, with_fixed(*state_, arguments), *state_->driver);
   TensorMap outputs = ir::results_in_place(module, binding);
   for (const auto& [name, tensor] : outputs) Access::memory(tensor)->watch(state_->driver->fault_log());
   return Access::make<Launch>(
@@ -150,9 +160,7 @@ Executable Device::compile(const Program& program, const CompileOptions& options
   const ir::Module& module = ir::module_of(program);
   CompileOptions fitted = options;
   for (auto& [name, value] : fitted.fixed) value = ir::fit_param(module, name, value);
-  std::unique_ptr<detail::Code> code = driver_->compile(module, fitted);
-  return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(
-      detail::ExecutableState{driver_, program, std::move(fitted.fixed), std::move(code)}));
+  return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(driver_, program, fitted));
 }
 
 const detail::Driver& detail::driver_of(const Device& device) { return *Access::driver(device); }

@@ -89,17 +89,6 @@ std::size_t dense_bytes(DType type, const Shape& shape) {
               "use dimensions that are not negative, and whose product does not overflow.");
 }
 
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size());
-  std::int64_t stride = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    strides[axis] = stride;
-    // Only an empty shape can overflow, and its strides are never used.
-    if (__builtin_mul_overflow(stride, shape[axis], &stride)) stride = 0;
-  }
-  return strides;
-}
-
 std::size_t extent_of(const Tensor& tensor) {
   if (tensor.size() == 0) return 0;
   std::int64_t last = 0;
@@ -126,10 +115,6 @@ bool repeats_elements(const Tensor& tensor) {
     reach += stride * (size - 1);
   }
   return false;
-}
-
-std::string format_type(DType type, const Shape& shape) {
-  return std::string(name_of(type)) + format_shape(shape);
 }
 
 std::string how_to_convert(DType type) {

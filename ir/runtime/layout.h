@@ -11,6 +11,7 @@
 #include <kiln/tensor.h>
 
 #include "ir/runtime/driver.h"
+#include "ir/support/shape.h"
 
 namespace kiln::ir {
 
@@ -18,16 +19,12 @@ namespace kiln::ir {
 std::optional<std::uint64_t> count_elements(const Shape& shape);
 /// The bytes of a dense tensor. Throws if no tensor can have this shape.
 std::size_t dense_bytes(DType type, const Shape& shape);
-/// Row-major strides, in elements.
-Shape dense_strides(const Shape& shape);
 /// The elements from a tensor's first to its last, gaps included.
 std::size_t extent_of(const Tensor& tensor);
 /// The memory of that extent.
 detail::Region region_of(const Tensor& tensor);
 /// Whether several elements may be one: some stride does not step past all the smaller ones, as 0 does not.
 bool repeats_elements(const Tensor& tensor);
-/// "f32[2, 3]"
-std::string format_type(DType type, const Shape& shape);
 /// A `Fix:` sentence for a tensor that should have been of this type.
 std::string how_to_convert(DType type);
 

@@ -10,7 +10,7 @@ namespace {
 
 using detail::Driver;
 
-bool works_on_host(const Driver* device) { return device == nullptr || device->target().is_cpu(); }
+bool works_on_host(const Driver* device) { return device == nullptr || device->name() == "cpu"; }
 
 bool is_on(const Tensor& tensor, const Driver* device) {
   const detail::Region region = region_of(tensor);
@@ -85,13 +85,13 @@ void allocate_results(const Module& module, Binding& binding, Driver* device) {
 
 }  // namespace
 
-Binding bind_inputs(const Module& module, const Arguments& arguments, const Driver* device) {
-  return bind_arguments(module, densify(module, arguments, device));
+Binding bind_inputs(const Sizing& sizing, const Arguments& arguments, const Driver* device) {
+  return bind_arguments(sizing, densify(sizing.module, arguments, device));
 }
 
-Binding bind_copies(const Module& module, const Arguments& arguments, Driver* device) {
-  Binding binding = bind_inputs(module, arguments, device);
-  const std::vector<SymbolRef> buffers = module.buffers();
+Binding bind_copies(const Sizing& sizing, const Arguments& arguments, Driver* device) {
+  Binding binding = bind_inputs(sizing, arguments, device);
+  const std::vector<SymbolRef> buffers = sizing.module.buffers();
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (binding.tensors[i] && (is_result(*buffers[i]) || !is_on(*binding.tensors[i], device))) {
       const Tensor copy = copy_to(device, *binding.tensors[i]);
@@ -99,22 +99,22 @@ Binding bind_copies(const Module& module, const Arguments& arguments, Driver* de
       binding.tensors[i] = copy;
     }
   }
-  allocate_results(module, binding, device);
+  allocate_results(sizing.module, binding, device);
   return binding;
 }
 
-Binding bind_in_place(const Module& module, const Arguments& arguments, Driver& device) {
+Binding bind_in_place(const Sizing& sizing, const Arguments& arguments, Driver& device) {
   for (const auto& [name, value] : arguments) {
     const Tensor* tensor = std::get_if<Tensor>(&value);
     if (tensor != nullptr && !is_on(*tensor, &device)) wrong_device(name, *tensor, &device);
   }
-  Binding binding = bind_arguments(module, arguments);
-  const std::vector<SymbolRef> buffers = module.buffers();
+  Binding binding = bind_arguments(sizing, arguments);
+  const std::vector<SymbolRef> buffers = sizing.module.buffers();
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (binding.tensors[i] && is_result(*buffers[i]))
       expect_writable(*binding.tensors[i], "the tensor for `" + buffers[i]->name + "`");
   }
-  allocate_results(module, binding, &device);
+  allocate_results(sizing.module, binding, &device);
   return binding;
 }
 

@@ -10,15 +10,15 @@ namespace kiln::ir {
 
 /// Binds for a run that will change no argument. Tensors may be strided, and may be on the host or on
 /// `device`; none may be given for a `write` buffer.
-Binding bind_inputs(const Module& module, const Arguments& arguments, const detail::Driver* device = nullptr);
+Binding bind_inputs(const Sizing& sizing, const Arguments& arguments, const detail::Driver* device = nullptr);
 
 /// The same, and then every buffer but the scratch ones has a tensor on `device`: a `read` buffer's may be
 /// the caller's own, a `read_write` buffer's is a copy, and a `write` buffer's is zeros.
-Binding bind_copies(const Module& module, const Arguments& arguments, detail::Driver* device = nullptr);
+Binding bind_copies(const Sizing& sizing, const Arguments& arguments, detail::Driver* device = nullptr);
 
 /// Binds for runs that work on the caller's tensors, which must be on `device`. A `write` buffer that is not
 /// given is allocated.
-Binding bind_in_place(const Module& module, const Arguments& arguments, detail::Driver& device);
+Binding bind_in_place(const Sizing& sizing, const Arguments& arguments, detail::Driver& device);
 
 /// The `write` and `read_write` buffers where they lie, each in the shape that was given, if one was.
 TensorMap results_in_place(const Module& module, const Binding& binding);

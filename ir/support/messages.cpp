@@ -64,13 +64,4 @@ std::string suggest(std::string_view name, const std::vector<std::string>& candi
   return text + (candidates.size() > most ? ", ..." : ".");
 }
 
-std::string format_shape(std::span<const std::int64_t> shape) {
-  std::string text = "[";
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (i > 0) text += ", ";
-    text += std::to_string(shape[i]);
-  }
-  return text + "]";
-}
-
 }  // namespace kiln::ir

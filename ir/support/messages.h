@@ -19,7 +19,4 @@ std::string nearest(std::string_view name, const std::vector<std::string>& candi
 /// A `Fix:` sentence for an unknown name: the nearest candidate if one is close, otherwise a list of them.
 std::string suggest(std::string_view name, const std::vector<std::string>& candidates);
 
-/// "[2, 3]"
-std::string format_shape(std::span<const std::int64_t> shape);
-
 }  // namespace kiln::ir

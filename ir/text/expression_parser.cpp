@@ -6,7 +6,7 @@
 #include "ir/core/reject.h"
 #include "ir/core/syntax.h"
 #include "ir/core/typing.h"
-#include "ir/launch/sizes.h"
+#include "ir/eval/formulas.h"
 #include "ir/support/messages.h"
 #include "ir/text/foreign_words.h"
 
@@ -27,12 +27,12 @@ class ExpressionParser::Level {
 };
 
 Expr ExpressionParser::value(std::optional<DType> type) {
-  const Term term = outermost();
-  return type ? terms_.with_type(term, *type) : terms_.without_context(term);
+  const MaybeTyped parsed = outermost();
+  return type ? builder_.with_type(parsed, *type) : builder_.without_context(parsed);
 }
 
 Expr ExpressionParser::size() {
-  Expr result = terms_.without_context(outermost(), Width::as_needed);
+  Expr result = builder_.without_context(outermost(), Width::as_needed);
   refuse_wrapped();
   return result;
 }
@@ -45,14 +45,23 @@ std::vector<Expr> ExpressionParser::sizes(std::string_view open) {
 
 std::vector<Expr> ExpressionParser::subscripts() {
   std::vector<Expr> result;
-  list("[", [&] { result.push_back(terms_.without_context(outermost(), Width::as_needed)); });
+  list("[", [&] { result.push_back(builder_.without_context(outermost(), Width::as_needed)); });
   return result;
 }
 
 Scalar ExpressionParser::fold(const Expr& expr, std::string_view role) {
-  const Scalar value = evaluate_constant(module_, expr, role);
-  if (const Node* node = first_overflow(module_, expr)) wrapped_ = node->where;
-  return value;
+  for (const Expr& node : post_order(expr)) {
+    if (node->op == Op::constant || (!node->symbol && !node->args.empty() && !is_collective(node->op)))
+      continue;
+    reject(module_, {ErrorCode::invalid_program, node->where,
+                     fmt::format("{} must be known when the program is read, and {} is not", role,
+                                 in_quotes(node->symbol ? node->symbol->name : info(node->op).name)),
+                     "use only literals and `const` names here.", node->symbol.get()});
+  }
+  Formulas formulas;
+  if (formulas.add_overflow(expr)->bits != 0)
+    wrapped_ = formulas.first_overflow(expr, formulas.evaluate({}))->where;
+  return *as_constant(formulas.add(expr));
 }
 
 void ExpressionParser::refuse_wrapped() const {
@@ -62,14 +71,14 @@ void ExpressionParser::refuse_wrapped() const {
 }
 
 std::vector<Expr> ExpressionParser::range() {
-  std::vector<Term> parts = {outermost()};
+  std::vector<MaybeTyped> parts = {outermost()};
   if (!lexer_.accept("..")) lexer_.unexpected("`..`", "write the range as `lo..hi`.");
   if (lexer_.at("=")) lexer_.unexpected("the end of the range", "the end is left out: write `lo..hi + 1`.");
   parts.push_back(conditional());
   if (lexer_.accept("step")) parts.push_back(conditional());
-  const DType type = terms_.common_type(parts);
-  return {terms_.with_type(parts[0], type), terms_.with_type(parts[1], type),
-          parts.size() == 3 ? terms_.with_type(parts[2], type) : constant(type, 1)};
+  const DType type = common_type(parts);
+  return {builder_.with_type(parts[0], type), builder_.with_type(parts[1], type),
+          parts.size() == 3 ? builder_.with_type(parts[2], type) : constant(type, 1)};
 }
 
 Expr ExpressionParser::typed_constant(DType type, std::string_view role) {
@@ -84,29 +93,29 @@ Expr ExpressionParser::typed_constant(DType type, std::string_view role) {
   return constant(result, expr->where);
 }
 
-Term ExpressionParser::constant_term() {
-  terms_.set_wide(true);
-  Term term = outermost();
-  terms_.set_wide(false);
-  return term;
+MaybeTyped ExpressionParser::wide_constant() {
+  builder_.set_wide(true);
+  MaybeTyped parsed = outermost();
+  builder_.set_wide(false);
+  return parsed;
 }
 
 Meaning ExpressionParser::untyped_constant() {
-  const Term term = constant_term();
-  if (const Literal* bare = terms_.bare_literal(term)) return *bare;
-  const Scalar result = fold(terms_.without_context(term, Width::wide), "a constant");
-  return std::holds_alternative<Draft>(term) ? Meaning(Literal(result)) : Meaning(result);
+  const MaybeTyped parsed = wide_constant();
+  if (const Literal* bare = builder_.bare_literal(parsed)) return *bare;
+  const Scalar result = fold(builder_.without_context(parsed, Width::wide), "a constant");
+  return parsed.untyped ? Meaning(Literal(result)) : Meaning(result);
 }
 
 DType ExpressionParser::skip_constant() {
-  const Term term = constant_term();
-  return terms_.common_type({&term, 1}, Width::wide);
+  const MaybeTyped parsed = wide_constant();
+  return common_type({&parsed, 1}, Width::wide);
 }
 
 std::vector<Expr> ExpressionParser::fixed_sizes(std::string_view open, std::string_view role) {
   std::vector<Expr> result;
   list(open, [&] {
-    const Expr expr = terms_.without_context(constant_term(), Width::wide);
+    const Expr expr = builder_.without_context(wide_constant(), Width::wide);
     const Scalar size = fold(expr, role);
     check_integer(module_, expr, role);
     refuse_wrapped();
@@ -155,23 +164,23 @@ void ExpressionParser::list(std::string_view open, const std::function<void()>& 
   }
 }
 
-Term ExpressionParser::outermost() {
-  terms_.clear();
+MaybeTyped ExpressionParser::outermost() {
+  builder_.clear();
   wrapped_.reset();
   return conditional();
 }
 
-Term ExpressionParser::conditional() {
+MaybeTyped ExpressionParser::conditional() {
   struct Branch {
     Span start;
     Expr condition;
-    Term value;
+    MaybeTyped value;
   };
   std::vector<Branch> branches;
   Span start = lexer_.peek().where;
-  Term result = binary(1);
+  MaybeTyped result = binary(1);
   while (lexer_.accept("?")) {
-    Expr condition = terms_.with_type(result, boolean);
+    Expr condition = builder_.with_type(result, boolean);
     {
       const Level level(*this);
       branches.push_back({start, std::move(condition), conditional()});
@@ -182,14 +191,14 @@ Term ExpressionParser::conditional() {
   }
   for (; !branches.empty(); branches.pop_back()) {
     const Branch& last = branches.back();
-    result = terms_.operation(Op::select, {last.condition, last.value, result}, lexer_.since(last.start));
+    result = builder_.operation(Op::select, {last.condition, last.value, result}, lexer_.since(last.start));
   }
   return result;
 }
 
-Term ExpressionParser::binary(int weakest) {
+MaybeTyped ExpressionParser::binary(int weakest) {
   const Span start = lexer_.peek().where;
-  Term left = unary();
+  MaybeTyped left = unary();
   bool compared = false;
   while (lexer_.at(TokenKind::punctuation)) {
     const std::optional<Op> op = find_op(Form::infix, lexer_.peek().text);
@@ -202,37 +211,37 @@ Term ExpressionParser::binary(int weakest) {
     lexer_.take();
     if (*op == Op::mul && lexer_.at("*"))
       lexer_.unexpected("an expression", "for a power, write `pow(x, y)`.");
-    const Term right = binary(info(*op).precedence + 1);
-    left = terms_.operation(*op, {left, right}, lexer_.since(start));
+    const MaybeTyped right = binary(info(*op).precedence + 1);
+    left = builder_.operation(*op, {left, right}, lexer_.since(start));
   }
   if (lexer_.at("and") || lexer_.at("or"))
     lexer_.unexpected("an operator", "write `&&` for and, `||` for or.");
   return left;
 }
 
-Term ExpressionParser::unary() {
+MaybeTyped ExpressionParser::unary() {
   const std::optional<Op> op =
       lexer_.at(TokenKind::punctuation) ? find_op(Form::prefix, lexer_.peek().text) : std::nullopt;
   if (!op) return primary();
   const Span start = lexer_.take().where;
   std::optional<Level> level;
   if (!lexer_.at(TokenKind::number)) level.emplace(*this);  // A sign is part of its literal.
-  const Term operand = unary();
-  return terms_.operation(*op, {operand}, lexer_.since(start));
+  const MaybeTyped operand = unary();
+  return builder_.operation(*op, {operand}, lexer_.since(start));
 }
 
-Term ExpressionParser::primary() {
+MaybeTyped ExpressionParser::primary() {
   if (lexer_.at("(")) {
     const Level level(*this);
     const Token open = lexer_.take();
-    Term inner = conditional();
+    MaybeTyped inner = conditional();
     lexer_.close(open);
     return inner;
   }
   if (lexer_.at(TokenKind::number) || lexer_.at("inf") || lexer_.at("nan")) {
     const Token token = lexer_.take();
     if (const std::optional<Literal> number = Literal::read(token.text)) {
-      return terms_.literal(*number, token.where);
+      return builder_.literal(*number, token.where);
     }
     reject(module_, {ErrorCode::syntax, token.where, in_quotes(token.text) + " is not a number",
                      "write it like 7, 1.5, 1e-5 or 0xff (up to 64 bits). There are no suffixes: to choose a "
@@ -247,7 +256,7 @@ Term ExpressionParser::primary() {
   return word(lexer_.take());
 }
 
-Term ExpressionParser::word(const Token& name) {
+MaybeTyped ExpressionParser::word(const Token& name) {
   if (name.text == "true" || name.text == "false") return constant(Scalar(name.text == "true"), name.where);
   if (const std::optional<DType> type = scope_.type_named(name.text))
     return conversion(Op::cast, *type, name);
@@ -267,13 +276,13 @@ Term ExpressionParser::word(const Token& name) {
   if (lexer_.at("[")) {
     const SymbolRef& array = scope_.symbol(name);
     std::vector<Expr> at = indices();
-    return terms_.checked(load(array, std::move(at), lexer_.since(name.where)));
+    return builder_.checked(load(array, std::move(at), lexer_.since(name.where)));
   }
   const Meaning& meaning = scope_.resolve(name);
   if (scope_.is_wrapped(name.text)) wrapped_ = name.where;
-  if (const auto* untyped = std::get_if<Literal>(&meaning)) return terms_.literal(*untyped, name.where);
+  if (const auto* untyped = std::get_if<Literal>(&meaning)) return builder_.literal(*untyped, name.where);
   if (const auto* typed = std::get_if<Scalar>(&meaning)) return constant(*typed, name.where);
-  return terms_.checked(ref(std::get<SymbolRef>(meaning), name.where));
+  return builder_.checked(ref(std::get<SymbolRef>(meaning), name.where));
 }
 
 /// `bitcast` is an ordinary name too, and so may be compared.
@@ -283,7 +292,7 @@ bool ExpressionParser::at_bitcast_type() const {
   return ahead.accept("<") && scope_.type_named(ahead.take().text) && ahead.at(">");
 }
 
-Term ExpressionParser::identifier(Op op, const Token& name) {
+MaybeTyped ExpressionParser::identifier(Op op, const Token& name) {
   if (op == Op::local_index) return id(op, 0, name.where);
   const bool has_axis = lexer_.accept(".") && lexer_.peek().text.size() == 1;
   const std::size_t axis = has_axis ? axis_names.find(lexer_.peek().text) : std::string_view::npos;
@@ -294,23 +303,23 @@ Term ExpressionParser::identifier(Op op, const Token& name) {
   return id(op, static_cast<unsigned>(axis), lexer_.since(name.where));
 }
 
-Term ExpressionParser::conversion(Op op, DType type, const Token& name) {
+MaybeTyped ExpressionParser::conversion(Op op, DType type, const Token& name) {
   if (!lexer_.at("(")) lexer_.unexpected("`(`", fmt::format("a cast is written `{}(x)`.", name_of(type)));
   const Level level(*this);
   const Token open = lexer_.take();
-  const Term operand = conditional();
+  const MaybeTyped operand = conditional();
   lexer_.close(open);
-  return terms_.conversion(op, type, operand, lexer_.since(name.where));
+  return builder_.conversion(op, type, operand, lexer_.since(name.where));
 }
 
 std::vector<Expr> ExpressionParser::indices() {
   const Level level(*this);
   std::vector<Expr> result;
-  list("[", [&] { result.push_back(terms_.without_context(conditional(), Width::as_needed)); });
+  list("[", [&] { result.push_back(builder_.without_context(conditional(), Width::as_needed)); });
   return result;
 }
 
-Term ExpressionParser::call(const Token& name) {
+MaybeTyped ExpressionParser::call(const Token& name) {
   const std::optional<Op> op = find_call(name.text);
   if (!op) {
     std::vector<std::string> known = scope_.type_names();
@@ -327,13 +336,15 @@ Term ExpressionParser::call(const Token& name) {
   }
   if (is_atomic(*op)) return atomic_call(*op, name);
   const Level level(*this);
-  std::vector<Term> args;
+  std::vector<MaybeTyped> args;
   list("(", [&] { args.push_back(conditional()); });
   const auto arity = static_cast<std::size_t>(info(*op).arity);
   std::uint32_t run = 0;
   if (is_collective(*op) && args.size() == arity + 1) {
-    const Expr expr = terms_.without_context(args.back(), Width::wide);
-    const Scalar width = evaluate_constant(module_, expr, "the width of a run");
+    const Expr expr = builder_.without_context(args.back(), Width::wide);
+    const std::optional<Span> wrapped = wrapped_;
+    const Scalar width = fold(expr, "the width of a run");
+    wrapped_ = wrapped;  // A run is no size.
     check_integer(module_, expr, "the width of a run");
     if (width.bits() == 0 || width.bits() > limits::invocations)
       reject_run(module_, width.to_string(), expr->where);
@@ -341,11 +352,11 @@ Term ExpressionParser::call(const Token& name) {
     args.pop_back();
   }
   if (args.size() != arity) reject_arity(*op, name, args.size());
-  if (*op == Op::workgroup_shuffle) args[1] = terms_.with_type(args[1], u32);
-  return terms_.operation(*op, std::move(args), lexer_.since(name.where), run);
+  if (*op == Op::workgroup_shuffle) args[1] = builder_.with_type(args[1], u32);
+  return builder_.operation(*op, args, lexer_.since(name.where), run);
 }
 
-Term ExpressionParser::atomic_call(Op op, const Token& name) {
+MaybeTyped ExpressionParser::atomic_call(Op op, const Token& name) {
   const Token open = lexer_.expect("(");
   const std::string fix = fmt::format("name the element first, as in `{}(a[i], ...)`.", name.text);
   if (!lexer_.at(TokenKind::word)) lexer_.unexpected("an array's element", fix);
@@ -355,10 +366,10 @@ Term ExpressionParser::atomic_call(Op op, const Token& name) {
   const Level level(*this);
   std::vector<Expr> values;
   while (lexer_.accept(",") && !lexer_.at(")"))
-    values.push_back(terms_.with_type(conditional(), array->type));
+    values.push_back(builder_.with_type(conditional(), array->type));
   lexer_.close(open);
   if (std::ssize(values) != info(op).arity) reject_arity(op, name, values.size() + 1);
-  return terms_.checked(atomic(op, array, std::move(at), values, lexer_.since(name.where)));
+  return builder_.checked(atomic(op, array, std::move(at), values, lexer_.since(name.where)));
 }
 
 void ExpressionParser::reject_arity(Op op, const Token& name, std::size_t given) const {

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/text/expression_builder.h"
 #include "ir/text/lexer.h"
 #include "ir/text/scope.h"
-#include "ir/text/terms.h"
 
 namespace kiln::ir {
 
@@ -15,7 +15,7 @@ namespace kiln::ir {
 class ExpressionParser {
  public:
   ExpressionParser(const Module& module, Lexer& lexer, const Scope& scope)
-      : module_(module), lexer_(lexer), scope_(scope), terms_(module) {}
+      : module_(module), lexer_(lexer), scope_(scope), builder_(module) {}
 
   /// An expression whose context asks for `type`, if for any.
   Expr value(std::optional<DType> type = {});
@@ -47,18 +47,18 @@ class ExpressionParser {
   class Level;
 
   /// An expression that is not part of another.
-  Term outermost();
-  Term conditional();
-  Term binary(int weakest);
-  Term unary();
-  Term primary();
-  Term word(const Token& name);
-  Term identifier(Op op, const Token& name);
-  Term conversion(Op op, DType type, const Token& name);
-  Term call(const Token& name);
-  Term atomic_call(Op op, const Token& name);
+  MaybeTyped outermost();
+  MaybeTyped conditional();
+  MaybeTyped binary(int weakest);
+  MaybeTyped unary();
+  MaybeTyped primary();
+  MaybeTyped word(const Token& name);
+  MaybeTyped identifier(Op op, const Token& name);
+  MaybeTyped conversion(Op op, DType type, const Token& name);
+  MaybeTyped call(const Token& name);
+  MaybeTyped atomic_call(Op op, const Token& name);
   bool at_bitcast_type() const;
-  Term constant_term();
+  MaybeTyped wide_constant();
   Scalar fold(const Expr& expr, std::string_view role);
   void refuse_wrapped() const;
   std::vector<Expr> indices();
@@ -69,7 +69,7 @@ class ExpressionParser {
   const Module& module_;
   Lexer& lexer_;
   const Scope& scope_;
-  Terms terms_;
+  ExpressionBuilder builder_;
   int depth_ = 0;
   std::optional<Span> wrapped_;  // Constants are folded, so the check of sizes at launch cannot see this.
 };

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/literals.h"
 #include "ir/core/syntax.h"
 #include "ir/text/literal.h"
 #include "ir/text/print.h"
@@ -70,8 +71,8 @@ class ExprPrinter {
     if (op.form == Form::id) return text(fmt::format("{}.{}", op.name, axis_names[expr->bits]));
     // Where nothing else shows the type that operands share, the first of them must.
     const bool is_given = item.context == Context::given && !op.gives_bool;
-    const bool must_show =
-        !is_given && ((item.is_settled && !op.gives_bool) || !shows_type(typed_alike(expr->op, expr->args)));
+    const bool must_show = !is_given && ((item.is_settled && !op.gives_bool) ||
+                                         !shows_type(typed_alike<Expr>(expr->op, expr->args)));
     first_alike_ = must_show ? Context::none : Context::given;
     if (expr->op == Op::select) {
       operand(expr, 0);
@@ -129,7 +130,7 @@ class ExprPrinter {
     const bool converts = parent->op == Op::cast || parent->op == Op::bitcast;
     if ((converts || parent->op == Op::neg) && (*arg)->op == Op::constant) return {arg, Context::folding};
     if (converts || (parent->symbol && i < indices_of(parent).size())) return {arg, Context::none};
-    const std::span<const Expr> alike = typed_alike(parent->op, parent->args);
+    const std::span<const Expr> alike = typed_alike<Expr>(parent->op, parent->args);
     return {arg, !alike.empty() && arg == alike.data() ? first_alike_ : Context::given, true};
   }
 
@@ -148,7 +149,7 @@ bool shows_type(std::span<const Expr> exprs) {
     pending.pop_back();
     for (const Expr& expr : group) {
       if (expr->op == Op::constant && is_untyped(*as_constant(expr))) continue;
-      const std::span<const Expr> alike = typed_alike(expr->op, expr->args);
+      const std::span<const Expr> alike = typed_alike<Expr>(expr->op, expr->args);
       if (alike.empty() || info(expr->op).gives_bool) return true;
       if (expr->op == Op::neg && alike[0]->op == Op::constant) return true;  // It is written with a cast.
       pending.push_back(alike);

@@ -20,7 +20,7 @@ void check_client(const Program& program, const Arguments& arguments, const std:
   CHECK_EQ(difference(client.run(arguments, true), expected), "");
 }
 
-Runner exported(const std::string& backend, const std::string& processor = "") {
+TrialRunner exported(const std::string& backend, const std::string& processor = "") {
   return [=](const Trial& trial) {
     CompileOptions options = trial.options;
     options.arch = processor;

@@ -179,7 +179,7 @@ TEST_CASE_FIXTURE(
   const std::string sources =
       output("set +f; cd '" + source_path("") + "'; cat docs/examples/shipping/* tests/export/*.c");
   for (const char* language : {"kir", "c", "cpp", "cmake"}) {
-    for (const std::string& block : ceil_div(manual, language)) CHECK_MESSAGE(has(sources, block), block);
+    for (const std::string& block : code_blocks(manual, language)) CHECK_MESSAGE(has(sources, block), block);
   }
   output("cp -r '" + source_path("docs/examples/shipping") +
          "/.' . && ln -s '" KILN_EXPORT_GRAPH "' export_graph");

@@ -11,6 +11,7 @@
 #include "backends/backends.h"
 #include "ir/eval/arithmetic.h"
 #include "ir/launch/buffer_memory.h"
+#include "ir/launch/schedule.h"
 #include "ir/launch/sizes.h"
 #include "tests/export/exported.h"
 
@@ -28,7 +29,8 @@ std::string by_kiln(const Program& program, const ir::Plan& plan, const Row& row
     params.emplace(module.find(param.name)->symbol.get(), row[params.size()]);
   ir::Schedule schedule;
   try {
-    schedule = make_schedule(plan, compute_sizes(module, params));
+    const ir::SymbolicSchedule symbolic(module, plan);
+    schedule = symbolic.evaluate(symbolic.sizing.evaluate(params));
   } catch (const Error& error) {
     Diagnostic diagnostic = error.diagnostic();
     diagnostic.location.file = std::filesystem::path(diagnostic.location.file).filename();

@@ -122,6 +122,7 @@ class Builder {
   Program finish(const Site& site = {});
 
  private:
+  friend struct detail::Build;
   std::shared_ptr<detail::Recorder> recorder_;
 };
 

@@ -77,7 +77,7 @@ class Expr {
  private:
   friend struct detail::Build;
   static Expr literal(Scalar number);
-  std::shared_ptr<const detail::ExprState> term_;
+  std::shared_ptr<const detail::ExprState> state_;
 };
 
 /// An argument: an Expr, a variable or a C++ number, with the place where it was written.

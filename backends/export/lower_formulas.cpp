@@ -1,4 +1,4 @@
-#include "backends/export/formulas.h"
+#include "backends/export/lower_formulas.h"
 
 #include "ir/core/emitter.h"
 #include "ir/core/operators.h"
@@ -77,23 +77,13 @@ class Reader {
 
 }  // namespace
 
-Formulas::Formulas(const Module& module, std::span<Expr* const> roots) {
-  Module lowered = passes::fold(as_kernel(module, roots));
-  lowered = passes::expand_math(lowered, Target::vulkan());
-  lowered = passes::fold(passes::expand_arithmetic(lowered, Target::vulkan()));
+Formulas lower_formulas(const Module& module, std::span<Expr* const> roots) {
+  Module lowered = passes::expand_math(passes::fold(as_kernel(module, roots)));
+  lowered = passes::fold(passes::expand_arithmetic(lowered, passes::Arithmetic::portable));
   Reader(roots).read(lowered.kernels[0].body, {});
-  for (const Expr* root : roots) number(*root);
-}
-
-void Formulas::number(const Expr& root) {
-  for (const Expr& expr :
-       post_order(root, [&](const Expr& each) { return positions_.contains(each.get()); })) {
-    std::size_t position = values_.size();
-    if (expr->args.empty())
-      position = leaves_.try_emplace({expr->symbol.get(), expr->type, expr->bits}, position).first->second;
-    if (position == values_.size()) values_.push_back(expr);
-    positions_.emplace(expr.get(), position);
-  }
+  Formulas formulas;
+  for (Expr* root : roots) *root = formulas.add(*root);
+  return formulas;
 }
 
 }  // namespace kiln::exporting

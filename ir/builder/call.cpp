@@ -1,14 +1,14 @@
-#include "ir/builder/term.h"
+#include "ir/builder/call.h"
 
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include <fmt/core.h>
 
 #include "ir/core/reject.h"
 #include "ir/core/typing.h"
 #include "ir/eval/arithmetic.h"
+#include "ir/eval/formulas.h"
 
 namespace kiln::detail {
 
@@ -16,59 +16,31 @@ namespace {
 
 using ir::Op;
 
-/// The operands that share one type: all but the condition of a `select`.
-template <class T>
-std::span<const T> typed_operands(Op op, std::span<const T> operands) {
-  return operands.subspan(op == Op::select ? 1 : 0);
-}
-
-/// Literals of both kinds together fall back to the more general type.
-DType join(DType a, DType b) { return a == f32 || b == f32 ? f32 : a == i32 || b == i32 ? i32 : u32; }
-
-/// The value of an operation on integer constants that are not negative, unless it wraps: a size that wraps
-/// must stay visible, so that it is refused.
-std::optional<Scalar> exact_value(const ir::Expr& node) {
-  if (!is_integer(node->type) || node->args.empty()) return std::nullopt;
-  std::vector<Scalar> operands;
-  for (const ir::Expr& arg : node->args) {
-    const std::optional<Scalar> value = as_constant(arg);
-    if (!value || !is_integer(arg->type) || value->to_int() < 0) return std::nullopt;
-    operands.push_back(*value);
-  }
-  const std::int64_t a = operands.front().to_int();
-  const std::int64_t b = operands.back().to_int();
-  std::int64_t result = 0;
-  switch (node->op) {
-    case Op::cast: return ir::fit(a, node->type);
-    case Op::sub: return ir::fit(a - b, node->type);
-    case Op::add: return __builtin_add_overflow(a, b, &result) ? std::nullopt : ir::fit(result, node->type);
-    case Op::mul: return __builtin_mul_overflow(a, b, &result) ? std::nullopt : ir::fit(result, node->type);
-    case Op::shl: return b < 32 && a >> 31 == 0 ? ir::fit(a << b, node->type) : std::nullopt;
-    case Op::div:
-    case Op::rem:
-    case Op::shr:
-    case Op::ceil_div:
-    case Op::min:
-    case Op::max: return ir::compute(node->op, node->type, operands);
-    default: return std::nullopt;
-  }
-}
-
+/// Folds arithmetic on sizes: on integer constants that are not negative. A size that wraps must stay
+/// visible, so that it is refused.
 ir::Expr folded(const ir::Expr& node) {
-  const std::optional<Scalar> value = exact_value(node);
-  return value ? ir::constant(*value, node->where) : node;
+  constexpr std::array ops = {Op::cast, Op::add, Op::sub, Op::mul, Op::div,     Op::rem,
+                              Op::shl,  Op::shr, Op::min, Op::max, Op::ceil_div};
+  const auto is_size = [](const ir::Expr& arg) {
+    return is_integer(arg->type) && arg->op == Op::constant && as_constant(arg)->to_int() >= 0;
+  };
+  if (std::ranges::count(ops, node->op) == 0 || !is_integer(node->type) ||
+      !std::ranges::all_of(node->args, is_size))
+    return node;
+  return ir::rewrite_expr(ir::overflows(node), ir::fold_constants)->bits == 0 ? ir::fold_constants(node)
+                                                                              : node;
 }
 
 }  // namespace
 
-Expr Build::expr(ExprState term) {
+Expr Build::expr(ExprState state) {
   Expr result;
-  result.term_ = std::make_shared<const ExprState>(std::move(term));
+  result.state_ = std::make_shared<const ExprState>(std::move(state));
   return result;
 }
 
-const ExprState& Build::term(const Expr& expr, Where where) {
-  if (expr.term_) return *expr.term_;
+const ExprState& Build::state(const Expr& expr, Where where) {
+  if (expr.state_) return *expr.state_;
   fail(where, ErrorCode::invalid_program, "an Expr is used that has no value",
        "assign it a value first, and do not use one that has been moved from.");
 }
@@ -108,13 +80,13 @@ void Call::adopt(const std::shared_ptr<Recorder>& recorder, ScopeId scope, const
 }
 
 const ExprState& Call::take(const Expr& expr) {
-  const ExprState& term = Build::term(expr, where_);
-  if (term.recorder) {
-    adopt(term.recorder, term.scope,
-          term.node->op == Op::ref ? ir::in_quotes(term.node->symbol->name) : "a value");
+  const ExprState& state = Build::state(expr, where_);
+  if (state.recorder) {
+    adopt(state.recorder, state.scope,
+          state.node->op == Op::ref ? ir::in_quotes(state.node->symbol->name) : "a value");
   }
-  atomic_ = std::max(atomic_, term.atomic);
-  return term;
+  atomic_ = std::max(atomic_, state.atomic);
+  return state;
 }
 
 ir::SymbolRef Call::take(const Storage& storage) {
@@ -146,28 +118,17 @@ ir::Expr Call::fitted(Scalar literal, DType type) const {
        fmt::format("the literal {} does not fit {}", literal.to_string(), name_of(type)), fix);
 }
 
-ir::Expr Call::with_type(const ir::Expr& untyped, DType type) const {
-  // What has no type is never a bool, so a bool is the condition of a `select`, and stays as it is.
-  const auto is_condition = [](const ir::Expr& expr) { return expr->type == boolean; };
-  std::unordered_map<const ir::Node*, ir::Expr> done;
-  for (const ir::Expr& old : ir::post_order(untyped, is_condition)) {
-    if (old->op == Op::constant) {
-      done.emplace(old.get(), fitted(*as_constant(old), type));
-      continue;
-    }
-    std::vector<ir::Expr> args;
-    for (const ir::Expr& arg : old->args) args.push_back(is_condition(arg) ? arg : done.at(arg.get()));
+ir::Expr Call::typed(const Expr& expr, std::optional<DType> wanted) {
+  const ExprState& state = take(expr);
+  if (!state.untyped) return state.node;
+  const DType type = wanted.value_or(ir::default_type(*state.untyped));
+  return ir::give_type(state.node, [&](const ir::Expr& old, std::vector<ir::Expr> args) {
+    if (args.empty()) return fitted(*as_constant(old), type);
     const ir::Expr node = ir::apply(old->op, std::move(args), span());
     check(node);
     if (recorder_) recorder_->made(node, old.get());
-    done.emplace(old.get(), folded(node));
-  }
-  return done.at(untyped.get());
-}
-
-ir::Expr Call::typed(const Expr& expr, std::optional<DType> wanted) {
-  const ExprState& term = take(expr);
-  return term.fallback ? with_type(term.node, wanted.value_or(*term.fallback)) : term.node;
+    return folded(node);
+  });
 }
 
 std::vector<ir::Expr> Call::typed_each(const Dims& exprs) {
@@ -177,15 +138,17 @@ std::vector<ir::Expr> Call::typed_each(const Dims& exprs) {
   return nodes;
 }
 
-DType Call::common_type(std::span<const Expr> operands) {
-  DType type = u32;
-  for (const Expr& operand : operands) {
-    const ExprState& term = take(operand);
-    if (!term.fallback) return term.node->type;
-    type = join(type, *term.fallback);
+std::vector<ir::MaybeTyped> Call::take_each(std::span<const Expr> exprs) {
+  std::vector<ir::MaybeTyped> all;
+  all.reserve(exprs.size());
+  for (const Expr& expr : exprs) {
+    const ExprState& state = take(expr);
+    all.emplace_back(state.node, state.untyped);
   }
-  return type;
+  return all;
 }
+
+DType Call::common_type(std::span<const Expr> operands) { return ir::common_type(take_each(operands)); }
 
 Expr Call::operation(Op op, std::span<const Expr> operands) {
   for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -195,20 +158,17 @@ Expr Call::operation(Op op, std::span<const Expr> operands) {
          "an atomic always runs, so it may not stand in an arm of `select`, or right of `&&` or `||`",
          "put it in a k.if_; or, if it is meant always to run, name its result first with k.let.");
   }
-  const ir::OpInfo& row = ir::info(op);
-  const std::span<const Expr> shared = typed_operands(op, operands);
-  const bool all_literals =
-      std::ranges::all_of(shared, [&](const Expr& x) { return take(x).fallback.has_value(); });
-  DType type = common_type(shared);
-  if (all_literals && !row.accepts(type) && row.accepts(f32)) type = f32;
-  if (all_literals && op == Op::neg) type = join(type, i32);
-  const bool stays_untyped = all_literals && !row.gives_bool;
-
+  auto [untyped, type] = ir::infer_operation(op, take_each(operands));
   std::vector<ir::Expr> args;
-  if (op == Op::select) args.push_back(typed(operands[0], boolean));
-  for (const Expr& operand : shared)
-    args.push_back(stays_untyped ? take(operand).node : typed(operand, type));
-  if (!stays_untyped) return value(ir::apply(op, std::move(args), span()));
+  args.reserve(operands.size());
+  for (const Expr& operand : operands) {
+    const bool is_condition = op == Op::select && args.empty();
+    args.push_back(is_condition ? typed(operand, boolean)
+                   : untyped    ? take(operand).node
+                                : typed(operand, type));
+  }
+  if (!untyped) return value(ir::apply(op, std::move(args), span()));
+  untyped->sign |= op == Op::neg;
 
   // The mistakes that no context could mend are reported now.
   std::vector<ir::Expr> samples(args.size(), ir::constant(type, 0));
@@ -216,17 +176,17 @@ Expr Call::operation(Op op, std::span<const Expr> operands) {
   check(ir::apply(op, std::move(samples), span()));
   const ir::Expr node = ir::apply(op, std::move(args), span());
   if (recorder_) recorder_->made(node);
-  return wrap(node, type);
+  return wrap(node, untyped);
 }
 
 Expr Call::conversion(Op op, DType type, const Expr& operand) {
-  const ExprState& term = take(operand);
-  if (op == Op::cast && term.fallback && term.node->op == Op::constant) {
-    return wrap(ir::constant(as_constant(term.node)->cast(type)));
+  const ExprState& state = take(operand);
+  if (op == Op::cast && state.untyped && state.node->op == Op::constant) {
+    return wrap(ir::constant(as_constant(state.node)->cast(type)));
   }
   const ir::Expr node = typed(operand);
   if (node->type != type) return value(ir::convert(op, type, node, span()));
-  return term.fallback ? wrap(node) : operand;
+  return state.untyped ? wrap(node) : operand;
 }
 
 Expr Call::value(const ir::Expr& node) {
@@ -258,8 +218,8 @@ Expr Call::effect(const ir::Expr& node, const Site& site) {
   return wrap(node);
 }
 
-Expr Call::wrap(ir::Expr node, std::optional<DType> fallback) const {
-  return Build::expr({recorder_, std::move(node), recorder_ ? recorder_->scope() : 0, fallback, atomic_});
+Expr Call::wrap(ir::Expr node, std::optional<ir::LiteralNeeds> untyped) const {
+  return Build::expr({recorder_, std::move(node), recorder_ ? recorder_->scope() : 0, untyped, atomic_});
 }
 
 std::uint32_t constant_size(Call& call, const Expr& size, const std::string& what) {

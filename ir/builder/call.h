@@ -11,6 +11,7 @@
 #include <kiln/builder.h>
 
 #include "ir/builder/recorder.h"
+#include "ir/core/literals.h"
 
 namespace kiln::detail {
 
@@ -18,10 +19,8 @@ struct ExprState {
   std::shared_ptr<Recorder> recorder = {};  ///< Null if it is made only of constants.
   ir::Expr node = {};
   ScopeId scope = 0;
-  /// Set while it has no type of its own, to the one that it takes with no context. It is then a literal, or
-  /// an operation whose operands, a condition aside, all have none; their nodes' types mean nothing.
-  std::optional<DType> fallback = {};
-  StepId atomic = 0;  ///< The step of the latest atomic under it, or 0.
+  std::optional<ir::LiteralNeeds> untyped = {};  ///< As in ir::MaybeTyped.
+  StepId atomic = 0;                             ///< The step of the latest atomic under it, or 0.
 };
 
 /// A variable or an array.
@@ -34,10 +33,11 @@ struct Storage {
 
 /// The builder's way into the private parts of its handles.
 struct Build {
-  static Expr expr(ExprState term);
+  static Expr expr(ExprState state);
   /// Throws if the Expr has no value.
-  static const ExprState& term(const Expr& expr, Where where = {});
+  static const ExprState& state(const Expr& expr, Where where = {});
 
+  static Recorder& recorder(const Builder& builder) { return *builder.recorder_; }
   static bool is_given(const Operand& operand) { return operand.where_.has_value(); }
   static const Expr& value(const Operand& operand) { return operand.value_; }
   static Where where(const Operand& operand) { return operand.where_.value_or(Where()); }
@@ -68,10 +68,9 @@ class Call {
   ir::SymbolRef take(const Storage& storage);
   ir::Expr take_load(const Element& element);
 
-  /// The expression's node. A literal takes `wanted`, or with none its fallback; any other keeps its type.
+  /// The expression's node. A literal takes `wanted`, or with none its default; any other keeps its type.
   ir::Expr typed(const Expr& expr, std::optional<DType> wanted = {});
   std::vector<ir::Expr> typed_each(const Dims& exprs);
-  /// The type that operands share: the first that has one, or else what their literals fall back to.
   DType common_type(std::span<const Expr> operands);
 
   /// An operator, a function or `select`.
@@ -84,7 +83,7 @@ class Call {
   /// Runs an atomic or a collective.
   Expr effect(const ir::Expr& node, const Site& site);
   /// A handle on a node, with no checks.
-  Expr wrap(ir::Expr node, std::optional<DType> fallback = {}) const;
+  Expr wrap(ir::Expr node, std::optional<ir::LiteralNeeds> untyped = {}) const;
 
   /// Null until something that has a builder is taken.
   const std::shared_ptr<Recorder>& recorder() const { return recorder_; }
@@ -95,7 +94,7 @@ class Call {
  private:
   void adopt(const std::shared_ptr<Recorder>& recorder, ScopeId scope, const std::string& what);
   void check(const ir::Expr& node) const;
-  ir::Expr with_type(const ir::Expr& untyped, DType type) const;
+  std::vector<ir::MaybeTyped> take_each(std::span<const Expr> exprs);
   ir::Expr fitted(Scalar literal, DType type) const;
 
   Where where_;
@@ -103,7 +102,6 @@ class Call {
   StepId atomic_ = 0;
 };
 
-/// Declares a view in the builder of `buffer`.
 Array declare_view(const std::string& name, DType type, const Dims& shape, const Array& buffer,
                    const Layout& layout, Call call);
 
