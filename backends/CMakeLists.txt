@@ -1,11 +1,15 @@
 # The back ends, and the one shared library that holds all of kiln and every library that it uses.
 
+add_library(kiln_pipelines STATIC pipelines.cpp)
+kiln_configure(kiln_pipelines)
+target_link_libraries(kiln_pipelines PUBLIC kiln_passes)
+
 add_library(kiln_backends STATIC dump.cpp export.cpp open.cpp)
 kiln_configure(kiln_backends)
 target_include_directories(kiln_backends PUBLIC include)
 target_link_libraries(kiln_backends PRIVATE kiln_ir kiln_passes)
 
-kiln_library(export export)
+kiln_library(export export <ir/launch/plan.h>)
 target_link_libraries(kiln_export PRIVATE kiln_ir kiln_passes ${kiln_json})
 
 set(any_backend OFF)
@@ -16,10 +20,10 @@ if(KILN_BACKEND_CPU OR KILN_BACKEND_VULKAN OR KILN_BACKEND_CUDA)
   list(APPEND third_party ${kiln_llvm_libraries})
 endif()
 
-# kiln_backend(name is_on): the folder NAME, or else absent/NAME.cpp, whose functions say that it is off.
+# kiln_backend(name is_on headers...): the folder NAME, or else absent/NAME.cpp, whose functions say that it is off.
 function(kiln_backend name is_on)
   if(is_on)
-    kiln_library(${name} ${name})
+    kiln_library(${name} ${name} <ir/runtime/driver.h> ${ARGN})
     target_include_directories(kiln_${name} SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
     target_link_libraries(kiln_${name} PRIVATE kiln_ir kiln_passes)
   else()
@@ -31,7 +35,7 @@ function(kiln_backend name is_on)
 endfunction()
 
 kiln_backend(mlir ${any_backend})
-kiln_backend(cpu ${KILN_BACKEND_CPU})
+kiln_backend(cpu ${KILN_BACKEND_CPU} <mlir/IR/Value.h>)
 kiln_backend(spirv ${KILN_BACKEND_VULKAN})
 kiln_backend(ptx ${KILN_BACKEND_CUDA})
 
@@ -58,7 +62,7 @@ set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip
   ptx/nvvm_builder.cpp spirv/arithmetic.cpp spirv/builder.cpp
   PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
-set(parts ir reference passes ops backends export mlir cpu spirv ptx)
+set(parts ir reference passes graph pipelines backends export mlir cpu spirv ptx ops)
 list(TRANSFORM parts PREPEND kiln_)
 add_library(kiln SHARED)
 add_library(kiln::kiln ALIAS kiln)

@@ -6,10 +6,11 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/pipelines.h"
 #include "ir/core/reject.h"
+#include "ir/runtime/binding.h"
 #include "ir/support/messages.h"
 #include "ir/text/print.h"
-#include "passes/pipeline.h"
 
 namespace kiln::dump {
 
@@ -28,11 +29,13 @@ std::string to_ir(const Program& program, const CompileOptions& options) {
 
 template <Target (*target)()>
 std::string to_lowered(const Program& program, const CompileOptions& options) {
-  return ir::print(passes::lower(ir::module_of(program), target(), options));
+  return ir::print(
+      passes::lower(ir::module_of(program), pipeline_for(target_in(options.arch, target()), options)));
 }
 
 std::string to_lowered_for_cpu(const Program& program, const CompileOptions& options) {
-  return ir::print(passes::lower(ir::module_of(program), cpu::target_of(options.arch), options));
+  return ir::print(
+      passes::lower(ir::module_of(program), cpu::pipeline(cpu::target_of(options.arch), options)));
 }
 
 std::string to_spirv_bytes(const Program& program, const CompileOptions& options) {
@@ -68,7 +71,8 @@ std::vector<std::string> formats() {
   return names;
 }
 
-const Emitter& emitter_for(std::string_view format, std::string_view backend) {
+const Emitter& emitter_for(std::string_view format, std::string_view target) {
+  const std::string_view backend = target.empty() ? target : Target::named(target).name();
   for (const Emitter& emitter : emitters) {
     if (emitter.format == format && emitter.backend == backend) return emitter;
   }
@@ -82,10 +86,15 @@ const Emitter& emitter_for(std::string_view format, std::string_view backend) {
               "use the format `mlir` or `spirv-asm`, or another target.");
 }
 
+std::string arch_for(std::string_view backend, std::string_view target, const std::string& arch) {
+  if (!arch.empty() || target.empty() || target == backend || backend == "cpu") return arch;
+  return Target::named(target).name() == backend ? Target::named(target).to_string() : arch;
+}
+
 Target tiling_target(std::string_view name, const std::string& arch) {
-  const Target target = Target::named(name);
   // The code of an op's CPU tiling may be for a GPU, and then so is `arch`.
-  return target.is_cpu() && !arch.starts_with("sm_") ? cpu::target_of(arch) : target;
+  if (name == "cpu" && !arch.starts_with("sm_")) return cpu::target_of(arch);
+  return Target::named(name);
 }
 
 }  // namespace kiln::dump

@@ -21,8 +21,11 @@ struct Emitter {
 
 std::vector<std::string> formats();
 
-/// Where several back ends make the format, `backend` chooses, and "" means the CPU.
-const Emitter& emitter_for(std::string_view format, std::string_view backend);
+/// Where several back ends make the format, the kind of `target` chooses, and "" means the CPU.
+const Emitter& emitter_for(std::string_view format, std::string_view target);
+
+/// `arch`, or else the whole of a target that describes a GPU of this back end.
+std::string arch_for(std::string_view backend, std::string_view target, const std::string& arch);
 
 /// The target of this name, for which an op is tiled when it is to be compiled for `arch`.
 Target tiling_target(std::string_view name, const std::string& arch);

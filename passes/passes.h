@@ -3,18 +3,13 @@
 // Each pass takes a valid module and gives one. Unless it says otherwise it keeps every result, every failed
 // assertion and every out-of-bounds access whose result is used, and the form that earlier passes have made.
 
-#include <functional>
 #include <map>
 #include <string>
-#include <string_view>
-#include <vector>
 
-#include <kiln/compile_options.h>
 #include <kiln/scalar.h>
 #include <kiln/target.h>
 
 #include "ir/core/module.h"
-#include "passes/optimize/bounds_checks.h"
 
 namespace kiln::passes {
 
@@ -45,10 +40,8 @@ ir::Module fold(const ir::Module& module);
 ir::Module remove_dead_code(const ir::Module& module);
 
 /// Unrolls, within a size budget, each constant loop that asks for it or that indexes a small private array.
-/// Needs: fold. Keeps: the order of every operation.
-ir::Module unroll_loops(const ir::Module& module);
-/// The same, but no loop becomes more than so many accesses to buffers and shared arrays.
-ir::Module unroll_loops_within(const ir::Module& module, std::uint64_t max_accesses);
+/// No loop becomes more than `max_accesses` to memory. Needs: fold. Keeps: the order of every operation.
+ir::Module unroll_loops(const ir::Module& module, std::uint64_t max_accesses = UINT64_MAX);
 
 /// Turns each private array whose indices are all constant and in bounds into variables.
 /// Needs: fold. Keeps: every other array.
@@ -57,6 +50,15 @@ ir::Module promote_arrays(const ir::Module& module);
 /// Puts each access under a `likely` test of its indices, whose `else` is an `out_of_bounds` assert.
 /// Needs: normalize. Keeps: every fault; past one, a load gives 0 and a store is dropped.
 ir::Module insert_checks(const ir::Module& module);
+
+/// Decides each condition that value ranges prove, so that the checks that can never fail are gone; settles
+/// `min` and `max` likewise. Ranges come from `require`, the ids, loop bounds and branch conditions.
+/// Needs: one operation a `let`, exits structured, checks inserted. Keeps: every result and every fault.
+ir::Module remove_proven_checks(const ir::Module& module);
+
+/// Makes a loop that still has checks in two versions, and one test before it choose the one without them.
+/// Needs: the same, and proven checks removed. Keeps: every result and every fault.
+ir::Module version_loops(const ir::Module& module);
 
 /// Removes every `assert`.
 /// Needs: normalize. Keeps: the results of a run without faults.
@@ -70,46 +72,27 @@ ir::Module expand_collectives(const ir::Module& module, const Target& target);
 /// Needs: normalize, and accesses that are in bounds. Keeps: the declarations of buffers and views.
 ir::Module flatten(const ir::Module& module);
 
-/// Replaces each math function by its definition, but for `exp` and `exp2` on AVX-512.
+/// Replaces each math function by its definition, but for `exp` and `exp2` if they are to be kept.
 /// Needs: normalize. Keeps: every bit, since the definition is the meaning.
-ir::Module expand_math(const ir::Module& module, const Target& target);
+ir::Module expand_math(const ir::Module& module, bool keeps_exponentials = false);
 
-/// Leaves only operations that the target has, on operands for which it defines them: see pipeline.h.
-/// Needs: expand_math. Keeps: every bit, except a NaN's sign and payload.
-ir::Module expand_arithmetic(const ir::Module& module, const Target& target);
-
-struct Pass {
-  std::string_view name;
-  std::function<ir::Module(const ir::Module&)> run;
-  bool enabled = true;
+/// The operations that a code generator has.
+enum class Arithmetic : std::uint8_t {
+  llvm,
+  portable,  ///< Those that C and SPIR-V share.
 };
 
-/// The passes that each kernel goes through, in order. It must not outlive `target`.
-inline std::vector<Pass> pipeline(const Target& target, const CompileOptions& options,
-                                  std::uint64_t max_unrolled_accesses = UINT64_MAX) {
-  const bool checked = !options.unchecked;
-  return {
-      {"normalize", normalize},
-      {"remove_asserts", remove_asserts, !checked},
-      {"structure_exits", structure_exits},
-      {"fold", fold},
-      {"unroll_loops",
-       [=](const ir::Module& module) { return unroll_loops_within(module, max_unrolled_accesses); }},
-      {"fold", fold},
-      {"promote_arrays", promote_arrays},
-      {"insert_checks", insert_checks, checked},
-      {"fold", fold},
-      {"remove_proven_checks", remove_proven_checks},
-      {"fold", fold},
-      // Its test is in 64 bits, which a Vulkan device may lack.
-      {"version_loops", version_loops, checked && target.kind() != Target::Kind::vulkan},
-      // What these passes add needs no checks.
-      {"expand_collectives", [&](const ir::Module& module) { return expand_collectives(module, target); }},
-      {"flatten", flatten},
-      {"expand_math", [&](const ir::Module& module) { return expand_math(module, target); }},
-      {"expand_arithmetic", [&](const ir::Module& module) { return expand_arithmetic(module, target); }},
-      {"fold", fold},
-  };
-}
+/// Leaves only those operations, on operands for which they are defined: see pipeline.h.
+/// Needs: expand_math. Keeps: every bit, except a NaN's sign and payload.
+ir::Module expand_arithmetic(const ir::Module& module, Arithmetic arithmetic);
+
+/// Spells out what SPIR-V cannot be trusted with: casts to and from f16, and the signed zeros, infinities,
+/// NaNs and subnormals of GLSL's functions. `keeps_specials` says that the device has float_controls2. Needs:
+/// portable arithmetic. Keeps: every bit, except a NaN's sign and payload.
+ir::Module expand_for_spirv(const ir::Module& module, bool keeps_specials);
+
+/// Makes each aligned run of accesses to neighbouring elements one vector access of up to 128 bits
+/// (ir::Stmt::lanes). Needs: the lowered form, and no later rewrite. Keeps: the accesses that are made.
+ir::Module vectorize_accesses(const ir::Module& module);
 
 }  // namespace kiln::passes

@@ -11,6 +11,24 @@
 
 namespace kiln::passes {
 
+struct Pass {
+  std::string_view name;
+  std::function<ir::Module(const ir::Module&)> run;
+  bool enabled = true;
+};
+
+/// The passes of one back end (backends/pipelines.h).
+struct Pipeline {
+  std::map<std::string, Scalar> fixed;  ///< For `fix_params`, which runs first.
+  std::vector<Pass> per_kernel;
+  std::vector<Pass> whole_program = {};  ///< These run last.
+};
+
+/// What every pipeline starts with: the optimisations, the bounds checks, and the expansion of collectives.
+/// It ends with flat accesses.
+Pipeline common_pipeline(const Target& target, const CompileOptions& options,
+                         std::uint64_t max_unrolled_accesses = UINT64_MAX);
+
 /// Called with the program as each pass leaves it.
 using AfterPass = std::function<void(std::string_view pass, const Program& program)>;
 
@@ -30,28 +48,24 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 /// - An `if` has one condition, and perhaps an `else`. There is no `+=`, `continue`, `return` or `print`.
 ///   The only `break` is `if x { break }` as the last statement of a loop's body (ir::trailing_break), and
 ///   every `while` is `while true`. A `for` has a positive step, or else lo >= hi.
-/// - A failing `assert` records its code and goes on. For a GPU, a `var` may have the hint `status` or
-/// `own_faults`.
+/// - A failing `assert` records its code and goes on.
 /// - `shared` declarations stand at the top level. A `region` is a plain block, but does not end a scope that
 ///   is needed after it, and holds no `break` of an outer loop.
-/// - There is no math function, `clamp`, `ceil_div`, `isnan` or `group_size`, and no collective, except that
-///   the CPU keeps `workgroup_sum`, `_min` and `_max`, and one of 16 lanes `exp` and `exp2`; and CUDA keeps
-///   `workgroup_shuffle` with a run of 2 to 32.
+/// - There is no math function, `clamp`, `ceil_div`, `isnan` or `group_size`, and no collective. The
+/// exceptions
+///   go by the target's features: without `simt` it keeps `workgroup_sum`, `_min` and `_max`; with `scalef`,
+///   `exp` and `exp2`; and with `shuffles`, `workgroup_shuffle` within a subgroup.
 /// - Integer `/` and `%` never have a divisor of 0, nor MIN and -1, and a shift's count is below the width,
 ///   whatever values the atoms hold: so they may be computed for lanes that are masked off.
 /// - A cast to or from f16 has f32 on its other side; bf16 is only moved and bitcast, never cast. A cast to
 ///   or from `bool` or an 8- or 16-bit integer has an integer of 32 or 64 bits on its other side.
-/// - For Vulkan only, there is also no float `min` or `max`, no `trunc`, no signed `%`, no `clz`, and no
+/// - With portable arithmetic, there is also no float `min` or `max`, no `trunc`, no signed `%`, no `clz`,
+/// and no
 ///   64-bit `popcount` or `mul_hi`; a cast from float to integer is always in range.
-ir::Module lower(const ir::Module& module, const Target& target, const CompileOptions& options,
-                 const AfterPass& after_pass = {});
+ir::Module lower(const ir::Module& module, const Pipeline& pipeline, const AfterPass& after_pass = {});
 
 /// Lowers one kernel of each set of duplicates, on up to `threads` threads (0 for every core), and plans the
-/// launch. No loop is unrolled into more accesses to memory than the last argument.
-ir::Plan plan(const ir::Module& module, const Target& target, const CompileOptions& options, int threads = 0,
-              std::uint64_t max_unrolled_accesses = UINT64_MAX);
-
-/// The names that an AfterPass can be called with, in order.
-std::vector<std::string_view> pass_names();
+/// launch.
+ir::Plan plan(const ir::Module& module, const Pipeline& pipeline, int threads = 0);
 
 }  // namespace kiln::passes

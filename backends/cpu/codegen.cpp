@@ -6,8 +6,8 @@
 #include "backends/backends.h"
 #include "backends/cpu/processors.h"
 #include "backends/cpu/workgroup.h"
+#include "backends/pipelines.h"
 #include "ir/support/parallel.h"
-#include "passes/pipeline.h"
 
 namespace kiln::cpu {
 
@@ -165,6 +165,7 @@ std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const 
 }
 
 Target target_of(const std::string& processors) {
+  if (processors.empty()) return Target::cpu();
   // A tiling for wide vectors is far slower on narrow ones than the other way round.
   std::vector<Target> targets;
   for (const codegen::Machine& machine : machines_named(processors)) targets.push_back(target_for(machine));
@@ -173,7 +174,7 @@ Target target_of(const std::string& processors) {
 
 Translation::Translation(const ir::Module& module, const CompileOptions& options)
     : machine(codegen::Machine::host(options.arch)),
-      plan(passes::plan(module, target_for(machine), options)) {
+      plan(passes::plan(module, pipeline(target_for(machine), options))) {
   LlvmBuilder builder(unit);
   const ir::KnownSizes sizes = ir::known_sizes(plan.module());
   for (std::size_t i = 0; i < plan.kernels.size(); ++i)
@@ -183,7 +184,7 @@ Translation::Translation(const ir::Module& module, const CompileOptions& options
 std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const { return optimized(unit, machine); }
 
 Objects compile(const ir::Module& module, const CompileOptions& options, int threads) {
-  Objects result{passes::plan(module, target_of(options.arch), options, threads), {}, {}};
+  Objects result{passes::plan(module, pipeline(target_of(options.arch), options), threads), {}, {}};
   const ir::KnownSizes sizes = ir::known_sizes(result.plan.module());
   const auto batches = batches_of(result.plan, ir::thread_count(threads));
   result.kernels.resize(result.plan.kernels.size());

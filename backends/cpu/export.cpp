@@ -7,7 +7,7 @@
 #include "backends/cpu/processors.h"
 #include "backends/export/abi.h"
 #include "backends/mlir/llvm_builder.h"
-#include "passes/pipeline.h"
+#include "backends/pipelines.h"
 
 namespace kiln::cpu {
 
@@ -302,7 +302,7 @@ std::vector<std::uint64_t> max_bytes(const ir::Plan& plan, const ir::KernelPlan&
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options, const std::string& name) {
   const std::vector<codegen::Machine> machines = machines_named(options.arch);
   exporting::Part part{
-      "cpu",          "o",      "", "", passes::plan(module, target_of(options.arch), options), {},
+      "cpu",          "o",      "", "", passes::plan(module, pipeline(target_of(options.arch), options)), {},
       kernel_members, launching};
   for (const codegen::Machine& machine : machines) part.features.push_back(machine.processor());
   part.processor = fmt::format("{}", fmt::join(part.features, ","));

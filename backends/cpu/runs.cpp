@@ -43,7 +43,7 @@ class Finder {
 
  private:
   using Loads = std::map<std::uint32_t, const Stmt*>;  // By the constant in their index.
-  using Bases = std::map<std::pair<DType, Congruences::Terms>, Loads>;
+  using Bases = std::map<std::pair<DType, Congruences::Coefficients>, Loads>;
   using Open = std::unordered_map<const Symbol*, Bases>;  // By root.
 
   /// The root that a store or an atomic changes.

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/exponential.h"
 #include "backends/cpu/strip.h"
-#include "passes/optimize/bounds_checks.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::cpu {
 

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "backends/ptx/wide_accesses.h"
 #include "ir/support/messages.h"
-#include "passes/analysis/congruences.h"
 
 namespace kiln::ptx {
 
@@ -36,13 +35,13 @@ class EntryEmitter {
     out_.entry(kernel_plan_.entry, launch_.threads, parameters(), [&](const std::vector<Value>& arguments) {
       bind(arguments);
       if (launch_.has_dynamic_shared()) dynamic_shared_ = out_.dynamic_shared(shared_alignment);
-      ir::walk(kernel_.body, [&](const Stmt& stmt) { survey(stmt); });
-      emit_first_that_applies(plan_versions(plan_.module(), kernel_));
+      ir::walk(kernel_.body, [&](const Stmt& stmt) { note_uses(stmt); });
+      emit(kernel_.body);
     });
   }
 
  private:
-  void survey(const Stmt& stmt) {
+  void note_uses(const Stmt& stmt) {
     if (stmt.kind == StmtKind::shared) declare_shared(*stmt.symbol);
     if (stmt.kind == StmtKind::assign) written_.insert(&stmt.symbol->root());
     if (stmt.kind == StmtKind::let) definitions_.emplace(stmt.symbol.get(), stmt.value());
@@ -52,27 +51,6 @@ class EntryEmitter {
     };
     note_floats(stmt.symbol);
     if (!stmt.exprs.empty()) note_floats(stmt.value()->symbol);
-  }
-
-  // The tests are the same in every thread, so a version may hold barriers.
-  void emit_first_that_applies(std::span<const Version> versions) {
-    const Version& version = versions.front();
-    const auto body = [&] {
-      version_ = &version;
-      lanes_.clear();
-      passed_.clear();
-      emit(kernel_.body);
-    };
-    if (versions.size() == 1) return body();
-    Value applies = out_.constant(true);
-    for (const auto& [buffer, bytes] : version.aligned)
-      applies = out_.bit_and(applies, out_.is_aligned(values_.at(buffer), bytes));
-    for (const Symbol* size : version.multiples) {
-      const mlir::Type type = out_.type(size->type);
-      const Value rest = out_.bit_and(values_.at(size), out_.number(type, passes::assumed_multiple - 1));
-      applies = out_.bit_and(applies, out_.compare(codegen::Compare::eq, rest, out_.zero(type)));
-    }
-    out_.if_(applies, body, [&] { emit_first_that_applies(versions.subspan(1)); });
   }
 
   std::vector<NvvmBuilder::Parameter> parameters() {
@@ -108,16 +86,15 @@ class EntryEmitter {
   // Statements.
 
   void emit(std::span<const Stmt> stmts) {
-    for (const Stmt& stmt : stmts) emit(stmt);
+    for (; !stmts.empty(); stmts = stmts.subspan(stmts[0].lanes))
+      stmts[0].lanes == 1 ? emit(stmts[0]) : vector_access(stmts.first(stmts[0].lanes));
   }
 
   void emit(const Stmt& stmt) {
-    if (const auto test = version_->tests.find(&stmt); test != version_->tests.end())
-      test_early(test->second);
-    if (const auto member = version_->members.find(&stmt); member != version_->members.end())
-      return wide_access(stmt, member->second);
     switch (stmt.kind) {
-      case StmtKind::let: define(stmt); break;
+      case StmtKind::let:
+        values_[stmt.symbol.get()] = kept_as_bits(stmt.value(), evaluate(stmt.value()));
+        break;
       case StmtKind::evaluate: evaluate(stmt.value()); break;
       case StmtKind::var: declare(stmt); break;
       case StmtKind::shared: break;
@@ -140,13 +117,6 @@ class EntryEmitter {
     if (var.hint == ir::Hint::own_faults) own_faults_ = var.symbol.get();
   }
 
-  void define(const Stmt& let) {
-    const auto earlier = version_->repeats.find(let.symbol.get());
-    const Value value = earlier == version_->repeats.end() ? kept_as_bits(let.value(), evaluate(let.value()))
-                                                           : values_.at(earlier->second);
-    values_[let.symbol.get()] = value;
-  }
-
   /// LLVM turns logic on the bits of a float into `neg`, `abs` and `copysign`. The ISA does not say which NaN
   /// the first two give, so LLVM must not see where such bits come from.
   Value kept_as_bits(const Expr& source, Value value) {
@@ -166,8 +136,8 @@ class EntryEmitter {
       if (stmt.has_else()) emit(stmt.blocks[1]);
     };
     out_.if_(
-        evaluate(stmt.exprs[0]), [&] { emit(stmt.blocks[0]); }, otherwise,
-        stmt.hint == ir::Hint::likely ? Odds::likely : Odds::even);
+        stmt.hint == ir::Hint::aligned ? is_aligned(stmt) : evaluate(stmt.exprs[0]),
+        [&] { emit(stmt.blocks[0]); }, otherwise, stmt.hint == ir::Hint::likely ? Odds::likely : Odds::even);
   }
 
   void counted_loop(const Stmt& loop) {
@@ -247,55 +217,38 @@ class EntryEmitter {
     out_.store(out_.to_memory(value, symbol.type), at, alignment_of(symbol.type));
   }
 
-  // The members of a wide access may stand in different branches, so what they share passes through the
-  // stack, which LLVM removes.
-
-  void test_early(const EarlyTest& test) {
-    for (const Stmt* let : test.lets) values_[let->symbol.get()] = evaluate(let->value());
-    Value all = out_.constant(true);
-    for (const Expr& condition : test.conditions) all = out_.bit_and(all, evaluate(condition));
-    out_.store(all, passed_[test.access] = out_.stack(all.getType()));
+  static const Symbol& array_of(const Stmt& access) {
+    return access.kind == StmtKind::assign ? *access.symbol : *access.value()->symbol;
   }
 
-  void wide_access(const Stmt& stmt, const WideMember& member) {
-    const bool is_store = stmt.kind == StmtKind::assign;
-    const auto together = [&] { return share_in(stmt, member); };
-    const auto alone = [&] {
-      if (is_store) assign(stmt);
-      return is_store ? Value() : evaluate(stmt.value());
-    };
-    const Value value = member.is_tested ? out_.choose(out_.load(out_.integer(1), passed_.at(member.access)),
-                                                       together, alone, Odds::likely)
-                                         : together();
-    if (!is_store) values_[stmt.symbol.get()] = kept_as_bits(stmt.value(), value);
+  Value is_aligned(const Stmt& branch) {
+    std::map<std::uint32_t, unsigned> bytes;  // By binding.
+    ir::walk(branch.blocks[0], [&](const Stmt& stmt) {
+      if (stmt.lanes == 1 || array_of(stmt).root().kind != ir::SymbolKind::buffer) return;
+      unsigned& widest = bytes[plan_.binding_of(array_of(stmt))];
+      widest = std::max(widest, stmt.lanes * alignment_of(array_of(stmt).type));
+    });
+    Value all = evaluate(branch.exprs[0]);
+    for (const auto& [binding, widest] : bytes)
+      all = out_.bit_and(all, out_.is_aligned(values_.at(plan_.buffers[binding].get()), widest));
+    return all;
   }
 
-  /// Returns a load's value.
-  Value share_in(const Stmt& stmt, const WideMember& member) {
-    const bool is_store = stmt.kind == StmtKind::assign;
-    const Symbol& array = is_store ? *stmt.symbol : *stmt.value()->symbol;
-    const mlir::Type type = out_.memory_type(array.type);
-    std::vector<Value>& slots = lanes_[member.access];
-    while (slots.size() < member.lanes) slots.push_back(out_.stack(type));
-    const auto start = [&] {
-      const Value index = evaluate(is_store ? stmt.exprs[0] : stmt.value()->args[0]);
-      return element(array, out_.sub(index, out_.constant(member.lane)));
-    };
-    if (is_store) {
-      out_.store(out_.to_memory(evaluate(stmt.value()), array.type), slots[member.lane]);
-      if (!member.makes_access) return {};
-      Value all = out_.zero(out_.vector(type, member.lanes));
-      for (unsigned lane = 0; lane < member.lanes; ++lane)
-        all = out_.insert(all, out_.load(type, slots[lane]), out_.constant(lane));
-      out_.store(all, start(), alignment_of(array.type) * member.lanes);
-      return {};
+  void vector_access(std::span<const Stmt> members) {
+    const Symbol& array = array_of(members[0]);
+    const auto lanes = static_cast<unsigned>(members.size());
+    if (members[0].kind == StmtKind::assign) {
+      Value all = out_.zero(out_.vector(out_.memory_type(array.type), lanes));
+      for (unsigned lane = 0; lane < lanes; ++lane)
+        all = out_.insert(all, out_.to_memory(evaluate(members[lane].value()), array.type),
+                          out_.constant(lane));
+      return out_.store(all, address(array, members[0].indices()), alignment_of(array.type) * lanes);
     }
-    if (member.makes_access) {
-      const Value all = load_bits(array, start(), member.lanes);
-      for (unsigned lane = 0; lane < member.lanes; ++lane)
-        out_.store(out_.extract(all, out_.constant(lane)), slots[lane]);
+    const Value all = load_bits(array, address(array, members[0].value()->args), lanes);
+    for (unsigned lane = 0; lane < lanes; ++lane) {
+      const Value value = out_.from_memory(out_.extract(all, out_.constant(lane)), array.type);
+      values_[members[lane].symbol.get()] = kept_as_bits(members[lane].value(), value);
     }
-    return out_.from_memory(out_.load(type, slots[member.lane]), array.type);
   }
 
   // Expressions, which are one operation deep.
@@ -380,9 +333,6 @@ class EntryEmitter {
   std::unordered_map<const Symbol*, Expr> definitions_;
   std::unordered_set<const Symbol*> written_;
   std::unordered_set<const Symbol*> holds_floats_;  ///< Under some view.
-  const Version* version_ = nullptr;
-  std::unordered_map<std::size_t, std::vector<Value>> lanes_;  ///< Of each wide access.
-  std::unordered_map<std::size_t, Value> passed_;              ///< Whether its early test did.
   const Symbol* own_faults_ = nullptr;
   Value status_;
   Value dynamic_shared_;

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "backends/pipelines.h"
 #include "ir/support/round_up.h"
-#include "passes/pipeline.h"
 
 namespace kiln::ptx {
 
@@ -24,7 +24,7 @@ std::uint64_t argument_bytes(const ir::KernelPlan& kernel) {
 }  // namespace
 
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
-  return passes::plan(module, Target::cuda(), options);
+  return passes::plan(module, pipeline(target_in(options.arch, Target::cuda()), options));
 }
 
 std::uint64_t shared_bytes_of(const ir::Symbol& array) {

@@ -46,7 +46,7 @@ constexpr const char* launching = R"(
 }  // namespace
 
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options) {
-  Shader shader = compile(module, options, {});
+  Shader shader = compile(module, options);
   const std::string code(reinterpret_cast<const char*>(shader.words.data()),
                          shader.words.size() * sizeof(shader.words[0]));
   exporting::Part part{"vulkan", "spv", code, "", std::move(shader.plan), {}, kernel_members, launching};

@@ -1,9 +1,7 @@
 #include "backends/spirv/kernel.h"
 
-#include <algorithm>
 #include <span>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "backends/spirv/arithmetic.h"
 #include "backends/spirv/resources.h"
@@ -46,18 +44,10 @@ class KernelEmitter {
         plan_(plan),
         fault_offset_(plan.kernels[index].fault_offset),
         resources_(builder, plan, index),
-        arithmetic_(builder, [this] { return resources_.zero(); }) {}
+        arithmetic_(builder) {}
 
   KernelInterface run(const ir::Kernel& kernel) {
-    has_barrier_ = std::ranges::any_of(kernel.body, [](const ir::Stmt& stmt) { return synchronizes(stmt); });
-    if (b_.profile().watch_loops) {
-      b_.if_(is_real_invocation(kernel), [&] {
-        emit(kernel.body);
-        if (has_loop_) report_cut_loops();
-      });
-    } else {
-      emit(kernel.body);
-    }
+    emit(kernel.body);
     return resources_.interface();
   }
 
@@ -70,7 +60,9 @@ class KernelEmitter {
     switch (stmt.kind) {
       case StmtKind::let: bind(stmt.symbol, value(stmt.value())); break;
       case StmtKind::var:
-        declare(stmt.symbol, stmt.hint == ir::Hint::status ? has_faulted() : value(stmt.value()));
+        declare(stmt.symbol, stmt.hint == ir::Hint::status   ? has_faulted()
+                             : stmt.hint == ir::Hint::opaque ? resources_.zero()
+                                                             : value(stmt.value()));
         if (stmt.hint == ir::Hint::own_faults) own_faults_ = locals_.at(stmt.symbol.get());
         break;
       case StmtKind::shared: break;
@@ -78,24 +70,12 @@ class KernelEmitter {
       case StmtKind::evaluate: value(stmt.exprs[0]); break;
       case StmtKind::if_: branch(stmt); break;
       case StmtKind::for_: count(stmt); break;
-      case StmtKind::while_: repeat([&] { return iterate(stmt.blocks[0], b_.constant(true)); }); break;
+      case StmtKind::while_: b_.do_while([&] { return iterate(stmt.blocks[0], b_.constant(true)); }); break;
       case StmtKind::barrier: b_.barrier(); break;
       case StmtKind::assert_: check(stmt); break;
       case StmtKind::region: emit(stmt.blocks[0]); break;
       default: ir::bug("a jump or a `print` reached SPIR-V");
     }
-    if (stmt.is_loop() && b_.profile().hide_origins) disguise_results(stmt.blocks[0]);
-  }
-
-  /// Keeps the driver from reusing, after a loop, what its last trip computed for the next.
-  void disguise_results(const ir::Block& body) {
-    std::unordered_set<const ir::Symbol*> seen;
-    ir::walk(body, [&](const ir::Stmt& stmt) {
-      const ir::Symbol* symbol = stmt.symbol.get();
-      if (symbol == nullptr || symbol->kind != SymbolKind::variable || symbol->type == boolean) return;
-      if (!seen.insert(symbol).second || stmt.declares()) return;
-      b_.store(locals_.at(symbol), arithmetic_.disguise(symbol->type, read(*symbol)));
-    });
   }
 
   void bind(const ir::SymbolRef& symbol, Value value) { locals_[symbol.get()] = value; }
@@ -120,7 +100,7 @@ class KernelEmitter {
     const std::uint32_t looped = size < 2 * run ? 0 : size - size % run;
     if (looped > 0) {
       const Value counter = variable(u32, b_.word(0));
-      repeat([&] {
+      b_.do_while([&] {
         const Value first = b_.load(u32, counter);
         const auto past = [&](std::uint32_t i) {
           return arithmetic_.apply(Op::add, u32, {first, b_.word(i)});
@@ -151,6 +131,8 @@ class KernelEmitter {
   void check(const ir::Stmt& stmt) {
     const auto record = [&] {
       const Value status = resources_.status();
+      if (stmt.hint == ir::Hint::loop_budget)
+        return void(b_.atomic("AtomicExchange", status, b_.word(loop_cut_status)));
       const Value clear = b_.word(0);
       Value code = b_.word(plan_.fault_codes.at(&stmt));
       if (fault_offset_) code = b_.op("IAdd", u32, {code, resources_.uniform(*fault_offset_)});
@@ -164,23 +146,6 @@ class KernelEmitter {
   Value has_faulted() {
     const Value status = resources_.status();
     return arithmetic_.apply(Op::ne, u32, {b_.poll(status), b_.word(0)});
-  }
-
-  void repeat(const std::function<Value()>& body, bool stays_rolled = false) {
-    has_loop_ = true;
-    b_.do_while(body, stays_rolled);
-  }
-
-  /// Where there are barriers, the time that old lavapipes take to compile a kernel grows as the square of
-  /// its accesses, and they unroll loops that have many.
-  bool is_slow_unrolled(const ir::Stmt& loop) const {
-    constexpr int many = 16;
-    if (!b_.profile().watch_loops || !has_barrier_) return false;
-    int accesses = 0;
-    walk(loop.blocks[0], [&](const ir::Stmt& stmt) {
-      walk_exprs(stmt, [&](const ir::Expr& expr) { accesses += expr->op == Op::load ? 1 : 0; });
-    });
-    return accesses >= many;
   }
 
   /// Emits one trip of a loop, and returns whether another follows: if `more`, and it did not break.
@@ -209,39 +174,12 @@ class KernelEmitter {
     };
     b_.if_(arithmetic_.apply(Op::lt, type, {lo, hi}), [&] {
       const Value counter = variable(type, lo);
-      repeat([&] { return iterate(stmt.blocks[0], trip(counter)); }, is_slow_unrolled(stmt));
-    });
-  }
-
-  /// Old lavapipes pad a workgroup's rows to whole vectors, and let the spare lanes, whose loads give 0, keep
-  /// a loop going until the budget is spent. A branch that only those lanes fail turns them off.
-  Value is_real_invocation(const ir::Kernel& kernel) {
-    const Value width = arithmetic_.apply(Op::add, u32, {resources_.zero(), b_.word(kernel.workgroup[0])});
-    return arithmetic_.apply(Op::lt, u32, {resources_.id(Op::local_id, 0), width});
-  }
-
-  /// Old lavapipes give all the loops of a kernel one budget, which is never refilled, and leave a loop after
-  /// its first trip once that is spent. So if any loop was cut short, wherever it was, a short last loop is
-  /// cut too. No compiler can drop the test: the count is not known to be above 0, so having left the loop
-  /// does not prove that the counter equals it.
-  void report_cut_loops() {
-    // Two would not do: Mesa peels trips off a loop, and moves its increment into the trip before.
-    constexpr std::uint32_t last_trips = 8;
-    const Value wanted = arithmetic_.apply(Op::add, u32, {resources_.zero(), b_.word(last_trips)});
-    const Value counter = variable(u32, b_.word(0));
-    b_.do_while([&] {
-      const Value trips = arithmetic_.apply(Op::add, u32, {b_.load(u32, counter), b_.word(1)});
-      b_.store(counter, trips);
-      return arithmetic_.apply(Op::lt, u32, {trips, wanted});
-    });
-    b_.if_(arithmetic_.apply(Op::ne, u32, {b_.load(u32, counter), wanted}), [&] {
-      const Value status = resources_.status();
-      b_.atomic("AtomicExchange", status, b_.word(loop_cut_status));
+      b_.do_while([&] { return iterate(stmt.blocks[0], trip(counter)); }, stmt.hint == ir::Hint::rolled);
     });
   }
 
   Value value(const ir::Expr& expr) {
-    if (expr->op == Op::constant) return arithmetic_.constant(*ir::as_constant(expr));
+    if (expr->op == Op::constant) return b_.constant(*ir::as_constant(expr));
     if (expr->op == Op::ref) return read(*expr->symbol);
     if (expr->op == Op::load) return load(*expr->symbol, expr->args[0]);
     if (ir::is_atomic(expr->op)) return atomic(expr);
@@ -279,8 +217,8 @@ class KernelEmitter {
 
   /// Adds to the float whose bits are at `pointer`. The first guess is 0, since a plain load would race.
   Value add_by_exchange(Value pointer, Value addend) {
-    const Value guess = variable(u32, b_.word(0));
-    repeat([&] {
+    const Value guess = variable(u32, resources_.zero());
+    b_.do_while([&] {
       const Value expected = b_.load(u32, guess);
       const Value sum = arithmetic_.apply(Op::add, f32, {arithmetic_.bitcast(f32, u32, expected), addend});
       const Value seen = b_.compare_exchange(pointer, expected, arithmetic_.bitcast(u32, f32, sum));
@@ -298,8 +236,6 @@ class KernelEmitter {
   /// The value of each `let` and counter, and the address of each variable and private array.
   std::unordered_map<const ir::Symbol*, Value> locals_;
   Value own_faults_;
-  bool has_loop_ = false;
-  bool has_barrier_ = false;
 };
 
 }  // namespace

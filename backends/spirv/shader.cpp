@@ -5,11 +5,11 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/pipelines.h"
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/kernel.h"
 #include "backends/spirv/toolchain.h"
 #include "ir/support/float_mode.h"
-#include "passes/pipeline.h"
 
 namespace kiln::spirv {
 
@@ -57,9 +57,10 @@ ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
 
 }  // namespace
 
-Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile) {
+Shader compile(const ir::Module& module, const CompileOptions& options, const Target& target,
+               const Profile& profile) {
   const ir::DefaultFloatMode mode;
-  ir::Plan plan = passes::plan(module, Target::vulkan(), options, 0, profile.max_unrolled_accesses);
+  ir::Plan plan = passes::plan(module, pipeline(target, options, profile.bugs, profile.float_controls2));
   codegen::Unit unit;
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);
@@ -72,10 +73,15 @@ Shader compile(const ir::Module& module, const CompileOptions& options, const Pr
   return {std::move(plan), std::move(interface), std::move(words)};
 }
 
+Shader compile(const ir::Module& module, const CompileOptions& options) {
+  return compile(module, options, target_in(options.arch, Target::vulkan()), {});
+}
+
 std::string to_mlir(const Program& program, const CompileOptions& options) {
   codegen::Unit unit;
   Builder builder(unit, {});
-  emit(builder, passes::plan(ir::module_of(program), Target::vulkan(), options));
+  emit(builder,
+       passes::plan(ir::module_of(program), pipeline(target_in(options.arch, Target::vulkan()), options)));
   return unit.to_text();
 }
 
@@ -84,7 +90,7 @@ std::string to_asm(const Program& program, const CompileOptions& options) {
 }
 
 std::string to_glsl(const Program& program, const CompileOptions& options) {
-  const Shader shader = compile(ir::module_of(program), options, {});
+  const Shader shader = compile(ir::module_of(program), options);
   const std::map<std::string, Excerpt> excerpts = excerpts_of(shader.words);
   std::string text;
   for (const ir::KernelPlan& kernel : shader.plan.kernels) {
@@ -97,5 +103,5 @@ std::string to_glsl(const Program& program, const CompileOptions& options) {
 }  // namespace kiln::spirv
 
 std::vector<std::uint32_t> kiln::to_spirv(const Program& program, const CompileOptions& options) {
-  return spirv::compile(ir::module_of(program), options, {}).words;
+  return spirv::compile(ir::module_of(program), options).words;
 }

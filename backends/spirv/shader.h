@@ -10,8 +10,10 @@
 #include <vector>
 
 #include <kiln/compile_options.h>
+#include <kiln/target.h>
 
 #include "ir/launch/plan.h"
+#include "passes/legalize/driver_workarounds.h"
 
 namespace kiln::spirv {
 
@@ -51,18 +53,7 @@ struct Profile {
   bool float_controls2 = false;
   /// The widths that have VK_KHR_shader_fma's instruction, which is fused and keeps subnormals.
   std::set<int> exact_fma = {};
-  /// The driver folds `x + 0.0` and `x * 0.0` whatever the modes say, so it must never learn a float's value.
-  bool hide_floats = false;
-  /// The driver's `RoundEven` of an f64 misses ties, and drops the sign of zero.
-  bool emulate_round = false;
-  /// The driver ends loops early once they have spent a budget, so each kernel must see whether it did.
-  bool watch_loops = false;
-  /// The driver miscompiles a comparison of a sign-extended i64 with a constant, and an operation that it
-  /// finds both inside a loop and after it, and can abort on a choice that a 64-bit comparison makes. It must
-  /// not see where such values come from.
-  bool hide_origins = false;
-  /// The driver's time to compile grows faster than the square of a kernel's accesses.
-  std::uint64_t max_unrolled_accesses = UINT64_MAX;
+  passes::DriverBugs bugs = {};
 };
 
 /// The first push constants of every kernel.
@@ -109,6 +100,9 @@ struct Shader {
   std::vector<std::uint32_t> words;
 };
 
-Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile);
+Shader compile(const ir::Module& module, const CompileOptions& options, const Target& target,
+               const Profile& profile);
+/// For a device that is not here: any, or the one that `options` describes.
+Shader compile(const ir::Module& module, const CompileOptions& options);
 
 }  // namespace kiln::spirv

@@ -1,5 +1,18 @@
 #pragma once
 
+// The problem: show that a bounds check cannot fail, in integers that wrap, and in a time that is linear in
+// the kernel.
+//
+// The method: each integer becomes a linear form over unknowns (inequalities.h). What is not linear, such as
+// a load, a quotient or a product of two unknowns, is a new unknown with a range and a few facts. A sum
+// equals its form only where the facts show that it does not wrap. `require`, the ids, loop bounds and the
+// branches around a statement add facts. To decide `a < b`, the unknowns of `b - a - 1 >= 0` are eliminated
+// by those facts, the latest first, as in Fourier-Motzkin elimination but with a fixed budget. So the prover
+// may fail, but is never wrong.
+//
+// For example, under `if 4 * g + 3 < n`, with g below 2^20, the access a[4 * g + j] in `for j in 0..4` has
+// the goal n - 4g - j - 1 >= 0. The fact j <= 3 leaves n - 4g - 4 >= 0, which is the branch's condition.
+
 #include <array>
 #include <deque>
 #include <map>

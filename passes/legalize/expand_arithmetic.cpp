@@ -80,12 +80,12 @@ Expr mul_hi_by_words(const Expr& a, const Expr& b) {
 
 class ArithmeticExpander : public Rewriter {
  public:
-  explicit ArithmeticExpander(bool vulkan) : vulkan_(vulkan) {}
+  explicit ArithmeticExpander(bool portable) : portable_(portable) {}
 
  private:
   Expr on_expr(const Expr& expr) override {
     Expr expanded = expand(expr);
-    if (!expanded && vulkan_) expanded = expand_for_vulkan(expr);
+    if (!expanded && portable_) expanded = expand_portably(expr);
     return expanded ? atom(expanded) : expr;
   }
 
@@ -95,7 +95,7 @@ class ArithmeticExpander : public Rewriter {
     const std::vector<Expr>& args = expr->args;
     const bool integer = is_integer(expr->type);
     switch (expr->op) {
-      case Op::cast: return expand_cast(expr->type, args[0], !vulkan_);
+      case Op::cast: return expand_cast(expr->type, args[0], !portable_);
       case Op::isnan: return ne(args[0], args[0]);
       case Op::clamp: return extreme(Op::min, extreme(Op::max, args[0], args[1]), args[2]);
       case Op::abs: return !integer ? Expr() : is_signed(expr->type) ? max(args[0], -args[0]) : args[0];
@@ -105,13 +105,13 @@ class ArithmeticExpander : public Rewriter {
       case Op::ceil_div: return Division(args[0], args[1]).ceiling();
       case Op::rem: {
         const Division division(args[0], args[1]);
-        return vulkan_ && is_signed(expr->type) ? division.remainder_from_quotient() : division.remainder();
+        return portable_ && is_signed(expr->type) ? division.remainder_from_quotient() : division.remainder();
       }
       default: return {};
     }
   }
 
-  Expr expand_for_vulkan(const Expr& expr) const {
+  Expr expand_portably(const Expr& expr) const {
     const std::vector<Expr>& args = expr->args;
     switch (expr->op) {
       case Op::min:
@@ -125,16 +125,16 @@ class ArithmeticExpander : public Rewriter {
   }
 
   Expr extreme(Op op, const Expr& a, const Expr& b) const {
-    return vulkan_ && is_float(a->type) ? float_extreme(op, a, b) : call(op, {a, b});
+    return portable_ && is_float(a->type) ? float_extreme(op, a, b) : call(op, {a, b});
   }
 
-  bool vulkan_;
+  bool portable_;
 };
 
 }  // namespace
 
-Module expand_arithmetic(const Module& module, const Target& target) {
-  return ArithmeticExpander(target.kind() == Target::Kind::vulkan).run(module);
+Module expand_arithmetic(const Module& module, Arithmetic arithmetic) {
+  return ArithmeticExpander(arithmetic == Arithmetic::portable).run(module);
 }
 
 }  // namespace kiln::passes

@@ -17,7 +17,9 @@ namespace {
 class CollectiveExpander : public Rewriter {
  public:
   explicit CollectiveExpander(const Target& target)
-      : keep_reductions_(target.is_cpu()), warp_(target.kind() == Target::Kind::cuda ? 32 : 1) {}
+      : keep_reductions_(!target.has(Target::Feature::simt)),
+        warp_(target.has(Target::Feature::shuffles) ? static_cast<std::uint32_t>(target.subgroup_size())
+                                                    : 1) {}
 
  private:
   /// An invocation's place in the run that it works with. The run is made of whole rows, within which the

@@ -21,8 +21,8 @@ class MathExpander : public ir::Rewriter {
 
 }  // namespace
 
-ir::Module expand_math(const ir::Module& module, const Target& target) {
-  return MathExpander(target.is_cpu() && target.vector_lanes() == 16).run(module);
+ir::Module expand_math(const ir::Module& module, bool keeps_exponentials) {
+  return MathExpander(keeps_exponentials).run(module);
 }
 
 }  // namespace kiln::passes

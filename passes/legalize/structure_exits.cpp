@@ -1,3 +1,16 @@
+// The problem: SIMD lanes and SPIR-V want control flow with one way out of each block, but a kernel may
+// `return`, `break` and `continue` from anywhere.
+//
+// The method: an analysis finds how each statement can be left. Where a branch always leaves, the statements
+// after the `if` move into its other branch. Otherwise the exit sets a flag, the statements after it run only
+// if that is clear, and a loop tests its flag in one `break` at the end of its body. For example:
+//
+//   for i in 0..n {                  var stop = false
+//     if a[i] == x { break }    =>   for i in 0..n {
+//     count += 1                       if a[i] == x { stop = true } else { count += 1 }
+//   }                                  if stop { break }
+//                                    }
+
 #include <algorithm>
 #include <unordered_map>
 

@@ -35,8 +35,6 @@ std::uint32_t alignment(const Expr& offset) {
   return known.at(offset.get());
 }
 
-bool chooses(const Expr& node) { return is_lazy(node->op); }
-
 /// The buffers that many kernels see at an offset, each through views of its own.
 std::set<const Symbol*> sliced_buffers(const Module& module) {
   std::set<const Symbol*> views;
@@ -70,8 +68,7 @@ Module hide_offsets(Module module) {
   Renamer renamer;
   std::vector<Decl> decls;
   for (const Decl& decl : module.decls) {
-    if (has_offset(decl) && sliced.contains(decl.symbol->base.get()) &&
-        std::ranges::none_of(post_order(decl.symbol->offset), chooses)) {
+    if (has_offset(decl) && sliced.contains(decl.symbol->base.get())) {
       Symbol view = *decl.symbol;
       const std::uint32_t unit = alignment(view.offset);
       const SymbolRef start = make_symbol({SymbolKind::uniform, names.take(view.name + "_start"), u32});

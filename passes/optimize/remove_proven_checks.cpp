@@ -1,7 +1,7 @@
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "passes/analysis/prover.h"
-#include "passes/optimize/bounds_checks.h"
+#include "passes/passes.h"
 
 namespace kiln::passes {
 

@@ -124,9 +124,7 @@ class Unroller : public Rewriter {
 
 }  // namespace
 
-Module unroll_loops(const Module& module) { return unroll_loops_within(module, UINT64_MAX); }
-
-Module unroll_loops_within(const Module& module, std::uint64_t max_accesses) {
+Module unroll_loops(const Module& module, std::uint64_t max_accesses) {
   return Unroller(max_accesses).run(module);
 }
 

@@ -5,7 +5,8 @@
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "passes/analysis/loop_bounds.h"
-#include "passes/optimize/bounds_checks.h"
+#include "passes/passes.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::passes {
 

@@ -2,27 +2,12 @@
 
 #include <algorithm>
 
-#include "ir/eval/arithmetic.h"
-
 namespace kiln::passes {
 
 using namespace ir;
 
 bool same_atom(const Expr& a, const Expr& b) {
   return a->op == b->op && a->type == b->type && a->bits == b->bits && a->symbol == b->symbol;
-}
-
-Expr fold_constants(const Expr& expr) {
-  if (expr->args.empty() || touches_state(expr) || !std::ranges::all_of(expr->args, is_constant)) return expr;
-  std::vector<Scalar> operands;
-  operands.reserve(expr->args.size());
-  for (const Expr& arg : expr->args) operands.push_back(*as_constant(arg));
-  return constant(compute(expr->op, expr->type, operands), expr->where);
-}
-
-Expr without_short_circuit(const Expr& expr) {
-  if (expr->op != Op::logical_and && expr->op != Op::logical_or) return expr;
-  return ir::apply(expr->op == Op::logical_and ? Op::bit_and : Op::bit_or, expr->args, expr->where);
 }
 
 Expr emit_size(Emitter& out, const Expr& size) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/core/emitter.h"
+#include "ir/eval/arithmetic.h"
 
 namespace kiln::passes {
 
@@ -21,13 +22,13 @@ inline bool is_access(const ir::Expr& expr) { return expr->symbol && expr->symbo
 inline bool is_store(const ir::Stmt& stmt) {
   return stmt.kind == ir::StmtKind::assign && stmt.symbol->is_array();
 }
+/// Whether `stmt` is a bounds check: an `if` around an access, whose `else` reports the fault.
+inline bool is_bounds_check(const ir::Stmt& stmt) {
+  return stmt.kind == ir::StmtKind::if_ && stmt.has_else() && stmt.blocks[1].size() == 1 &&
+         stmt.blocks[1][0].kind == ir::StmtKind::assert_ &&
+         stmt.blocks[1][0].fault == ErrorCode::out_of_bounds;
+}
 bool same_atom(const ir::Expr& a, const ir::Expr& b);
-
-/// The value of a pure operation whose operands are all constants; otherwise `expr` itself.
-ir::Expr fold_constants(const ir::Expr& expr);
-
-/// `&` for `&&` and `|` for `||`; any other node as it is.
-ir::Expr without_short_circuit(const ir::Expr& expr);
 
 /// Emits a dimension, stride or offset of a declaration, and returns its atom.
 ir::Expr emit_size(ir::Emitter& out, const ir::Expr& size);

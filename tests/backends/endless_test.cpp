@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 #include <kiln/evaluate.h>
 
-#include "passes/pipeline.h"
+#include "backends/pipelines.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 
@@ -83,8 +83,9 @@ TEST_CASE("a failed assert ends the loop that it guards") {
 
 TEST_CASE("a program whose checks are all proven is left as it is") {
   const auto watches = [](std::string_view body) {
-    return has(ir::to_program(passes::lower(ir::module_of(with_body(body)), Target::cuda(), {})).to_text(),
-               "faulted");
+    return has(
+        ir::to_program(passes::lower(ir::module_of(with_body(body)), pipeline_for(Target::cuda()))).to_text(),
+        "faulted");
   };
   CHECK_FALSE(watches("var j = 0; while j < n { out[i] += x[j]; j += 1 }"));
   CHECK_FALSE(watches("for j in 0..n { out[i] += x[j + 1] }"));

@@ -5,8 +5,8 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 
+#include "backends/pipelines.h"
 #include "ir/launch/dedup.h"
-#include "passes/pipeline.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 #include "tools/bench/large_programs.h"
@@ -49,7 +49,8 @@ TEST_CASE("the benchmark's large kernels give the reference's bits" * doctest::s
 
 TEST_CASE("the steps of a recurrent net share their code") {
   const auto pieces = [](int steps) {
-    return passes::plan(ir::module_of(bench::recurrent_net(steps)), Target::cpu(), {}).kernels.size();
+    return passes::plan(ir::module_of(bench::recurrent_net(steps)), pipeline_for(Target::cpu()))
+        .kernels.size();
   };
   CHECK_LE(pieces(48), pieces(12) + 4);
 }
@@ -72,8 +73,9 @@ TEST_CASE("kernels that differ only in an offset are compiled once, and read the
     const Tensor x = random_tensor(u32, {rows, columns}, 1);
     const Arguments arguments = {{"n", 6}, {"x", x}};
     CHECK_EQ(check_everywhere(program, arguments)["y"].get(0).bits(), x.get((rows - 1) * columns).bits() + 1);
-    CHECK_LE(passes::plan(ir::module_of(program), Target::cuda(), {}).kernels.size(), rows / 2);
-    const Program lowered = ir::to_program(passes::lower(ir::module_of(program), Target::cuda(), {}));
+    CHECK_LE(passes::plan(ir::module_of(program), pipeline_for(Target::cuda())).kernels.size(), rows / 2);
+    const Program lowered =
+        ir::to_program(passes::lower(ir::module_of(program), pipeline_for(Target::cuda())));
     CHECK_EQ(difference(evaluate(parse(lowered.to_text()), arguments), evaluate(program, arguments)), "");
   }
 }

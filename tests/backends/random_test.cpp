@@ -73,7 +73,7 @@ TEST_CASE("cpu: AVX2, on one thread" * doctest::skip(is_left_out("cpu") || !__bu
 #endif
 
 static void check_gpu(std::uint64_t count, const Device& gpu) {
-  const Runner run = [&](const Trial& trial) {
+  const TrialRunner run = [&](const Trial& trial) {
     return gpu.compile(trial.program, trial.options).run(unfixed_arguments(trial));
   };
   check_random_programs(count, run, gpu.numerics());

@@ -113,8 +113,8 @@ TEST_CASE("a float mode is declared once for each width that the device ties tog
   const Program program = parse(
       "program p { buffer a: read_write f32[]; kernel k workgroup(1) groups(1) { a[] = f32(f64(a[]) / 3) } "
       "}");
-  const std::string text =
-      spirv::disassemble(spirv::compile(ir::module_of(program), {}, {.f32 = tied, .f64 = tied}).words);
+  const std::string text = spirv::disassemble(
+      spirv::compile(ir::module_of(program), {}, Target::vulkan(), {.f32 = tied, .f64 = tied}).words);
   CHECK_EQ(after(text, "RoundingModeRTE "), std::vector<std::string>{"16", "32", "64"});
 }
 

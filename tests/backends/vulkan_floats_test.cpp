@@ -58,7 +58,7 @@ TEST_CASE("the extensions take the place of the older modes and of GLSL's Fma") 
   const spirv::Profile profile = {.float_controls2 = true, .exact_fma = {32}};
   for (const DType type : {f32, f64}) {
     const std::vector<std::uint32_t> words = spirv::use_float_extensions(
-        spirv::compile(ir::module_of(functions_of(type)), {}, profile).words, profile);
+        spirv::compile(ir::module_of(functions_of(type)), {}, Target::vulkan(), profile).words, profile);
     std::multiset<std::pair<std::uint32_t, std::uint32_t>> found;  // Each opcode, with what tells its kind.
     for (std::size_t at = 5; at < words.size(); at += words[at] >> 16) {
       const std::uint32_t opcode = words[at] & 0xffff;

@@ -13,6 +13,8 @@
 
 #include "backends/spirv/vulkan/api.h"
 #include "backends/spirv/vulkan/capabilities.h"
+#include "ir/launch/schedule.h"
+#include "ir/runtime/binding.h"
 #include "tests/backends/programs.h"
 #include "tests/backends/vulkan_card.h"
 #include "tests/support/devices.h"
@@ -313,6 +315,7 @@ TEST_CASE_FIXTURE(WithCard, "a card reports each launch's own fault, once") {
 TEST_CASE_FIXTURE(WithCard, "a long launch is many submissions, and a short one is one") {
   const Device device = lesser([](Capabilities& capabilities) {
     capabilities.submission_work = 1e6;
+    capabilities.profile.bugs.has_loop_budget = false;  // The loop that watches for it would count as long.
     capabilities.busy_invocations = 64;
   });
   const Program program = parse(R"(program p {
@@ -336,9 +339,10 @@ TEST_CASE_FIXTURE(WithCard, "a long launch is many submissions, and a short one 
 TEST_CASE_FIXTURE(WithCard, "a job does not wait for work that was queued after it") {
   const std::shared_ptr<detail::Driver> driver = vulkan::open_driver({});
   const std::unique_ptr<detail::Code> code = driver->compile(ir::module_of(count), {});
-  const ir::Binding binding = ir::bind_arguments(ir::module_of(count), {{"a", Tensor(u32, {1})}});
+  const ir::SymbolicSchedule schedule(ir::module_of(count), code->plan());
+  const ir::Binding binding = ir::bind_arguments(schedule.sizing, {{"a", Tensor(u32, {1})}});
   const auto job = [&] {
-    return code->prepare(ir::make_schedule(code->plan(), binding.sizes),
+    return code->prepare(schedule.evaluate(binding.sizes),
                          std::array{detail::Region{driver->allocate(4), 0, 4}});
   };
   std::unique_ptr<detail::Job> first = job();

@@ -10,16 +10,18 @@
 
 #include <kiln/evaluate.h>
 
+#include "backends/pipelines.h"
 #include "ir/core/validate.h"
 #include "ir/text/print.h"
 #include "passes/passes.h"
-#include "passes/pipeline.h"
 #include "tests/passes/lowered_form.h"
 #include "tests/support/checks.h"
 
 namespace kiln::test {
 
 inline std::array<Target, 3> all_targets() { return {Target::cpu(), Target::vulkan(), Target::cuda()}; }
+
+inline constexpr passes::DriverBugs every_bug = {true, true, true, true, 128};
 
 /// A program with its arguments, which goes through one pass after another. After each it must be valid, and
 /// give the reference what it gave at first: the same bits, or the same fault.
@@ -47,7 +49,9 @@ class Subject {
   /// Runs the whole pipeline, and checks its result alone.
   Subject& lowered(const Target& target, const CompileOptions& options = {},
                    const passes::AfterPass& after_pass = {}) {
-    then([&](const ir::Module& module) { return passes::lower(module, target, options, after_pass); });
+    then([&](const ir::Module& module) {
+      return passes::lower(module, pipeline_for(target, options), after_pass);
+    });
     CHECK_EQ(LoweredForm::violation(module_, target), "");
     return *this;
   }

@@ -14,6 +14,8 @@ int arrays(const Subject& p) {
   return p.count_if([](const ir::Stmt& stmt) { return stmt.declares() && stmt.symbol->is_array(); });
 }
 
+ir::Module unrolled(const ir::Module& module) { return passes::unroll_loops(module); }
+
 TEST_CASE("a fixed param folds through the outer lets") {
   Subject p("out[i] = i32(twice + group_size.x + num_groups.x + global_id.y)", "let twice = n * 2");
   p.then([](const ir::Module& module) { return passes::fix_params(module, {{"n", 5}}); });
@@ -105,7 +107,7 @@ TEST_CASE("dead code goes, and effects stay") {
 
 TEST_CASE("constant loops are unrolled on request") {
   const auto loops_left = [](const std::string& body) {
-    return Subject(body).folded().then(passes::unroll_loops).count(StmtKind::for_);
+    return Subject(body).folded().then(unrolled).count(StmtKind::for_);
   };
   CHECK_EQ(loops_left("unroll for j in -3..4 step 2 { out[i] = out[i] * 3 + j }"), 0);
   CHECK_EQ(loops_left("unroll for j in 0..4 { unroll for m in 0..j + 1 { out[i] += a[m] } }"), 0);
@@ -117,7 +119,7 @@ TEST_CASE("constant loops are unrolled on request") {
 
 TEST_CASE("past the budget the inner loops are the ones unrolled") {
   Subject p("unroll for j in 0..2000 { unroll for m in 0..8 { out[i] += a[m] } }");
-  CHECK_EQ(p.folded().then(passes::unroll_loops).count(StmtKind::for_), 1);
+  CHECK_EQ(p.folded().then(unrolled).count(StmtKind::for_), 1);
   CHECK_EQ(p.count(StmtKind::assign), 8);
 }
 
@@ -126,7 +128,7 @@ TEST_CASE("a register tile becomes variables, without a hint") {
       "var tile: i32[2, 3] = 1\nfor t in 0..n { for r in 0..2 { for c in 0..3 { tile[r, c] += a[t] * a[r + "
       "c] } } }\n"
       "for e in 0..6 { out[i] = out[i] * 5 + tile[e / 3, e % 3] }");
-  p.folded().then(passes::unroll_loops).then(passes::fold).then(passes::promote_arrays);
+  p.folded().then(unrolled).then(passes::fold).then(passes::promote_arrays);
   CHECK_EQ(arrays(p), 0);
   CHECK_EQ(p.count(StmtKind::var), 6);
 }

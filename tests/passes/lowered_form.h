@@ -67,9 +67,9 @@ class LoweredForm {
   void operation(const Expr& expr) {
     const Op op = expr->op;
     if (op == Op::load || is_atomic(op)) access(*expr->symbol, indices_of(expr));
-    const bool in_warp = target_.kind() == Target::Kind::cuda && expr->bits >= 2 && expr->bits <= 32;
+    const bool in_warp = target_.has(Target::Feature::shuffles) && expr->bits >= 2 && expr->bits <= 32;
     const bool kept = op == Op::workgroup_shuffle ? in_warp : target_.is_cpu() && op != Op::workgroup_scan;
-    const bool scales = target_.vector_lanes() == 16 && (op == Op::exp || op == Op::exp2);
+    const bool scales = target_.has(Target::Feature::scalef) && (op == Op::exp || op == Op::exp2);
     expect((info(op).form != ir::Form::math || scales) && (!is_collective(op) || kept), "expanded", expr);
     for (const Op gone :
          {Op::logical_and, Op::logical_or, Op::clamp, Op::ceil_div, Op::isnan, Op::group_size}) {

@@ -153,10 +153,11 @@ TEST_CASE("after_pass hears only of the listed passes, and of each of them") {
   std::vector<std::string_view> heard;
   const auto after_pass = [&](std::string_view pass, const Program&) { heard.push_back(pass); };
   for (const bool unchecked : {false, true}) {
-    for (const Target& target : {Target::cpu(), Target::cuda()})
+    for (const Target& target : all_targets())
       Subject("out[i] = 1").lowered(target, {.unchecked = unchecked}, after_pass);
   }
-  const std::vector<std::string_view> names = passes::pass_names();
+  passes::lower(Subject("out[i] = 1").module(), spirv::pipeline(Target::vulkan(), {}, every_bug), after_pass);
+  const std::vector<std::string_view> names = pass_names();
   for (const std::string_view name : names) CHECK(std::ranges::count(heard, name) > 0);
   for (const std::string_view name : heard) CHECK(std::ranges::count(names, name) == 1);
 }

@@ -7,8 +7,10 @@
 
 #include <kiln/evaluate.h>
 
+#include "backends/pipelines.h"
 #include "ir/launch/dedup.h"
-#include "passes/pipeline.h"
+#include "ir/launch/schedule.h"
+#include "ir/runtime/binding.h"
 #include "tests/support/random_program.h"
 
 using namespace kiln;
@@ -16,7 +18,8 @@ using namespace kiln;
 namespace {
 
 ir::Plan plan_of(const std::string& body, const CompileOptions& options = {}) {
-  return passes::plan(ir::module_of(parse("program p {\n" + body + "\n}")), Target::cpu(), options);
+  return passes::plan(ir::module_of(parse("program p {\n" + body + "\n}")),
+                      pipeline_for(Target::cpu(), options));
 }
 
 /// Whether `first`, over `a` and `b`, shares its code with `second`, over `c` and `d`.
@@ -46,8 +49,9 @@ std::string chain(const std::vector<std::string>& sizes) {
 std::uint64_t scratch_bytes(const std::string& body, std::uint32_t n) {
   const Program program = parse("program p {\n" + body + "\n}");
   const ir::Module& module = ir::module_of(program);
-  const ir::Sizes sizes = ir::bind_arguments(module, {{"n", n}}).sizes;
-  return ir::make_schedule(passes::plan(module, Target::cpu(), {}), sizes).scratch_bytes;
+  const ir::Plan plan = passes::plan(module, pipeline_for(Target::cpu()));
+  const ir::SymbolicSchedule schedule(module, plan);
+  return schedule.evaluate(ir::bind_arguments(schedule.sizing, {{"n", n}}).sizes).scratch_bytes;
 }
 
 }  // namespace
@@ -86,7 +90,7 @@ TEST_CASE("each check that is left in a lowered kernel can be traced to its plac
   test::check_random_programs(60, [](const test::Trial& trial) {
     const ir::Module& module = ir::module_of(trial.program);
     const ir::Deduplication dedup = ir::deduplicate_kernels(module);
-    const ir::Module lowered = passes::lower(module, Target::cpu(), {});
+    const ir::Module lowered = passes::lower(module, pipeline_for(Target::cpu()));
     for (std::size_t k = 0; k < module.kernels.size(); ++k) {
       ir::walk_in_regions(lowered.kernels[k].body, [&](const ir::Stmt& stmt, const std::string& regions) {
         if (stmt.kind != ir::StmtKind::assert_) return;

@@ -7,11 +7,11 @@
 
 #include <kiln/evaluate.h>
 
+#include "backends/pipelines.h"
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "ir/core/validate.h"
-#include "passes/pipeline.h"
-#include "tests/passes/lowered_form.h"
+#include "tests/passes/fixture.h"
 #include "tests/support/checks.h"
 #include "tests/support/random_program.h"
 
@@ -34,7 +34,7 @@ std::pair<TensorMap, std::string_view> behaviour(const Program& program, const T
 }
 
 /// Throws if any pass changes what the program does, naming the first.
-void check_each_pass(const Trial& trial, const Target& target) {
+void check_each_pass(const Trial& trial, const Target& target, const passes::Pipeline& pipeline) {
   const auto expected = behaviour(trial.program, trial);
   const auto after_pass = [&](std::string_view pass, const Program& program) {
     ir::validate(ir::module_of(program), ir::Origin::pass);
@@ -45,8 +45,7 @@ void check_each_pass(const Trial& trial, const Target& target) {
     if (!change.empty())
       throw Error(ErrorCode::mismatch, fmt::format("after {}: {}", pass, change), "fix the pass.");
   };
-  const Program lowered =
-      ir::to_program(passes::lower(ir::module_of(trial.program), target, trial.options, after_pass));
+  const Program lowered = ir::to_program(passes::lower(ir::module_of(trial.program), pipeline, after_pass));
   CHECK_EQ(LoweredForm::violation(ir::module_of(lowered), target), "");
   const std::string text = lowered.to_text();
   CHECK(parse(text).to_text() == text);
@@ -97,17 +96,26 @@ TEST_CASE("each pass, for each target") {
   for (const Target& target : {Target::cpu(8, 16), Target::vulkan(), Target::cuda()}) {
     INFO(std::string(target.name()));
     check_random_programs(40, [&](const Trial& trial) {
-      check_each_pass(trial, target);
+      check_each_pass(trial, target, pipeline_for(target, trial.options));
       return evaluate(trial.program, trial.arguments, {.threads = 2});
     });
   }
 }
 
+TEST_CASE("so does each workaround for a driver") {
+  const Target target = Target::named("vulkan,+int64");
+  check_random_programs(20, [&](const Trial& trial) {
+    check_each_pass(trial, target, spirv::pipeline(target, trial.options, every_bug, true));
+    return evaluate(trial.program, trial.arguments, {.threads = 2});
+  });
+}
+
 TEST_CASE("a planted miscompile is caught, and shrunk to a small program") {
   using Kind = Miscompile::Kind;
   for (const Kind kind : {Kind::fuses_products, Kind::loses_nan_in_max, Kind::divides_by_shifting}) {
-    const Runner run = [&](const Trial& trial) {
-      const ir::Module lowered = passes::lower(ir::module_of(trial.program), Target::cpu(8, 16), {});
+    const TrialRunner run = [&](const Trial& trial) {
+      const ir::Module lowered =
+          passes::lower(ir::module_of(trial.program), pipeline_for(Target::cpu(8, 16)));
       return evaluate(ir::to_program(Miscompile(kind).run(lowered)), trial.arguments, {.threads = 1});
     };
     std::string report;

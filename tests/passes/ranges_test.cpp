@@ -6,10 +6,11 @@
 
 #include <kiln/evaluate.h>
 
+#include "backends/pipelines.h"
 #include "ir/core/validate.h"
 #include "passes/analysis/inequalities.h"
-#include "passes/optimize/bounds_checks.h"
-#include "passes/pipeline.h"
+#include "passes/passes.h"
+#include "passes/support/helpers.h"
 #include "tests/support/checks.h"
 
 namespace kiln::passes {
@@ -34,7 +35,9 @@ Program program_with(const std::string& body, const std::string& groups = "1") {
                            groups, body));
 }
 
-ir::Module lowered(const Program& program) { return lower(ir::module_of(program), Target::cpu(), {}); }
+ir::Module lowered(const Program& program) {
+  return lower(ir::module_of(program), pipeline_for(Target::cpu()));
+}
 
 /// The checks on the likely path.
 int count_checks(const ir::Block& block) {
@@ -179,7 +182,7 @@ TEST_CASE("what the prover proves holds at every point") {
   };
   int needed_facts = 0;
   for (int trial = 0; trial < 1000; ++trial) {
-    Prover prover;
+    LinearSystem prover;
     for (int i = 0; i < 3; ++i) prover.declare({-3, 4});
     std::vector<Linear> forms(4);
     for (Linear& form : forms) {

@@ -1,21 +1,20 @@
-#include "backends/ptx/survey.h"
+#include "passes/analysis/accesses.h"
 
 #include <algorithm>
 
-#include "passes/optimize/bounds_checks.h"
 #include "passes/support/helpers.h"
 
-namespace kiln::ptx {
+namespace kiln::passes {
 
 using ir::Expr;
 using ir::Stmt;
 using ir::StmtKind;
 
-Survey::Survey(const ir::Kernel& kernel, const passes::Multiples& multiples) : values_(multiples) {
-  visit(kernel.body, {}, {});
+AccessAnalysis::AccessAnalysis(const ir::Kernel& kernel, const Multiples& multiples) : values_(multiples) {
+  visit(kernel.body, {}, {.scope = kernel.body.data()});
 }
 
-void Survey::visit(const ir::Block& block, const Place& place, Access around) {
+void AccessAnalysis::visit(const ir::Block& block, const Place& place, Access around) {
   around.checked_place = places_.try_emplace(place, places_.size()).first->second;
   if (around.check == nullptr) around.place = around.checked_place;
   std::vector<Value> declared;
@@ -33,7 +32,8 @@ void Survey::visit(const ir::Block& block, const Place& place, Access around) {
         for (Sum& part : values_.conjuncts(condition, arm == 0)) inner.second.insert(std::move(part));
       }
       Access nested = around;
-      nested.check = around.check == nullptr && passes::is_bounds_check(stmt) ? &stmt : nullptr;
+      if (stmt.is_loop()) nested.scope = stmt.blocks[0].data();
+      nested.check = around.check == nullptr && is_bounds_check(stmt) ? &stmt : nullptr;
       visit(stmt.blocks[arm], inner, nested);
     }
   }
@@ -45,18 +45,18 @@ void Survey::visit(const ir::Block& block, const Place& place, Access around) {
 
 // Where a loop implies the guard of a run's first member, that guard has been removed and the others' have
 // not.
-Expr Survey::in_range(const Stmt& loop) {
+Expr AccessAnalysis::in_range(const Stmt& loop) {
   const ir::SymbolRef& name = loop_tests_.emplace_back(ir::make_symbol({ir::SymbolKind::value, "", boolean}));
   values_.define(*name, ir::apply(ir::Op::lt, {ir::ref(loop.symbol), loop.exprs[1]}));
   return ir::ref(name);
 }
 
-void Survey::define(const Stmt& let, std::vector<Value>& declared) {
+void AccessAnalysis::define(const Stmt& let, std::vector<Value>& declared) {
   lifetimes_.emplace(let.symbol.get(), Lifetime{&let, now_, now_});
   values_.define(*let.symbol, let.value());
   if (is_float(let.symbol->type)) return;
   const auto [entry, is_new] =
-      in_scope_.try_emplace({let.symbol->type, values_.of(ir::ref(let.symbol))}, let.symbol.get());
+      in_scope_.try_emplace({let.symbol->type, values_.of(ir::ref(let.symbol))}, let.symbol);
   if (is_new) {
     declared.push_back(entry->first);
   } else {
@@ -64,22 +64,22 @@ void Survey::define(const Stmt& let, std::vector<Value>& declared) {
   }
 }
 
-void Survey::note_access(const Stmt& stmt, Access access) {
+void AccessAnalysis::note_access(const Stmt& stmt, Access access) {
   if (stmt.kind == StmtKind::barrier) {
     for (auto& [root, accesses] : by_root) {
       if (accesses.back().kind != Access::Kind::barrier) accesses.emplace_back();
     }
     return;
   }
-  const bool is_store = passes::is_store(stmt);
-  if (!is_store && (stmt.exprs.empty() || !passes::is_access(stmt.value()))) return;
-  access.kind = is_store                           ? Access::Kind::store
+  const bool stores = is_store(stmt);
+  if (!stores && (stmt.exprs.empty() || !is_access(stmt.value()))) return;
+  access.kind = stores                             ? Access::Kind::store
                 : stmt.value()->op == ir::Op::load ? Access::Kind::load
                                                    : Access::Kind::atomic;
   access.stmt = &stmt;
-  access.array = is_store ? stmt.symbol.get() : stmt.value()->symbol.get();
+  access.array = stores ? stmt.symbol.get() : stmt.value()->symbol.get();
   if (access.array->kind == ir::SymbolKind::private_array) return;
-  const Sum sum = values_.of(is_store ? stmt.exprs[0] : stmt.value()->args[0]);
+  const Sum sum = values_.of(stores ? stmt.exprs[0] : stmt.value()->args[0]);
   access.base = bases_.try_emplace(sum.terms, bases_.size()).first->second;
   access.offset = sum.constant;
   access.zeros = values_.zeros(sum.terms);
@@ -87,8 +87,8 @@ void Survey::note_access(const Stmt& stmt, Access access) {
 }
 
 // What is no `let` is a constant, an id, a uniform, or the counter of a loop that holds all the members.
-bool Survey::bring_forward(const Expr& atom, std::size_t time, std::vector<const Stmt*>& lets,
-                           int depth) const {
+bool AccessAnalysis::bring_forward(const Expr& atom, std::size_t time, std::vector<const Stmt*>& lets,
+                                   int depth) const {
   constexpr int deepest = 32;
   const auto found = lifetimes_.find(atom->symbol.get());
   if (found == lifetimes_.end()) return true;
@@ -102,4 +102,4 @@ bool Survey::bring_forward(const Expr& atom, std::size_t time, std::vector<const
   return true;
 }
 
-}  // namespace kiln::ptx
+}  // namespace kiln::passes

@@ -1,4 +1,4 @@
-#include "backends/ptx/wide_accesses.h"
+#include "passes/analysis/vector_accesses.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,9 +7,9 @@
 #include <tuple>
 #include <utility>
 
-#include "backends/ptx/survey.h"
+#include "passes/analysis/accesses.h"
 
-namespace kiln::ptx {
+namespace kiln::passes {
 
 namespace {
 
@@ -21,16 +21,15 @@ constexpr unsigned widest_bytes = 16;
 
 /// Joins the accesses to one buffer or shared array. Memory that is written has one element type, so two of
 /// its accesses are apart if they have one base and different offsets; with different bases they may meet.
-class Joiner {
+class Grouper {
  public:
-  Joiner(const Survey& survey, const std::vector<Access>& accesses, Version& version)
-      : survey_(survey), accesses_(accesses), version_(version) {}
+  Grouper(const AccessAnalysis& analysis, const std::vector<Access>& accesses, Version& version)
+      : analysis_(analysis), accesses_(accesses), version_(version) {}
 
-  /// Returns the bytes of the widest access made, or 0. Loads move first, and stores then stay clear of them.
-  unsigned run() {
+  /// Loads move first, and stores then stay clear of them.
+  void run() {
     for (unsigned lanes = widest_bytes; lanes > 1; lanes /= 2) join_loads(lanes);
     for (unsigned lanes = widest_bytes; lanes > 1; lanes /= 2) join_stores(lanes);
-    return widest_;
   }
 
  private:
@@ -127,7 +126,7 @@ class Joiner {
       for (const Access* member : run.members) {
         if (member->check == nullptr) continue;
         test.conditions.push_back(member->check->exprs[0]);
-        if (!survey_.bring_forward(test.conditions.back(), first.time, test.lets)) return;
+        if (!analysis_.bring_forward(test.conditions.back(), first.time, test.lets)) return;
       }
       version_.tests.emplace(first.check != nullptr ? first.check : first.stmt, std::move(test));
     }
@@ -135,35 +134,29 @@ class Joiner {
       version_.members[member->stmt] = {number, lanes, static_cast<unsigned>(member->offset % lanes),
                                         member == &maker, is_tested};
     }
-    widest_ = std::max(widest_, lanes * static_cast<unsigned>(size_of(maker.array->type)));
+    version_.scopes.emplace(std::pair(maker.scope, first.time), maker.stmt);
   }
 
-  const Survey& survey_;
+  const AccessAnalysis& analysis_;
   const std::vector<Access>& accesses_;
   Version& version_;
-  unsigned widest_ = 0;
 };
 
-/// Shared arrays are always aligned; the buffers only if `buffers` lists them.
-Version plan_version(const ir::Kernel& kernel, const std::vector<ir::SymbolRef>& buffers,
-                     const std::vector<const Symbol*>& multiples) {
-  Survey survey(kernel, {multiples.begin(), multiples.end()});
-  Version version{.aligned = {},
-                  .multiples = multiples,
-                  .members = {},
-                  .tests = {},
-                  .repeats = std::move(survey.repeats)};
-  for (const auto& [root, accesses] : survey.by_root) {
-    if (root->kind == ir::SymbolKind::shared_array) Joiner(survey, accesses, version).run();
-  }
-  for (const ir::SymbolRef& buffer : buffers) {
-    const unsigned bytes = Joiner(survey, survey.by_root[buffer.get()], version).run();
-    if (bytes > 0) version.aligned.push_back({buffer.get(), bytes});
+/// Shared arrays are always aligned.
+Version plan_version(const ir::Kernel& kernel, bool has_aligned_buffers,
+                     const std::vector<ir::SymbolRef>& sizes) {
+  Multiples multiples;
+  for (const ir::SymbolRef& size : sizes) multiples.insert(size.get());
+  AccessAnalysis analysis(kernel, multiples);
+  Version version{.multiples = sizes, .repeats = std::move(analysis.repeats)};
+  for (const auto& [root, accesses] : analysis.by_root) {
+    if (has_aligned_buffers || root->kind == ir::SymbolKind::shared_array)
+      Grouper(analysis, accesses, version).run();
   }
   return version;
 }
 
-/// The accesses that a version's wide ones spare, in sixteenths.
+/// The accesses that a version's vector ones spare, in sixteenths.
 std::size_t savings(const Version& version) {
   std::size_t total = 0;
   for (const auto& [stmt, member] : version.members) total += widest_bytes - widest_bytes / member.lanes;
@@ -171,7 +164,7 @@ std::size_t savings(const Version& version) {
 }
 
 /// The integer uniforms that the kernel reads, in the order of their declarations.
-std::vector<const Symbol*> sizes_of(const ir::Module& module, const ir::Kernel& kernel) {
+std::vector<ir::SymbolRef> sizes_of(const ir::Module& module, const ir::Kernel& kernel) {
   std::set<const Symbol*> read;
   ir::walk(kernel.body, [&](const Stmt& stmt) {
     ir::walk_exprs(stmt, [&](const Expr& expr) {
@@ -179,9 +172,9 @@ std::vector<const Symbol*> sizes_of(const ir::Module& module, const ir::Kernel& 
         read.insert(expr->symbol.get());
     });
   });
-  std::vector<const Symbol*> sizes;
+  std::vector<ir::SymbolRef> sizes;
   for (const ir::Decl& decl : module.decls) {
-    if (read.contains(decl.symbol.get())) sizes.push_back(decl.symbol.get());
+    if (read.contains(decl.symbol.get())) sizes.push_back(decl.symbol);
   }
   return sizes;
 }
@@ -189,21 +182,20 @@ std::vector<const Symbol*> sizes_of(const ir::Module& module, const ir::Kernel& 
 }  // namespace
 
 std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel) {
-  constexpr std::size_t max_sizes = 32;  // Each costs a survey.
-  const std::vector<ir::SymbolRef> buffers = module.buffers();
-  std::vector<Version> versions = {plan_version(kernel, {}, {})};
+  constexpr std::size_t max_sizes = 32;  // Each costs an analysis.
+  std::vector<Version> versions = {plan_version(kernel, false, {})};
   const auto is_better = [&](const Version& version) { return savings(version) > savings(versions.back()); };
-  if (Version aligned = plan_version(kernel, buffers, {}); is_better(aligned))
+  if (Version aligned = plan_version(kernel, true, {}); is_better(aligned))
     versions.push_back(std::move(aligned));
 
-  const std::vector<const Symbol*> sizes = sizes_of(module, kernel);
-  Version best = sizes.size() <= max_sizes ? plan_version(kernel, buffers, sizes) : Version();
+  const std::vector<ir::SymbolRef> sizes = sizes_of(module, kernel);
+  Version best = sizes.size() <= max_sizes ? plan_version(kernel, true, sizes) : Version();
   if (is_better(best)) {
     // Of two factors that would each do, the later is kept: it tends to be the length of a row.
-    for (const Symbol* size : sizes) {
-      std::vector<const Symbol*> others = best.multiples;
+    for (const ir::SymbolRef& size : sizes) {
+      std::vector<ir::SymbolRef> others = best.multiples;
       std::erase(others, size);
-      if (Version without = plan_version(kernel, buffers, others); savings(without) >= savings(best))
+      if (Version without = plan_version(kernel, true, others); savings(without) >= savings(best))
         best = std::move(without);
     }
     versions.push_back(std::move(best));
@@ -212,4 +204,4 @@ std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& k
   return versions;
 }
 
-}  // namespace kiln::ptx
+}  // namespace kiln::passes

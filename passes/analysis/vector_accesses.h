@@ -3,21 +3,22 @@
 // Which loads and stores of a lowered kernel are made together, as one access of up to 128 bits.
 //
 // The members of such an access touch a whole aligned run of elements, and all run under the same conditions,
-// so it touches nothing that they would not. A wide load is made where its first member stands, and a wide
-// store where its last does.
+// so it touches nothing that they would not. A vector load is made where its first member stands, and a
+// vector store where its last does.
 //
 // Members may differ in their bounds checks, if only some were proven. All of those are then tested ahead of
 // the first member, and where one fails each member is made on its own.
 
 #include <cstddef>
+#include <map>
 #include <unordered_map>
 #include <vector>
 
 #include "ir/core/module.h"
 
-namespace kiln::ptx {
+namespace kiln::passes {
 
-struct WideMember {
+struct VectorMember {
   std::size_t access = 0;  ///< Its number in the version.
   unsigned lanes = 0;
   unsigned lane = 0;
@@ -25,29 +26,27 @@ struct WideMember {
   bool is_tested = false;
 };
 
-/// The bounds checks of one wide access.
+/// The bounds checks of one vector access.
 struct EarlyTest {
   std::size_t access = 0;
   std::vector<const ir::Stmt*> lets;  ///< Pure, and not yet in scope. Each comes after those that it uses.
   std::vector<ir::Expr> conditions;
 };
 
-/// The kernel's body, as it may run where some facts about its arguments hold.
+/// The kernel's body, as it may run where its buffers are aligned and some facts about its sizes hold.
 struct Version {
-  struct Aligned {
-    const ir::Symbol* buffer;
-    unsigned bytes;
-  };
-  std::vector<Aligned> aligned;
-  std::vector<const ir::Symbol*> multiples;  ///< Uniforms that `assumed_multiple` divides.
+  std::vector<ir::SymbolRef> multiples = {};  ///< Uniforms that `assumed_multiple` divides.
 
-  std::unordered_map<const ir::Stmt*, WideMember> members;
-  std::unordered_map<const ir::Stmt*, EarlyTest> tests;  ///< By the statement that each goes ahead of.
+  std::unordered_map<const ir::Stmt*, VectorMember> members = {};
+  std::unordered_map<const ir::Stmt*, EarlyTest> tests = {};  ///< By the statement that each goes ahead of.
   /// For a `let`, an earlier one in scope that has the same value.
-  std::unordered_map<const ir::Symbol*, const ir::Symbol*> repeats;
+  std::unordered_map<const ir::Symbol*, ir::SymbolRef> repeats = {};
+  /// The member that makes each access, by the statement that starts a block around all its members, and then
+  /// in the order of the text.
+  std::multimap<std::pair<const ir::Stmt*, std::size_t>, const ir::Stmt*> scopes = {};
 };
 
 /// From the most demanding to the last, which needs no fact. A launch runs the first whose facts hold.
 std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel);
 
-}  // namespace kiln::ptx
+}  // namespace kiln::passes

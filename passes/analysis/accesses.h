@@ -10,13 +10,15 @@
 
 #include "passes/analysis/congruences.h"
 
-namespace kiln::ptx {
+namespace kiln::passes {
 
 struct Access {
   enum class Kind : std::uint8_t { load, store, atomic, barrier };
   Kind kind = Kind::barrier;
   const ir::Stmt* stmt = nullptr;
   const ir::Symbol* array = nullptr;
+  const ir::Stmt* scope =
+      nullptr;  ///< The first statement of the innermost loop around it, or of the kernel.
   /// Equal for accesses that run together, unless a bounds check fails: in one loop, under the same
   /// conditions.
   std::size_t place = 0;
@@ -29,9 +31,9 @@ struct Access {
 };
 
 /// Lists a lowered kernel's accesses to buffers and shared arrays, in the order of the text.
-class Survey {
+class AccessAnalysis {
  public:
-  Survey(const ir::Kernel& kernel, const passes::Multiples& multiples);
+  AccessAnalysis(const ir::Kernel& kernel, const Multiples& multiples);
 
   /// Adds to `lets` those that must be computed early, for `atom` to be known at `time`. Returns false if
   /// that cannot be done.
@@ -40,10 +42,10 @@ class Survey {
 
   std::map<const ir::Symbol*, std::vector<Access>> by_root;  ///< Each list has the barriers too.
   /// For a `let`, an earlier one in scope that has the same value.
-  std::unordered_map<const ir::Symbol*, const ir::Symbol*> repeats;
+  std::unordered_map<const ir::Symbol*, ir::SymbolRef> repeats;
 
  private:
-  using Sum = passes::Congruences::Sum;
+  using Sum = Congruences::Sum;
   using Value = std::pair<DType, Sum>;
   using Place = std::pair<std::size_t, std::set<Sum>>;  // The loop's number, and the conditions.
   struct Lifetime {
@@ -59,13 +61,13 @@ class Survey {
   void define(const ir::Stmt& let, std::vector<Value>& declared);
   void note_access(const ir::Stmt& stmt, Access access);
 
-  passes::Congruences values_;
+  Congruences values_;
   std::vector<ir::SymbolRef> loop_tests_;  // Kept, since `values_` knows them by address.
   std::size_t now_ = 0;
   std::map<Place, std::size_t> places_;
-  std::map<passes::Congruences::Coefficients, std::size_t> bases_;
-  std::map<Value, const ir::Symbol*> in_scope_;
+  std::map<Congruences::Coefficients, std::size_t> bases_;
+  std::map<Value, ir::SymbolRef> in_scope_;
   std::unordered_map<const ir::Symbol*, Lifetime> lifetimes_;
 };
 
-}  // namespace kiln::ptx
+}  // namespace kiln::passes

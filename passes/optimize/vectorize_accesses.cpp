@@ -1,0 +1,118 @@
+// Makes the accesses that passes/analysis/vector_accesses.h has grouped. Their members may stand in different
+// branches, so the elements pass through variables:
+//
+//   let a = x[i]              var lane0, lane1
+//   ...                  =>   lane0, lane1 = x[i], x[i + 1]     (one access)
+//   let b = x[i + 1]          let a = lane0 ... let b = lane1
+
+#include <span>
+
+#include "ir/core/operators.h"
+#include "ir/core/rewriter.h"
+#include "passes/analysis/congruences.h"
+#include "passes/analysis/vector_accesses.h"
+#include "passes/passes.h"
+#include "passes/support/helpers.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+namespace {
+
+class Vectorizer : public Rewriter {
+  /// What the members of one access share.
+  struct Shared {
+    std::vector<SymbolRef> lanes;
+    SymbolRef passed;  ///< Whether its early test did.
+  };
+
+  void on_kernel(const Kernel& kernel) override {
+    for (const Stmt& stmt : kernel.body) {
+      if (stmt.kind == StmtKind::shared) copy(stmt);
+    }
+    emit_first_that_applies(plan_versions(module(), kernel));
+  }
+
+  // The tests are the same in every invocation, so a version may hold barriers.
+  void emit_first_that_applies(std::span<const Version> versions) {
+    const auto body = [&] {
+      version_ = &versions.front();
+      inline_block(kernel().body);
+    };
+    if (versions.size() == 1) return body();
+    Expr applies = constant(true);
+    for (const SymbolRef& size : versions.front().multiples)
+      applies = applies & eq(ref(size) & (assumed_multiple - 1), 0);
+    if_(applies, body, [&] { emit_first_that_applies(versions.subspan(1)); }, Hint::aligned);
+  }
+
+  void on_stmt(const Stmt& stmt) override {
+    const auto& scopes = version_->scopes;
+    for (auto each = scopes.lower_bound({&stmt, 0}); each != scopes.end() && each->first.first == &stmt;
+         ++each)
+      declare_shared(*each->second);
+    if (const auto test = version_->tests.find(&stmt); test != version_->tests.end())
+      test_early(test->second);
+    if (const auto member = version_->members.find(&stmt); member != version_->members.end())
+      return take_part(stmt, member->second);
+    const auto earlier = version_->repeats.find(stmt.symbol.get());
+    if (earlier != version_->repeats.end()) return substitute(stmt.symbol, rewrite(ref(earlier->second)));
+    if (stmt.kind != StmtKind::shared) copy(stmt);
+  }
+
+  void declare_shared(const Stmt& maker) {
+    const VectorMember& member = version_->members.at(&maker);
+    Shared& shared = shared_[member.access] = {};
+    while (shared.lanes.size() < member.lanes) shared.lanes.push_back(var("lane", zero(maker.value()->type)));
+    if (member.is_tested) shared.passed = var("passed", constant(false));
+  }
+
+  void test_early(const EarlyTest& test) {
+    for (const Stmt* let : test.lets) copy(*let);
+    Expr all = constant(true);
+    for (const Expr& condition : test.conditions) all = all & rewrite(condition);
+    assign(shared_.at(test.access).passed, all);
+  }
+
+  void take_part(const Stmt& stmt, const VectorMember& member) {
+    const Shared& shared = shared_.at(member.access);
+    const SymbolRef& own = shared.lanes[member.lane];
+    const auto together = [&] {
+      if (is_store(stmt)) assign(own, rewrite(stmt.value()));
+      if (member.makes_access) make_access(stmt, member, shared.lanes);
+    };
+    const auto alone = [&] { is_store(stmt) ? copy(stmt) : assign(own, rewrite(stmt.value())); };
+    member.is_tested ? if_(read(shared.passed), together, alone, Hint::likely) : together();
+    if (!is_store(stmt)) substitute(stmt.symbol, read(own));
+  }
+
+  void make_access(const Stmt& stmt, const VectorMember& member, const std::vector<SymbolRef>& lanes) {
+    const bool stores = is_store(stmt);
+    const SymbolRef& array = stores ? stmt.symbol : stmt.value()->symbol;
+    const Expr index = rewrite(stores ? stmt.exprs[0] : stmt.value()->args[0]);
+    const Expr first = member.lane == 0 ? index : atom(index - member.lane);
+    std::vector<Expr> indices, values;
+    for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
+      indices.push_back(lane == 0 ? first : atom(first + lane));
+      values.push_back(stores ? read(lanes[lane]) : Expr());
+    }
+    Block access = block([&] {
+      for (std::size_t lane = 0; lane < lanes.size(); ++lane)
+        stores ? assign(array, {indices[lane]}, values[lane])
+               : void(values[lane] = read(array, {indices[lane]}));
+    });
+    access.front().lanes = static_cast<std::uint8_t>(lanes.size());
+    for (Stmt& each : access) emit(std::move(each));
+    for (std::size_t lane = 0; lane < lanes.size() && !stores; ++lane) assign(lanes[lane], values[lane]);
+  }
+
+  const Version* version_ = nullptr;
+  std::unordered_map<std::size_t, Shared> shared_;
+};
+
+}  // namespace
+
+Module vectorize_accesses(const Module& module) { return Vectorizer().run(module); }
+
+}  // namespace kiln::passes
