@@ -10,6 +10,7 @@
 #include "ir/core/reject.h"
 #include "ir/support/float_mode.h"
 #include "ir/support/messages.h"
+#include "ir/support/shape.h"
 #include "ops/core/text.h"
 
 namespace kiln {

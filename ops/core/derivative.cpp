@@ -5,14 +5,13 @@
 #include <optional>
 #include <unordered_map>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/support/messages.h"
 
 namespace kiln::ops {
 
 namespace {
 
-using detail::Build;
 using ir::Op;
 
 /// The change in `y = op(x...)` that a change `d` in its operand number `i` makes, or nothing if it makes
@@ -62,10 +61,10 @@ std::optional<Expr> change(Op op, const Expr& y, const std::vector<Expr>& x, std
 
 // Changes are carried forward from the operand, so that a `select` chooses between them as between values.
 Expr derivative(const Expr& result, const Expr& operand, const Expr& scale) {
-  const detail::Term& root = Build::term(result);
-  const auto handle = [&](const ir::Expr& node) { return Build::expr({root.recorder, node, root.scope}); };
-  std::unordered_map<const ir::Node*, Expr> changes = {{Build::term(operand).node.get(), scale}};
-  for (const ir::Expr& node : ir::post_order(root.node)) {
+  const ir::Expr& root = detail::node_of(result);
+  const auto handle = [&](const ir::Expr& node) { return detail::part_of(result, node); };
+  std::unordered_map<const ir::Node*, Expr> changes = {{detail::node_of(operand).get(), scale}};
+  for (const ir::Expr& node : ir::post_order(root)) {
     if (!is_float(node->type)) continue;
     std::vector<Expr> operands;
     for (const ir::Expr& arg : node->args) operands.push_back(handle(arg));
@@ -78,17 +77,17 @@ Expr derivative(const Expr& result, const Expr& operand, const Expr& scale) {
     }
     if (total) changes.emplace(node.get(), *total);
   }
-  const auto found = changes.find(root.node.get());
+  const auto found = changes.find(root.get());
   return found != changes.end() ? found->second : cast(result.type(), 0);
 }
 
 bool depends_on(const Expr& result, const Expr& operand) {
-  const std::vector<ir::Expr> nodes = ir::post_order(Build::term(result).node);
-  return std::ranges::count(nodes, Build::term(operand).node.get(), &ir::Expr::get) > 0;
+  const std::vector<ir::Expr> nodes = ir::post_order(detail::node_of(result));
+  return std::ranges::count(nodes, detail::node_of(operand).get(), &ir::Expr::get) > 0;
 }
 
 bool is_long(const Expr& result) {
-  return std::ranges::any_of(ir::post_order(Build::term(result).node),
+  return std::ranges::any_of(ir::post_order(detail::node_of(result)),
                              [](const ir::Expr& node) { return is_long(node->op); });
 }
 

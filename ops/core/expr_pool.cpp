@@ -7,19 +7,18 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/support/messages.h"
 
-namespace kiln::detail::graph {
+namespace kiln::detail {
 
-using detail::Build;
 using ir::Op;
 
 namespace {
 
 constexpr std::uint64_t too_many = std::uint64_t{1} << 32;
 
-/// Turns each node under `root` into a term, from the leaves up. `convert` gets the operands' terms.
+/// Turns each node under `root` into an entry, from the leaves up. `convert` gets the operands' entries.
 ExprId converted(const ir::Expr& root, const std::function<ExprId(const ir::Node&, ExprIds)>& convert) {
   std::unordered_map<const ir::Node*, ExprId> done;
   for (const ir::Expr& node : ir::post_order(root)) {
@@ -72,7 +71,7 @@ ExprId ExprPool::apply(Op op, ExprId a, ExprId b) {
   if (op == Op::mul) return times(a, b);
   const std::optional<std::int64_t> first = fixed(a), second = fixed(b);
   if (first && second) {
-    const Expr result = detail::Call(Where()).operation(op, Dims{cast(u32, *first), cast(u32, *second)});
+    const Expr result = make_operation(op, u32, Dims{cast(u32, *first), cast(u32, *second)});
     if (const std::optional<Scalar> value = result.constant()) return constant(*value);
   }
   if (op == Op::add && first && !second) return shifted(b, *first);
@@ -136,12 +135,12 @@ std::optional<ExprId> ExprPool::quotient(ExprId a, ExprId b) {
 }
 
 ExprId ExprPool::size_of(const Expr& expr) {
-  const detail::ExprId root = Build::term(cast(u32, expr));
+  const Expr root = cast(u32, expr);
   std::unordered_map<const ir::Symbol*, ExprId> lets;
   const std::function<ExprId(const ir::Node&, ExprIds)> convert = [&](const ir::Node& node, ExprIds args) {
     if (node.op == Op::ref) {
       const ir::Symbol* symbol = node.symbol.get();
-      const ir::Expr value = root.recorder->value_of(*symbol);
+      const ir::Expr value = definition_of(root, *symbol);
       if (!value) return intern({Op::ref, node.type, 0, symbol->name});
       return lets.contains(symbol) ? lets.at(symbol)
                                    : lets.emplace(symbol, converted(value, convert)).first->second;
@@ -149,7 +148,7 @@ ExprId ExprPool::size_of(const Expr& expr) {
     if (node.type == u32 && args.size() == 2) return apply(node.op, args[0], args[1]);
     return intern({node.op, node.type, node.bits, {}, std::move(args)});
   };
-  return converted(root.node, convert);
+  return converted(node_of(root), convert);
 }
 
 ExprIds ExprPool::sizes_of(const Dims& dims) {
@@ -159,7 +158,7 @@ ExprIds ExprPool::sizes_of(const Dims& dims) {
 }
 
 ExprId ExprPool::formula_of(const Expr& expr, const std::map<const ir::Symbol*, std::size_t>& operands) {
-  return converted(Build::term(expr).node, [&](const ir::Node& node, ExprIds args) {
+  return converted(detail::node_of(expr), [&](const ir::Node& node, ExprIds args) {
     if (const auto operand = operands.find(node.symbol.get()); operand != operands.end())
       return hole(node.type, operand->second);
     if (!node.symbol && !ir::is_collective(node.op))
@@ -171,10 +170,10 @@ ExprId ExprPool::formula_of(const Expr& expr, const std::map<const ir::Symbol*, 
 
 ExprId ExprPool::filled(ExprId formula, const std::function<ExprId(std::size_t hole)>& fill) {
   std::map<ExprId, ExprId> done;
-  for (const ExprId term : under({&formula, 1})) {
-    Entry entry = (*this)[term];
+  for (const ExprId id : under({&formula, 1})) {
+    Entry entry = (*this)[id];
     for (ExprId& arg : entry.args) arg = done.at(arg);
-    done.emplace(term, entry.is_hole() ? fill(entry.bits) : intern(std::move(entry)));
+    done.emplace(id, entry.is_hole() ? fill(entry.bits) : intern(std::move(entry)));
   }
   return done.at(formula);
 }
@@ -183,11 +182,11 @@ std::vector<ExprId> ExprPool::under(std::span<const ExprId> roots) const {
   std::vector<ExprId> found;
   std::priority_queue<ExprId> pending(roots.begin(), roots.end());
   while (!pending.empty()) {
-    const ExprId term = pending.top();
+    const ExprId id = pending.top();
     pending.pop();
-    if (!found.empty() && found.back() == term) continue;
-    found.push_back(term);
-    for (const ExprId arg : (*this)[term].args) pending.push(arg);
+    if (!found.empty() && found.back() == id) continue;
+    found.push_back(id);
+    for (const ExprId arg : (*this)[id].args) pending.push(arg);
   }
   std::ranges::reverse(found);
   return found;
@@ -198,19 +197,16 @@ std::vector<Expr> ExprPool::build(std::span<const ExprId> roots,
                                   std::map<ExprId, Expr>& built, Where where) const {
   const auto each = [&](std::span<const ExprId> pool) {
     std::vector<Expr> exprs;
-    for (const ExprId term : pool) exprs.push_back(built.at(term));
+    for (const ExprId id : pool) exprs.push_back(built.at(id));
     return exprs;
   };
   const auto make = [&](const Entry& entry) -> Expr {
     if (entry.op == Op::constant) return Scalar::from_bits(entry.type, entry.bits);
     if (entry.op == Op::ref) return leaf(entry);
-    detail::Call call(where);
-    if (entry.op == Op::cast || entry.op == Op::bitcast)
-      return call.conversion(entry.op, entry.type, built.at(entry.args[0]));
-    return call.operation(entry.op, each(entry.args));
+    return make_operation(entry.op, entry.type, each(entry.args), where);
   };
-  for (const ExprId term : under(roots)) {
-    if (!built.contains(term)) built.emplace(term, make((*this)[term]));
+  for (const ExprId id : under(roots)) {
+    if (!built.contains(id)) built.emplace(id, make((*this)[id]));
   }
   return each(roots);
 }
@@ -222,4 +218,4 @@ Dims BuiltSizes::dims(const ExprIds& sizes, Where where) {
   return pool_.build(sizes, param, built_, where);
 }
 
-}  // namespace kiln::detail::graph
+}  // namespace kiln::detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// Expressions that belong to no builder: a graph's sizes, and the formulas of its pointwise values.
+// Hash-consed expressions that belong to no builder. This is the one algebra of sizes, for ops and graphs
+// alike, and it also holds the formulas of a graph's pointwise values.
 
 #include <compare>
 #include <cstddef>
@@ -14,11 +15,9 @@
 
 #include <kiln/op.h>
 
-#include "ir/builder/recorder.h"
+#include "ir/builder/reflection.h"
 
-namespace kiln::detail::graph {
-
-using detail::Where;
+namespace kiln::detail {
 
 /// An entry of ExprPool. Equal expressions are one ExprId, and its operands are lower.
 enum class ExprId : std::uint32_t {};
@@ -43,7 +42,7 @@ class ExprPool {
     auto operator<=>(const Entry&) const = default;
   };
 
-  const Entry& operator[](ExprId term) const { return *entries_[static_cast<std::size_t>(term)]; }
+  const Entry& operator[](ExprId id) const { return *entries_[static_cast<std::size_t>(id)]; }
 
   ExprId constant(Scalar value) { return intern({ir::Op::constant, value.type(), value.bits()}); }
   ExprId number(std::int64_t value) { return constant(static_cast<std::uint32_t>(value)); }
@@ -110,4 +109,4 @@ class BuiltSizes {
   std::map<ExprId, Expr> built_;
 };
 
-}  // namespace kiln::detail::graph
+}  // namespace kiln::detail

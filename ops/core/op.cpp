@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/core/reject.h"
 #include "ir/eval/arithmetic.h"
 #include "ir/runtime/layout.h"
@@ -55,20 +55,6 @@ void check_output_size(const std::string& output, const Dims& shape) {
       "split the inputs, and run the op on each part.");
 }
 
-/// The value of a condition that is a constant, or one operation on constants.
-std::optional<bool> known(const Expr& condition) {
-  const ir::Expr& node = detail::Build::term(condition).node;
-  if (node->type != boolean) return std::nullopt;
-  std::vector<Scalar> operands;
-  for (const ir::Expr& arg : node->args) {
-    if (!as_constant(arg)) return std::nullopt;
-    operands.push_back(*as_constant(arg));
-  }
-  if (node->op == ir::Op::constant) return node->bits != 0;
-  if (node->symbol) return std::nullopt;
-  return ir::compute(node->op, boolean, operands).bits() != 0;
-}
-
 }  // namespace
 
 Attributes ops::resolved(const OpDef& op, Attributes attributes) {
@@ -82,7 +68,7 @@ Attributes ops::resolved(const OpDef& op, Attributes attributes) {
 }
 
 void emit(const OpDef& op, Builder& builder, const OpOperands& operands, const Attributes& attributes,
-          const Target& target) {
+          const Target& target, const Tuning& tuning) {
   ops::naming_op(op, [&] {
     if (!op.emit) throw Error(ErrorCode::usage, "the op has no `emit`", "give its OpDef one.");
     for (const auto& [name, type] : operands.types)
@@ -90,7 +76,7 @@ void emit(const OpDef& op, Builder& builder, const OpOperands& operands, const A
     for (const InputInfo& input : op.inputs) {
       if (!input.optional && !operands.types.contains(input.name)) reject_missing(input.name);
     }
-    OpCall call(op, builder, operands, ops::resolved(op, attributes), target);
+    OpCall call(op, builder, operands, ops::resolved(op, attributes), target, tuning);
     builder.region(op.id, [&] { op.emit(call); });
   });
 }
@@ -119,9 +105,10 @@ Sink OpCall::output_over(const std::string& name, const std::string& input) cons
 
 void OpCall::require(const Expr& condition, const std::string& message, ErrorCode code,
                      const std::string& fix, const Site& site) const {
-  const std::optional<bool> holds = known(condition);
-  if (!holds) return builder_.require({condition, detail::Build::where(site)}, op_.id + ": " + message, code);
-  if (!*holds) throw Error(code, message, fix);
+  const std::optional<Scalar> holds = as_constant(ir::fold_constants(detail::node_of(condition)));
+  if (!holds || holds->type() != boolean)
+    return builder_.require({condition, detail::where_of(site)}, op_.id + ": " + message, code);
+  if (holds->bits() == 0) throw Error(code, message, fix);
 }
 
 void OpCall::expect_dtype(const std::string& input, const std::vector<DType>& allowed) const {

@@ -148,7 +148,7 @@ class Application {
       if (!output.over.empty()) usage.replaced_by.emplace(output.over, output.name);
       return stand_in(output.name, output.type);
     };
-    emit(op_, builder_, operands_, attributes_, options_.target);
+    emit(op_, builder_, operands_, attributes_, options_.target, options_.tuning);
     return usage;
   }
 
@@ -163,7 +163,7 @@ class Application {
       return builder_.write(renamed(options_, output.name), output.type.dtype, output.type.shape, {},
                             nowhere);
     };
-    emit(op_, builder_, operands_, attributes_, options_.target);
+    emit(op_, builder_, operands_, attributes_, options_.target, options_.tuning);
     return builder_.finish();
   }
 
@@ -248,7 +248,7 @@ OpProgram::OpProgram(const OpDef& op, const OpInputs& inputs, const Attributes& 
       check_limits(name, specs.emplace(name, spec_of(input)).first->second);
     check_dimension_names(specs, known, options);
 
-    // The shape inference sees the sizes as they are given, so it reports their mistakes now, not at launch.
+    // Shape inference sees the sizes as they are given, so it reports their mistakes now, not at launch.
     const Usage usage = Application(op, specs, attributes, options).infer();
     if (op.sizes_at_launch) specs = with_sizes_at_launch(op, std::move(specs));
     // Without the type's name, GCC 12 destroys a nested aggregate twice if a later initialiser throws.

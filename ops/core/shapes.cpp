@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ops/core/expr_pool.h"
 
 namespace kiln::ops {
 
@@ -14,8 +14,10 @@ std::optional<std::int64_t> fixed(const Expr& dim) {
 }
 
 bool same(const Expr& a, const Expr& b) {
-  if (fixed(a)) return fixed(a) == fixed(b);
-  return detail::Build::term(a).node.get() == detail::Build::term(b).node.get();
+  if (fixed(a) || fixed(b)) return fixed(a) == fixed(b);
+  if (detail::node_of(a).get() == detail::node_of(b).get()) return true;
+  detail::ExprPool pool;
+  return pool.size_of(a) == pool.size_of(b);
 }
 
 bool same(const Dims& a, const Dims& b) {

@@ -12,7 +12,12 @@
 namespace kiln::ops {
 
 std::optional<std::int64_t> fixed(const Expr& dim);
-/// Whether the two are known, while the program is built, to be equal.
+/// The size to tile for: its own, or for one that only a launch knows, the target's assumed size.
+inline std::int64_t assumed(const Target& target, const Expr& dim) {
+  return fixed(dim).value_or(target.assumed_size());
+}
+inline bool is_simt(const Target& target) { return target.has(Target::Feature::simt); }
+/// Whether the two are known, while the program is built, to be equal, as `a * b` and `b * a` are.
 bool same(const Expr& a, const Expr& b);
 bool same(const Dims& a, const Dims& b);
 /// A u32. Factors of 1 are left out, so the product of one name is that name.

@@ -4,19 +4,17 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ops/core/shapes.h"
 #include "ops/core/view_access.h"
 
 namespace kiln {
 
-using detail::Build;
-
 namespace {
 
 void expect_indices(const TensorType& type, const Dims& indices, const Site& site) {
   if (indices.size() == type.shape.size()) return;
-  detail::fail(Build::where(site), ErrorCode::type_mismatch,
+  detail::fail(detail::where_of(site), ErrorCode::type_mismatch,
                fmt::format("a tensor of type {} is given {} indices", type.to_string(), indices.size()),
                "give one index for each dimension.");
 }
@@ -25,19 +23,9 @@ void expect_same_size(const TensorType& type, const Dims& shape, const Site& sit
   const auto before = ops::fixed(type.size());
   const auto after = ops::fixed(ops::product(shape));
   if (!before || !after || before == after) return;
-  detail::fail(Build::where(site), ErrorCode::shape_mismatch,
+  detail::fail(detail::where_of(site), ErrorCode::shape_mismatch,
                fmt::format("{} cannot be reshaped to {}", type.to_string(), ops::format(shape)),
                "give a shape with the same number of elements.");
-}
-
-Array reshaped(const Array& dense, const Dims& shape, const Site& site) {
-  const detail::Storage& storage = Build::storage(dense);
-  const ir::SymbolRef& buffer = storage.symbol->base ? storage.symbol->base : storage.symbol;
-  Layout layout;
-  if (storage.symbol->offset) layout.offset = Build::expr({storage.recorder, storage.symbol->offset});
-  return detail::declare_view(buffer->name + "_view", dense.type(), shape,
-                              Build::handle<Array>({storage.recorder, buffer}), layout,
-                              detail::Call(Build::where(site)));
 }
 
 /// The indices into `to` of the element at `indices` in `from`. Axes that both have at one end are not
@@ -86,17 +74,12 @@ detail::Window::Window(const Array& array) : Window(TensorType{array.type(), arr
 
 bool detail::Window::is_dense() const {
   if (!array_) return reshapes_freely_;
-  const ir::Symbol& symbol = *Build::storage(*array_).symbol;
+  const ir::Symbol& symbol = *symbol_of(*array_);
   return symbol.root().kind == ir::SymbolKind::buffer && symbol.strides.empty();
 }
 
 Dims detail::ViewAccess::strides(const Window& window) {
-  Dims result;
-  if (!window.array_) return result;
-  const Storage& storage = Build::storage(*window.array_);
-  for (const ir::Expr& stride : storage.symbol->strides)
-    result.push_back(Build::expr({storage.recorder, stride}));
-  return result;
+  return window.array_ ? strides_of(*window.array_) : Dims();
 }
 
 bool detail::ViewAccess::runs_along(const Window& window, std::size_t from_end) {
@@ -115,7 +98,7 @@ View View::reshape(const Dims& shape, const Site& site) const {
   if (ops::same(shape, type_.shape)) return *this;
   expect_same_size(type_, shape, site);
   if (reshape_) return reshape_(shape);
-  if (array_ && is_dense()) return reshaped(*array_, shape, site);
+  if (array_ && is_dense()) return detail::reshaped(*array_, shape, site);
   return {{dtype(), shape},
           [self = *this, shape](const Dims& at) { return self.load(translate(at, shape, self.shape())); }};
 }
@@ -133,7 +116,7 @@ Sink Sink::reshape(const Dims& shape, const Site& site) const {
   if (ops::same(shape, type_.shape)) return *this;
   expect_same_size(type_, shape, site);
   if (reshape_) return reshape_(shape);
-  if (array_ && is_dense()) return reshaped(*array_, shape, site);
+  if (array_ && is_dense()) return detail::reshaped(*array_, shape, site);
   return {{dtype(), shape}, [self = *this, shape](const Dims& at, const Expr& value) {
             self.store(translate(at, shape, self.shape()), value);
           }};

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/core/module.h"
 #include "ops/core/broadcast.h"
 #include "ops/core/derivative.h"
@@ -26,33 +26,32 @@ using Views = std::map<std::size_t, View>;
 
 class Emitter {
  public:
-  Emitter(Recording& recording, const FusionPlan& plan, const Target& target)
+  Emitter(Recording& recording, const FusionPlan& plan, const GraphOptions& options)
       : recording_(recording),
         pool_(recording.pool),
         plan_(plan),
-        target_(target),
+        options_(options),
         builder_(recording.name),
         sizes_(pool_, builder_) {}
 
   Program run() {
     declare();
-    detail::Recorder& recorder = *detail::Build::storage(buffers_.begin()->second).recorder;
     std::vector<Repeat> repeats;
     std::map<std::string, Original> originals;
     for (const Step& step : plan_.steps) {
       where_ = step.where;
+      const ir::Span place = blame(builder_, where_);
       std::vector<SlotId> slots;
       const auto [entry, is_new] =
-          originals.try_emplace(description(step, slots), Original{recorder.kernels()});
+          originals.try_emplace(description(step, slots), Original{count_kernels(builder_)});
       Original& original = entry->second;
       if (is_new) {
-        recorder.blame(where_);
         blaming(where_, [&] { step.call ? call(recording_.calls[*step.call], step) : map(step); });
-        original.end = recorder.kernels();
+        original.end = count_kernels(builder_);
         for (const SlotId slot : slots) original.buffers.push_back(symbol_of(slot).get());
         continue;
       }
-      repeats.push_back({recorder.kernels(), original.first, original.end, recorder.span(where_)});
+      repeats.push_back({count_kernels(builder_), original.first, original.end, place});
       for (std::size_t i = 0; i < slots.size(); ++i)
         repeats.back().buffers.emplace(original.buffers[i], symbol_of(slots[i]));
     }
@@ -67,7 +66,7 @@ class Emitter {
     std::vector<const ir::Symbol*> buffers = {};
   };
 
-  ir::SymbolRef symbol_of(SlotId slot) { return detail::Build::storage(buffer(slot)).symbol; }
+  ir::SymbolRef symbol_of(SlotId slot) { return detail::symbol_of(buffer(slot)); }
 
   /// All that a step's kernels depend on, but for which buffers it uses. Those are added to `slots`.
   std::string description(const Step& step, std::vector<SlotId>& slots) {
@@ -105,7 +104,7 @@ class Emitter {
       const Call& call = recording_.calls[*step.call];
       std::map<std::string, Type> types;
       for (const auto& [input, id] : call.inputs) types.emplace(input, recording_.type(id));
-      text += key_of(*call.op, types, call.attributes, target_);
+      text += key_of(*call.op, types, call.attributes, options_.target);
     }
     for (const auto& [input, formula] : step.operands) write_formula("input " + input, formula, {});
     for (const auto& [output, group] : step.groups) {
@@ -178,8 +177,8 @@ class Emitter {
     if (is_dense && pool_.fixed(leaf.walk.offset) == 0 && ops::same(shape, whole.shape())) return whole;
     const Layout layout{is_dense ? Dims() : sizes_.dims(strides, where_),
                         sizes_.size(leaf.walk.offset, where_)};
-    return builder_.view(detail::Build::storage(whole).symbol->name + "_view", whole.type(), shape, whole,
-                         layout, where_);
+    return builder_.view(detail::symbol_of(whole)->name + "_view", whole.type(), shape, whole, layout,
+                         where_);
   }
 
   std::optional<ExprIds> strides(const Leaf& leaf, const Dims& shape) {
@@ -289,7 +288,7 @@ class Emitter {
     operands.sink = [&](const OutputRequest& output) {
       return result(step.groups.at(output.name), output.type);
     };
-    kiln::emit(*call.op, builder_, operands, call.attributes, target_);
+    kiln::emit(*call.op, builder_, operands, call.attributes, options_.target, options_.tuning);
   }
 
   void map(const Step& step) {
@@ -309,13 +308,13 @@ class Emitter {
     loop.is_long =
         std::ranges::any_of(pool_.under(values), [&](ExprId term) { return ops::is_long(pool_[term].op); });
     const OpDef op{.id = step.name, .emit = [&](const OpCall& call) { ops::map(call, loop); }};
-    kiln::emit(op, builder_, {}, {}, target_);
+    kiln::emit(op, builder_, {}, {}, options_.target, options_.tuning);
   }
 
   Recording& recording_;
   ExprPool& pool_;
   const FusionPlan& plan_;
-  Target target_;
+  const GraphOptions& options_;
   Builder builder_;
   BuiltSizes sizes_;
   std::map<SlotId, Array> buffers_;
@@ -324,8 +323,8 @@ class Emitter {
 
 }  // namespace
 
-Program emit(Recording& recording, const FusionPlan& plan, const Target& target) {
-  return Emitter(recording, plan, target).run();
+Program emit(Recording& recording, const FusionPlan& plan, const GraphOptions& options) {
+  return Emitter(recording, plan, options).run();
 }
 
 }  // namespace kiln::detail::graph

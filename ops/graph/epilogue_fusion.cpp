@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/core/shapes.h"
 #include "ops/graph/costs.h"
 #include "ops/tiling/tiled_transpose.h"
 
@@ -65,7 +66,7 @@ class EpilogueFusion {
         !std::ranges::all_of(plan_.leaves(pool_, group), loads_rows))
       return true;
     // On the CPU, a reduction or a pooling stores from a few lanes of a vector.
-    if (!target_.is_cpu() || !step.call || step.operands.size() != 1) return false;
+    if (ops::is_simt(target_) || !step.call || step.operands.size() != 1) return false;
     const double read =
         pool_.estimate(recording_.size(recording_.calls[*step.call].inputs.at(step.operands.begin()->first)));
     return read > stored && read < long_row * stored && cost_of(pool_, values_of(group)) >= cost_of_math;

@@ -1,6 +1,15 @@
-// A pointwise value is a formula over leaves, into which its views are pushed. One that a single kernel needs
-// stays a formula. Any other is stored: by the kernel that writes the latest of its leaves, where that kernel
-// has the element in hand, and otherwise by one of its own.
+// The problem: a graph has many pointwise ops and views between its large ops, and a kernel for each would
+// spend its time on memory.
+//
+// The method: visit the nodes in order, and hold each pointwise value as a formula over leaves, which are
+// strided loads of stored values. A view only changes the strides of the leaves. A formula that one kernel
+// alone needs, and may compute as it loads, stays a formula (uses.h). Any other is stored: in the epilogue of
+// the kernel that writes its latest leaf, if each element needs only the matching one of that
+// (epilogue_fusion.h), and otherwise by an elementwise kernel of its own. costs.h limits how large a formula
+// may grow, and how often it may be recomputed.
+//
+// For example, in `h = gelu(matmul(x, w) + b); sum(h * h); matmul(h, v)`, the second product reads h many
+// times, so h is stored, by the first product's epilogue. `h * h` stays a formula, in the loads of the sum.
 
 #include <algorithm>
 #include <set>

@@ -108,6 +108,6 @@ FusionPlan fuse(Recording& recording, const GraphOptions& options);
 /// old value is still needed, it adds a copy.
 void assign_memory(ExprPool& pool, FusionPlan& plan);
 
-Program emit(Recording& recording, const FusionPlan& plan, const Target& target);
+Program emit(Recording& recording, const FusionPlan& plan, const GraphOptions& options);
 
 }  // namespace kiln::detail::graph

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ops/graph/recording.h"
 #include "ops/graph/slice_gradients.h"
 
@@ -243,7 +243,7 @@ class Reversal {
 
 std::vector<Value> gradients(const Value& loss, const std::vector<Value>& values, const Site& site) {
   using graph::Access;
-  const graph::Where where = detail::Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(loss, where);
   const graph::NodeId root = Access::node(recording, loss, where);
   if (!is_float(recording.type(root).dtype) || recording.pool.fixed(recording.size(root)) != 1) {

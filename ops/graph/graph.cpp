@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/core/module.h"
 #include "ir/core/reject.h"
 #include "ir/support/float_mode.h"
@@ -12,13 +12,12 @@
 
 namespace kiln {
 
-using detail::Build;
 using detail::fail;
+using detail::Where;
 using graph::Access;
 using graph::Node;
 using graph::NodeId;
 using graph::Recording;
-using graph::Where;
 
 namespace {
 
@@ -58,11 +57,11 @@ Value Access::value(Recording& recording, NodeId id) {
   return value;
 }
 
-graph::ExprId Access::size(Recording& recording, const Dim& dim, Where where) {
+detail::ExprId Access::size(Recording& recording, const Dim& dim, Where where) {
   if (const auto* name = std::get_if<std::string>(&dim.size_)) return recording.named_size(*name, where);
   if (const auto* derived = std::get_if<Dim::Derived>(&dim.size_); derived != nullptr && derived->first) {
     expect_same_graph(recording, *derived->first, "dimension", where);
-    return static_cast<graph::ExprId>(derived->second);
+    return static_cast<detail::ExprId>(derived->second);
   }
   const std::int64_t number = dim.number().value_or(-1);
   if (static_cast<std::uint64_t>(number) <= ir::limits::elements) return recording.pool.number(number);
@@ -71,13 +70,13 @@ graph::ExprId Access::size(Recording& recording, const Dim& dim, Where where) {
        "give a size in that range, or a name for one that only a launch knows. `reshape` takes one -1.");
 }
 
-graph::ExprIds Access::sizes(Recording& recording, const std::vector<Dim>& shape, Where where) {
-  graph::ExprIds sizes;
+detail::ExprIds Access::sizes(Recording& recording, const std::vector<Dim>& shape, Where where) {
+  detail::ExprIds sizes;
   for (const Dim& dim : shape) sizes.push_back(size(recording, dim, where));
   return sizes;
 }
 
-Dim Access::dim(Recording& recording, graph::ExprId size) {
+Dim Access::dim(Recording& recording, detail::ExprId size) {
   if (const std::optional<std::int64_t> number = recording.pool.fixed(size)) return *number;
   if (const std::string& name = recording.pool[size].name; !name.empty()) return name;
   return Dim(Dim::Derived(recording.shared_from_this(), static_cast<std::size_t>(size)));
@@ -89,18 +88,18 @@ std::optional<std::int64_t> Dim::number() const {
 }
 
 DType Value::dtype(const Site& site) const {
-  return Access::recording(*this, Build::where(site)).type(id_).dtype;
+  return Access::recording(*this, detail::where_of(site)).type(id_).dtype;
 }
 
 std::vector<Dim> Value::shape(const Site& site) const {
-  Recording& recording = Access::recording(*this, Build::where(site));
+  Recording& recording = Access::recording(*this, detail::where_of(site));
   std::vector<Dim> dims;
-  for (const graph::ExprId size : recording.type(id_).shape) dims.push_back(Access::dim(recording, size));
+  for (const detail::ExprId size : recording.type(id_).shape) dims.push_back(Access::dim(recording, size));
   return dims;
 }
 
 Dim Value::dim(int axis, const Site& site) const {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   return shape(site)[graph::axis_of(Access::recording(*this, where), id_, axis, where)];
 }
 
@@ -109,10 +108,10 @@ std::string Value::to_string() const {
 }
 
 Graph::Graph(const std::string& name, Registry registry, const Site& site)
-    : recording_(std::make_shared<Recording>(name, std::move(registry), Build::where(site))) {}
+    : recording_(std::make_shared<Recording>(name, std::move(registry), detail::where_of(site))) {}
 
 Value Graph::input(const std::string& name, DType type, const std::vector<Dim>& shape, const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   const NodeId id = recording_->add({.kind = Node::Kind::input,
                                      .type = {type, Access::sizes(*recording_, shape, where)},
                                      .where = where,
@@ -131,13 +130,13 @@ Value Graph::input(const std::string& name, const Tensor& like, const Site& site
 }
 
 Value Graph::constant(DType type, Scalar value, const std::vector<Dim>& shape, const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   return Access::value(*recording_,
                        recording_->constant(type, value, Access::sizes(*recording_, shape, where), where));
 }
 
 Value Graph::arange(DType type, const Dim& size, const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   if (type == boolean)
     fail(where, ErrorCode::type_mismatch, "arange: bool cannot count", "give a number type.");
   return Access::value(
@@ -146,14 +145,14 @@ Value Graph::arange(DType type, const Dim& size, const Site& site) {
 }
 
 void Graph::output(const std::string& name, const Value& value, const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   const NodeId id = Access::node(*recording_, value, where);
   recording_->claim(name, where);
   recording_->results.push_back({name, id, where});
 }
 
 void Graph::update(const Value& input, const Value& value, const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   Recording& recording = *recording_;
   const NodeId target = Access::node(recording, input, where), id = Access::node(recording, value, where);
   const Node& old = recording.nodes[target];
@@ -167,7 +166,7 @@ void Graph::update(const Value& input, const Value& value, const Site& site) {
          fmt::format("update: {} is updated twice", ir::in_quotes(old.name)),
          "update it once, with its last value.");
   }
-  const graph::Type& type = recording.type(id);
+  const detail::Type& type = recording.type(id);
   const std::string message = fmt::format("update: {} is {}, but its new value is {}",
                                           ir::in_quotes(old.name), input.to_string(), value.to_string());
   const std::string fix = "give a value of the input's type and shape.";
@@ -183,18 +182,18 @@ void Graph::update(const Value& input, const Value& value, const Site& site) {
 Program Graph::program(const GraphOptions& options, const Site& site) const {
   const ir::DefaultFloatMode mode;
   if (recording_->results.empty()) {
-    fail(Build::where(site), ErrorCode::invalid_program,
+    fail(detail::where_of(site), ErrorCode::invalid_program,
          fmt::format("the graph {} has no output and no update", ir::in_quotes(recording_->name)),
          "name a result with Graph::output.");
   }
   graph::FusionPlan plan = graph::fuse(*recording_, options);
   graph::assign_memory(recording_->pool, plan);
-  return graph::emit(*recording_, plan, options.target);
+  return graph::emit(*recording_, plan, options);
 }
 
 Value call(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes,
            const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   Recording& recording = recording_of(op, inputs, where);
   std::vector<std::optional<NodeId>> nodes(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -205,7 +204,7 @@ Value call(std::string_view op, const std::vector<Value>& inputs, const Attribut
 
 std::map<std::string, Value> call_by_name(std::string_view op, const std::map<std::string, Value>& inputs,
                                           const Attributes& attributes, const Site& site) {
-  const Where where = Build::where(site);
+  const Where where = detail::where_of(site);
   std::vector<Value> values;
   values.reserve(inputs.size());
   for (const auto& [name, value] : inputs) values.push_back(value);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/support/float_mode.h"
 #include "ops/graph/recording.h"
 
@@ -25,7 +25,7 @@ bool is_comparison(std::string_view op) {
 /// comparison rounds the number.
 Value apply_number(std::string_view op, const ValueOperand& operand, Scalar number, bool number_is_first) {
   const ir::DefaultFloatMode mode;
-  const graph::Where where = Access::where(operand);
+  const detail::Where where = Access::where(operand);
   Value x = Access::value(operand);
   graph::Recording& recording = Access::recording(x, where);
   const DType type = x.dtype();
@@ -79,23 +79,17 @@ Value operator>=(const ValueOperand& a, const ValueOperand& b) { return apply("g
 Value operator>=(const ValueOperand& a, Scalar b) { return apply("ge", a, b); }
 Value operator>=(Scalar a, const ValueOperand& b) { return apply("ge", a, b); }
 
-Value max(const Value& a, Scalar b, const Site& site) {
-  return apply("max", {a, detail::Build::where(site)}, b);
-}
-Value min(const Value& a, Scalar b, const Site& site) {
-  return apply("min", {a, detail::Build::where(site)}, b);
-}
-Value pow(const Value& a, Scalar b, const Site& site) {
-  return apply("pow", {a, detail::Build::where(site)}, b);
-}
+Value max(const Value& a, Scalar b, const Site& site) { return apply("max", {a, detail::where_of(site)}, b); }
+Value min(const Value& a, Scalar b, const Site& site) { return apply("min", {a, detail::where_of(site)}, b); }
+Value pow(const Value& a, Scalar b, const Site& site) { return apply("pow", {a, detail::where_of(site)}, b); }
 
 Value cast(DType type, const Value& x, const Site& site) {
-  graph::expect_dtype(type, detail::Build::where(site));
+  graph::expect_dtype(type, detail::where_of(site));
   return call("cast", {x}, {{"dtype", std::string(name_of(type))}}, site);
 }
 
 Value concat(const std::vector<Value>& parts, int axis, const Site& site) {
-  const graph::Where where = detail::Build::where(site);
+  const detail::Where where = detail::where_of(site);
   if (parts.empty()) return call("concat", parts, {{"axis", axis}}, site);
   if (parts.size() == 1) {
     parts[0].dim(axis, site);

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/runtime/layout.h"
 #include "ops/core/naming.h"
 #include "ops/core/operands.h"
@@ -22,7 +22,7 @@ void find_formulas(ExprPool& pool, const OpDef& op, const Types& inputs, const A
     if (input == inputs.end()) continue;
     const Array array = builder.scratch("element", input->second.dtype, {});
     arrays.emplace(input->first, array);
-    holes.emplace(detail::Build::storage(array).symbol.get(), i);
+    holes.emplace(symbol_of(array).get(), i);
   }
   builder.kernel("formulas", {{1}, {1}}, [&](Kernel&) {
     std::map<std::string, Expr> elements;
@@ -37,7 +37,7 @@ void find_formulas(ExprPool& pool, const OpDef& op, const Types& inputs, const A
 InferredShapes infer(ExprPool& pool, const OpDef& op, const Types& inputs, const Attributes& attributes,
                      const Target& target, Where where) {
   InferredShapes inferred;
-  Builder builder("rehearsal");
+  Builder builder("shape_inference");
   BuiltSizes sizes(pool, builder);
   OpOperands operands;
   for (const auto& [name, type] : inputs) operands.types.emplace(name, sizes.type(type, where));
@@ -68,8 +68,7 @@ InferredShapes infer(ExprPool& pool, const OpDef& op, const Types& inputs, const
 }  // namespace
 
 std::string key_of(const OpDef& op, const Types& inputs, const Attributes& attributes, const Target& target) {
-  std::string key =
-      fmt::format("{} {} {} {}", op.id, target.name(), target.vector_lanes(), target.vector_registers());
+  std::string key = op.id + " " + target.to_string();
   for (const auto& [name, type] : inputs) {
     key += fmt::format("\n{} {}", name, name_of(type.dtype));
     for (const ExprId size : type.shape) key += fmt::format(" {}", static_cast<std::uint32_t>(size));

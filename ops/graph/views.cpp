@@ -6,14 +6,14 @@
 
 #include <fmt/core.h>
 
-#include "ir/builder/term.h"
+#include "ir/builder/reflection.h"
 #include "ir/core/module.h"
 #include "ir/support/messages.h"
+#include "ir/support/shape.h"
 #include "ops/graph/recording.h"
 
 namespace kiln {
 
-using detail::Build;
 using detail::fail;
 using ir::Op;
 
@@ -138,7 +138,7 @@ NodeId Recording::broadcast(NodeId x, const ExprIds& shape, Where where) {
 using graph::Access;
 
 Value detach(const Value& x, const Site& site) {
-  const graph::Where where = Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(x, where);
   const graph::NodeId id = Access::node(recording, x, where);
   return Access::value(recording, recording.add(graph::view_of(recording, graph::Node::Kind::detach, id,
@@ -146,16 +146,16 @@ Value detach(const Value& x, const Site& site) {
 }
 
 Value reshape(const Value& x, const std::vector<Dim>& shape, const Site& site) {
-  const graph::Where where = Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(x, where);
   const graph::NodeId id = Access::node(recording, x, where);
   std::vector<Dim> known = shape;
   const auto rest = std::ranges::find(known, std::optional<std::int64_t>(-1), &Dim::number);
   if (rest != known.end()) *rest = 1;
-  graph::ExprIds sizes = Access::sizes(recording, known, where);
+  detail::ExprIds sizes = Access::sizes(recording, known, where);
   if (rest != known.end()) {
-    graph::ExprPool& pool = recording.pool;
-    const graph::ExprId all = recording.size(id), others = pool.product(sizes);
+    detail::ExprPool& pool = recording.pool;
+    const detail::ExprId all = recording.size(id), others = pool.product(sizes);
     if (pool.fixed(others) == 0) {
       fail(where, ErrorCode::shape_mismatch, "reshape: beside a dimension of 0, a -1 could be any size",
            "give that dimension as a number.");
@@ -167,7 +167,7 @@ Value reshape(const Value& x, const std::vector<Dim>& shape, const Site& site) {
 }
 
 Value transpose(const Value& x, const std::vector<int>& axes, const Site& site) {
-  const graph::Where where = Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(x, where);
   const graph::NodeId id = Access::node(recording, x, where);
   std::vector<std::size_t> order;
@@ -184,7 +184,7 @@ Value transpose(const Value& x, const std::vector<int>& axes, const Site& site) 
 }
 
 Value broadcast(const Value& x, const std::vector<Dim>& shape, const Site& site) {
-  const graph::Where where = Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(x, where);
   const graph::NodeId id = Access::node(recording, x, where);
   return graph::distinct(recording, id,
@@ -192,7 +192,7 @@ Value broadcast(const Value& x, const std::vector<Dim>& shape, const Site& site)
 }
 
 Value slice(const Value& x, int axis, const Slice& range, const Site& site) {
-  const graph::Where where = Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(x, where);
   const graph::NodeId id = Access::node(recording, x, where);
   return Access::value(recording,
@@ -201,7 +201,7 @@ Value slice(const Value& x, int axis, const Slice& range, const Site& site) {
 
 std::vector<Value> split(const Value& x, int axis, const std::vector<std::int64_t>& lengths,
                          const Site& site) {
-  const graph::Where where = Build::where(site);
+  const detail::Where where = detail::where_of(site);
   graph::Recording& recording = Access::recording(x, where);
   const graph::NodeId id = Access::node(recording, x, where);
   const std::size_t along = graph::axis_of(recording, id, axis, where);
@@ -215,7 +215,7 @@ std::vector<Value> split(const Value& x, int axis, const std::vector<std::int64_
   }
   graph::Node whole =
       graph::view_of(recording, graph::Node::Kind::reshape, id, recording.type(id).shape, where);
-  const graph::ExprId size = std::exchange(whole.type.shape[along], Access::size(recording, total, where));
+  const detail::ExprId size = std::exchange(whole.type.shape[along], Access::size(recording, total, where));
   recording.expect_equal(
       whole, size, whole.type.shape[along],
       fmt::format("split: the lengths add up to {}, but the value is {}", total, x.to_string()),

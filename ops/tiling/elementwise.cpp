@@ -1,10 +1,12 @@
 #include "ops/tiling/elementwise.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 
+#include <fmt/core.h>
+
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/tiling/gpu/elementwise.h"
 #include "ops/tiling/iteration_space.h"
 #include "ops/tiling/tiled_transpose.h"
@@ -13,23 +15,25 @@ namespace kiln::ops {
 
 namespace {
 
-struct Tuning {
+// The CPU wants long contiguous runs for its prefetchers.
+struct Tiling {
   std::uint32_t min_lanes;
-  std::uint32_t max_lanes;
-  std::uint32_t enough_lanes;  ///< Shorter runs are merged with their neighbours, even if that makes gathers.
-  std::uint32_t map_tile;      ///< Elements for one workgroup.
-  std::uint32_t sum_tile;
-  std::uint32_t terms_across;  ///< The fewest terms worth a `workgroup_sum`.
-  std::uint32_t terms_down;    ///< The rows that a lane adds before it stores a partial sum.
-  std::uint32_t columns_down;  ///< The totals that one workgroup adds up side by side.
+  /// A workgroup wider than four registers is run as several strips, each of which would skip through memory.
+  std::uint32_t max_lanes = 4 * min_lanes;
+  std::uint32_t tile = 8192;  ///< Elements for one workgroup.
+
+  std::string config() const { return fmt::format("lanes={},tile={}", max_lanes, tile); }
 };
 
-// The CPU wants long contiguous runs for its prefetchers.
-Tuning tuning_for(const Target& target) {
-  // A workgroup wider than four registers is run as several strips, each of which would skip through memory.
-  const std::uint32_t lanes =
-      std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
-  return {lanes, 4 * lanes, 16, 8192, 8192, 64, 64, 2048};
+constexpr std::uint32_t enough_lanes =
+    16;  // Shorter runs are merged with their neighbours, even into gathers.
+constexpr std::uint32_t terms_across = 64;    // The fewest terms worth a `workgroup_sum`.
+constexpr std::uint32_t terms_down = 64;      // The rows that a lane adds before it stores a partial sum.
+constexpr std::uint32_t columns_down = 2048;  // The totals that one workgroup adds up side by side.
+
+std::vector<Tiling> candidates(const Target& target) {
+  const auto lanes = static_cast<std::uint32_t>(target.vector_lanes());
+  return {{lanes}, {lanes, 2 * lanes}, {lanes, lanes}, {lanes, 4 * lanes, 2048}, {lanes, 4 * lanes, 32'768}};
 }
 
 /// A sum is cut into at most this many parts, which bounds the loops of the kernel that adds those.
@@ -39,15 +43,14 @@ constexpr std::uint32_t max_parts = 4096;
 constexpr std::int64_t max_streams = 16;
 
 /// The workgroup's size for runs of `length`. On the CPU a partly filled strip is slow, so it is kept short.
-std::uint32_t lanes_for(const Expr& length, const Target& target, bool is_long = false) {
-  const Tuning tuning = tuning_for(target);
-  if (is_long) return tuning.min_lanes;
+std::uint32_t lanes_for(const Expr& length, const Tiling& tiling, bool is_long = false) {
+  if (is_long) return tiling.min_lanes;
   const std::optional<std::int64_t> known = fixed(length);
-  if (!known) return tuning.max_lanes;
+  if (!known) return tiling.max_lanes;
   const auto elements = static_cast<std::uint64_t>(*known);
-  std::uint32_t lanes = tuning.max_lanes;
+  std::uint32_t lanes = tiling.max_lanes;
   const auto is_wasteful = [&] { return elements % lanes != 0 && elements < 16 * std::uint64_t{lanes}; };
-  while (lanes > tuning.min_lanes && is_wasteful()) lanes /= 2;
+  while (lanes > tiling.min_lanes && is_wasteful()) lanes /= 2;
   return lanes;
 }
 
@@ -102,16 +105,17 @@ class Cut {
 /// A kernel that adds up the terms of an elementwise loop, in one part or several for each total.
 class Summation {
  public:
-  Summation(const OpCall& call, const ElementwiseLoop& loop, const Dims& kept, Reducer reducer, bool in_parts)
+  Summation(const OpCall& call, const Tiling& tiling, const ElementwiseLoop& loop, const Dims& kept,
+            Reducer reducer, bool in_parts)
       : call_(call),
         reducer_(reducer),
-        tuning_(tuning_for(call.target())),
-        space_(loop, kept, tuning_.enough_lanes),
-        lanes_(lanes_for(space_.size(Level::lanes), call.target(), loop.is_long)),
+        tiling_(tiling),
+        space_(loop, kept, enough_lanes),
+        lanes_(lanes_for(space_.size(Level::lanes), tiling, loop.is_long)),
         columns_(cut_columns(in_parts)),
         terms_(cut_terms(in_parts)),
         rows_(call.builder(), "row", space_.size(Level::rows),
-              tuning_.sum_tile / columns_.longest() / terms_.longest()) {}
+              tiling_.tile / columns_.longest() / terms_.longest()) {}
 
   Expr parts() const { return product(Dims{terms_.pieces(), column_parts()}); }
 
@@ -123,7 +127,7 @@ class Summation {
     call_.builder().kernel(name, grid, [&](Kernel& k) {
       rows_.for_each(k, k.group_id.y, [&](const Expr& row) {
         if (space_.sums_lanes()) return sum_across(k, row, out);
-        const bool is_short = fixed(terms_.longest()).value_or(tuning_.terms_down) <= max_streams;
+        const bool is_short = fixed(terms_.longest()).value_or(terms_down) <= max_streams;
         if (is_short) return sum_down(k, row, out);
         sum_down_in_memory_order(k, row, out);
       });
@@ -136,16 +140,16 @@ class Summation {
   Cut cut_columns(bool in_parts) const {
     const Expr& size = space_.size(Level::lanes);
     Builder& b = call_.builder();
-    if (!space_.sums_lanes()) return {b, "column", size, tuning_.columns_down};
+    if (!space_.sums_lanes()) return {b, "column", size, columns_down};
     if (!in_parts) return {"column", size};
-    return {b, "column", size, ceil_div(ceil_div(size, max_parts), tuning_.sum_tile) * tuning_.sum_tile};
+    return {b, "column", size, ceil_div(ceil_div(size, max_parts), tiling_.tile) * tiling_.tile};
   }
 
   Cut cut_terms(bool in_parts) const {
     const Expr& size = space_.size(Level::summed);
     if (!in_parts) return {"term", size};
-    const Expr wanted = space_.sums_lanes() ? ceil_div(tuning_.terms_across, columns_.longest())
-                                            : cast(u32, tuning_.terms_down);
+    const Expr wanted =
+        space_.sums_lanes() ? ceil_div(terms_across, columns_.longest()) : cast(u32, terms_down);
     return {call_.builder(), "term", size, max(wanted, ceil_div(size, max(max_parts / column_parts(), 1)))};
   }
 
@@ -175,8 +179,8 @@ class Summation {
 
   /// The same additions, one whole row of terms after another, with the totals in the cache.
   void sum_down_in_memory_order(Kernel& k, const Expr& row, const Sink& out) const {
-    const Array sums = k.shared("sums", compute_type(out.dtype()), {tuning_.columns_down});
-    const Expr first = k.let("first", k.group_id.x * tuning_.columns_down);
+    const Array sums = k.shared("sums", compute_type(out.dtype()), {columns_down});
+    const Expr first = k.let("first", k.group_id.x * columns_down);
     const auto each_column = [&](const Kernel::LoopBody& body) {
       columns_.for_each_lane(k, k.group_id.x, lanes_, body);
     };
@@ -192,7 +196,7 @@ class Summation {
 
   const OpCall& call_;
   Reducer reducer_;
-  Tuning tuning_;
+  Tiling tiling_;
   IterationSpace space_;
   std::uint32_t lanes_;
   Cut columns_;
@@ -214,17 +218,24 @@ void require_headroom(const OpCall& call, const Dims& shape) {
                ErrorCode::limit_exceeded, "split the inputs, and run the op on each part.");
 }
 
+std::string problem_of(const OpCall& call, std::string_view part, const ElementwiseLoop& loop,
+                       const Dims& kept) {
+  const DType type = loop.inputs.empty() ? f32 : loop.inputs[0].dtype();
+  return describe(call, part, type, loop.shape) +
+         (kept.empty() ? "" : " to " + describe(call.target(), type, kept));
+}
+
 void map(const OpCall& call, const ElementwiseLoop& loop) {
   require_headroom(call, loop.shape);
-  if (!call.target().is_cpu()) return gpu::map(call, loop);
+  if (is_simt(call.target())) return gpu::map(call, loop);
   const Expr wanted = map_if_transposed(call, loop);
   if (fixed(wanted) == 0) return;
   Builder& b = call.builder();
-  const Tuning tuning = tuning_for(call.target());
-  const IterationSpace space(loop, loop.shape, tuning.enough_lanes);
-  const std::uint32_t lanes = lanes_for(space.size(Level::lanes), call.target(), loop.is_long);
-  const Cut columns(b, "column", space.size(Level::lanes), cast(u32, tuning.map_tile));
-  const Cut rows(b, "row", space.size(Level::rows), tuning.map_tile / columns.longest());
+  const Tiling tiling = choose(call, problem_of(call, "map", loop), candidates(call.target()));
+  const IterationSpace space(loop, loop.shape, enough_lanes);
+  const std::uint32_t lanes = lanes_for(space.size(Level::lanes), tiling, loop.is_long);
+  const Cut columns(b, "column", space.size(Level::lanes), cast(u32, tiling.tile));
+  const Cut rows(b, "row", space.size(Level::rows), tiling.tile / columns.longest());
   b.kernel("map", {.workgroup = {lanes}, .groups = {columns.pieces(), rows.pieces(), wanted}},
            [&](Kernel& k) {
              rows.for_each(k, k.group_id.y, [&](const Expr& row) {
@@ -244,9 +255,9 @@ void for_each(const OpCall& call, const Dims& shape, const PositionBody& body) {
 
 void for_each_line(const OpCall& call, const Expr& outer, const Expr& inner, const PositionBody& body) {
   constexpr std::int64_t min_lanes = 8;
-  const bool is_cpu = call.target().is_cpu();
+  const bool is_cpu = !is_simt(call.target());
   if (is_cpu && fixed(inner).value_or(min_lanes) >= min_lanes) {
-    const std::uint32_t lanes = lanes_for(inner, call.target());
+    const std::uint32_t lanes = lanes_for(inner, candidates(call.target()).front());
     return call.builder().kernel("lines", {{lanes}, {ceil_div(inner, lanes), outer}}, [&](Kernel& k) {
       k.if_(k.global_id.x < inner, [&] { body(k, {k.group_id.y, k.global_id.x}); });
     });
@@ -267,15 +278,16 @@ void sum(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, con
 void reduce(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, const Sink& totals,
             Reducer reducer) {
   require_headroom(call, loop.shape);
-  if (!call.target().is_cpu()) return gpu::reduce(call, loop, shape, totals, reducer);
-  const Summation first(call, loop, shape, reducer, true);
+  if (is_simt(call.target())) return gpu::reduce(call, loop, shape, totals, reducer);
+  const Tiling tiling = choose(call, problem_of(call, "reduce", loop, shape), candidates(call.target()));
+  const Summation first(call, tiling, loop, shape, reducer, true);
   const Expr parts = first.parts();
   if (fixed(parts) == 1) return first.emit("sum", totals);
   const Array partial =
       call.builder().scratch("partial", compute_type(totals.dtype()), {parts, totals.type().size()});
   first.emit("partial_sums", partial);
   const ElementwiseLoop second{partial.shape(), {partial}, {}, unchanged};
-  Summation(call, second, {totals.type().size()}, reducer, false).emit("sum", totals);
+  Summation(call, tiling, second, {totals.type().size()}, reducer, false).emit("sum", totals);
 }
 
 Expr identity(Reducer reducer, DType type) {

@@ -37,6 +37,10 @@ bool is_broadcast(const Dims& shape, const Dims& to);
 /// Pieces of a loop run past its end, and their bounds must not wrap: this limits the elements of `shape`.
 void require_headroom(const OpCall& call, const Dims& shape);
 
+/// For a tuning. A reduction keeps the shape `kept`.
+std::string problem_of(const OpCall& call, std::string_view part, const ElementwiseLoop& loop,
+                       const Dims& kept = {});
+
 /// Adds the kernel that stores the loop's outputs.
 void map(const OpCall& call, const ElementwiseLoop& loop);
 
@@ -52,7 +56,7 @@ void for_each_line(const OpCall& call, const Expr& outer, const Expr& inner, con
 
 /// Adds kernels that store the loop's outputs, and that add up its terms over each axis along which `shape`
 /// is broadcast. `totals` is flat, with as many elements as `shape`, and the terms have its compute type.
-/// The order of the additions depends only on the sizes and the target.
+/// The order of the additions depends only on the sizes, the target and the tuning.
 void sum(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, const Sink& totals);
 
 /// The same, with another way to combine the terms. The least of no terms is the type's greatest value.

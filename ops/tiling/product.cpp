@@ -1,7 +1,9 @@
 #include "ops/tiling/product.h"
 
 #include <algorithm>
-#include <limits>
+#include <map>
+
+#include <fmt/core.h>
 
 #include "ops/core/shapes.h"
 #include "ops/tiling/gpu/support.h"
@@ -19,43 +21,49 @@ double cycles(std::int64_t rows, std::int64_t registers_per_row) {
   return std::max({latency, multiplies / 2, loads / 2}) + 0.25;
 }
 
-/// The best tile whose rows have the columns and lanes of one of `candidates`.
-TileShape choose_cpu_tile(const Target& target, DType type, std::int64_t rows, std::int64_t columns,
-                          const std::vector<TileShape>& candidates) {
+/// The best tiles whose rows have the columns and lanes of one of `widths`.
+std::vector<TileShape> best_tiles(const Target& target, DType type, std::int64_t rows, std::int64_t columns,
+                                  const std::vector<TileShape>& widths) {
   constexpr std::int64_t max_rows = 12;  // Each may need an address register.
-  TileShape best{1, 1, target.vector_lanes()};
-  double least = std::numeric_limits<double>::infinity();
-  for (TileShape tile : candidates) {
+  constexpr std::size_t wanted = 4;
+  std::multimap<double, TileShape, std::greater<>>
+      by_time;  // Of two that tie, the wider has fewer rows to address.
+  for (TileShape tile : widths) {
     const std::int64_t per_row = tile.width() / target.vector_lanes() * (type == f64 ? 2 : 1);
     // Beside the sums, the registers hold a row of the right operand and an element of the left.
     const std::int64_t fitting = (target.vector_registers() - 1) / per_row - 1;
     for (tile.rows = 1; tile.rows <= std::min({fitting, max_rows, rows}); ++tile.rows) {
-      const double time = cycles(tile.rows, per_row) * static_cast<double>(ceil_div(rows, tile.rows)) *
-                          static_cast<double>(ceil_div(columns, tile.width()));
-      if (time > least) continue;  // Of two that tie, the wider has fewer rows to address.
-      least = time;
-      best = tile;
+      by_time.emplace(cycles(tile.rows, per_row) * static_cast<double>(ceil_div(rows, tile.rows)) *
+                          static_cast<double>(ceil_div(columns, tile.width())),
+                      tile);
     }
   }
+  std::vector<TileShape> best;
+  for (auto each = by_time.rbegin(); each != by_time.rend() && best.size() < wanted; ++each)
+    best.push_back(each->second);
+  if (best.empty()) best.push_back({1, 1, target.vector_lanes()});
   return best;
 }
 
 }  // namespace
 
-std::int64_t simd_lanes(const Target& target) { return target.is_cpu() ? target.vector_lanes() : gpu::warp; }
+std::string TileShape::config() const { return fmt::format("tile={}x{},lanes={}", rows, width(), lanes); }
 
-TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
-                      std::optional<std::int64_t> columns) {
-  constexpr std::int64_t many = 1 << 16;
-  std::vector<TileShape> strips;
-  for (const std::int64_t registers : {1, 2, 4}) strips.push_back({1, 1, registers * target.vector_lanes()});
-  return choose_cpu_tile(target, type, rows, columns.value_or(many), strips);
+std::int64_t enough_groups(const Target& target) { return std::max(16, 4 * target.cores()); }
+
+std::int64_t simd_lanes(const Target& target) {
+  return is_simt(target) ? gpu::warp_size(target) : target.vector_lanes();
 }
 
-TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64_t columns) {
-  std::vector<TileShape> widths;
-  for (const std::int64_t registers : {1, 2, 3, 4}) widths.push_back({1, registers, target.vector_lanes()});
-  return choose_cpu_tile(target, f32, rows, columns, widths);
+std::vector<TileShape> register_tiles(const Target& target, DType type, std::int64_t rows,
+                                      std::int64_t columns) {
+  const std::int64_t lanes = target.vector_lanes();
+  return best_tiles(target, type, rows, columns, {{1, 1, lanes}, {1, 1, 2 * lanes}, {1, 1, 4 * lanes}});
+}
+
+std::vector<TileShape> narrow_tiles(const Target& target, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t lanes = target.vector_lanes();
+  return best_tiles(target, f32, rows, columns, {{1, 1, lanes}, {1, 2, lanes}, {1, 3, lanes}, {1, 4, lanes}});
 }
 
 void for_in_runs(Kernel& k, const Expr& first, const Expr& end, std::int64_t run,
@@ -104,45 +112,6 @@ void RegisterTile::accumulate(const Line& lhs, const Line& rhs) const {
       sum(row, column) = fma(left, right[static_cast<std::size_t>(column)], sum(row, column));
     }
   }
-}
-
-PartialSums::PartialSums(const OpCall& call, const std::string& name, const Expr& parts, const Sink& totals)
-    : call_(call), name_(name), totals_(totals) {
-  if (fixed(parts) == 1) return;
-  Dims shape = totals.shape();
-  shape.insert(shape.begin(), parts);
-  terms_ = call.builder().scratch(name + "_parts", compute_type(totals.dtype()), shape);
-}
-
-void PartialSums::store(const Expr& part, const Dims& indices, const Expr& term) const {
-  if (!terms_) return totals_.store(indices, term);
-  Dims at = indices;
-  at.insert(at.begin(), part);
-  terms_->at(at) = term;
-}
-
-void PartialSums::finish() const {
-  if (!terms_) return;
-  const Dims& shape = totals_.shape();
-  const Dims outer(shape.begin(), shape.end() - 1);
-  const std::int64_t lanes = 2 * simd_lanes(call_.target());
-  const Grid grid = {{lanes}, {ceil_div(shape.back(), lanes), product(outer)}};
-  call_.builder().kernel(name_ + "_total", grid, [&](Kernel& k) {
-    Dims indices(shape.size(), k.global_id.x);
-    Expr rest = k.group_id.y;
-    for (std::size_t axis = outer.size(); axis-- > 0; rest = rest / outer[axis]) {
-      indices[axis] = k.let("index", rest % outer[axis]);
-    }
-    k.if_(indices.back() < shape.back(), [&] {
-      const Var total = k.var("total", terms_->type(), 0);
-      k.for_("part", 0, terms_->shape().front(), [&](const Expr& part) {
-        Dims at = indices;
-        at.insert(at.begin(), part);
-        total += terms_->at(at);
-      });
-      totals_.store(indices, total);
-    });
-  });
 }
 
 }  // namespace kiln::ops

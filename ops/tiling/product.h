@@ -1,10 +1,9 @@
 #pragma once
 
-// What matrix products and convolutions share: a register tile, and sums that are made in several parts.
+// What matrix products and convolutions share: a tile of the result in registers.
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,8 +11,8 @@
 
 namespace kiln::ops {
 
-/// How many workgroups a large product is cut into, at least, so that the cores finish together.
-inline constexpr std::int64_t enough_groups = 16;
+/// How many workgroups a CPU cuts a large product into, at least, so that its cores finish together.
+std::int64_t enough_groups(const Target& target);
 /// In elements of f32.
 inline constexpr std::int64_t cache_line = 16;
 
@@ -25,18 +24,17 @@ struct TileShape {
   std::int64_t lanes = 1;
 
   std::int64_t width() const { return columns * lanes; }
+  std::string config() const;
 };
 
 /// The invocations that make one SIMD instruction.
 std::int64_t simd_lanes(const Target& target);
 
-/// The tile with which a CPU computes a result of this size the fastest. `columns` is absent if only a launch
-/// knows it.
-TileShape choose_tile(const Target& target, DType type, std::int64_t rows,
-                      std::optional<std::int64_t> columns);
-
-/// For f32 on the CPU, in a workgroup that is one vector wide.
-TileShape choose_narrow_tile(const Target& target, std::int64_t rows, std::int64_t columns);
+/// The few tiles with which a CPU should compute a result of this size the fastest, the best first.
+std::vector<TileShape> register_tiles(const Target& target, DType type, std::int64_t rows,
+                                      std::int64_t columns);
+/// The same for f32, in a workgroup that is one vector wide.
+std::vector<TileShape> narrow_tiles(const Target& target, std::int64_t rows, std::int64_t columns);
 
 /// Visits `first`, a multiple of `run`, up to `end`: `run` in a row while there are as many, so that they
 /// share their addresses.
@@ -67,24 +65,6 @@ class RegisterTile {
   Kernel& k_;
   TileShape shape_;
   std::vector<Var> sums_;
-};
-
-/// A result whose every element is the sum of `parts` terms, which different invocations compute. They are
-/// added in a fixed order. Make it and finish it outside the kernels.
-class PartialSums {
- public:
-  PartialSums(const OpCall& call, const std::string& name, const Expr& parts, const Sink& totals);
-
-  /// Each part of each element is stored once.
-  void store(const Expr& part, const Dims& indices, const Expr& term) const;
-  /// Adds the kernel that adds up the parts, if there are several.
-  void finish() const;
-
- private:
-  const OpCall& call_;
-  std::string name_;
-  Sink totals_;
-  std::optional<Array> terms_;
 };
 
 }  // namespace kiln::ops

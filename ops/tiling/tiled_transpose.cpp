@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <utility>
 
 #include "ops/core/shapes.h"
 #include "ops/core/view_access.h"
+#include "ops/tiling/gpu/support.h"
 
 namespace kiln::ops {
 
@@ -20,10 +22,13 @@ struct Tile {
 };
 
 // The CPU is held up by memory here, and a strip of four vectors keeps more lines in flight than one.
-Tile tile_for(const Target& target, const Expr& rows, const Expr& columns) {
-  if (!target.is_cpu()) return {32, 32, 1, 32, 8};
-  const std::uint32_t lanes =
-      std::bit_floor(static_cast<std::uint32_t>(std::clamp(target.vector_lanes(), 1, 16)));
+Tile tile_for(const Target& target, const Expr& rows, const Expr& columns, std::size_t bytes_at_a_position) {
+  if (is_simt(target)) {
+    const std::uint32_t side =
+        std::cmp_less_equal(bytes_at_a_position * 32 * 33, target.max_shared_bytes()) ? 32 : 16;
+    return {side, side, 1, side, static_cast<std::uint32_t>(gpu::usual_workgroup(target)) / side};
+  }
+  const auto lanes = static_cast<std::uint32_t>(target.vector_lanes());
   constexpr std::int64_t side = 64;
   const std::int64_t shorter = std::min({fixed(rows).value_or(side), fixed(columns).value_or(side), side});
   return {side, side, 0, std::clamp(std::bit_floor(static_cast<std::uint32_t>(shorter)), lanes, 4 * lanes),
@@ -37,7 +42,9 @@ void emit(const OpCall& call, const ElementwiseLoop& loop, const Staging& stagin
   const Dims batch(loop.shape.begin(), loop.shape.end() - 2);
   const Expr& rows = loop.shape[batch.size()];
   const Expr& columns = loop.shape.back();
-  const Tile tile = tile_for(call.target(), rows, columns);
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < staging.size(); ++i) bytes += staging[i] ? size_of(loop.inputs[i].dtype()) : 0;
+  const Tile tile = tile_for(call.target(), rows, columns, bytes);
   const Grid grid{
       {tile.lanes_x, tile.lanes_y},
       {ceil_div(rows, tile.rows), ceil_div(columns, tile.columns), product(Dims{product(batch), wanted})}};

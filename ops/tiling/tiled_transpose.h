@@ -9,7 +9,7 @@ namespace kiln::ops {
 
 /// Along a shorter axis most of a tile would be empty.
 constexpr std::uint32_t shortest_tiled_side = 8;
-/// Of f32, they fit the shared memory of any GPU. Further inputs are gathered.
+/// They fit the shared memory of any GPU. Further inputs are gathered.
 constexpr std::size_t max_tiles = 3;
 
 /// As `map`, for an elementwise loop of rank 2 or more whose inputs all lie so.

@@ -6,6 +6,7 @@
 #include <kiln/pointwise.h>
 
 #include "ir/support/messages.h"
+#include "ir/support/shape.h"
 #include "tests/ops/places.h"
 #include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"

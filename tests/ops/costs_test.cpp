@@ -10,7 +10,9 @@
 #include <kiln/registry.h>
 
 #include "backends/backends.h"
+#include "backends/pipelines.h"
 #include "ir/launch/sizes.h"
+#include "passes/support/helpers.h"
 #include "tests/support/checks.h"
 
 namespace kiln {
@@ -53,6 +55,31 @@ std::vector<Use> products() {
           {"layer_norm", {"f32[4096,1024]", "f32[1024]", "f32[1024]"}}};
 }
 
+/// The bounds checks that a run without faults makes.
+int checks_in(const ir::Block& block) {
+  int count = 0;
+  for (const ir::Stmt& stmt : block) {
+    count += passes::is_bounds_check(stmt) ? 1 : 0;
+    for (const ir::Block& nested :
+         std::span(stmt.blocks).first(stmt.hint == ir::Hint::likely ? 1 : stmt.blocks.size()))
+      count += checks_in(nested);
+  }
+  return count;
+}
+
+int checks_in_hot_code(const Program& program, const CompileOptions& options) {
+  int count = 0;
+  for (const ir::Kernel& kernel :
+       passes::lower(ir::module_of(program), cpu::pipeline(cpu::target_of(options.arch), options)).kernels)
+    count += checks_in(kernel.body);
+  return count;
+}
+
+constexpr const char* unprovable = R"(program p {
+  buffer a: read_write u32[8]
+  kernel k workgroup(1) groups(1) { a[0] = a[a[1]] }
+})";
+
 TEST_CASE("the tuned ops compile to NEON, with every check proven") {
   const CompileOptions arm = {.arch = "neoverse-n1"};
   for (const Use& use : products()) {
@@ -61,8 +88,9 @@ TEST_CASE("the tuned ops compile to NEON, with every check proven") {
     const std::string code = cpu::to_asm(program, arm);
     CHECK_NE(code.find("fmla\tv"), std::string::npos);
     CHECK_NE(code.find(".4s"), std::string::npos);
-    CHECK_EQ(cpu::to_report(program, arm).find("checked\n"), std::string::npos);
+    CHECK_EQ(checks_in_hot_code(program, arm), 0);
   }
+  CHECK_GT(checks_in_hot_code(parse(unprovable), arm), 0);
 #if defined(__x86_64__)
   CHECK_EQ(test::error_of([&] { Device::open("cpu", {.cpu = arm.arch}); }).code, ErrorCode::unsupported);
 #endif
@@ -87,7 +115,7 @@ TEST_CASE("scratch memory is at most twice the operands and results") {
       std::uint64_t others = 0;
       const Program program = use.build(target);
       const ir::Module& module = ir::module_of(program);
-      const ir::Sizes sizes = ir::compute_sizes(module, {});
+      const ir::Sizes sizes = ir::Sizing(module).evaluate({});
       for (const ir::SymbolRef& buffer : module.buffers()) {
         (buffer->access == BufferAccess::scratch ? scratch : others) +=
             sizes.arrays.at(buffer.get()).elements * size_of(buffer->type);

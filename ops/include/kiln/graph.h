@@ -71,6 +71,7 @@ struct GraphOptions {
   Target target = Target::cpu();
   /// Otherwise each pointwise op is a kernel of its own.
   bool fuse = true;
+  Tuning tuning = {};
 };
 
 /// One graph is for one thread at a time.

@@ -15,6 +15,7 @@
 #include <kiln/builder.h>
 #include <kiln/compare.h>
 #include <kiln/target.h>
+#include <kiln/tuning.h>
 #include <kiln/view.h>
 
 namespace kiln {
@@ -88,7 +89,7 @@ struct OpOperands {
 
 /// Adds the op's kernels to `builder`, in a region named by its id.
 void emit(const OpDef& op, Builder& builder, const OpOperands& operands, const Attributes& attributes = {},
-          const Target& target = Target::cpu());
+          const Target& target = Target::cpu(), const Tuning& tuning = {});
 
 /// All that an op's `emit` is given. An Error that it throws gets the op's id put in front of its message.
 class OpCall {
@@ -127,19 +128,24 @@ class OpCall {
   std::int64_t fixed_dim(const std::string& input, int axis) const;
 
  private:
-  friend void emit(const OpDef&, Builder&, const OpOperands&, const Attributes&, const Target&);
-  OpCall(const OpDef& op, Builder& builder, const OpOperands& operands, Attributes attributes, Target target)
+  friend void emit(const OpDef&, Builder&, const OpOperands&, const Attributes&, const Target&,
+                   const Tuning&);
+  friend struct detail::TuningTable;
+  OpCall(const OpDef& op, Builder& builder, const OpOperands& operands, Attributes attributes,
+         const Target& target, const Tuning& tuning)
       : op_(op),
         builder_(builder),
         operands_(operands),
         attributes_(std::move(attributes)),
-        target_(target) {}
+        target_(target),
+        tuning_(tuning) {}
 
   const OpDef& op_;
   Builder& builder_;
   const OpOperands& operands_;
   Attributes attributes_;
   Target target_;
+  const Tuning& tuning_;
 };
 
 /// The type to compute in: f32 for f16 and bf16, otherwise the type itself.

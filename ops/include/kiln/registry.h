@@ -39,6 +39,7 @@ struct BuildOptions {
   Target target = Target::cpu();
   /// Other names for the buffers of inputs and outputs: {{"input", "x"}, {"out", "y"}}.
   std::map<std::string, std::string> names = {};
+  Tuning tuning = {};
 };
 
 /// An op, applied to plain buffers.

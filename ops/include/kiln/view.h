@@ -1,6 +1,6 @@
 #pragma once
 
-// What an op reads from and writes to. It cannot tell a buffer from a computation, so strides, casts and
+// What an op reads from and writes to. Either may be a buffer or a computation, so strides, casts and
 // fusion are composed at build time.
 
 #include <functional>

@@ -238,14 +238,15 @@ void emit_backward(OpCall& call) {
   const Statistics<Array> statistics = {scratch("peaks"), scratch("shares"), scratch("means")};
   const std::optional<Saved> saved = saved_results(call, p, grad_out);
 
-  const Launch by_query = {.tiling = block_tiling(call, p, p.rows),
+  const Launch by_query = {.tiling = block_tiling(call, p, "attention_grad_q", p.rows),
                            .lines = p.rows,
                            .width = p.depth,
                            .later_is_longer = p.causal};
   add_kernel(call, p, "grad_q", by_query,
              [&](const Place& at) { query_gradient(at, grad_out, saved, statistics, grad_q); });
-  const Launch by_key = {
-      .tiling = block_tiling(call, p, p.keys), .lines = p.keys, .width = std::max(p.depth, p.value_depth)};
+  const Launch by_key = {.tiling = block_tiling(call, p, "attention_grad_k_v", p.keys),
+                         .lines = p.keys,
+                         .width = std::max(p.depth, p.value_depth)};
   add_kernel(call, p, "grad_k_v", by_key,
              [&](const Place& at) { key_gradients(at, grad_out, statistics, grad_k, grad_v); });
 }

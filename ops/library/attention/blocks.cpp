@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/core.h>
+
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/core/view_access.h"
 
 namespace kiln::ops::attention {
@@ -75,7 +78,7 @@ void add_kernel(const OpCall& call, const Problem& p, const std::string& name, c
   const std::int64_t slices = padded(launch.width, tiling.slice) / tiling.slice;
   const Expr blocks = ceil_div(launch.lines, tiling.own);
   // A GPU should start the longest jobs first. A CPU gains more from reading memory in order.
-  const bool last_first = launch.later_is_longer && !call.target().is_cpu();
+  const bool last_first = launch.later_is_longer && is_simt(call.target());
   const Grid grid = {tiling.workgroup,
                      {select(launch.runs, blocks * slices, 0), p.key_heads * launch.parts, p.batch}};
   call.builder().kernel(name, grid, [&](Kernel& k) {
@@ -94,11 +97,21 @@ void add_kernel(const OpCall& call, const Problem& p, const std::string& name, c
   });
 }
 
-Tiling block_tiling(const OpCall& call, const Problem& p, const Expr& lines) {
-  constexpr std::int64_t many = 1 << 16;
+std::string Tiling::config() const {
+  return fmt::format("block={}x{},slice={},unroll={}", own, step, slice, unrolled);
+}
+
+std::string problem_of(const Target& target, const Problem& p, const std::string& kernel) {
+  return fmt::format("{} q={} k={} causal={:d}", kernel, describe(target, p.type, p.by_query(p.depth)),
+                     describe(target, p.type, {p.batch, p.key_heads, p.keys, p.value_depth}), p.causal);
+}
+
+Tiling block_tiling(const OpCall& call, const Problem& p, const std::string& kernel, const Expr& lines) {
+  const Target& target = call.target();
   const std::int64_t widest = std::max(p.depth, p.value_depth);
-  if (!call.target().is_cpu()) return shared_tiling(call.target(), p.type, widest);
-  return lane_tiling(call.target(), p.type, widest, fixed(lines).value_or(many));
+  return choose(call, problem_of(target, p, kernel),
+                is_simt(target) ? shared_tilings(target, p.type, widest)
+                                : lane_tilings(target, p.type, widest, assumed(target, lines)));
 }
 
 QueryBlock::QueryBlock(const Place& place) : at_(place), queries_(hold(place.p.q)), horizons_(place.slots()) {

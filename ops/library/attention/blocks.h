@@ -54,8 +54,10 @@ struct Place {
 void add_kernel(const OpCall& call, const Problem& p, const std::string& name, const Launch& launch,
                 const std::function<void(const Place&)>& body);
 
+/// For a tuning.
+std::string problem_of(const Target& target, const Problem& p, const std::string& kernel);
 /// The tiling for many own lines.
-Tiling block_tiling(const OpCall& call, const Problem& p, const Expr& lines);
+Tiling block_tiling(const OpCall& call, const Problem& p, const std::string& kernel, const Expr& lines);
 
 /// A workgroup that owns queries. The heads that share a key head are interleaved, token by token.
 class QueryBlock {

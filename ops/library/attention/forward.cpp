@@ -5,7 +5,10 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/attention/blocks.h"
 #include "ops/tiling/product.h"
 
@@ -91,10 +94,25 @@ void merge(const OpCall& call, const Problem& p, const Parts& parts, const Resul
   });
 }
 
-/// Enough parts to keep the machine busy, if each is then long enough to be worth merging.
-Expr parts_of_keys(const Target& target, const Problem& p) {
-  const std::int64_t busy = target.is_cpu() ? 32 : 4096;
-  const std::int64_t shortest = target.is_cpu() ? 512 : 64;
+/// How the keys are split: into enough parts to keep the machine busy, if each is then long enough to be
+/// worth merging.
+struct KeySplit {
+  std::int64_t busy;  ///< Workgroups.
+  std::int64_t shortest;
+
+  std::string config() const { return fmt::format("workgroups={},min_keys={}", busy, shortest); }
+};
+
+std::vector<KeySplit> key_splits(const Target& target) {
+  const auto [busy, shortest] = is_simt(target) ? KeySplit{std::int64_t{32} * target.cores(), 64}
+                                                : KeySplit{2 * enough_groups(target), 512};
+  return {{busy, shortest},         {1, shortest},       {busy / 4, shortest}, {busy, shortest / 2},
+          {4 * busy, shortest / 2}, {busy, 4 * shortest}};
+}
+
+Expr parts_of_keys(const OpCall& call, const Problem& p) {
+  const auto [busy, shortest] =
+      choose(call, problem_of(call.target(), p, "attention_few"), key_splits(call.target()));
   const Expr wanted = ceil_div(busy, max(p.batch * p.key_heads, 1));
   if (fixed(wanted) == 1) return cast(u32, 1);
   return max(min(p.keys / shortest, wanted), 1);
@@ -105,7 +123,7 @@ void attend_with_few(const OpCall& call, const Problem& p, const Results& result
   const Launch launch = {.tiling = row_tiling(call.target(), p.type, std::max(p.depth, p.value_depth), lines),
                          .lines = p.rows,
                          .width = p.value_depth,
-                         .parts = settled(call.builder(), "parts", parts_of_keys(call.target(), p)),
+                         .parts = settled(call.builder(), "parts", parts_of_keys(call, p)),
                          .runs = runs};
   std::optional<Parts> parts;
   if (fixed(launch.parts) != 1) {
@@ -135,7 +153,7 @@ void emit_forward(OpCall& call) {
   const std::optional<std::int64_t> rows = fixed(p.rows);
   if (rows.value_or(0) <= few) attend_with_few(call, p, results, p.rows <= few);
   if (rows.value_or(few + 1) <= few) return;
-  const Launch launch = {.tiling = block_tiling(call, p, p.rows),
+  const Launch launch = {.tiling = block_tiling(call, p, "attention", p.rows),
                          .lines = p.rows,
                          .width = p.value_depth,
                          .runs = p.rows > few,

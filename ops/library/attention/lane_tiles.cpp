@@ -188,7 +188,7 @@ class LaneTiles final : public Tiles {
 
 }  // namespace
 
-Tiling lane_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines) {
+std::vector<Tiling> lane_tilings(const Target& target, DType type, std::int64_t widest, std::int64_t lines) {
   constexpr std::int64_t narrow = 64;  // Up to this, a longer step's operands stay in the first cache.
   constexpr std::int64_t wide = 512;   // Past this, smaller blocks keep within the limit on shared memory.
   const std::int64_t lanes = std::max(target.vector_lanes() / (type == f64 ? 2 : 1), 1);
@@ -197,11 +197,20 @@ Tiling lane_tiling(const Target& target, DType type, std::int64_t widest, std::i
   const std::int64_t max_slots = widest > wide ? 1 : few_registers ? 3 : 2;
   const std::int64_t vectors = ceil_div(std::max<std::int64_t>(lines, 1), lanes);
   const std::int64_t slots = ceil_div(vectors, ceil_div(vectors, max_slots));
-  const TileShape shape = {slots > 1 && few_registers ? 4 : 8, slots, lanes};
-  const std::int64_t step = widest > wide ? 16 : widest > narrow ? 64 : 128;
-  return {{lanes}, shape.width(), step, padded(widest, 1), [=](Kernel& k, const Expr&) {
-            return std::make_unique<LaneTiles>(k, type, shape, step);
-          }};
+  const std::int64_t usual_step = widest > wide ? 16 : widest > narrow ? 64 : 128;
+  std::vector<TileShape> shapes = {{slots > 1 && few_registers ? 4 : 8, slots, lanes}};
+  for (std::int64_t each = 1; each <= std::min<std::int64_t>(vectors, widest > wide ? 1 : 3); ++each)
+    shapes.insert(shapes.end(), {{4, each, lanes}, {8, each, lanes}});
+  std::vector<Tiling> all;
+  for (const std::int64_t step : {usual_step, usual_step / 2}) {
+    for (const TileShape& shape : shapes) {
+      const auto make = [=](Kernel& k, const Expr&) {
+        return std::make_unique<LaneTiles>(k, type, shape, step);
+      };
+      all.push_back({{lanes}, shape.width(), step, padded(widest, 1), make, shape.rows});
+    }
+  }
+  return all;
 }
 
 }  // namespace kiln::ops::attention

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ops/core/shapes.h"
 #include "ops/library/attention/tiles.h"
 #include "ops/tiling/product.h"
 
@@ -16,7 +17,8 @@ struct RowShape {
   std::int64_t run;   ///< Neighbouring columns that a lane takes together.
   std::int64_t held;  ///< Sums that fit in registers.
   std::int64_t slice;
-  /// On Vulkan a `workgroup_` operation is several barriers, and some drivers compile many of those slowly.
+  /// Without shuffles a `workgroup_` operation is several barriers, and some drivers compile many of those
+  /// slowly.
   bool combines_in_loop;
 
   std::int64_t stride() const { return lanes * run; }
@@ -193,9 +195,10 @@ Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::in
   const std::int64_t line_bytes = padded(widest, 1) * static_cast<std::int64_t>(size_of(type));
   const std::int64_t max_lines = std::clamp<std::int64_t>(held_bytes / line_bytes, 1, 4);
   const std::int64_t own = ceil_div(padded(lines, 1), ceil_div(padded(lines, 1), max_lines));
-  const std::int64_t run = target.is_cpu() || widest <= lanes ? 1 : widest <= 2 * lanes ? 2 : 4;
-  const std::int64_t held = target.is_cpu() ? target.vector_registers() / (type == f64 ? 4 : 2) : gpu_sums;
-  const RowShape shape = {own, lanes, run, held, 256, target.kind() == Target::Kind::vulkan};
+  const std::int64_t run = !is_simt(target) || widest <= lanes ? 1 : widest <= 2 * lanes ? 2 : 4;
+  const std::int64_t held = is_simt(target) ? gpu_sums : target.vector_registers() / (type == f64 ? 4 : 2);
+  const RowShape shape = {own,  lanes, run,
+                          held, 256,   is_simt(target) && !target.has(Target::Feature::shuffles)};
   return {{lanes}, own, lanes, shape.slice, [=](Kernel& k, const Expr& first_column) {
             return std::make_unique<RowTiles>(k, type, shape, first_column);
           }};

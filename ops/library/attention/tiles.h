@@ -87,14 +87,18 @@ struct Tiling {
   std::int64_t step;   ///< Other lines that it meets at a time.
   std::int64_t slice;  ///< Columns of sums that it holds. Wider ones take several workgroups.
   std::function<std::unique_ptr<Tiles>(Kernel& k, const Expr& first_column)> make;
+  std::int64_t unrolled = 1;  ///< Other lines that it multiplies together.
+
+  std::string config() const;
 };
 
 // `widest` is the width of the widest lines, and `lines` how many there are to own, or a guess.
+// Each list has the usual tiling first.
 
 /// For a CPU: an own line to each lane, so that nothing is combined across lanes.
-Tiling lane_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines);
-/// For a GPU: blocks of 64 by 64, from operands that pass through shared memory.
-Tiling shared_tiling(const Target& target, DType type, std::int64_t widest);
+std::vector<Tiling> lane_tilings(const Target& target, DType type, std::int64_t widest, std::int64_t lines);
+/// For a GPU: blocks of up to 64 by 64, from operands that pass through shared memory.
+std::vector<Tiling> shared_tilings(const Target& target, DType type, std::int64_t widest);
 /// For too few own lines to fill the lanes: these run along the lines instead.
 Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines);
 

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/conv/fixtures.h"
 #include "ops/library/conv/planes.h"
 #include "ops/library/library.h"
@@ -143,12 +144,26 @@ void backward(const OpCall& call) {
 
 }  // namespace
 
+std::string Geometry::problem(const OpCall& call, std::string_view kernel) const {
+  return fmt::format("{} outputs={} kernel={}x{} stride={}x{} padding={}x{} dilation={}x{} groups={}",
+                     describe(call, kernel, call.type("input").dtype, input_shape()), groups * outputs,
+                     y.kernel, x.kernel, y.stride, x.stride, y.padding, x.padding, y.dilation, x.dilation,
+                     groups);
+}
+
 Algorithm direct() { return {direct_forward, direct_input_gradient, direct_weight_gradient}; }
 
 Algorithm fastest(const OpCall& call, const Geometry& geometry) {
   if (geometry.inputs == 0 || fixed(geometry.batch) == 0) return serial();
-  if (!call.target().is_cpu()) return on_gpu();
-  return suits_winograd(call, geometry) ? winograd() : direct();
+  if (is_simt(call.target())) return on_gpu();
+  struct Method {
+    bool is_winograd;
+    std::string config() const { return is_winograd ? "method=winograd" : "method=direct"; }
+  };
+  const Suitability suitability = winograd_suitability(call, geometry);
+  std::vector<Method> methods = {{suitability == Suitability::likely_fastest}};
+  if (suitability != Suitability::impossible) methods.push_back({!methods[0].is_winograd});
+  return choose(call, geometry.problem(call, "method"), methods).is_winograd ? winograd() : direct();
 }
 
 void bias_gradient(const OpCall& call, const View& grad_out, const Sink& grad_bias) {

@@ -36,6 +36,8 @@ struct Geometry {
 
   Dims input_shape() const { return {batch, cast(u32, groups * inputs), y.input, x.input}; }
   Dims output_shape() const { return {batch, cast(u32, groups * outputs), y.output, x.output}; }
+  /// For a tuning.
+  std::string problem(const OpCall& call, std::string_view kernel) const;
 };
 
 struct Forward {
@@ -71,7 +73,8 @@ Algorithm direct();
 Algorithm winograd();
 Algorithm on_gpu();
 
-bool suits_winograd(const OpCall& call, const Geometry& geometry);
+enum class Suitability : std::uint8_t { impossible, possible, likely_fastest };
+Suitability winograd_suitability(const OpCall& call, const Geometry& geometry);
 /// The fastest for the target.
 Algorithm fastest(const OpCall& call, const Geometry& geometry);
 

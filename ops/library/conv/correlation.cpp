@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/conv/planes.h"
 #include "ops/tiling/elementwise.h"
 #include "ops/tiling/product.h"
@@ -52,7 +53,8 @@ class Correlation {
         planes_(call.builder(), geometry, pass),
         y_(planes_.y()),
         x_(planes_.x()),
-        shape_(choose_shape()),
+        shape_(choose(call, geometry.problem(call, pass == Pass::forward ? "direct" : "grad_input"),
+                      candidates())),
         blocks_((rows_ + shape_.rows - 1) / shape_.rows),
         unroll_x_(x_.taps() <= max_unrolled_taps),
         unroll_y_(y_.taps() * x_.taps() <= max_unrolled_taps),
@@ -89,13 +91,16 @@ class Correlation {
   }
 
   /// A strip that spans many lines would scatter its results, so short lines get strips of one vector.
-  TileShape choose_shape() const {
+  std::vector<TileShape> candidates() const {
     const Target& target = call_.target();
-    const TileShape wide = choose_tile(target, weight_.dtype(), rows_, fixed(planes_.length()));
+    const std::int64_t length = assumed(target, planes_.length());
+    std::vector<TileShape> all = register_tiles(target, weight_.dtype(), rows_, length);
     const bool is_seamless = has_no_gaps(y_) && has_no_gaps(x_);
     const Expr line = is_seamless ? y_.results() * x_.results() : x_.pitch();
-    if (weight_.dtype() != f32 || !spans_many(wide.lanes, line)) return wide;
-    return choose_narrow_tile(target, rows_, fixed(planes_.length()).value_or(1 << 16));
+    if (weight_.dtype() != f32) return all;
+    const std::vector<TileShape> narrow = narrow_tiles(target, rows_, length);
+    all.insert(spans_many(all[0].lanes, line) ? all.begin() : all.end(), narrow.begin(), narrow.end());
+    return all;
   }
 
   static bool spans_many(std::int64_t lanes, const Expr& pitch) {

@@ -120,7 +120,7 @@ void Patches::store(Kernel& k, const Array& results, const Place& place, const C
   const Expr top = is_joined ? cast(u32, 0) : place.top;
   const Expr left = is_joined ? k.let("left", place.top * width_) : place.left;
   k.for_("image", 0, place.images, [&](const Expr& image) {
-    turn_lines(
+    transpose_lines(
         k, lanes_, channels, is_joined ? cast(u32, 1) : lines, length,
         [&](const Expr& line, const Expr& x, const Expr& channel) -> Expr {
           return results(image, pixel(line, x), channel);
@@ -131,9 +131,10 @@ void Patches::store(Kernel& k, const Array& results, const Place& place, const C
   });
 }
 
-void turn_lines(Kernel& k, std::int64_t lanes, const Channels& channels, const Expr& lines,
-                const Expr& length, const std::function<Expr(const Expr&, const Expr&, const Expr&)>& load,
-                const std::function<void(const Expr&, const Expr&, const Expr&, const Expr&)>& store) {
+void transpose_lines(Kernel& k, std::int64_t lanes, const Channels& channels, const Expr& lines,
+                     const Expr& length,
+                     const std::function<Expr(const Expr&, const Expr&, const Expr&)>& load,
+                     const std::function<void(const Expr&, const Expr&, const Expr&, const Expr&)>& store) {
   const std::int64_t run = std::min<std::int64_t>(lanes, 8);
   k.for_("run", 0, ceil_div(channels.count, run), [&](const Expr& number) {
     k.for_("line", 0, lines, [&](const Expr& line) {

@@ -66,10 +66,10 @@ class Patches {
 
 /// Moves `lines` of `length` positions, for each channel, with the positions in the lanes. `load` should read
 /// an array whose last axis is the channel.
-void turn_lines(Kernel& k, std::int64_t lanes, const Channels& channels, const Expr& lines,
-                const Expr& length,
-                const std::function<Expr(const Expr& line, const Expr& x, const Expr& channel)>& load,
-                const std::function<void(const Expr& line, const Expr& x, const Expr& channel,
-                                         const Expr& value)>& store);
+void transpose_lines(Kernel& k, std::int64_t lanes, const Channels& channels, const Expr& lines,
+                     const Expr& length,
+                     const std::function<Expr(const Expr& line, const Expr& x, const Expr& channel)>& load,
+                     const std::function<void(const Expr& line, const Expr& x, const Expr& channel,
+                                              const Expr& value)>& store);
 
 }  // namespace kiln::ops::conv

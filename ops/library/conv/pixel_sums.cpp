@@ -6,8 +6,10 @@
 #include <algorithm>
 
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/conv/planes.h"
 #include "ops/tiling/product.h"
+#include "ops/tiling/split_k.h"
 
 namespace kiln::ops::conv {
 
@@ -95,7 +97,7 @@ void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geo
   const Expr& height = gradient.shape()[2];
   const Pixels pixels(call.builder(), g.batch * height, gradient.shape()[3],
                       part_size(g, g.groups * g.outputs * rows, 8192));
-  const PartialSums sums(call, name, pixels.parts(), totals);
+  const SplitK sums(call, name, pixels.parts(), totals);
   call.builder().kernel(
       name, {{shape.lanes}, {blocks, pixels.parts(), g.groups * g.outputs}}, [&](Kernel& k) {
         const Expr channel = k.group_id.z;
@@ -111,8 +113,10 @@ void sum_with_pixel_lanes(const OpCall& call, const std::string& name, const Geo
         });
         for (std::int64_t row = 0; row < shape.rows; ++row) {
           const Expr total = workgroup_sum(tile.at(row, 0));
-          k.if_(k.local_id.x == 0 && first + row < rows,
-                [&] { sums.store(k.group_id.y, {group, first + row, channel % g.outputs}, total); });
+          k.if_(k.local_id.x == 0 && first + row < rows, [&] {
+            sums.store(k, k.group_id.y,
+                       [&](const Sink& out) { out.store({group, first + row, channel % g.outputs}, total); });
+          });
         }
       });
   sums.finish();
@@ -152,13 +156,14 @@ void sum_with_channel_lanes(const OpCall& call, const std::string& name, const G
                             const View& gradient, const FactorOf& factor_of, const Sink& totals) {
   const Target& target = call.target();
   const std::int64_t rows = *fixed(totals.shape()[1]);
-  const TileShape shape = choose_tile(target, compute_type(gradient.dtype()), rows, g.outputs);
+  const TileShape shape = choose(call, g.problem(call, name),
+                                 register_tiles(target, compute_type(gradient.dtype()), rows, g.outputs));
   const std::int64_t panels = (g.outputs + shape.width() - 1) / shape.width();
   const Array columns = transposed(call, g, gradient, panels, shape.width());
   const Expr& width = gradient.shape()[3];
   const Pixels pixels(call.builder(), g.batch * gradient.shape()[2], width,
                       part_size(g, g.groups * g.outputs * rows, 32'768 / shape.width()));
-  const PartialSums sums(call, name, pixels.parts(), totals);
+  const SplitK sums(call, name, pixels.parts(), totals);
   const Grid grid = {{shape.lanes}, {ceil_div(rows, shape.rows), g.groups * panels, pixels.parts()}};
   call.builder().kernel(name, grid, [&](Kernel& k) {
     const Expr panel = k.group_id.y;
@@ -172,13 +177,15 @@ void sum_with_channel_lanes(const OpCall& call, const std::string& name, const G
           [&](std::int64_t row) { return factors[static_cast<std::size_t>(row)](line, x); },
           [&](std::int64_t column) -> Expr { return columns(panel, line * width + x, lane_of(column)); });
     });
-    for (std::int64_t column = 0; column < shape.columns; ++column) {
-      const Expr output = k.let("output", panel % panels * shape.width() + lane_of(column));
-      for (std::int64_t row = 0; row < shape.rows; ++row) {
-        k.if_(first + row < rows && output < g.outputs,
-              [&] { sums.store(k.group_id.z, {group, first + row, output}, tile.at(row, column)); });
+    sums.store(k, k.group_id.z, [&](const Sink& out) {
+      for (std::int64_t column = 0; column < shape.columns; ++column) {
+        const Expr output = k.let("output", panel % panels * shape.width() + lane_of(column));
+        for (std::int64_t row = 0; row < shape.rows; ++row) {
+          k.if_(first + row < rows && output < g.outputs,
+                [&] { out.store({group, first + row, output}, tile.at(row, column)); });
+        }
       }
-    }
+    });
   });
   sums.finish();
 }

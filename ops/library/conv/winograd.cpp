@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/core/tuning.h"
 #include "ops/library/conv/patches.h"
 #include "ops/tiling/product.h"
 
@@ -25,7 +26,8 @@ class Correlation {
         sources_(forward ? geometry.inputs : geometry.outputs),
         results_(forward ? geometry.outputs : geometry.inputs),
         patches_(geometry.batch, *fixed(result.shape()[2]), *fixed(result.shape()[3]), patch_tiles(), lanes_),
-        shape_(choose_narrow_tile(call.target(), patches_.max_tiles(), results_)),
+        shape_(choose(call, geometry.problem(call, forward ? "winograd" : "winograd_grad_input"),
+                      narrow_tiles(call.target(), patches_.max_tiles(), results_))),
         block_(block_of(results_, shape_.width())),
         chunk_(block_of(sources_, lanes_)),
         panels_(ceil_div(results_, shape_.width())) {}
@@ -62,7 +64,8 @@ class Correlation {
   std::int64_t patch_tiles() const {
     const std::int64_t all = tiles_of(geometry_, result_.shape()[2], result_.shape()[3]) * geometry_.groups *
                              ceil_div(results_, max_channels);
-    return std::clamp<std::int64_t>(all / enough_groups, 48, lanes_ >= 16 ? 112 : 64);
+    return std::clamp<std::int64_t>(all / enough_groups(call_.target()), 48,
+                                    call_.target().l2_bytes() >= 1 << 20 ? 112 : 64);
   }
 
   static Sink with_bias(const Sink& out, const View& bias) {
@@ -172,7 +175,7 @@ class Correlation {
 
 }  // namespace f2x3
 
-bool suits_winograd(const OpCall& call, const Geometry& geometry) {
+Suitability winograd_suitability(const OpCall& call, const Geometry& geometry) {
   const auto suits = [](const Axis& axis) {
     constexpr std::int64_t shortest = 4;
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1 && axis.padding <= 2 &&
@@ -181,9 +184,11 @@ bool suits_winograd(const OpCall& call, const Geometry& geometry) {
   // With fewer channels or tiles, the transforms cost more than they save.
   constexpr std::int64_t min_channels = 12;
   constexpr std::int64_t min_tiles = 16;
-  return call.type("input").dtype != f64 && suits(geometry.y) && suits(geometry.x) &&
-         std::min(geometry.inputs, geometry.outputs) >= min_channels &&
-         f2x3::tiles_of(geometry, geometry.y.output, geometry.x.output) >= min_tiles;
+  if (call.type("input").dtype == f64 || !suits(geometry.y) || !suits(geometry.x))
+    return Suitability::impossible;
+  const bool pays = std::min(geometry.inputs, geometry.outputs) >= min_channels &&
+                    f2x3::tiles_of(geometry, geometry.y.output, geometry.x.output) >= min_tiles;
+  return pays ? Suitability::likely_fastest : Suitability::possible;
 }
 
 Algorithm winograd() {

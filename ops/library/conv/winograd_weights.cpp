@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "ops/core/tuning.h"
 #include "ops/library/conv/patches.h"
 #include "ops/library/conv/winograd.h"
 #include "ops/tiling/product.h"
+#include "ops/tiling/split_k.h"
 
 namespace kiln::ops::conv::f2x3 {
 
@@ -19,7 +21,8 @@ class WeightGradient {
         lanes_(call.target().vector_lanes()),
         patches_(geometry.batch, *fixed(geometry.y.output), *fixed(geometry.x.output), 64, lanes_),
         inputs_(block_of(geometry.inputs, lanes_)),
-        shape_(choose_narrow_tile(call.target(), std::min(inputs_, geometry.inputs), geometry.outputs)),
+        shape_(choose(call, geometry.problem(call, "winograd_grad_weight"),
+                      narrow_tiles(call.target(), std::min(inputs_, geometry.inputs), geometry.outputs))),
         outputs_(block_of(geometry.outputs, shape_.width())),
         input_blocks_(ceil_div(geometry.inputs, inputs_)),
         blocks_(input_blocks_ * ceil_div(geometry.outputs, outputs_)) {}
@@ -28,7 +31,7 @@ class WeightGradient {
     const std::int64_t parts = choose_parts();
     const Expr count = settled(call_.builder(), "patches", patches_.count());
     const Expr per_part = settled(call_.builder(), "per_part", ceil_div(count, parts));
-    const PartialSums totals(
+    const SplitK totals(
         call_, "grad_weight", cast(u32, parts),
         tensors.grad_weight.reshape({geometry_.groups * geometry_.outputs, geometry_.inputs * 9}));
     call_.builder().kernel("grad_weight", {{lanes_}, {blocks_, geometry_.groups, parts}}, [&](Kernel& k) {
@@ -54,7 +57,7 @@ class WeightGradient {
           k.barrier();
         });
       });
-      store(k, sums, inputs, outputs, totals);
+      totals.store(k, k.group_id.z, [&](const Sink& out) { store(k, sums, inputs, outputs, out); });
     });
     totals.finish();
   }
@@ -63,7 +66,7 @@ class WeightGradient {
   /// Each part costs as much as a dozen tiles, and a copy of the weights in scratch memory.
   std::int64_t choose_parts() const {
     const std::int64_t tiles = tiles_of(geometry_, geometry_.y.output, geometry_.x.output);
-    const std::int64_t wanted = ceil_div(enough_groups, blocks_ * geometry_.groups);
+    const std::int64_t wanted = ceil_div(enough_groups(call_.target()), blocks_ * geometry_.groups);
     const std::int64_t thrifty = tiles / (blocks_ * geometry_.groups > 1 ? 384 : 192);
     const std::int64_t parts = std::clamp<std::int64_t>(thrifty, 1, wanted);
     return parts == 1 ? 1 : parts / 2 * 2;
@@ -150,7 +153,7 @@ class WeightGradient {
   }
 
   void store(Kernel& k, const Array& sums, const Channels& inputs, const Channels& outputs,
-             const PartialSums& totals) const {
+             const Sink& totals) const {
     const Array taps = k.shared("taps", f32, {9 * inputs_, outputs_});
     k.for_("input", 0, inputs.count, [&](const Expr& input) {
       own_channels(k, outputs.count, lanes_, [&](const Expr& own) {
@@ -160,11 +163,11 @@ class WeightGradient {
       });
     });
     k.barrier();
-    turn_lines(
+    transpose_lines(
         k, lanes_, outputs, cast(u32, 1), 9 * inputs.count,
         [&](const Expr&, const Expr& tap, const Expr& output) -> Expr { return taps(tap, output); },
         [&](const Expr&, const Expr& tap, const Expr& output, const Expr& value) {
-          totals.store(k.group_id.z, {outputs.first + output, 9 * inputs.offset + tap}, value);
+          totals.store({outputs.first + output, 9 * inputs.offset + tap}, value);
         });
   }
 

@@ -65,7 +65,7 @@ void rotate(const OpCall& call, const Angles& angles, const View& source, const 
   const bool interleaved = call.attributes().flag("interleaved");
   const DType type = compute_type(source.dtype());
 
-  constexpr std::int64_t invocations = 256;
+  const std::int64_t invocations = std::min(256, call.target().max_invocations() / 128 * 128);
   const std::int64_t widest = simd_lanes(call.target());
   const auto lanes = static_cast<std::int64_t>(std::bit_ceil(
       static_cast<std::uint64_t>(std::clamp<std::int64_t>(fixed(pairs).value_or(widest), 4, widest))));

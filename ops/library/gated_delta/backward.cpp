@@ -16,6 +16,7 @@
 
 #include "ops/core/shapes.h"
 #include "ops/library/gated_delta/gated_delta.h"
+#include "ops/tiling/gpu/support.h"
 #include "ops/tiling/product.h"
 
 namespace kiln::ops::delta {
@@ -36,7 +37,10 @@ std::uint32_t chunk_length(const Operands& op) {
 /// On a GPU there are too few columns to give each only one invocation.
 std::uint32_t sharing_a_column(const Operands& op, const Target& target) {
   constexpr std::uint32_t rows_each = 16;
-  return target.is_cpu() ? 1 : std::clamp(std::bit_ceil(op.dk) / rows_each, 1U, 32U);
+  if (!is_simt(target)) return 1;
+  constexpr std::uint32_t min_columns = 8;
+  return std::clamp(std::bit_ceil(op.dk) / rows_each, 1U,
+                    static_cast<std::uint32_t>(gpu::usual_workgroup(target)) / min_columns);
 }
 
 class Backward {
@@ -251,7 +255,7 @@ class Backward {
     Row direct = [this, &k, &view, t = k.let("token", t)](const Expr& r) {
       return cast(f32, view.load({k.group_id.z, t, tiling_.row_of(k, r)}));
     };
-    if (!call_.target().is_cpu() || (view.dtype() == f32 && view.is_dense())) return direct;
+    if (is_simt(call_.target()) || (view.dtype() == f32 && view.is_dense())) return direct;
     const Array copy = k.shared("row", f32, {std::max(op_.dk, 1U)});
     k.barrier();
     k.for_("row", k.local_index, op_.dk, tiling_.columns, [&](const Expr& r) { copy(r) = direct(r); });

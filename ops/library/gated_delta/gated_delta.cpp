@@ -15,6 +15,7 @@
 
 #include "ir/core/module.h"
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/library.h"
 
 namespace kiln::ops::delta {
@@ -72,10 +73,14 @@ Operands checked_operands(const OpCall& call) {
           call.attributes().number("query_scale")};
 }
 
+std::string Operands::problem(const OpCall& call) const {
+  return describe(call, "recurrence", v.dtype(), {heads, tokens, dk, dv});
+}
+
 ColumnTiling::ColumnTiling(const Operands& op, const Target& target, std::uint32_t sharing)
     : rows(op.dk), parts(sharing), slots((rows + parts - 1) / parts) {
   const std::optional<std::int64_t> dv = fixed(op.dv);
-  if (!target.is_cpu()) {
+  if (is_simt(target)) {
     constexpr std::uint32_t in_registers = 128;
     columns = std::max(64 / parts, 8U);
     if (slots <= in_registers) unrolled = in_registers;
@@ -130,16 +135,28 @@ Dims ColumnTiling::sum_rows(Kernel& k, std::size_t count,
 namespace {
 
 struct Tiling : ColumnTiling {
-  Tiling(const Operands& op, const Target& target) : ColumnTiling(op, target) {
+  Tiling(const Operands& op, const ColumnTiling& base) : ColumnTiling(base) {
     constexpr std::uint32_t staged_floats = 1024;
     const auto is_ready = [](const View& view) { return view.dtype() == f32 && view.is_dense(); };
     stages = !is_ready(op.q) || !is_ready(op.k);
     chunk = std::min(columns, stages ? std::clamp(staged_floats / std::max(rows, 1U), 1U, 8U) : columns);
   }
 
+  std::string config() const { return fmt::format("lanes={},chains={}", columns, chains); }
+
   bool stages;          ///< Whether q and k go through shared memory.
   std::uint32_t chunk;  ///< Tokens whose operands are fetched together.
 };
+
+std::vector<Tiling> candidates(const Operands& op, const Target& target) {
+  ColumnTiling each(op, target);
+  std::vector<Tiling> all = {{op, each}};
+  for (const int vectors : {1, 2, 4}) {
+    each.columns = static_cast<std::uint32_t>(vectors * target.vector_lanes());
+    for (each.chains = 1; each.chains <= 2; ++each.chains) all.emplace_back(op, each);
+  }
+  return all;
+}
 
 using ChunkReader = std::function<Expr(const Expr& j, const Expr& row)>;
 
@@ -214,8 +231,8 @@ void emit_gated_delta(OpCall& call) {
   const Operands op = checked_operands(call);
   const Sink out = call.output("out", call.type("v")).reshape(op.v.shape());
   const Sink state = call.output("state", call.type("initial")).reshape(op.initial.shape());
-  if (!call.target().is_cpu()) return emit_for_gpu(call, op, out, state);
-  const Tiling tiling(op, call.target());
+  if (is_simt(call.target())) return emit_for_gpu(call, op, out, state);
+  const Tiling tiling = choose(call, op.problem(call), candidates(op, call.target()));
   call.builder().kernel(
       "gated_delta", {.workgroup = {tiling.columns}, .groups = {ceil_div(op.dv, tiling.columns), op.heads}},
       [&](Kernel& k) { emit_recurrence(k, op, tiling, out, state); });

@@ -15,6 +15,9 @@ struct Operands {
   Expr dv;
   View q, k, v, beta, log_decay, initial;
   double query_scale;
+
+  /// For a tuning.
+  std::string problem(const OpCall& call) const;
 };
 
 Operands checked_operands(const OpCall& call);

@@ -3,10 +3,13 @@
 // of the next chunk are loaded meanwhile.
 
 #include <algorithm>
+
+#include <fmt/core.h>
 #include <bit>
 #include <optional>
 
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/gated_delta/gated_delta.h"
 #include "ops/tiling/gpu/support.h"
 
@@ -27,20 +30,22 @@ struct Tiling {
   std::int64_t columns() const { return workgroup / team; }
   /// Those past dk stay 0.
   std::int64_t rows() const { return team * runs * run; }
+  std::string config() const { return fmt::format("lanes={},chunk={}", team, chunk); }
 };
 
-Tiling choose_tiling(const Operands& op, const Target& target) {
-  constexpr std::int64_t wanted_rows = 16;
+/// `wanted_rows` are those of one invocation.
+Tiling tiling_for(const Operands& op, const Target& target, std::int64_t wanted_rows) {
   constexpr std::int64_t max_short_rows = 1024;
   constexpr std::int64_t max_fetched = 4096;  // Elements in a workgroup's registers.
-  const std::int64_t team = gpu::covering(ceil_div(op.dk, wanted_rows), gpu::warp);
+  const std::int64_t team = gpu::covering(ceil_div(op.dk, wanted_rows), 32);
   Tiling tiling{team, std::max<std::int64_t>(ceil_div(op.dk, team * run), 1), 16, op.dk <= max_short_rows};
   const std::int64_t staged = tiling.is_short ? 2 * tiling.rows() : 0;
   const auto shared_bytes = [&] {
     return (tiling.chunk * (staged + workgroup + tiling.columns() + 2) + workgroup) *
            std::int64_t{sizeof(float)};
   };
-  while (tiling.chunk * staged > max_fetched || shared_bytes() > gpu::capabilities_of(target).shared_bytes)
+  while (tiling.chunk * staged > max_fetched ||
+         shared_bytes() > std::min(target.max_shared_bytes(), 48 << 10))
     tiling.chunk /= 2;
   return tiling;
 }
@@ -229,7 +234,10 @@ class Recurrence {
 }  // namespace
 
 void emit_for_gpu(const OpCall& call, const Operands& op, const Sink& out, const Sink& state) {
-  const Tiling tiling = choose_tiling(op, call.target());
+  const Target& target = call.target();
+  const Tiling tiling =
+      choose(call, op.problem(call),
+             std::vector{tiling_for(op, target, 16), tiling_for(op, target, 8), tiling_for(op, target, 32)});
   const Grid grid = {{tiling.team, tiling.columns()}, {ceil_div(op.dv, tiling.columns()), op.heads}};
   call.builder().kernel("gated_delta", grid,
                         [&](Kernel& k) { Recurrence(k, op, call.target(), tiling).emit(out, state); });

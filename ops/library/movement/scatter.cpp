@@ -122,7 +122,7 @@ void add_by_lists(const OpCall& call, const Scatter& s) {
   const Lists lists{b.scratch("heads", u32, {s.out.shape()[1]}, none), b.scratch("next", u32, {count})};
   const DType type = wide_type(s.out.dtype());
   View terms({type, s.terms.shape()}, [&](const Dims& at) { return cast(type, s.terms.load(at)); });
-  if (call.target().is_cpu()) {
+  if (!is_simt(call.target())) {
     link_serially(call, s.index, lists);
   } else if (fixed(count <= longest_plain_scatter) == 1) {
     link_in_chunks(call, s.index, lists, {});
@@ -208,7 +208,7 @@ Expr Indices::load(Kernel& k, const Dims& at, const Expr& size) const {
 
 void scatter_slices(const OpCall& call, const Scatter& scatter) {
   constexpr std::int64_t shortest_slice = 8;
-  if (!call.target().is_cpu() || fixed(scatter.out.shape()[2]).value_or(shortest_slice) >= shortest_slice)
+  if (is_simt(call.target()) || fixed(scatter.out.shape()[2]).value_or(shortest_slice) >= shortest_slice)
     return add_by_lists(call, scatter);
   Scatter spread = scatter;
   spread.index.view = {{scatter.index.view.dtype(), scatter.terms.shape()},
@@ -225,7 +225,7 @@ void scatter_elements(const OpCall& call, const Scatter& scatter, std::size_t ax
     const bool is_narrow =
         fixed(shape[axis]) > longest_plain_scatter &&
         fixed(product(replaced(shape, axis, cast(u32, 1)))).value_or(few_lines + 1) <= few_lines;
-    return (is_narrow && !call.target().is_cpu() && !scatter.skipped ? add_as_one_line : add_by_lines)(
+    return (is_narrow && is_simt(call.target()) && !scatter.skipped ? add_as_one_line : add_by_lines)(
         call, scatter, axis);
   }
   Scatter slices = scatter;

@@ -10,6 +10,7 @@
 
 #include "ops/core/operands.h"
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/library/family.h"
 #include "ops/library/library.h"
 #include "ops/tiling/elementwise.h"
@@ -123,14 +124,28 @@ struct Linear {
   Expr vectors;
 };
 
-/// Sixteen invocations share a block. A few rows at once hide the latency of their sums.
+/// Sixteen invocations share a block.
+struct Tiling {
+  std::int64_t rows;  ///< A few at once hide the latency of their sums.
+  std::int64_t ways;  ///< Blocks that a workgroup takes side by side.
+
+  std::string config() const { return fmt::format("rows={},blocks={}", rows, ways); }
+};
+
+std::vector<Tiling> candidates(const Target& target) {
+  if (is_simt(target)) return {{4, 4}, {2, 4}, {8, 4}, {4, 2}, {4, 8}, {2, 8}};
+  return {{4, 1}, {2, 1}, {3, 1}, {6, 1}, {8, 1}};
+}
+
 void linear(const OpCall& call) {
   const Linear p(call);
   const Blocks& weight = p.weight;
   const View input = call.input("input").reshape({p.vectors, weight.blocks(), block_size});
   const Sink out = call.output("out", p.result).reshape({p.vectors, weight.rows()});
-  constexpr std::int64_t rows = 4;
-  const std::int64_t ways = call.target().is_cpu() ? 1 : 4;
+  const Dims sizes = {p.vectors, weight.rows(), weight.width()};
+  const Tiling tiling = choose(call, describe(call, call.attributes().word("format"), p.input.dtype, sizes),
+                               candidates(call.target()));
+  const std::int64_t rows = tiling.rows, ways = tiling.ways;
   call.builder().kernel(
       "product", {{half, ways}, {p.vectors, ceil_div(weight.rows(), rows)}}, [&](Kernel& k) {
         const Expr &vector = k.group_id.x, &i = k.local_id.x;

@@ -70,7 +70,7 @@ void scan_parts(const OpCall& call, const View& input, const Sink& out, const Vi
       });
     });
   }
-  const std::uint32_t lanes = call.target().is_cpu() ? 64 : 128;
+  const std::uint32_t lanes = is_simt(call.target()) ? 128 : 64;
   call.builder().kernel("scan", {{lanes}, {inner, jobs}}, [&](Kernel& k) {
     const Part part = open(k, k.group_id.y, k.group_id.x);
     k.for_("base", part.first, part.end, lanes, [&](const Expr& base) {
@@ -95,7 +95,7 @@ void scan(const OpCall& call, const View& input, const Sink& out) {
   const Dims& shape = input.shape();
   require_headroom(call, shape);
   const std::int64_t longest = is_shared(shape) ? 4096 : 256;
-  if (call.target().is_cpu() || fixed(shape[1]).value_or(longest + 1) <= longest)
+  if (!is_simt(call.target()) || fixed(shape[1]).value_or(longest + 1) <= longest)
     return scan_whole(call, input, out);
   const DType type = compute_type(out.dtype());
   const Expr part_length = min(shape[1], longest);

@@ -123,7 +123,7 @@ void for_lines(const OpCall& call, const Dims& shape, const PositionBody& body) 
   constexpr std::int64_t per_group = 2048;
   const std::int64_t widest = call.target().vector_lanes();
   const std::int64_t columns = fixed(shape[2]).value_or(widest);
-  if (!call.target().is_cpu() || columns < min_lanes || columns >= widest) return for_each(call, shape, body);
+  if (is_simt(call.target()) || columns < min_lanes || columns >= widest) return for_each(call, shape, body);
   require_headroom(call, shape);
   Builder& b = call.builder();
   const Expr band = settled(b, "band", max(min(shape[1], per_group / columns), 1));
@@ -168,7 +168,7 @@ struct Pooling {
   std::int64_t part_taps() const {
     constexpr std::int64_t longest_loop = 1024;
     const std::int64_t taps = y.kernel * x.kernel;
-    if (call.target().is_cpu() || taps <= longest_loop || taps > longest_axis) return 0;
+    if (!is_simt(call.target()) || taps <= longest_loop || taps > longest_axis) return 0;
     const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(taps)));
     constexpr std::int64_t many_parts = 1 << 20;
     const std::int64_t apart =
@@ -257,7 +257,7 @@ struct Pooling {
       });
       k.if_(pixel[2] < x.input, [&] { gradient.store(pixel, sum); });
     };
-    if (!call.target().is_cpu()) {
+    if (is_simt(call.target())) {
       return for_each(call, inputs(),
                       [&](Kernel& k, const Dims& at) { gather(k, at, at[2] / x.stride, at[2] % x.stride); });
     }

@@ -78,7 +78,7 @@ Table filled(const OpCall& call, const View& like, std::int64_t count,
 /// Places the `wanted` best entries of each line, in no order.
 void choose(const OpCall& call, const View& keys, std::uint64_t top, std::int64_t wanted,
             const Place& place) {
-  const std::uint32_t lanes = call.target().is_cpu() ? 64 : 128;
+  const std::uint32_t lanes = is_simt(call.target()) ? 128 : 64;
   const Expr& length = keys.shape()[1];
   call.builder().kernel("choose", {{lanes}, {keys.shape()[0]}}, [&](Kernel& k) {
     const auto each = [&](const std::function<void(const Entry&)>& body) {

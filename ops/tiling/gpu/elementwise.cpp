@@ -1,13 +1,15 @@
 // Neighbouring invocations take neighbouring packs of elements, so a warp's accesses are coalesced whatever
-// the length of a row. On CUDA a pack is one wide access; SPIR-V's accesses are scalar, so there it is one
-// element.
+// the length of a row. A pack is one vector access, or one element on a target that has none.
 
 #include "ops/tiling/gpu/elementwise.h"
 
 #include <algorithm>
 #include <limits>
 
+#include <fmt/core.h>
+
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/tiling/gpu/support.h"
 #include "ops/tiling/iteration_space.h"
 #include "ops/tiling/tiled_transpose.h"
@@ -16,8 +18,17 @@ namespace kiln::ops::gpu {
 
 namespace {
 
-/// The invocations that keep the memory of the largest cards busy.
-constexpr std::int64_t many_invocations = 1 << 17;
+struct Tiling {
+  std::int64_t workgroup;
+
+  std::string config() const { return fmt::format("workgroup={}", workgroup); }
+};
+
+std::vector<Tiling> candidates(const Target& target) {
+  std::vector<Tiling> all;
+  for (const std::int64_t size : workgroup_sizes(target)) all.push_back({size});
+  return all;
+}
 
 std::int64_t width_for(const ElementwiseLoop& loop, const IterationSpace& space, const Target& target) {
   constexpr std::size_t access_bytes = 16;
@@ -74,16 +85,19 @@ class Packs {
 /// invocations in one workgroup takes turns through the steps of a part.
 class Summation {
  public:
-  Summation(const OpCall& call, const ElementwiseLoop& loop, const Dims& kept, Reducer reducer, bool in_parts)
+  Summation(const OpCall& call, const Tiling& tiling, const ElementwiseLoop& loop, const Dims& kept,
+            Reducer reducer, bool in_parts)
       : builder_(call.builder()),
         reducer_(reducer),
-        space_(loop, kept, warp),
+        warp_(warp_size(call.target())),
+        cores_(call.target().cores()),
+        space_(loop, kept, warp_),
         packs_(builder_, space_.size(space_.sums_lanes() ? Level::summed : Level::rows),
                space_.size(Level::lanes), width_for(loop, space_, call.target())),
         jobs_(space_.sums_lanes() ? space_.size(Level::rows) : packs_.count()),
         steps_(space_.sums_lanes() ? packs_.count() : space_.size(Level::summed)),
-        team_(team_size(capabilities_of(call.target()).workgroup)),
-        teams_(capabilities_of(call.target()).workgroup / team_),
+        team_(team_size(tiling.workgroup)),
+        teams_(tiling.workgroup / team_),
         part_steps_(in_parts ? settled(builder_, "part_steps", part_steps()) : steps_),
         parts_(in_parts ? settled(builder_, "parts", max(ceil_div(steps_, part_steps_), 1)) : cast(u32, 1)) {}
 
@@ -109,12 +123,12 @@ class Summation {
     const std::optional<std::int64_t> steps = fixed(steps_);
     std::int64_t most = workgroup;
     if (!space_.sums_lanes()) {
-      most /= covering(jobs.value_or(warp), warp);
+      most /= covering(jobs.value_or(warp_), warp_);
     } else if (!steps && jobs != 1) {
-      most = warp;  // The rows may be short. If they are long, they get several parts.
+      most = warp_;  // The rows may be short. If they are long, they get several parts.
     }
     // Across a short row, coalescing matters more than the cost of combining.
-    const std::int64_t least = space_.sums_lanes() ? covering(steps.value_or(warp), warp) : 1;
+    const std::int64_t least = space_.sums_lanes() ? covering(steps.value_or(warp_), warp_) : 1;
     return std::max(least, covering(steps ? ceil_div(*steps, min_steps) : most, most));
   }
 
@@ -123,8 +137,9 @@ class Summation {
   Expr part_steps() const {
     constexpr std::int64_t longest_chain = 256;
     constexpr std::int64_t max_parts = 4096;
-    constexpr std::int64_t brief = 16;  // So few turns take less time than another kernel.
-    const Expr filling = max(many_invocations / team_ / max(jobs_, 1), 1);
+    constexpr std::int64_t brief = 16;   // So few turns take less time than another kernel.
+    constexpr std::int64_t busy = 1024;  // Invocations for each multiprocessor, to keep the memory busy.
+    const Expr filling = max(cores_ * busy / team_ / max(jobs_, 1), 1);
     const Expr turns = ceil_div(steps_, team_);
     const Expr wanted = min(max(ceil_div(turns, filling), min_steps), longest_chain);
     const Expr unsplit = min(brief / max(turns, 1), 1) * brief;
@@ -197,6 +212,7 @@ class Summation {
 
   Builder& builder_;
   Reducer reducer_;
+  std::int64_t warp_, cores_;
   IterationSpace space_;
   Packs packs_;
   Expr jobs_;
@@ -216,7 +232,7 @@ void map(const OpCall& call, const ElementwiseLoop& loop) {
   const IterationSpace space(loop, loop.shape, std::numeric_limits<std::int64_t>::max());
   const Packs packs(call.builder(), space.size(Level::rows), space.size(Level::lanes),
                     width_for(loop, space, call.target()));
-  const std::int64_t size = capabilities_of(call.target()).workgroup;
+  const std::int64_t size = choose(call, problem_of(call, "map", loop), candidates(call.target())).workgroup;
   const std::int64_t turns = packs.width() == 1 ? 4 : 1;
   call.builder().kernel("map", {{size}, {ceil_div(packs.count(), size * turns), wanted}}, [&](Kernel& k) {
     k.for_("turn", 0, turns, [&](const Expr& turn) {
@@ -230,13 +246,14 @@ void map(const OpCall& call, const ElementwiseLoop& loop) {
 
 void reduce(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, const Sink& totals,
             Reducer reducer) {
-  const Summation first(call, loop, shape, reducer, true);
+  const Tiling tiling = choose(call, problem_of(call, "reduce", loop, shape), candidates(call.target()));
+  const Summation first(call, tiling, loop, shape, reducer, true);
   if (fixed(first.parts()) == 1) return first.emit("sum", totals);
   const Array partial =
       call.builder().scratch("partial", compute_type(totals.dtype()), {first.parts(), totals.type().size()});
   first.emit("partial_sums", partial);
   const ElementwiseLoop second{partial.shape(), {partial}, {}, unchanged};
-  Summation(call, second, {totals.type().size()}, reducer, false).emit("sum", totals);
+  Summation(call, tiling, second, {totals.type().size()}, reducer, false).emit("sum", totals);
 }
 
 }  // namespace kiln::ops::gpu

@@ -8,10 +8,14 @@
 
 namespace kiln::ops::gpu {
 
-Capabilities capabilities_of(const Target& target) {
-  constexpr std::int64_t kib = 1024;
-  if (target.kind() == Target::Kind::cuda) return {256, 48 * kib, true};
-  return {128, 16 * kib, false};
+std::int64_t warp_size(const Target& target) { return std::clamp(target.subgroup_size(), 32, 64); }
+
+std::int64_t usual_workgroup(const Target& target) { return target.max_invocations() >= 256 ? 256 : 128; }
+
+std::vector<std::int64_t> workgroup_sizes(const Target& target) {
+  std::vector<std::int64_t> sizes = {usual_workgroup(target), 128, 512};
+  std::erase_if(sizes, [&](std::int64_t size) { return size > target.max_invocations(); });
+  return sizes;
 }
 
 std::int64_t covering(std::int64_t count, std::int64_t most) {
@@ -20,7 +24,7 @@ std::int64_t covering(std::int64_t count, std::int64_t most) {
 }
 
 std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t most) {
-  return capabilities_of(target).has_wide_accesses ? std::gcd(fixed(length).value_or(0), most) : 1;
+  return target.has(Target::Feature::wide_accesses) ? std::gcd(fixed(length).value_or(0), most) : 1;
 }
 
 Transfer::Transfer(Kernel& k, std::int64_t invocations, DType type, const Block& block)

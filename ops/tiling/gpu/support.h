@@ -10,17 +10,12 @@
 
 namespace kiln::ops::gpu {
 
-inline constexpr std::int64_t warp = 32;
-
-/// What a tiling may count on.
-struct Capabilities {
-  std::int64_t workgroup;     ///< The most invocations to put in one.
-  std::int64_t shared_bytes;  ///< For a workgroup.
-  bool has_wide_accesses;     ///< Whether neighbouring elements are loaded and stored together.
-};
-
-/// For Vulkan, the least that its specification promises.
-Capabilities capabilities_of(const Target& target);
+/// The invocations whose accesses should be neighbours: the target's subgroup, but from 32 to 64.
+std::int64_t warp_size(const Target& target);
+/// The invocations to put in a workgroup where nothing else decides.
+std::int64_t usual_workgroup(const Target& target);
+/// The usual size, and then the others that are worth timing.
+std::vector<std::int64_t> workgroup_sizes(const Target& target);
 
 /// The power of two, at most `most`, that covers `count`.
 std::int64_t covering(std::int64_t count, std::int64_t most);

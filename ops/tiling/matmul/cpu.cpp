@@ -3,9 +3,15 @@
 #include "ops/tiling/matmul/cpu.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <limits>
+#include <map>
+
+#include <fmt/core.h>
 
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 
 namespace kiln::ops::matmul {
 
@@ -67,31 +73,59 @@ Factor made_ready(const OpCall& call, const std::string& name, const Factor& sid
   return {copy, side.pick, true, true};
 }
 
+struct Tiling {
+  bool swaps;
+  bool dots;
+  Blocking blocking;  ///< With `dots`, only its tile.
+
+  std::string config() const {
+    const std::string common =
+        fmt::format("method={},swap={:d},{}", dots ? "dots" : "panels", swaps, blocking.tile.config());
+    return dots ? common
+                : fmt::format("{},block={}x{},chunk={},split_k={}", common, blocking.rows, blocking.columns(),
+                              blocking.chunk, blocking.parts);
+  }
+};
+
+/// Every blocking of the method that should be cheapest, and the usual one of each other.
+std::vector<Tiling> candidates(const Target& target, const Product& p, const Extents& extents) {
+  const std::int64_t lanes = target.vector_lanes() / (p.type() == f64 ? 2 : 1);
+  const std::array<std::pair<Product, Extents>, 2> sides = {{{p, extents}, {p.swapped(), extents.swapped()}}};
+  std::multimap<double, Tiling> methods;
+  for (const bool swaps : {false, true}) {
+    const auto& [product, e] = sides.at(swaps ? 1 : 0);
+    for (const bool dots : {false, true})
+      methods.emplace(cost(product, e, dots, lanes), Tiling{swaps, dots, {}});
+  }
+  std::vector<Tiling> usual, others;
+  for (const auto& [cycles, method] : methods) {
+    if (std::isinf(cycles)) break;
+    const auto& [product, e] = sides.at(method.swaps ? 1 : 0);
+    std::vector<Blocking> blockings;
+    if (!method.dots) blockings = panel_candidates(target, product, e);
+    for (const TileShape& tile : method.dots ? dot_candidates(target, p.type(), e) : std::vector<TileShape>())
+      blockings.push_back({tile});
+    for (std::size_t i = 1; i < blockings.size() && usual.empty(); ++i)
+      others.push_back({method.swaps, method.dots, blockings[i]});
+    usual.push_back({method.swaps, method.dots, blockings[0]});
+  }
+  usual.insert(usual.end(), others.begin(), others.end());
+  return usual;
+}
+
 void multiply_best(const OpCall& call, const std::string& name, const Product& p, const Extents& extents) {
-  const std::int64_t lanes = call.target().vector_lanes() / (p.type() == f64 ? 2 : 1);
-  const auto cheapest = [&](const Product& product, const Extents& e) {
-    return std::min(std::pair(cost(product, e, false, lanes), false),
-                    std::pair(cost(product, e, true, lanes), true));
-  };
-  const auto direct = cheapest(p, extents);
-  const auto swapped = cheapest(p.swapped(), extents.swapped());
-  const bool swaps = swapped.first < direct.first;
-  Product chosen = swaps ? p.swapped() : p;
+  const Tiling tiling = choose(call, p.problem(extents), candidates(call.target(), p, extents));
+  Product chosen = tiling.swaps ? p.swapped() : p;
   chosen.lhs = made_ready(call, name + "_lhs", chosen.lhs);
-  ((swaps ? swapped : direct).second ? multiply_by_dots : multiply_by_panels)(
-      call, name, chosen, swaps ? extents.swapped() : extents);
+  if (tiling.dots) return multiply_by_dots(call, name, chosen, tiling.blocking.tile);
+  multiply_by_panels(call, name, chosen, tiling.blocking);
 }
 
 }  // namespace
 
 void multiply_on_cpu(const OpCall& call, const std::string& name, const Product& p) {
-  constexpr std::int64_t usual = 1024;
   constexpr std::int64_t few_rows = 2;
-  const auto guess = [](const Expr& size, std::int64_t otherwise) {
-    return std::max<std::int64_t>(1, fixed(size).value_or(otherwise));
-  };
-  Extents extents = {guess(p.batch(), 1), guess(p.rows(), usual / 2), guess(p.columns(), usual),
-                     guess(p.depth(), usual)};
+  Extents extents = p.extents(call.target());
   if (fixed(p.rows())) return multiply_best(call, name, p, extents);
   // A language model has one row while it decodes and many while it reads a prompt, so there is code for
   // both.

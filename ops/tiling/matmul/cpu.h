@@ -7,25 +7,30 @@
 #include <string>
 
 #include "ops/tiling/matmul/matrices.h"
+#include "ops/tiling/product.h"
 
 namespace kiln::ops::matmul {
 
-/// The sizes to tile for: the product's own, or guesses for those that only a launch knows.
-struct Extents {
-  std::int64_t batch = 1;
-  std::int64_t rows = 1;
-  std::int64_t columns = 1;
-  std::int64_t depth = 1;
+struct Blocking {
+  TileShape tile;
+  bool packs = true;
+  std::int64_t rows = 1;    ///< In a workgroup's block: whole tiles.
+  std::int64_t panels = 1;  ///< In a block, each as wide as a tile.
+  std::int64_t chunk = 1;   ///< Of the depth.
+  std::int64_t parts = 1;   ///< For split-K.
 
-  Extents swapped() const { return {batch, columns, rows, depth}; }
+  std::int64_t columns() const { return panels * tile.lanes; }
 };
 
 /// The lanes are columns: each step adds an outer product to a tile in registers.
+std::vector<Blocking> panel_candidates(const Target& target, const Product& product, const Extents& extents);
 void multiply_by_panels(const OpCall& call, const std::string& name, const Product& product,
-                        const Extents& extents);
+                        const Blocking& blocking);
+
 /// The lanes are steps, and are added up at the end. For few rows, and a right side that runs along the
 /// depth.
+std::vector<TileShape> dot_candidates(const Target& target, DType type, const Extents& extents);
 void multiply_by_dots(const OpCall& call, const std::string& name, const Product& product,
-                      const Extents& extents);
+                      const TileShape& shape);
 
 }  // namespace kiln::ops::matmul

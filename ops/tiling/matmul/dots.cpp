@@ -3,6 +3,7 @@
 #include "ops/core/shapes.h"
 #include "ops/tiling/matmul/cpu.h"
 #include "ops/tiling/product.h"
+#include "ops/tiling/split_k.h"
 
 namespace kiln::ops::matmul {
 
@@ -11,7 +12,9 @@ namespace {
 /// A part of the left side this deep stays in the cache.
 constexpr std::int64_t part_depth = 8192;
 
-TileShape choose_dots(const Target& target, DType type, const Extents& e) {
+}  // namespace
+
+std::vector<TileShape> dot_candidates(const Target& target, DType type, const Extents& e) {
   constexpr std::int64_t max_streams = 6;
   constexpr std::int64_t chains = 4;  // Fewer sums would wait for each other.
   const std::int64_t registers = target.vector_registers() / (type == f64 ? 2 : 1);
@@ -19,16 +22,17 @@ TileShape choose_dots(const Target& target, DType type, const Extents& e) {
   const std::int64_t columns =
       std::clamp<std::int64_t>((registers - 1) / (rows + 1), 1, std::min(max_streams, e.columns));
   const bool is_thin = rows * columns < chains && e.depth >= 4 * chains * target.vector_lanes();
-  return {rows, columns, target.vector_lanes() * (is_thin ? chains : 1)};
+  const std::int64_t lanes = target.vector_lanes();
+  return {{rows, columns, lanes * (is_thin ? chains : 1)},
+          {rows, ceil_div(columns, 2), lanes},
+          {rows, ceil_div(columns, 2), 2 * lanes},
+          {rows, 1, 4 * lanes}};
 }
 
-}  // namespace
-
-void multiply_by_dots(const OpCall& call, const std::string& name, const Product& p, const Extents& extents) {
+void multiply_by_dots(const OpCall& call, const std::string& name, const Product& p, const TileShape& shape) {
   Builder& b = call.builder();
-  const TileShape shape = choose_dots(call.target(), p.type(), extents);
   const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), part_depth), 1));
-  const PartialSums sums(call, name, parts, p.out);
+  const SplitK sums(call, name, parts, p.out);
   const Grid grid = {
       {shape.lanes},
       {ceil_div(p.rows(), shape.rows), ceil_div(p.columns(), shape.columns), p.batch() * parts}};
@@ -60,7 +64,9 @@ void multiply_by_dots(const OpCall& call, const std::string& name, const Product
     k.barrier();
     k.for_("row", 0, min(p.rows() - top, shape.rows), [&](const Expr& row) {
       k.for_("column", lane, min(p.columns() - left, shape.columns), shape.lanes, [&](const Expr& column) {
-        sums.store(part, {batch, top + row, left + column}, totals(row, column));
+        sums.store(k, part, [&](const Sink& out) {
+          out.store({batch, top + row, left + column}, totals(row, column));
+        });
       });
     });
   });

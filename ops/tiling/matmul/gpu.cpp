@@ -4,45 +4,27 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <map>
+
+#include <fmt/core.h>
 
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
 #include "ops/tiling/gpu/elementwise.h"
+#include "ops/tiling/gpu/product.h"
 #include "ops/tiling/gpu/support.h"
 #include "ops/tiling/matmul/matrices.h"
+#include "ops/tiling/split_k.h"
 
 namespace kiln::ops::matmul {
 
 namespace {
 
-/// About as many multiprocessors as the largest cards have, and the invocations that keep one busy.
-constexpr std::int64_t processors = 128;
+using gpu::Side;
+using gpu::Tile;
+
+/// The invocations that keep a multiprocessor busy.
 constexpr std::int64_t busy_invocations = 256;
-/// What a size that only a launch knows is taken to be.
-constexpr std::int64_t likely_size = 4096;
-
-/// One side of a tile.
-struct Side {
-  std::int64_t lines;
-  std::int64_t own;  ///< The lines of one invocation.
-
-  std::int64_t invocations() const { return lines / own; }
-  /// An invocation's lines come in runs, each of which is one wide load.
-  std::int64_t run() const { return std::min<std::int64_t>(own, 4); }
-  /// Of a step in shared memory. The gap puts the steps of one line in different banks.
-  std::int64_t pitch() const { return lines + 4; }
-  Expr line(const Expr& invocation, std::int64_t number) const {
-    return invocation * run() + (number / run() * run() * invocations() + number % run());
-  }
-};
-
-struct Tile {
-  Side rows;
-  Side columns;
-  std::int64_t slice;  ///< Steps of the depth.
-
-  std::int64_t invocations() const { return rows.invocations() * columns.invocations(); }
-};
 
 constexpr auto tiles = std::to_array<Tile>({
     {{128, 8}, {128, 8}, 8},
@@ -60,55 +42,66 @@ constexpr auto tiles = std::to_array<Tile>({
     {{16, 2}, {16, 2}, 16},
 });
 
-/// The steps in one part of the depth, a multiple of the slice. A product with few tiles is cut into parts
+struct Tiling {
+  Tile tile;
+  std::int64_t fill = busy_invocations;  ///< Split-K aims at so many invocations for each multiprocessor.
+
+  std::string config() const {
+    return fmt::format("tile={}x{}x{},per_thread={}x{},fill={}", tile.rows.lines, tile.columns.lines,
+                       tile.slice, tile.rows.own, tile.columns.own, fill);
+  }
+};
+
+/// The steps in one part of split-K, a multiple of the slice. A product with few tiles is cut into parts
 /// that fill the card, as far as their sums stay small beside the operands. A long depth is always cut, since
 /// some Vulkan drivers stop an invocation after 65,535 trips of its loops.
-Expr part_depth(const Tile& tile, const Expr& batch, const Expr& rows, const Expr& columns,
-                const Expr& depth) {
+Expr part_depth(const Target& target, const Tiling& tiling, const Expr& batch, const Expr& rows,
+                const Expr& columns, const Expr& depth) {
+  const Tile& tile = tiling.tile;
   constexpr std::int64_t shortest = 128;
   constexpr std::int64_t longest = 16'384;
   const Expr count = batch * ceil_div(rows, tile.rows.lines) * ceil_div(columns, tile.columns.lines);
-  const Expr filling = processors * busy_invocations / tile.invocations() / max(count, 1);
+  const Expr filling = target.cores() * tiling.fill / tile.invocations() / max(count, 1);
   const Expr thrifty = depth / max(min(rows, columns), 1) * 2 + 2;
   const Expr parts = max(min(min(filling, thrifty), depth / shortest), 1);
   return ceil_div(min(max(ceil_div(depth, parts), 1), longest), tile.slice) * tile.slice;
 }
 
-/// The tile that a model of the card finishes first. The model counts, for a step, the multiply-adds and the
-/// loads from shared and from global memory, on the multiprocessor that gets the most tiles.
-Tile choose_tile(const Product& p, const Target& target) {
-  const gpu::Capabilities capabilities = gpu::capabilities_of(target);
+/// The tiles in the order in which a model of the card finishes them, and the first few with more or less
+/// split-K. The model counts, for a step, the multiply-adds and the loads from shared and from global memory,
+/// on the multiprocessor that gets the most tiles.
+std::vector<Tiling> candidates(const Target& target, const Product& p, const Extents& e) {
   const auto element = static_cast<std::int64_t>(size_of(p.type()));
-  const std::int64_t batch = std::clamp<std::int64_t>(fixed(p.batch()).value_or(1), 1, likely_size);
-  const auto size = [](const Expr& dim) {
-    return std::clamp<std::int64_t>(fixed(dim).value_or(likely_size), 1, 1 << 14);
-  };
-  const std::int64_t rows = size(p.rows()), columns = size(p.columns());
-  const std::int64_t depth = std::clamp<std::int64_t>(fixed(p.depth()).value_or(likely_size), 1, 1 << 24);
-  Tile best = tiles.back();
-  double least = std::numeric_limits<double>::infinity();
+  // The model's sums are in 32 bits.
+  const std::int64_t batch = std::min<std::int64_t>(e.batch, 1 << 12),
+                     depth = std::min<std::int64_t>(e.depth, 1 << 24);
+  const std::int64_t rows = std::min<std::int64_t>(e.rows, 1 << 14),
+                     columns = std::min<std::int64_t>(e.columns, 1 << 14);
+  std::multimap<double, Tile> by_time;
   for (const Tile& tile : tiles) {
     const std::int64_t sums = tile.rows.own * tile.columns.own;
     const std::int64_t shared = 2 * tile.slice * (tile.rows.pitch() + tile.columns.pitch()) * element;
-    if (tile.invocations() > capabilities.workgroup || shared > capabilities.shared_bytes ||
+    if (tile.invocations() > target.max_invocations() || shared > target.max_shared_bytes() ||
         sums * element > 256)
       continue;
-    const std::int64_t steps =
-        *fixed(part_depth(tile, cast(u32, batch), cast(u32, rows), cast(u32, columns), cast(u32, depth)));
+    const std::int64_t steps = fixed(part_depth(target, {tile}, cast(u32, batch), cast(u32, rows),
+                                                cast(u32, columns), cast(u32, depth)))
+                                   .value_or(depth);
     const std::int64_t count = batch * ceil_div(rows, tile.rows.lines) *
                                ceil_div(columns, tile.columns.lines) * ceil_div(depth, steps);
     // With too few invocations, nothing hides their latencies.
     const std::int64_t invocations =
-        std::max(ceil_div(count, processors) * tile.invocations(), busy_invocations * 3 / 4);
+        std::max(ceil_div(count, target.cores()) * tile.invocations(), busy_invocations * 3 / 4);
     const std::int64_t work = sums + tile.rows.own + tile.columns.own +
                               8 * (tile.rows.lines + tile.columns.lines) / tile.invocations();
     constexpr std::int64_t overhead = 32;  // Of starting and storing a tile, in steps.
-    const double time = static_cast<double>(invocations * work) * static_cast<double>(steps + overhead);
-    if (time >= least) continue;
-    least = time;
-    best = tile;
+    by_time.emplace(static_cast<double>(invocations * work) * static_cast<double>(steps + overhead), tile);
   }
-  return best;
+  std::vector<Tiling> all;
+  for (const auto& [time, tile] : by_time) all.push_back({tile});
+  for (std::size_t i = 0; i < std::min<std::size_t>(by_time.size(), 3); ++i)
+    all.insert(all.end(), {{all[i].tile, 4 * busy_invocations}, {all[i].tile, 0}});
+  return all;
 }
 
 /// One operand's way through shared memory.
@@ -140,14 +133,7 @@ class Stream {
     });
   }
 
-  /// An invocation's elements at one step.
-  std::vector<Expr> read(const Expr& copy, const Expr& step, const Expr& invocation) const {
-    std::vector<Expr> elements;
-    elements.reserve(static_cast<std::size_t>(side_.own));
-    for (std::int64_t i = 0; i < side_.own; ++i)
-      elements.push_back(k_.let("element", slices_(copy, step, side_.line(invocation, i))));
-    return elements;
-  }
+  const Array& slices() const { return slices_; }
 
  private:
   const Expr& depth() const { return factor_.matrices.shape()[2]; }
@@ -168,118 +154,54 @@ class Stream {
   gpu::Transfer transfer_;
 };
 
-using Store = std::function<void(const Expr& row, const Expr& column, const Expr& sum)>;
-
-class TileProduct {
- public:
-  TileProduct(Kernel& k, const Target& target, const Product& product, const Tile& tile, const Expr& batch)
-      : k_(k),
-        product_(product),
-        tile_(tile),
-        unrolls_(target.kind() == Target::Kind::cuda),
-        first_row_(k.let("first_row", k.group_id.y * tile.rows.lines)),
-        first_column_(k.let("first_column", k.group_id.x * tile.columns.lines)),
-        lhs_(k, target, tile, tile.rows, product.lhs, batch, first_row_),
-        rhs_(k, target, tile, tile.columns, product.rhs, batch, first_column_),
-        sums_(k.array("sums", product.type(), {tile.rows.own, tile.columns.own}, 0)) {}
-
-  void accumulate(const Expr& first, const Expr& end) const {
-    const auto fetch = [&](const Expr& step) {
-      k_.if_(step < end, [&] {
-        lhs_.fetch(step);
-        rhs_.fetch(step);
-      });
-    };
-    fetch(first);
-    k_.for_("slice", first, end, tile_.slice, [&](const Expr& slice) {
-      const Expr copy = k_.let("copy", slice / tile_.slice % 2);
-      lhs_.put(copy);
-      rhs_.put(copy);
-      // After the barrier, ptxas would put a gather behind all the arithmetic that should hide it.
-      fetch(k_.let("next", slice + tile_.slice));
-      k_.barrier();
-      const auto step = [&](const Expr& number) { add_outer_product(copy, number); };
-      // A Vulkan driver unrolls as suits its device.
-      unrolls_ ? k_.unroll_for("step", 0, tile_.slice, step) : k_.for_("step", 0, tile_.slice, step);
-    });
-  }
-
-  void store(const Store& store) const {
-    for (std::int64_t i = 0; i < tile_.rows.own; ++i) {
-      const Expr row = k_.let("row", first_row_ + tile_.rows.line(k_.local_id.y, i));
-      k_.if_(row < product_.rows(), [&] {
-        for (std::int64_t j = 0; j < tile_.columns.own; ++j) {
-          const Expr column = k_.let("column", first_column_ + tile_.columns.line(k_.local_id.x, j));
-          k_.if_(column < product_.columns(), [&] { store(row, column, sums_(i, j)); });
-        }
-      });
-    }
-  }
-
- private:
-  void add_outer_product(const Expr& copy, const Expr& step) const {
-    const std::vector<Expr> left = lhs_.read(copy, step, k_.local_id.y);
-    const std::vector<Expr> right = rhs_.read(copy, step, k_.local_id.x);
-    for (std::size_t i = 0; i < left.size(); ++i) {
-      for (std::size_t j = 0; j < right.size(); ++j) sums_(i, j) = fma(left[i], right[j], sums_(i, j));
-    }
-  }
-
-  Kernel& k_;
-  const Product& product_;
-  Tile tile_;
-  bool unrolls_;
-  Expr first_row_;
-  Expr first_column_;
-  Stream lhs_;
-  Stream rhs_;
-  Array sums_;
-};
-
-/// Adds up `partial`, which is [parts, count], into the first `count` elements of `out`.
-void add_parts(const OpCall& call, const Array& partial, const Sink& out) {
-  const Expr& count = partial.shape()[1];
-  const Sink flat = out.reshape({out.type().size()});
-  const Sink first({out.dtype(), {count}}, [&](const Dims& at, const Expr& total) { flat.store(at, total); });
-  gpu::reduce(call, {partial.shape(), {partial}, {}, unchanged}, {count}, first, Reducer::sum);
-}
-
 void multiply_by_tiles(const OpCall& call, const std::string& name, const Product& p) {
   Builder& b = call.builder();
-  const Tile tile = choose_tile(p, call.target());
-  const Expr steps = settled(b, "part_depth", part_depth(tile, p.batch(), p.rows(), p.columns(), p.depth()));
+  const Target& target = call.target();
+  const Extents extents = p.extents(target);
+  const Tiling tiling = choose(call, p.problem(extents), candidates(target, p, extents));
+  const Tile& tile = tiling.tile;
+  const Expr steps =
+      settled(b, "part_depth", part_depth(target, tiling, p.batch(), p.rows(), p.columns(), p.depth()));
   const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), steps), 1));
-  // Where a launch finds that one part is enough, there are no partial sums, and nothing to add up.
-  std::optional<Array> partial;
-  std::optional<Sink> by_part;
-  if (fixed(parts) != 1) {
-    const Expr batch = settled(b, "batch_in_parts", p.batch() * min(parts - 1, 1));
-    partial = b.scratch(name + "_parts", p.type(), {parts, product(Dims{batch, p.rows(), p.columns()})});
-    by_part = Sink(*partial).reshape({parts, batch, p.rows(), p.columns()});
-  }
+  const SplitK split(call, name, parts, p.out);
   const Grid grid = {{tile.columns.invocations(), tile.rows.invocations()},
                      {ceil_div(p.columns(), tile.columns.lines), ceil_div(p.rows(), tile.rows.lines),
                       product(Dims{parts, p.batch()})}};
   b.kernel(name, grid, [&](Kernel& k) {
     const Expr batch = k.let("batch", k.group_id.z / parts);
     const Expr part = k.let("part", k.group_id.z % parts);
-    const TileProduct sums(k, call.target(), p, tile, batch);
+    const Expr top = k.let("first_row", k.group_id.y * tile.rows.lines);
+    const Expr left = k.let("first_column", k.group_id.x * tile.columns.lines);
+    const Stream lhs(k, target, tile, tile.rows, p.lhs, batch, top);
+    const Stream rhs(k, target, tile, tile.columns, p.rhs, batch, left);
+    const Array sums = k.array("sums", p.type(), {tile.rows.own, tile.columns.own}, 0);
     const Expr first = k.let("first", part * steps);
-    sums.accumulate(first, k.let("end", min(first + steps, p.depth())));
-    const auto whole = [&] {
-      sums.store([&](const Expr& row, const Expr& column, const Expr& sum) {
-        p.out.store({batch, row, column}, sum);
+    const Expr end = k.let("end", min(first + steps, p.depth()));
+    const auto fetch = [&](const Expr& step) {
+      k.if_(step < end, [&] {
+        lhs.fetch(step);
+        rhs.fetch(step);
       });
     };
-    const auto in_parts = [&] {
-      sums.store([&](const Expr& row, const Expr& column, const Expr& sum) {
-        by_part->store({part, batch, row, column}, sum);
-      });
-    };
-    if (fixed(parts)) return by_part ? in_parts() : whole();
-    k.if_(parts == 1, whole, in_parts);
+    fetch(first);
+    k.for_("slice", first, end, tile.slice, [&](const Expr& slice) {
+      const Expr copy = k.let("copy", slice / tile.slice % 2);
+      lhs.put(copy);
+      rhs.put(copy);
+      // After the barrier, ptxas would put a gather behind all the arithmetic that should hide it.
+      fetch(k.let("next", slice + tile.slice));
+      k.barrier();
+      tile.multiply(k, lhs.slices(), rhs.slices(), copy,
+                    target.has(Target::Feature::driver_unrolls) ? 1 : tile.slice, sums);
+    });
+    split.store(k, part, [&](const Sink& out) {
+      tile.each_sum(k, top, p.rows(), left, p.columns(),
+                    [&](std::int64_t i, std::int64_t j, const Expr& row, const Expr& column) {
+                      out.store({batch, row, column}, sums(i, j));
+                    });
+    });
   });
-  if (partial) add_parts(call, *partial, p.out);
+  split.finish();
 }
 
 /// With one row each element of the right side is used once, so memory is the limit and this is an

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "ops/core/shapes.h"
 #include "ops/core/view_access.h"
 
@@ -84,6 +86,16 @@ Dims with_count(const Dims& shape, const Expr& count) { return {count, shape[1],
 
 }  // namespace
 
+Extents Product::extents(const Target& target) const {
+  const auto size = [&](const Expr& dim) { return std::max<std::int64_t>(assumed(target, dim), 1); };
+  return {fixed(batch()) ? size(batch()) : 1, size(rows()), size(columns()), size(depth())};
+}
+
+std::string Product::problem(const Extents& e) const {
+  return fmt::format("matmul {} batch={} m={} n={} k={} layout={}{}", name_of(type()), e.batch, e.rows,
+                     e.columns, e.depth, lhs.runs_along_depth ? 'n' : 't', rhs.runs_along_depth ? 't' : 'n');
+}
+
 Product Product::swapped() const {
   const Sink transposed(
       {out.dtype(), {batch(), columns(), rows()}},
@@ -119,7 +131,7 @@ void multiply(const OpCall& call, const std::string& name, const Stack& lhs, con
   const Dims summed = where(whole, kept, true);
   const Product work = {factor_of(lhs, kept, summed), factor_of(rhs.flipped(), kept, summed),
                         out.reshape({product(kept), out.shape().end()[-2], out.shape().back()})};
-  (call.target().is_cpu() ? multiply_on_cpu : multiply_on_gpu)(call, name, work);
+  (is_simt(call.target()) ? multiply_on_gpu : multiply_on_cpu)(call, name, work);
 }
 
 }  // namespace kiln::ops::matmul

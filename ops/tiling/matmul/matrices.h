@@ -26,6 +26,16 @@ struct Factor {
   }
 };
 
+/// The sizes to tile for: a product's own, or the target's guess for those that only a launch knows.
+struct Extents {
+  std::int64_t batch = 1;
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t depth = 1;
+
+  Extents swapped() const { return {batch, columns, rows, depth}; }
+};
+
 struct Product {
   Factor lhs;
   Factor rhs;
@@ -39,6 +49,9 @@ struct Product {
   /// It may be 0.
   const Expr& depth() const { return lhs.matrices.shape()[2]; }
 
+  Extents extents(const Target& target) const;
+  /// For a tuning.
+  std::string problem(const Extents& extents) const;
   /// The same work, with rows for columns.
   Product swapped() const;
   /// The same work if a condition on the params holds, and otherwise an empty batch.

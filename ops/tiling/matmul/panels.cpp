@@ -7,6 +7,7 @@
 #include "ops/core/shapes.h"
 #include "ops/tiling/matmul/cpu.h"
 #include "ops/tiling/product.h"
+#include "ops/tiling/split_k.h"
 
 namespace kiln::ops::matmul {
 
@@ -14,34 +15,33 @@ namespace {
 
 constexpr std::int64_t unrolled_steps = 4;
 
-struct Blocking {
-  TileShape tile;
-  bool packs = true;
-  std::int64_t rows = 1;    ///< In a block: whole tiles.
-  std::int64_t panels = 1;  ///< In a block, each as wide as a tile.
-  std::int64_t chunk = 1;
-  std::int64_t parts = 1;  ///< Of the depth, which different workgroups add up.
-
-  std::int64_t columns() const { return panels * tile.lanes; }
-};
-
-Blocking choose_blocking(const Target& target, const Product& p, const Extents& e) {
-  Blocking blocking{choose_tile(target, p.type(), e.rows, e.columns)};
-  const TileShape& tile = blocking.tile;
-  const auto element = static_cast<std::int64_t>(size_of(p.type()));
-  // Processors with wider vectors have larger caches.
-  const std::int64_t cached = (target.vector_lanes() >= 16 ? 256 << 10 : 128 << 10) / element;
+// The problem: cut a product into workgroups' blocks, so that what a block reads again stays in cache, and so
+// that there are enough blocks to keep the cores busy.
+//
+// The method: `cached` elements of the right side are packed at a time, `columns` wide and a chunk deep, and
+// twice as many sums are kept beside them. While that gives fewer workgroups than the work is worth, the
+// block is halved, the cheapest cut first: its columns once, then its rows, and then the depth, by split-K.
+//
+// For example, with 512 KiB of L2, a product of 1024 by 1024 by 1024 f32 gets 16 blocks of 516 by 128, in
+// chunks of 256. One of 64 by 64 by 16384 is a single block however it is halved, and is split 16 ways.
+Blocking choose_blocking(const Target& target, const Product& p, const Extents& e, const TileShape& tile,
+                         double widening, double cache_share) {
+  Blocking blocking{tile};
+  // More would not fit the language's limit on shared memory.
+  const int cache = std::min(target.l2_bytes(), 1 << 20);
+  const auto cached = static_cast<std::int64_t>(cache * cache_share / static_cast<double>(size_of(p.type())));
   // A right side that is read only once or twice is not worth packing. A few of its rows are then read at a
   // time, in long runs.
   blocking.packs = p.rhs.runs_along_depth || e.rows > 2 * tile.rows;
-  std::int64_t columns = blocking.packs ? 128 : e.rows <= 2 ? 4096 : 1024;
+  auto columns = static_cast<std::int64_t>((blocking.packs ? 128 : e.rows <= 2 ? 4096 : 1024) * widening);
   std::int64_t rows = blocking.packs ? cached / columns * 2 : e.rows;
 
   constexpr double min_work = 1 << 20;  // Multiplications that are worth a workgroup.
   const double work = static_cast<double>(e.batch) * static_cast<double>(e.rows) *
                       static_cast<double>(e.columns) * static_cast<double>(e.depth) *
                       (blocking.packs ? 1 : 8);
-  const auto wanted = static_cast<std::int64_t>(std::clamp<double>(work / min_work, 1, enough_groups));
+  const auto wanted = static_cast<std::int64_t>(
+      std::clamp<double>(work / min_work, 1, static_cast<double>(enough_groups(target))));
   const auto groups = [&] { return e.batch * ceil_div(e.rows, rows) * ceil_div(e.columns, columns); };
   // Narrower blocks read the left side more often, and lower ones pack the right side more often.
   if (groups() < wanted && blocking.packs) columns /= 2;
@@ -67,7 +67,7 @@ Blocking choose_blocking(const Target& target, const Product& p, const Extents& 
 
 class Block {
  public:
-  Block(Kernel& k, const Product& p, const Blocking& blocking, const Expr& part_depth, const PartialSums& out)
+  Block(Kernel& k, const Product& p, const Blocking& blocking, const Expr& part_depth, const SplitK& out)
       : k_(k),
         p_(p),
         blocking_(blocking),
@@ -177,9 +177,11 @@ class Block {
   /// A loop, so that whatever is fused into the store is compiled once.
   void store_rows(const Expr& first) const {
     const Expr columns = k_.let("columns", min(p_.columns() - left_, blocking_.columns()));
-    k_.for_("row", 0, min(rows_ - first, tile_.rows), [&](const Expr& row) {
-      k_.for_("column", lane_, columns, tile_.lanes, [&](const Expr& column) {
-        out_.store(part_, {batch_, top_ + first + row, left_ + column}, sum_at(first, row, column));
+    out_.store(k_, part_, [&](const Sink& out) {
+      k_.for_("row", 0, min(rows_ - first, tile_.rows), [&](const Expr& row) {
+        k_.for_("column", lane_, columns, tile_.lanes, [&](const Expr& column) {
+          out.store({batch_, top_ + first + row, left_ + column}, sum_at(first, row, column));
+        });
       });
     });
   }
@@ -188,7 +190,7 @@ class Block {
   const Product& p_;
   const Blocking& blocking_;
   const TileShape& tile_;
-  const PartialSums& out_;
+  const SplitK& out_;
   Expr lane_, batch_, part_;
   Expr top_, left_;
   Expr rows_, panels_;  // Of this block.
@@ -200,11 +202,26 @@ class Block {
 
 }  // namespace
 
+std::vector<Blocking> panel_candidates(const Target& target, const Product& p, const Extents& e) {
+  const std::vector<TileShape> tiles = register_tiles(target, p.type(), e.rows, e.columns);
+  std::vector<Blocking> all;
+  for (const double widening : {1.0, 2.0, 0.5}) {
+    for (const double cache_share : {0.25, 0.125, 0.5}) {
+      for (const TileShape& tile : tiles) {
+        const Blocking each = choose_blocking(target, p, e, tile, widening, cache_share);
+        const auto bytes =
+            each.columns() * (each.rows + each.chunk) * static_cast<std::int64_t>(size_of(p.type()));
+        if (all.empty() || bytes < target.max_shared_bytes()) all.push_back(each);
+      }
+    }
+  }
+  return all;
+}
+
 void multiply_by_panels(const OpCall& call, const std::string& name, const Product& p,
-                        const Extents& extents) {
-  const Blocking blocking = choose_blocking(call.target(), p, extents);
+                        const Blocking& blocking) {
   const Expr part_depth = settled(call.builder(), "part_depth", ceil_div(p.depth(), blocking.parts));
-  const PartialSums sums(call, name, cast(u32, blocking.parts), p.out);
+  const SplitK sums(call, name, cast(u32, blocking.parts), p.out);
   const Grid grid = {{blocking.tile.lanes},
                      {ceil_div(p.columns(), blocking.columns()), ceil_div(p.rows(), blocking.rows),
                       p.batch() * blocking.parts}};

@@ -281,7 +281,7 @@ void emit_kernels(Builder& b, Plan plan) {
 std::vector<Array> emit_row_kernels(const OpCall& call, const RowProblem& problem) {
   Builder& b = call.builder();
   const RowPasses passes(problem);
-  const std::vector<RowTiling> tilings = tile_rows(passes, call.target());
+  const std::vector<RowTiling> tilings = tile_rows(call, passes);
   std::vector<RowGrid> grids;
   grids.reserve(tilings.size());
   for (const RowTiling& tiling : tilings) grids.emplace_back(b, tiling, !problem.totals.empty());

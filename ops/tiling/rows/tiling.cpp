@@ -3,7 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include <fmt/core.h>
+
 #include "ops/core/shapes.h"
+#include "ops/core/tuning.h"
+#include "ops/tiling/gpu/support.h"
+#include "ops/tiling/product.h"
 
 namespace kiln::ops {
 
@@ -11,11 +16,31 @@ namespace {
 
 using Memory = RowTiling::Memory;
 
-/// What a dimension that is a name counts as.
+/// A dimension that is a name may have any size, and each range of lengths then gets a tiling.
 constexpr std::int64_t unknown = std::int64_t{1} << 32;
 
-/// What a workgroup of the CPU may hold: half of a second-level cache.
-constexpr std::int64_t max_shared_words = 128 << 10;
+struct RowConfig {
+  std::int64_t max_lanes;  ///< To a row.
+  /// What may be kept from pass to pass: a GPU's elements in one invocation, or a CPU's words in one
+  /// workgroup.
+  std::int64_t held;
+
+  std::string config() const { return fmt::format("lanes={},held={}", max_lanes, held); }
+};
+
+std::vector<RowConfig> candidates(const Target& target) {
+  const std::int64_t lanes = target.vector_lanes();
+  constexpr std::int64_t max_words = 128 << 10;  // Half of the limit on shared memory.
+  const std::int64_t cached = std::min<std::int64_t>(target.l2_bytes() / 4, max_words);
+  std::vector<RowConfig> all;
+  for (const std::int64_t held : is_simt(target) ? std::vector<std::int64_t>{16, 8, 32}
+                                                 : std::vector<std::int64_t>{cached, cached / 4}) {
+    for (const std::int64_t width :
+         is_simt(target) ? gpu::workgroup_sizes(target) : std::vector{4 * lanes, 2 * lanes, lanes})
+      all.push_back({width, held});
+  }
+  return all;
+}
 
 std::int64_t count(const Expr& size) { return fixed(size).value_or(unknown); }
 
@@ -25,10 +50,11 @@ std::uint32_t power_above(std::int64_t size, std::uint32_t most) {
 
 class Tiler {
  public:
-  Tiler(const RowPasses& passes, const Target& target)
+  Tiler(const RowPasses& passes, const Target& target, const RowConfig& config)
       : passes_(passes),
         problem_(passes.problem),
         target_(target),
+        config_(config),
         length_(problem_.length()),
         rows_(count(product(problem_.per_row))),
         words_(problem_.type == f64 ? 2 : 1) {
@@ -44,11 +70,7 @@ class Tiler {
   }
 
   std::vector<RowTiling> tile() && {
-    if (target_.is_cpu()) {
-      tile_for_cpu();
-    } else {
-      tile_for_gpu();
-    }
+    is_simt(target_) ? tile_for_gpu() : tile_for_cpu();
     return std::move(tilings_);
   }
 
@@ -67,7 +89,8 @@ class Tiler {
     tiling.capacity = static_cast<std::uint32_t>(longest);
     if (longest == 0) tiling.memory = Memory::none;
     choose_held(tiling);
-    tiling.max_groups = target_.is_cpu() ? 128 : 1024;
+    tiling.max_groups =
+        static_cast<std::uint32_t>(8 * (is_simt(target_) ? target_.cores() : enough_groups(target_)));
     tilings_.push_back(std::move(tiling));
   }
 
@@ -78,7 +101,7 @@ class Tiler {
     tiling.held = passes_.repeated(tiling.memory == Memory::registers || !is_along);
     if (tiling.memory == Memory::registers) return;
     const std::int64_t words = std::int64_t{tiling.capacity} * words_ * (is_along ? 1 : tiling.lanes);
-    tiling.held.resize(std::min(tiling.held.size(), static_cast<std::size_t>(max_shared_words / words)));
+    tiling.held.resize(std::min(tiling.held.size(), static_cast<std::size_t>(config_.held / words)));
   }
 
   std::shared_ptr<const IterationSpace> space(std::int64_t enough, bool sums_lanes) const {
@@ -107,10 +130,10 @@ class Tiler {
     const std::uint32_t lanes =
         columns == unknown ? std::min(widest(), 2 * vector_lanes()) : lanes_for(columns);
     // Beyond these a row outgrows the second-level cache, or a few of them would leave cores idle.
-    const std::int64_t longest = rows_ < 4 ? 1 << 15 : 1 << 18;
+    const std::int64_t longest = rows_ < enough_groups(target_) / 4 ? 1 << 15 : 1 << 18;
     if (is_one_run && !passes_.repeated(false).empty()) {
       offer({.space = along, .lanes = lanes, .memory = Memory::shared},
-            std::min(longest, max_shared_words / words_));
+            std::min(longest, config_.held / words_));
     } else {
       offer({.space = along, .lanes = lanes}, longest);
     }
@@ -126,17 +149,15 @@ class Tiler {
     offer({.space = across, .lanes = lanes, .max_parts = 64, .min_part = 256});
   }
 
-  std::uint32_t vector_lanes() const {
-    return std::bit_floor(static_cast<std::uint32_t>(std::clamp(target_.vector_lanes(), 1, 16)));
-  }
+  std::uint32_t vector_lanes() const { return static_cast<std::uint32_t>(target_.vector_lanes()); }
 
   /// The most lanes whose sums the registers hold. A wider workgroup would go over a row in several strips.
   std::uint32_t widest() const {
     std::size_t sums = 1;
     for (const RowPasses::Nodes& pass : passes_.reductions) sums = std::max(sums, pass.size());
     const std::size_t vectors = static_cast<std::size_t>(target_.vector_registers()) / ((sums + 2) * words_);
-    return vector_lanes() *
-           std::bit_floor(static_cast<std::uint32_t>(std::clamp<std::size_t>(vectors, 1, 4)));
+    return vector_lanes() * std::bit_floor(static_cast<std::uint32_t>(std::clamp<std::size_t>(
+                                vectors, 1, static_cast<std::size_t>(config_.max_lanes) / vector_lanes())));
   }
 
   /// A strip that is partly filled costs as much as a full one.
@@ -147,8 +168,8 @@ class Tiler {
   }
 
   void tile_for_gpu() {
-    constexpr std::uint32_t warp = 32;
-    constexpr std::uint32_t group = 256;
+    const auto warp = static_cast<std::uint32_t>(gpu::warp_size(target_));
+    const auto group = static_cast<std::uint32_t>(config_.max_lanes);
     const bool is_long = count(length_) >= warp && (inner_ < 8 || count(length_) > 64 * rows_);
     if (!is_inner_reduced_ && !is_long) {
       const auto across = space(group, false);
@@ -168,14 +189,14 @@ class Tiler {
     };
     if (fixed(along->size(Level::summed)) == 1 && columns <= group * max_held()) {
       // A warp reduces without a barrier, so it takes the row if it can hold it.
-      const std::int64_t each = std::min<std::int64_t>(max_held(), 16);
+      const std::int64_t each = std::min<std::int64_t>(max_held(), config_.held);
       const std::uint32_t lanes =
           std::max(power_above(columns / run, warp), power_above((columns + each - 1) / each, group));
       return offer(in_teams(lanes, Memory::registers));
     }
     const std::uint32_t lanes = power_above(columns / run, group);
     if (!fixed(length_)) offer(in_teams(std::min(lanes, warp), Memory::none), 1024);
-    offer(in_teams(lanes, Memory::none), rows_ < 128 ? 1 << 14 : 1 << 17);
+    offer(in_teams(lanes, Memory::none), rows_ < target_.cores() ? 1 << 14 : 1 << 17);
     offer({.space = along, .lanes = lanes, .run = run, .max_parts = 1024, .min_part = 4096});
   }
 
@@ -189,6 +210,7 @@ class Tiler {
   const RowPasses& passes_;
   const RowProblem& problem_;
   Target target_;
+  RowConfig config_;
   Expr length_;
   std::int64_t rows_;
   std::uint32_t words_;     ///< Of 32 bits, in a value.
@@ -200,8 +222,10 @@ class Tiler {
 
 }  // namespace
 
-std::vector<RowTiling> tile_rows(const RowPasses& passes, const Target& target) {
-  return Tiler(passes, target).tile();
+std::vector<RowTiling> tile_rows(const OpCall& call, const RowPasses& passes) {
+  const RowProblem& rows = passes.problem;
+  const std::string problem = problem_of(call, "rows", rows.operands, rows.per_row);
+  return Tiler(passes, call.target(), choose(call, problem, candidates(call.target()))).tile();
 }
 
 }  // namespace kiln::ops

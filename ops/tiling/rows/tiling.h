@@ -1,6 +1,19 @@
 #pragma once
 
-// How rows are dealt out to invocations, for each target and size.
+// How rows are dealt out to invocations.
+//
+// The problem: a row op makes several passes over each row, as softmax does for the maximum, the sum and the
+// result. Memory should be read once and in order, with every lane busy, whether a row has 3 elements or 3
+// million.
+//
+// The method: the lanes go to the innermost axis. If the row lies along that, they share it; otherwise each
+// lane has a row of its own. Then the length decides where values wait between passes: in registers, in
+// shared memory, or nowhere, to be computed again. A row too long for one workgroup is split among several,
+// and each pass is a kernel.
+//
+// For example, a softmax of f32[rows, n] on AVX2 has code for four ranges of n: up to 4, a row to each lane;
+// up to 16, a row in two registers; then a row whose exponentials stay in the cache; and past that, the split
+// row.
 
 #include <cstdint>
 #include <memory>
@@ -34,6 +47,6 @@ struct RowTiling {
   std::uint32_t max_groups = 1;
 };
 
-std::vector<RowTiling> tile_rows(const RowPasses& passes, const Target& target);
+std::vector<RowTiling> tile_rows(const OpCall& call, const RowPasses& passes);
 
 }  // namespace kiln::ops
