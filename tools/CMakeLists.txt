@@ -1,7 +1,7 @@
 if(KILN_BUILD_TOOLS)
   kiln_need(CLI11 libcli11-dev "Or set KILN_BUILD_TOOLS=OFF.")
 
-  kiln_library(cli cli)
+  kiln_library(cli cli <kiln/kiln.h>)
   target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
   target_link_libraries(kiln_cli PUBLIC kiln::kiln PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 

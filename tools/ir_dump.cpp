@@ -9,8 +9,8 @@
 
 #include "backends/backends.h"
 #include "backends/dump.h"
+#include "backends/pipelines.h"
 #include "ir/files/file.h"
-#include "passes/pipeline.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/request.h"
 
@@ -52,9 +52,7 @@ Exit status: 0 done; 2 bad usage, program or input; 3 the back end cannot compil
 
 Usage usage() {
   std::vector<std::string> stages = {"all"};
-  for (const std::string_view pass : passes::pass_names()) {
-    if (std::ranges::count(stages, pass) == 0) stages.emplace_back(pass);
-  }
+  for (const std::string_view pass : pass_names()) stages.emplace_back(pass);
   return {
       "ir-dump", synopsis,
       concat(
@@ -78,10 +76,11 @@ Usage usage() {
 /// Runs the passes for their own sake, and shows the program after each that is `wanted`.
 void print_passes(const Program& program, const Target& target, const CompileOptions& options,
                   const std::vector<std::string>& wanted) {
-  passes::lower(ir::module_of(program), target, options, [&](std::string_view pass, const Program& after) {
-    if (std::ranges::count(wanted, "all") + std::ranges::count(wanted, pass) == 0) return;
-    print_aside(fmt::format("# after {}\n{}", pass, after.to_text()));
-  });
+  passes::lower(ir::module_of(program), pipeline_for(target, options),
+                [&](std::string_view pass, const Program& after) {
+                  if (std::ranges::count(wanted, "all") + std::ranges::count(wanted, pass) == 0) return;
+                  print_aside(fmt::format("# after {}\n{}", pass, after.to_text()));
+                });
 }
 
 /// `--arch`, or `--cpu`.
@@ -105,9 +104,11 @@ Compilation prepare(const CommandLine& line, std::string_view backend, bool is_o
   const std::string arch = processor_for(line, backend);
   Target target = dump::tiling_target(line.value("--target", std::string(backend)), arch);
   const Specialization specialization = Request(line).specialization(target);
-  const CompileOptions options{specialization.fixed, line.has("--unchecked"), arch};
+  const CompileOptions options{specialization.fixed, line.has("--unchecked"),
+                               dump::arch_for(backend, line.value("--target"), arch)};
   if (line.has("--print-after")) {
-    if (!is_own_target) target = backend == "cpu" ? cpu::target_of(arch) : Target::named(backend);
+    if (!is_own_target)
+      target = backend == "cpu" ? cpu::target_of(arch) : target_in(options.arch, Target::named(backend));
     print_passes(specialization.program, target, options, line.values("--print-after"));
   }
   return {specialization.program, options};

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <limits>
-#include <tuple>
 
 #include <fmt/core.h>
 #include <kiln/files.h>
@@ -15,6 +14,7 @@
 #include "tools/cli/request.h"
 #include "tools/cli/running.h"
 #include "tools/cli/text.h"
+#include "tools/cli/tuner.h"
 #include "tools/cli/verdict.h"
 
 namespace kiln::cli {
@@ -35,6 +35,7 @@ constexpr const char* footer = R"(Examples:
   ir-eval ln_scale_backward input=[1,2,3,4] scale=[0.5,2,1,0.1] grad_out=[1,1,1,1]
   ir-eval my_kernel.kir x=x.npy eps=1e-6 --backend cpu -o out.safetensors
   ir-eval conv2d_backward --inputs layer.safetensors padding=1 stride=[2,1] --backend all
+  ir-eval matmul lhs=f32[512,512] rhs=f32[512,512] --tune tuning.json
 
 Exit status: 0 done; 1 the program has a fault, or results disagree; 2 bad usage, program or input;
 3 the back end is absent or cannot run this program; 4 a bug in kiln.
@@ -55,6 +56,7 @@ Usage usage() {
             {"--expect", "FILE",
              "Compare the outputs with the tensors of their names in a safetensors file."}},
            tolerance_options(),
+           tuner_options(),
            {{"--bench", "", "Warm up, then report the median of many runs on buffers already on the device."},
             {"--fix", "PARAM",
              "Compile a param's value in as a constant; `all` for every one. May be repeated."},
@@ -93,8 +95,20 @@ class Destination {
   bool is_folder_ = false;
 };
 
+std::string backend_name(const CommandLine& line) {
+  if (line.has("--tune-seconds") && !line.has("--tune"))
+    usage_error("`--tune-seconds` is for `--tune`", "add `--tune FILE`, or leave it out.");
+  if (!line.has("--tune")) return line.value("--backend", "reference");
+  if (line.has("--tuning"))
+    usage_error("`--tune` and `--tuning` are both given", "give `--tune` alone: the run uses what it finds.");
+  std::string name = line.value("--backend", "cpu");
+  if (name == "reference" || name == "all")
+    usage_error("`--tune` times one device", "give `--backend cpu`, `vulkan` or `cuda`.");
+  return name;
+}
+
 RunOptions run_options(const CommandLine& line) {
-  const std::string backend = line.value("--backend", "reference");
+  const std::string backend = backend_name(line);
   for (const char* option : {"--trap-nan", "--keep"}) {
     if (!line.has(option) || backend == "reference" || backend == "all") continue;
     usage_error(fmt::format("only the reference has `{}`", option),
@@ -128,7 +142,8 @@ class Evaluation {
 
   int run_and_report() {
     // The first back end gives the outputs, and its failure ends the run. Any others are held against it.
-    const std::vector<Backend> backends = open_backends(line_.value("--backend", "reference"), line_);
+    const std::vector<Backend> backends = open_backends(backend_name(line_), line_);
+    if (line_.has("--tune")) tuned_ = tune(line_, request_, backends[0], options_);
     verdicts_.push_back({.backend = backends[0].name});
     run_on(backends[0], false, verdicts_[0]);
     for (const Backend& backend : std::span(backends).subspan(1)) {
@@ -142,17 +157,18 @@ class Evaluation {
  private:
   const TensorMap& outputs() const { return verdicts_[0].outcome->outputs; }
 
-  void run_on(const Backend& backend, bool against_reference, Verdict& verdict) const {
+  void run_on(const Backend& backend, bool against_reference, Verdict& verdict) {
     const Stopwatch building;
     const Call call = request_.call(backend.target());
     const double build_ms = building.ms();
+    if (!against_reference) first_program_ = call.program;
     if (backend.device && !against_reference && line_.has("--max-steps")) count_steps(call);
     Outcome& outcome = verdict.outcome.emplace(run(backend, call, options_));
     outcome.compile_ms += build_ms;
     std::vector<std::string> details;
     if (against_reference) {
       details.push_back(hold_against_reference(*backend.device, call.program, outcome.outputs,
-                                               reference_for(backend, call), tolerance_));
+                                               reference_for(call), tolerance_));
     }
     if (expectation_) details.push_back(expectation_->hold(outcome.outputs, tolerance_));
     details.push_back(format_timing(backend, outcome));
@@ -168,12 +184,8 @@ class Evaluation {
   }
 
   /// What the reference makes of the very program that a device ran.
-  TensorMap reference_for(const Backend& backend, const Call& call) const {
-    const auto tiling = [&](const Target& own) {
-      const Target target = request_.target_for(own);
-      return std::tuple(target.kind(), target.vector_lanes(), target.vector_registers());
-    };
-    if (tiling(backend.target()) == tiling(Target::cpu())) return outputs();
+  TensorMap reference_for(const Call& call) const {
+    if (call.program.to_text() == first_program_->to_text()) return outputs();
     return evaluate_attended(
         call, {.threads = options_.reference.threads, .max_steps = options_.reference.max_steps});
   }
@@ -186,6 +198,19 @@ class Evaluation {
       JsonObject tensors;
       for (const auto& [name, tensor] : outputs()) tensors.add(name, to_json(tensor, !destination_));
       add_timing(result.add("outputs", tensors.text()), *verdicts_[0].outcome);
+    }
+    if (line_.has("--tune")) {
+      std::vector<std::string> entries;
+      for (const Tuned& each : tuned_) {
+        JsonObject entry;
+        entry.add_string("problem", each.problem).add_string("config", each.best.config);
+        entry.add("ms", to_json(Scalar(each.best.ms)))
+            .add("untuned_ms", to_json(Scalar(each.best.untuned_ms)));
+        entries.push_back(entry.add("tried", std::to_string(each.tried))
+                              .add("candidates", std::to_string(each.offered))
+                              .text());
+      }
+      result.add("tuned", json_array(entries));
     }
     return result.add("backends", to_json(verdicts_)).document();
   }
@@ -208,6 +233,8 @@ class Evaluation {
   std::optional<Destination> destination_;
   std::optional<Expectation> expectation_;
   Request request_;
+  std::vector<Tuned> tuned_;
+  std::optional<Program> first_program_;
   std::vector<Verdict> verdicts_;
 };
 

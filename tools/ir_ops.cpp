@@ -42,8 +42,7 @@ Usage usage() {
       "ir-ops", synopsis,
       concat({backend_options("Default: reference for `check`, cpu for `bench`."),
               {{"--target", "TARGET",
-                "Which tiling to build. Default: a device's own; `check` tries all three on the reference.",
-                device_names()},
+                "Which tiling to build. Default: a device's own; `check` tries all three on the reference."},
                {"--json", "", "Print JSON: the result or the error."},
                {"--markdown", "", "Make `list` print the manual's op reference."}}}),
       footer};

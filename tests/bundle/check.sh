@@ -50,6 +50,8 @@ done
 settings=()
 expect 0 "^bench +1 " bench-matmul_33x24x40_f16
 (($(grep -c '^| matmul' log) == 2)) || fail "the back ends do not run together"
+expect 0 "Kiln is tuned" --backend cuda --tune tuning.json bench-matmul_33x24x40_f32
+grep -q '"problem": "matmul f32' tuning.json || fail "the tuning is not kept"
 expect 0 "simulated GPU \(sm_75" --backend cuda --device 1 value-device
 expect 2 "no case has such a name" no_such_case
 expect 1 "cases were not run" --seconds 1 -o results.json

@@ -198,3 +198,24 @@ def test_the_stub_lists_what_the_extension_has():
     for name, node in declared.items():
         if isinstance(node, ast.ClassDef):
             assert public(method.name for method in node.body) == public(vars(getattr(kiln._native, name)))
+
+
+def test_a_tuning_file_reaches_ops_kernels_and_exports(tmp_path):
+    device, path = kiln.Device("cpu"), tmp_path / "tuning.json"
+    entries = [
+        {"target": device.target, "problem": "program p", "config": "a=5,b=7"},
+        {"target": "h100", "problem": "add map f32[4096]", "config": "workgroup=512"},
+    ]
+    path.write_text(json.dumps({"format_version": 1, "tunings": entries}))
+    text = "program p { const a = 1; const b = 1; buffer x: write u32[] = a * 10 + b }"
+    for overrides, tuning, expected in [({}, None, 11), ({}, path, 57), ({"b": 2}, path, 52)]:
+        program = kiln.parse(text, overrides=overrides)
+        assert np.from_dlpack(device.compile(program, tuning=tuning)()["x"]) == expected
+
+    add = kiln.op("add", lhs="f32[4096]", rhs="f32[4096]")
+    assert "workgroup(512" in add.dump(target="h100", tuning=path)
+    assert "workgroup(512" not in add.dump(target="h100")
+    add.export("cuda", tmp_path, target="h100", tuning=path)
+    assert ".target sm_90" in (tmp_path / "add.ptx").read_text()
+    assert "ntid 512" in (tmp_path / "add.ptx").read_text()
+    assert error_of(lambda: add.dump(tuning=tmp_path / "add.ptx")).code == "invalid-file"

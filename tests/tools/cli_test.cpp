@@ -294,6 +294,6 @@ TEST_CASE_FIXTURE(Shell, "the commands of the manual and the README print what t
     manual = contents_of(source_path("README.md"));
     example = "reverse.kir";
   }
-  write(example, ceil_div(manual, "kir")[0]);
+  write(example, code_blocks(manual, "kir")[0]);
   check_transcripts(manual);
 }

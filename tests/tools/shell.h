@@ -31,7 +31,7 @@ inline bool matches(std::string_view text, std::string_view pattern) {
 }
 
 /// The fenced blocks of one language on a page of the manual.
-inline std::vector<std::string> ceil_div(const std::string& page, const std::string& language) {
+inline std::vector<std::string> code_blocks(const std::string& page, const std::string& language) {
   std::vector<std::string> found;
   const std::string fence = "```" + language + "\n";
   for (std::size_t at = 0; (at = page.find(fence, at)) != std::string::npos;) {
@@ -89,7 +89,7 @@ class Shell : public Folder {
 
   /// Runs the commands in a page's `console` blocks, which must print what it shows.
   void check_transcripts(const std::string& page) const {
-    for (const std::string& block : ceil_div(page, "console")) {
+    for (const std::string& block : code_blocks(page, "console")) {
       std::string script = "exec 2>&1\n";
       std::string expected;
       std::istringstream lines(block);

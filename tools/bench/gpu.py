@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ EAGER, COMPILED, _ = PEERS
 COPY = "a copy"
 FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 TOLERANCES = {"f32": TOLERANCE, "f16": 2**-8, "bf16": 2**-5}
+IR_EVAL = Path(kiln.__file__).parents[2] / "bin/ir-eval"
 FLUSHED_BYTES = 1 << 29  # Ten times an H100's L2 cache.
 
 
@@ -35,6 +37,7 @@ class Place:
     backend: str
     device: str = ""
     small: bool = False
+    tuning: Path | None = None  # A file that each timed workload is first tuned into.
 
 
 @dataclass
@@ -85,15 +88,26 @@ def setting(text: str) -> tuple[str, Any]:
     return name, json.loads(value)
 
 
+def tune(place: Place, row: Row, inputs: Mapping[str, torch.Tensor]) -> None:
+    """Has `ir-eval` add the row's best tilings to the place's file."""
+    known = kiln.ops()[row.workload.op].inputs
+    types = [f"{name}={row.dtype}{list(tensor.shape)}" for name, tensor in inputs.items() if name in known]
+    command = [str(IR_EVAL), row.workload.op, *types, *row.workload.attributes, "--tune", str(place.tuning)]
+    command += ["--tune-seconds", "1" if place.small else "20", "--backend", place.backend, "--device", place.device or "0"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise BenchmarkError(result.stderr)
+
+
 def with_kiln(
-    place: Place, workload: Workload, inputs: Mapping[str, torch.Tensor], tolerance: float
+    place: Place, workload: Workload, inputs: Mapping[str, torch.Tensor], tolerance: float, tuning: Path | None = None
 ) -> Contender:
     """It is given only the inputs that its op takes."""
     device, known = open_device(place), kiln.ops()[workload.op].inputs
     settings = dict(map(setting, workload.attributes))
     values = {name: device.upload(tensor) for name, tensor in inputs.items() if name in known}
     numbers = {name: value for name, value in settings.items() if name in known}
-    launch = device.compile(kiln.op(workload.op, **values, **settings)).bind(**values, **numbers)
+    launch = device.compile(kiln.op(workload.op, **values, **settings), tuning=tuning).bind(**values, **numbers)
     launch.start()
     outputs = to_numpy(workload, [from_dlpack(launch.outputs[name].to_host()) for name in workload.outputs])
 
@@ -159,7 +173,9 @@ def measure(place: Place, name: str, rounds: int = 3) -> Timing:
     row = timed_rows(place.small)[name]
     where, timer = peer_place(place)
     peers = prepare_peers(name, place.small, where)
-    ours = with_kiln(place, row.workload, peers.inputs, TOLERANCES[row.dtype])
+    if place.tuning:
+        tune(place, row, peers.inputs)
+    ours = with_kiln(place, row.workload, peers.inputs, TOLERANCES[row.dtype], place.tuning)
     check_agreement(row.workload, [peers.standard, ours])
     contenders = [ours, *(Contender(peer, {}, partial(timer, run)) for peer, run in peers.runs)]
     return Timing(name, row.workload.flops, race(contenders, rounds, settle_seconds=0), peers.troubles)
@@ -182,7 +198,8 @@ def report(place: Place, timings: Sequence[Timing]) -> str:
     peer = torch.cuda.get_device_name(where) if where.type == "cuda" else "the processor, as it finds no GPU"
     return (
         f"Kiln on {open_device(place).description}; PyTorch {torch.__version__} on {peer}.\n"
-        f"Medians by the device's clock, each run after a flush of the cache. TF32 is off.\n\n"
+        f"Medians by the device's clock, each run after a flush of the cache. TF32 is off."
+        f"{' Kiln is tuned for each row.' if place.tuning else ''}\n\n"
         f"{table(heading, rows)}\n"
     )
 
@@ -194,10 +211,11 @@ def main() -> None:
     parser.add_argument("--backend", choices=["cuda", "vulkan"], required=True)
     parser.add_argument("--device", default="", help="its number, or part of its name (default: the first)")
     parser.add_argument("--small", action="store_true", help="tiny sizes, for a simulated device")
+    parser.add_argument("--tune", type=Path, metavar="FILE", help="first tune each workload into this file")
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets (default: 5)")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.md", help="also write the report there")
     options = parser.parse_args()
-    place, rows = Place(options.backend, options.device, options.small), timed_rows(options.small)
+    place, rows = Place(options.backend, options.device, options.small, options.tune), timed_rows(options.small)
     names = [name for name in rows if any(text in name for text in options.filters or [""])]
     if not names:
         parser.error("no workload matches. There are:\n  " + "\n  ".join(rows))

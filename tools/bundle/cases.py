@@ -38,12 +38,13 @@ class Gpu:
     backend: str
     number: int
     small: bool
+    tuning: Path | None
 
     def place(self) -> Any:
         """For the benchmark."""
         from bench.gpu import Place
 
-        return Place(self.backend, str(self.number), self.small)
+        return Place(self.backend, str(self.number), self.small, self.tuning)
 
 
 @dataclass

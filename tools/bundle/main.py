@@ -37,11 +37,14 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "-o", dest="output", type=Path, metavar="FILE.json", help="also keep each outcome there"
     )
+    tune = "tune each benchmark case for 20 s into this file, and then time it so"
+    parser.add_argument("--tune", type=Path, metavar="FILE.json", help=tune)
     options = parser.parse_intermixed_args()
     if options.seconds < 1 or options.device < 0:
         parser.error("--seconds must be at least 1, and --device at least 0")
-    if options.output and (options.output.is_dir() or not os.access(options.output.parent, os.W_OK)):
-        parser.error(f"{options.output} cannot be written")
+    for path in filter(None, [options.output, options.tune]):
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            parser.error(f"{path} cannot be written")
     return options
 
 
@@ -210,7 +213,7 @@ def run_all(run: Run, options: argparse.Namespace) -> int:
     if not cases:
         return complain("no case has such a name", "give part of a name, such as `matmul` or `bench`.", 2)
     for backend in options.backend or BACKENDS:
-        gpu = Gpu(backend, options.device, contents.small)
+        gpu = Gpu(backend, options.device, contents.small, options.tune)
         try:
             run.devices[gpu] = first.call(60, describe, gpu)
         except WorkerError as error:

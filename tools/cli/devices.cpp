@@ -22,6 +22,7 @@ class Listing {
     std::vector<std::string> floats(3);
     JsonObject object = to_json(verdict);
     if (!number.empty()) object.add("device", number);
+    if (backend.device) object.add_string("target", backend.target().to_string());
     if (numerics) {
       const auto note = [&](const char* key, bool holds, const char* word) -> std::string {
         object.add(key, holds ? "true" : "false");

@@ -64,7 +64,7 @@ void check_sizes(const ir::Module& module, const FixedParams& fixed,
     if (!fixed.contains(decl.symbol->name)) return;
     params.emplace(decl.symbol.get(), fixed.at(decl.symbol->name));
   }
-  const ir::Sizes sizes = ir::compute_sizes(module, params);
+  const ir::Sizes sizes = ir::Sizing(module).evaluate(params);
   for (const auto& [decl, dims] : arrays) {
     const Shape& actual = sizes.arrays.at(decl->symbol.get()).dims;
     for (std::size_t axis = 0; axis < dims.size(); ++axis) {

@@ -26,6 +26,8 @@ InterruptsDeferred::InterruptsDeferred() {
 
 InterruptsDeferred::~InterruptsDeferred() { sigaction(SIGINT, &previous_, nullptr); }
 
+bool is_interrupted() { return interrupted; }
+
 void throw_if_interrupted() {
   if (!interrupted) return;
   throw Error(ErrorCode::interrupted, "the run was interrupted, and no output was written",

@@ -18,7 +18,9 @@ class InterruptsDeferred {
   struct sigaction previous_ = {};
 };
 
-/// Throws `interrupted` if one has been noted.
+/// Whether one has been noted.
+bool is_interrupted();
+/// Throws `interrupted` if so.
 void throw_if_interrupted();
 
 /// If one has been noted, ends the process by SIGINT, which is how a shell knows to stop its loop too.

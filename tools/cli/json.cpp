@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/support/messages.h"
+#include "ir/support/shape.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {

@@ -20,6 +20,8 @@ constexpr const char* preamble = R"(# Op reference
 
 `ir-ops list --markdown` writes this page from the registry. [Ops](ops.md) has the rules that they share.
 An input in brackets is optional. An attribute is shown with its default, if it has one.
+An op marked ∇ has the usual backward, `OP_backward`: it takes the same inputs and attributes and then `grad_out`, and gives
+the `grad_` outputs that are listed. Any other backward has a row of its own.
 )";
 
 std::string row(const Words& cells) {
@@ -37,7 +39,7 @@ std::string row(const Words& cells) {
 
 std::string code(const Words& words) { return words.empty() ? "" : "`" + join(words, " ") + "`"; }
 
-std::string op_row(const OpDef& op) {
+Words signature_of(const OpDef& op) {
   Words inputs;
   inputs.reserve(op.inputs.size());
   for (const InputInfo& input : op.inputs)
@@ -46,7 +48,21 @@ std::string op_row(const OpDef& op) {
   attributes.reserve(op.attributes.size());
   for (const AttributeInfo& each : op.attributes)
     attributes.push_back(each.name + (each.default_value ? "=" + each.default_value->to_string() : ""));
-  return row({code({op.id}), code(inputs), code(attributes), code(op.outputs), op.summary});
+  return {join(inputs, " "), join(attributes, " ")};
+}
+
+/// Whether `backward` needs no more words than its outputs.
+bool is_usual_backward(const OpDef& backward, const OpDef& op) {
+  const Words own = signature_of(op);
+  return backward.id == op.backward && signature_of(backward) == Words{own[0] + " grad_out", own[1]} &&
+         backward.summary.starts_with("The gradient") && backward.summary.ends_with(" of " + op.id + ".");
+}
+
+std::string op_row(const OpDef& op, const OpDef* backward) {
+  const Words signature = signature_of(op);
+  const std::string outputs = code(op.outputs) + (backward != nullptr ? " ∇ " + code(backward->outputs) : "");
+  return row({code({op.id}), code({signature[0]}), signature[1].empty() ? "" : code({signature[1]}), outputs,
+              op.summary});
 }
 
 /// One row for each meaning of an attribute. A backward is listed only where it differs from its forward.
@@ -83,7 +99,13 @@ std::string op_reference(const std::vector<OpDef>& ops) {
   for (const auto& [category, members] : categories) {
     text += fmt::format("\n## {}\n\n| Op | Inputs | Attributes | Outputs | Gives |\n|---|---|---|---|---|\n",
                         category);
-    for (const OpDef* op : members) text += op_row(*op);
+    std::set<const OpDef*> folded;
+    for (const OpDef* op : members) {
+      const auto backward =
+          std::ranges::find_if(members, [&](const OpDef* each) { return is_usual_backward(*each, *op); });
+      if (backward != members.end()) folded.insert(*backward);
+      if (!folded.contains(op)) text += op_row(*op, backward != members.end() ? *backward : nullptr);
+    }
     const std::string attributes = attribute_rows(members);
     if (!attributes.empty())
       text += "\n| Attribute | Of | Values | Meaning |\n|---|---|---|---|\n" + attributes;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <filesystem>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -15,6 +16,8 @@
 #include "ir/support/messages.h"
 #include "ir/text/parse.h"
 #include "tools/cli/fixing.h"
+#include "tools/cli/text.h"
+#include "tools/cli/tuning_inputs.h"
 
 namespace kiln::cli {
 
@@ -68,10 +71,11 @@ std::vector<Option> request_options() {
   return {{"--inputs", "FILE",
            "Bind tensors by name from a safetensors file, ignoring the rest. NAME=VALUE wins."},
           {"--fixture", "", "Start from the op's first test inputs and attributes."},
-          {"--target",
-           "TARGET",
-           "Which of an op's tilings to build. Default: the back end's own.",
-           {"cpu", "vulkan", "cuda"}}};
+          {"--target", "TARGET",
+           "What to tile an op for: cpu, vulkan, cuda or a card such as h100, with any changes, as in "
+           "cuda,sm=89,cores=58. "
+           "Default: the back end's own."},
+          {"--tuning", "FILE", "Use the tilings and consts that `ir-eval --tune` has recorded there."}};
 }
 
 Request::Request(const CommandLine& line) {
@@ -80,7 +84,9 @@ Request::Request(const CommandLine& line) {
                 "name a .kir file, or an op from `ir-ops list`; `--help` has examples.");
   }
   const std::vector<Setting> settings = parse_settings({line.words.begin() + 1, line.words.end()});
-  if (line.has("--target")) target_ = Target::named(line.value("--target"));
+  if (line.has("--target")) Target::named(target_ = line.value("--target"));
+  if (line.has("--tuning")) tuning_ = detail::TuningTable::read(tuning_path_ = line.value("--tuning"));
+  if (line.has("--tune")) tuning_ = tuning_to_extend(line.value("--tune"));
   for (const std::string& path : line.values("--inputs")) files_.emplace_back(path);
   op_ = op_named(line.words[0]);
   if (op_) {
@@ -88,8 +94,9 @@ Request::Request(const CommandLine& line) {
   } else if (line.has("--fixture")) {
     usage_error("only an op has fixtures", "give the program's inputs as NAME=VALUE, or with `--inputs`.");
   } else {
-    read_text(line.words[0], settings);
+    read_text(line.words[0], settings, line.has("--tune"));
   }
+  if (line.has("--tune")) fill_types(inputs_);
 }
 
 std::optional<Tensor> Request::stored(const std::string& name) const {
@@ -139,15 +146,17 @@ void Request::read_op(const OpDef& op, const std::vector<Setting>& settings, boo
   }
 }
 
-void Request::read_text(const std::string& path, const std::vector<Setting>& settings) {
-  const std::string text = read_source(path);
+void Request::read_text(const std::string& path, std::vector<Setting> settings, bool tunes) {
+  text_ = read_source(path);
   std::vector<std::string> names =
-      settings.empty() ? std::vector<std::string>() : ir::overridable_names(text);
-  ParseOptions options{.file_name = path == "-" ? "<stdin>" : path};
+      settings.empty() ? std::vector<std::string>() : ir::overridable_names(text_);
+  if (tunes) configs_ = take_listed_values(settings, names);
+  ParseOptions& options = parse_options_;
+  options.file_name = path == "-" ? "<stdin>" : path;
   for (const Setting& setting : settings) {
     if (std::ranges::count(names, setting.name) > 0) options.overrides.emplace(setting.name, setting.value);
   }
-  text_program_ = parse(text, options);
+  text_program_ = parse(text_, options);
   const ir::Module& module = ir::module_of(*text_program_);
   for (const ir::Decl& decl : module.decls) {
     if (is_given_by_caller(decl)) names.push_back(decl.symbol->name);
@@ -187,14 +196,46 @@ void Request::read_setting(const Setting& setting) {
 }
 
 Target Request::target_for(const Target& own) const {
-  // A `.kir` program is the same for every target.
-  if (!op_) return Target::cpu();
-  return target_ && target_->kind() != own.kind() ? *target_ : own;
+  return target_.empty() || target_ == own.name() ? own : Target::named(target_);
 }
 
-Call Request::call(const Target& own) const {
+Program Request::tuned_text(const Target& target, const detail::TuningTable& tuning) const {
+  ParseOptions options = parse_options_;
+  std::map<std::string, std::string> constants = tuning.share().constants(text_program_->name(), target);
+  if (tuning.observer)
+    tuning.observer(detail::TuningTable::problem_of_program(text_program_->name()), configs_,
+                    !constants.empty());
+  if (constants.empty()) return *text_program_;
+  options.overrides.merge(constants);  // Those on the command line win.
+  return parse(text_, options);
+}
+
+const detail::TuningTable& Request::reporting_tuning(const Target& own) const {
+  if (tuning_path_.empty()) return tuning_;
+  const Target target = target_for(own);
+  bool is_used = false;
+  detail::TuningTable watched = tuning_;
+  watched.observer = [&](const std::string&, const std::vector<std::string>&, bool is_tuned) {
+    is_used |= is_tuned;
+  };
+  op_ ? void(OpProgram(*op_, inputs_, attributes_, {.target = target, .tuning = watched.share()}))
+      : void(tuned_text(target, watched));
+  if (is_used) return tuning_;
+  std::set<std::string> others;
+  for (const auto& [key, entry] : tuning_.entries) {
+    if (key.first != target.to_string()) others.insert(key.first);
+  }
+  print_aside(fmt::format(
+      "warning: `{}` has no tiling to use for this program and these sizes on {}\nFix: tune it with `ir-eval "
+      "--tune`{}{}.\n",
+      tuning_path_, target.to_string(), others.empty() ? "" : ", or give the `--target` that was tuned: ",
+      join({others.begin(), others.end()}, " or ")));
+  return tuning_;
+}
+
+Call Request::call(const Target& own, const detail::TuningTable& tuning) const {
   if (op_) {
-    const OpProgram built(*op_, inputs_, attributes_, {.target = target_for(own)});
+    const OpProgram built(*op_, inputs_, attributes_, {.target = target_for(own), .tuning = tuning.share()});
     return {built.program(), built.arguments(inputs_)};
   }
   Arguments arguments;
@@ -203,12 +244,17 @@ Call Request::call(const Target& own) const {
     if (!std::holds_alternative<Tensor>(value)) needs_values(name);
     arguments.push_back({name, std::get<Tensor>(value)});
   }
-  return {*text_program_, std::move(arguments)};
+  return {tuned_text(target_for(own), tuning), std::move(arguments)};
 }
 
 Specialization Request::specialization(const Target& own) const {
-  if (op_) return {OpProgram(*op_, inputs_, attributes_, {.target = target_for(own)}).program(), {}};
-  return {*text_program_, params_fixed_by(ir::module_of(*text_program_), params_, inputs_)};
+  const detail::TuningTable& tuning = reporting_tuning(own);
+  if (op_)
+    return {OpProgram(*op_, inputs_, attributes_, {.target = target_for(own), .tuning = tuning.share()})
+                .program(),
+            {}};
+  const Program program = tuned_text(target_for(own), tuning);
+  return {program, params_fixed_by(ir::module_of(program), params_, inputs_)};
 }
 
 }  // namespace kiln::cli

@@ -10,13 +10,14 @@
 #include <kiln/files.h>
 #include <kiln/registry.h>
 
+#include "ops/core/tuning.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/tensor_file.h"
 #include "tools/cli/values.h"
 
 namespace kiln::cli {
 
-/// `--inputs`, `--fixture` and `--target`.
+/// `--inputs`, `--fixture`, `--target` and `--tuning`.
 std::vector<Option> request_options();
 
 /// A program with what it is run on.
@@ -40,24 +41,41 @@ class Request {
   /// The tiling that is used on a back end whose own is `own`.
   Target target_for(const Target& own) const;
 
+  /// Null for a `.kir` file.
+  const OpDef* op() const { return op_ ? &*op_ : nullptr; }
+  /// It starts as the file of `--tuning` or `--tune`.
+  detail::TuningTable& tuning() { return tuning_; }
+
   /// Needs the data of every input.
-  Call call(const Target& own) const;
+  Call call(const Target& own) const { return call(own, reporting_tuning(own)); }
+  Call call(const Target& own, const detail::TuningTable& tuning) const;
   /// Needs only types: each value that is given, and each dimension that is a number, fixes its param.
   Specialization specialization(const Target& own) const;
 
  private:
   void read_op(const OpDef& op, const std::vector<Setting>& settings, bool use_fixture);
-  void read_text(const std::string& path, const std::vector<Setting>& settings);
+  void read_text(const std::string& path, std::vector<Setting> settings, bool tunes);
   void read_setting(const Setting& setting);
+  /// With the `const`s that `tuning` has for it.
+  Program tuned_text(const Target& target, const detail::TuningTable& tuning) const;
+  /// Ours, after a warning if it has nothing for this program.
+  const detail::TuningTable& reporting_tuning(const Target& own) const;
   /// Takes `name` from the last `--inputs` file that has it.
   std::optional<Tensor> stored(const std::string& name) const;
 
-  std::optional<Target> target_;
+  std::string target_;
+  detail::TuningTable tuning_;
+  std::string tuning_path_;  // Of `--tuning`.
   std::vector<TensorFile> files_;
   OpInputs inputs_;
   // One of these two holds.
   std::optional<OpDef> op_;
   std::optional<Program> text_program_;
+
+  std::string text_;
+  ParseOptions parse_options_;
+  std::vector<std::string>
+      configs_;  // For `--tune`: each combination of the values that are listed for `const`s.
 
   Attributes attributes_;
   std::map<std::string, Scalar> params_;

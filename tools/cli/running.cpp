@@ -27,8 +27,7 @@ void benchmark(Outcome& outcome, const std::function<double()>& timed_run) {
   while (times.size() < min_runs || (times.size() < max_runs && clock.ms() < measure_ms)) {
     times.push_back(timed_run());
   }
-  std::ranges::sort(times);
-  outcome.run_ms = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  outcome.run_ms = median(times);
   outcome.runs = times.size();
 }
 
@@ -47,48 +46,45 @@ Outcome run_on_reference(const Call& call, const RunOptions& options) {
   return outcome;
 }
 
-/// Arguments in a device's memory, and the way to put back what a run changes.
-struct Resident {
-  Arguments arguments;
-  std::vector<std::pair<Tensor, Tensor>> written;  ///< On the device, and as given.
-};
-
-Resident upload(const Device& device, const Call& call) {
-  Resident resident{call.arguments, {}};
-  for (auto& [name, value] : resident.arguments) {
-    Tensor* tensor = std::get_if<Tensor>(&value);
-    if (tensor == nullptr) continue;
-    const Tensor given = *tensor;
-    const bool is_written = ir::module_of(call.program).find(name)->symbol->access != BufferAccess::read;
-    if (is_written || given.device() != device.name()) *tensor = device.upload(given);
-    if (is_written) resident.written.emplace_back(*tensor, given);
-  }
-  return resident;
+Outcome run_on_device(const Device& device, const Call& call, const RunOptions& options) {
+  DeviceRun run(device, call, options);
+  if (options.bench) benchmark(run.first, [&] { return run.again(); });
+  return run.first;
 }
 
-Outcome run_on_device(const Device& device, const Call& call, const RunOptions& options) {
+}  // namespace
+
+DeviceRun::DeviceRun(const Device& device, const Call& call, const RunOptions& options) {
   const ir::Module& module = ir::module_of(call.program);
   ir::bind_inputs(module, call.arguments);  // Refuses what the reference would, before a compile is spent.
   const CompileOptions compile_options{.fixed = params_named(module, call.arguments, options.fix),
                                        .unchecked = options.unchecked};
-  Outcome outcome;
   const Stopwatch compiling;
   const Executable executable = device.compile(call.program, compile_options);
-  outcome.compile_ms = compiling.ms();
+  first.compile_ms = compiling.ms();
 
-  const Resident resident = upload(device, call);
-  const Launch launch = executable.bind(resident.arguments);
-  outcome.run_ms = launch.time_ms();
-  for (const auto& [name, tensor] : launch.outputs()) outcome.outputs.set(name, tensor.to_host());
-  if (!options.bench) return outcome;
-  benchmark(outcome, [&] {
-    for (const auto& [on_device, given] : resident.written) on_device.copy_from(given);
-    return launch.time_ms();
-  });
-  return outcome;
+  Arguments resident = call.arguments;
+  for (auto& [name, value] : resident) {
+    Tensor* tensor = std::get_if<Tensor>(&value);
+    if (tensor == nullptr) continue;
+    const Tensor given = *tensor;
+    const bool is_written = module.find(name)->symbol->access != BufferAccess::read;
+    if (is_written || given.device() != device.name()) *tensor = device.upload(given);
+    if (is_written) written_.emplace_back(*tensor, given);
+  }
+  first.run_ms = launch_.emplace(executable.bind(resident)).time_ms();
+  for (const auto& [name, tensor] : launch_->outputs()) first.outputs.set(name, tensor.to_host());
 }
 
-}  // namespace
+double DeviceRun::again() const {
+  for (const auto& [on_device, given] : written_) on_device.copy_from(given);
+  return launch_->time_ms();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
 
 std::vector<std::string> device_names() { return {"cpu", "vulkan", "cuda"}; }
 

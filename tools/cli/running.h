@@ -65,6 +65,23 @@ struct Outcome {
   std::size_t runs = 1;
 };
 
+/// A call that has been compiled for a device and run once, and can be timed again.
+class DeviceRun {
+ public:
+  DeviceRun(const Device& device, const Call& call, const RunOptions& options);
+
+  /// Runs it on the inputs as they were given, and returns the milliseconds.
+  double again() const;
+
+  Outcome first;
+
+ private:
+  std::optional<Launch> launch_;
+  std::vector<std::pair<Tensor, Tensor>> written_;  // On the device, and as given.
+};
+
+double median(std::vector<double> values);
+
 /// Runs on the reference, which shows its progress on a terminal, and throws `interrupted` after a Ctrl-C.
 TensorMap evaluate_attended(const Call& call, EvaluateOptions options);
 

@@ -1,5 +1,5 @@
 # kiln_add_kernel(target file.kir... [BACKEND cpu|vulkan|cuda] [NAME name] [ARCH processor] [UNCHECKED]
-#                 [VALUES name=value...])
+#                 [TARGET target] [TUNING file.json] [VALUES name=value...])
 #
 # Exports each file when `target` is built, and lets it and its users include NAME.h. The CPU's object is linked
 # in. For a GPU, NAME.code.h holds the SPIR-V or the PTX as the array NAME_code. NAME is the file's stem by default.
@@ -23,7 +23,7 @@ if(CMAKE_SCRIPT_MODE_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)
 endif()
 
 function(kiln_add_kernel target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg UNCHECKED "BACKEND;NAME;ARCH" VALUES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg UNCHECKED "BACKEND;NAME;ARCH;TARGET;TUNING" VALUES)
   if(NOT DEFINED arg_BACKEND)
     set(arg_BACKEND cpu)
   endif()
@@ -65,6 +65,13 @@ function(kiln_add_kernel target)
   if(DEFINED arg_ARCH)
     list(APPEND options --arch ${arg_ARCH})
   endif()
+  if(DEFINED arg_TARGET)
+    list(APPEND options --target ${arg_TARGET})
+  endif()
+  if(DEFINED arg_TUNING)
+    cmake_path(ABSOLUTE_PATH arg_TUNING NORMALIZE)
+    list(APPEND options --tuning ${arg_TUNING})
+  endif()
   if(arg_UNCHECKED)
     list(APPEND options --unchecked)
   endif()
@@ -94,7 +101,7 @@ function(kiln_add_kernel target)
     endif()
     add_custom_command(OUTPUT ${outputs}
       COMMAND "${tool}" "${file}" ${arg_VALUES} ${options} --name ${name} -o "${folder}/" ${embed}
-      DEPENDS "${file}" "${tool}"
+      DEPENDS "${file}" "${tool}" ${arg_TUNING}
       COMMENT "Exporting ${name} for ${arg_BACKEND}" VERBATIM)
     # The target may have been added in another folder, which a custom command does not reach.
     add_custom_target(${step} DEPENDS ${outputs})

@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 
 # kiln::core is static, and kiln::kiln is one shared library.
-foreach(part fmt ir reference passes ops)
+foreach(part fmt ir reference passes ops graph)
   set_target_properties(kiln_${part} PROPERTIES EXPORT_NAME internal_${part})
   install(TARGETS kiln_${part} EXPORT kiln)
 endforeach()

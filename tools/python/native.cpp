@@ -100,6 +100,13 @@ void define_programs(nb::module_& module) {
                     const nb::gil_scoped_release released;
                     return read_kir(name, {.overrides = overrides});
                   })
+      .def(
+          "with_overrides",
+          [](const Program& program, const Overrides& overrides) {
+            const ir::Source& source = ir::module_of(program).sources.at(0);
+            return parse(*source.text, {source.name, overrides});
+          },
+          WithoutGil())
       .def_prop_ro("name", &Program::name)
       .def("params",
            [](const Program& program) {
@@ -156,7 +163,14 @@ void define_programs(nb::module_& module) {
              new (self) CompileOptions(std::move(options));
            });
 
-  nb::class_<Target>(module, "Target").def_static("named", dump::tiling_target);
+  nb::class_<Target>(module, "Target")
+      .def_static("named", dump::tiling_target)
+      .def("__str__", &Target::to_string);
+  nb::class_<Tuning>(module, "Tuning")
+      .def(nb::init<>())
+      .def_static("read", [](const nb::bytes& path) { return Tuning::read({path.c_str(), path.size()}); })
+      .def("constants", &Tuning::constants);
+  module.def("arch_for", dump::arch_for);
   module.def("backend_of", [](std::string_view format, std::string_view backend) {
     return dump::emitter_for(format, backend).backend;
   });
@@ -186,11 +200,12 @@ void define_ops(nb::module_& module) {
       .def(
           "__init__",
           [](OpProgram* self, std::string_view id, const OpInputs& inputs,
-             const std::map<std::string, Attribute::Value>& values, const Target& target) {
+             const std::map<std::string, Attribute::Value>& values, const Target& target,
+             const Tuning& tuning) {
             Attributes attributes;
             for (const auto& [name, value] : values)
               attributes.set(name, std::visit([](const auto& each) { return Attribute(each); }, value));
-            new (self) OpProgram(registry().at(id), inputs, attributes, {.target = target});
+            new (self) OpProgram(registry().at(id), inputs, attributes, {.target = target, .tuning = tuning});
           },
           WithoutGil())
       .def_prop_ro("program", [](const OpProgram& built) { return built.program(); })

@@ -7,7 +7,7 @@ from typing import Any
 from . import _native
 from ._dlpack import card_of, is_numbers
 from ._error import Error, naming
-from ._program import Built, Numbers, Program, compile_options
+from ._program import FilePath, read_tuning, Built, Numbers, Program, compile_options
 from ._tensor import Tensor, by_name, to_native
 
 
@@ -141,6 +141,11 @@ class Device:
         """The largest buffer that a kernel can use."""
         return self._native.max_buffer_bytes
 
+    @property
+    def target(self) -> str:
+        """What it has, as the text that `Program.dump` and `Program.export` take on any machine."""
+        return str(self._native.target)
+
     def zeros(self, dtype: str, shape: Sequence[int]) -> Tensor:
         """A dense tensor on this device."""
         return Tensor(_native.Tensor.zeros(self._native, dtype, shape), self._native)
@@ -150,10 +155,13 @@ class Device:
         return Tensor(self._native.upload(to_native(tensor, self._native, "f32")), self._native)
 
     def compile(
-        self, program: Program, *, fixed: Numbers | None = None, unchecked: bool = False, arch: str = ""
+        self, program: Program, *, fixed: Numbers | None = None, unchecked: bool = False, arch: str = "", tuning: FilePath | None = None
     ) -> Executable:
-        """`fixed` has params to compile in, `unchecked` omits the checks, and `arch` names a processor."""
-        built = program._build(self._native.target)
+        """`fixed` has params to compile in, `unchecked` omits the checks, and `arch` names a processor.
+
+        `tuning` is a file from `ir-eval --tune`.
+        """
+        built = program._build(self._native.target, read_tuning(tuning))
         return Executable(
             self._native.compile(built.program, compile_options(fixed, unchecked, arch)), built, self
         )
@@ -167,7 +175,7 @@ class Device:
         key = tensor.dtype, len(axes)
         if key not in self._gathers:
             spec = _native.TensorSpec(f"{tensor.dtype}[{','.join(f'n{axis}' for axis in axes)}]", True)
-            built = _native.OpProgram("transpose", {"input": spec}, {"axes": [*axes]}, self._native.target)
+            built = _native.OpProgram("transpose", {"input": spec}, {"axes": [*axes]}, self._native.target, _native.Tuning())
             self._gathers[key] = built, self._native.compile(built.program, compile_options(None, False, ""))
         built, executable = self._gathers[key]
         return executable.run(built.arguments({"input": tensor}), True)[0][1]

@@ -77,10 +77,11 @@ class Applied:
         inputs: Mapping[str, Input],
         attributes: Mapping[str, object],
         target: _native.Target,
+        tuning: _native.Tuning,
     ) -> None:
         self.inputs = inputs
         self.built = _native.OpProgram(
-            op_id, {name: x.spec for name, x in inputs.items()}, attributes, target
+            op_id, {name: x.spec for name, x in inputs.items()}, attributes, target, tuning
         )
         self.program = self.built.program
 

@@ -12,6 +12,7 @@ from ._error import naming
 # From a value, the type that it takes if it has none, and whether it must be dense.
 ToTensor = Callable[[object, str, bool], _native.Tensor]
 Numbers = Mapping[str, bool | int | float]
+FilePath = str | os.PathLike[str]
 Overrides = Mapping[str, bool | int | float | str]
 
 
@@ -43,7 +44,7 @@ class Built(Protocol):
 
 
 class Text:
-    """A `.kir` program, which is the same for every target."""
+    """A `.kir` program."""
 
     def __init__(self, program: _native.Program) -> None:
         self.program = program
@@ -68,15 +69,20 @@ def compile_options(fixed: Numbers | None, unchecked: bool, arch: str) -> _nativ
     return _native.CompileOptions({name: to_number(x) for name, x in (fixed or {}).items()}, unchecked, arch)
 
 
+def read_tuning(path: FilePath | None) -> _native.Tuning:
+    """An empty one, for no file."""
+    return _native.Tuning() if path is None else _native.Tuning.read(os.fsencode(path))
+
+
 class Program:
     """A validated, immutable program. One from `op` is tiled for whichever device compiles it."""
 
     __module__ = "kiln"
 
-    def __init__(self, build: Callable[[_native.Target], Built]) -> None:
+    def __init__(self, build: Callable[[_native.Target, _native.Tuning], Built]) -> None:
         """Programs come from `parse`, `read_kir` and `op`."""
         self._build = build
-        self._for_reference = build(_native.Target.named("cpu", ""))
+        self._for_reference = build(_native.Target.named("cpu", ""), _native.Tuning())
 
     @property
     def name(self) -> str:
@@ -103,6 +109,7 @@ class Program:
         arch: str = "",
         fixed: Numbers | None = None,
         unchecked: bool = False,
+        tuning: FilePath | None = None,
     ) -> bytes: ...
     @overload
     def dump(
@@ -113,6 +120,7 @@ class Program:
         arch: str = "",
         fixed: Numbers | None = None,
         unchecked: bool = False,
+        tuning: FilePath | None = None,
     ) -> str: ...
     def dump(
         self,
@@ -122,34 +130,45 @@ class Program:
         arch: str = "",
         fixed: Numbers | None = None,
         unchecked: bool = False,
+        tuning: FilePath | None = None,
     ) -> str | bytes:
         """What `ir-dump --emit FORMAT` gives. "ir" is `.kir` text, which `parse` reads back."""
-        built = self._build(_native.Target.named(target or _native.backend_of(format, target), arch))
-        code = built.program.dump(format, target, compile_options(fixed, unchecked, arch))
+        backend = _native.backend_of(format, target)
+        built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
+        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch))
+        code = built.program.dump(format, target, options)
         return code if format == "spirv" else code.decode(errors="replace")
 
     def export(
         self,
         backend: str,
-        folder: str | os.PathLike[str],
+        folder: FilePath,
         *,
         name: str = "",
+        target: str = "",
         arch: str = "",
         fixed: Numbers | None = None,
         unchecked: bool = False,
+        tuning: FilePath | None = None,
     ) -> None:
         """Writes the code, a C header and a manifest, as `ir-dump --export` does."""
-        built = self._build(_native.Target.named(backend, arch))
-        built.program.export(backend, os.fsencode(folder), name, compile_options(fixed, unchecked, arch))
+        built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
+        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch))
+        built.program.export(backend, os.fsencode(folder), name, options)
 
     def __repr__(self) -> str:
         return f"<kiln.Program {self.name}>"
 
 
-def from_text(program: _native.Program) -> Program:
-    """The same for every target."""
+def from_text(program: _native.Program, overrides: Mapping[str, str]) -> Program:
+    """The same for every target, but for its tuned consts. `overrides` win over those."""
     text = Text(program)
-    return Program(lambda _: text)
+
+    def build(target: _native.Target, tuning: _native.Tuning) -> Text:
+        constants = tuning.constants(program.name, target)
+        return Text(program.with_overrides({**constants, **overrides})) if constants else text
+
+    return Program(build)
 
 
 def as_kir(overrides: Overrides | None) -> dict[str, str]:
@@ -159,9 +178,9 @@ def as_kir(overrides: Overrides | None) -> dict[str, str]:
 
 def parse(text: str, *, file_name: str = "<text>", overrides: Overrides | None = None) -> Program:
     """Reads `.kir` text. `overrides` replaces any `const` or `type`: {"tile": 32, "F": "f16"}."""
-    return from_text(_native.Program.parse(text, file_name, as_kir(overrides)))
+    return from_text(_native.Program.parse(text, file_name, as_kir(overrides)), as_kir(overrides))
 
 
-def read_kir(path: str | os.PathLike[str], *, overrides: Overrides | None = None) -> Program:
+def read_kir(path: FilePath, *, overrides: Overrides | None = None) -> Program:
     """`parse` for the text in a file."""
-    return from_text(_native.Program.read(os.fsencode(path), as_kir(overrides)))
+    return from_text(_native.Program.read(os.fsencode(path), as_kir(overrides)), as_kir(overrides))
