@@ -83,12 +83,20 @@ kiln_configure(kiln_fmt)
 target_include_directories(kiln_fmt SYSTEM PUBLIC
   $<BUILD_INTERFACE:$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>>)
 
-# kiln_library(name folder): every source under `folder`, with its include/ as the public headers.
+# kiln_precompile(target headers...): parsing these would be a third of the build. clang-tidy runs without them, and
+# so notices a missing include.
+function(kiln_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+    <optional> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h> ${ARGN})
+endfunction()
+
+# kiln_library(name folder headers...): every source under `folder`, with its include/ as the public headers.
 function(kiln_library name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/fmt_library.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/${folder}/(support/fmt_library.cpp|graph/[^/]*)$")
   add_library(kiln_${name} STATIC ${sources})
   kiln_configure(kiln_${name})
+  kiln_precompile(kiln_${name} ${ARGN})
   # Nothing replaces a function of kiln's at run time, so the compiler may inline any of them.
   target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition)
   if(KILN_SANITIZE)
@@ -100,23 +108,25 @@ function(kiln_library name folder)
 endfunction()
 
 # Each folder is a target, and links only what it may use.
-kiln_library(ir ir)
+kiln_library(ir ir <kiln/builder.h>)
 target_link_libraries(kiln_ir PRIVATE ${kiln_json})
-kiln_library(reference reference)
+kiln_library(reference reference <ir/core/module.h>)
 target_link_libraries(kiln_reference PUBLIC kiln_ir)
 # These let the reference's loops become SIMD instructions, and change no result.
 target_compile_options(kiln_reference PRIVATE -fno-math-errno -fno-trapping-math
   $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic> $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
-kiln_library(passes passes)
+kiln_library(passes passes <ir/core/rewriter.h>)
 target_link_libraries(kiln_passes PUBLIC kiln_ir)
-kiln_library(ops ops)
+kiln_library(ops ops <kiln/registry.h>)
 # Ops only call the builder, which does the work. Optimising those calls makes them four times as slow to compile.
 target_compile_options(kiln_ops PRIVATE -O0)
-set_source_files_properties(ops/graph/repeats.cpp ops/core/expr_pool.cpp PROPERTIES COMPILE_OPTIONS -O2)
-target_link_libraries(kiln_ops PUBLIC kiln_ir kiln_passes kiln_reference)
+set_source_files_properties(ops/core/expr_pool.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+target_link_libraries(kiln_ops PUBLIC kiln_ir kiln_passes kiln_reference PRIVATE ${kiln_json})
+kiln_library(graph ops/graph <kiln/graph.h>)
+target_link_libraries(kiln_graph PUBLIC kiln_ops)
 
 add_library(kiln_core INTERFACE)
-target_link_libraries(kiln_core INTERFACE kiln_ops)
+target_link_libraries(kiln_core INTERFACE kiln_graph)
 add_library(kiln::core ALIAS kiln_core)
 
 set(kiln_has_everything OFF)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-22"
-GCC_ONLY = "-fvect-cost-model=dynamic"
+NOT_FOR_TIDY = re.compile(r'(-Xclang )?-include(-pch)? (-Xclang )?("[^"]*|\S*)cmake_pch\S*|-fvect-cost-model=\S+')
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,15 @@ class Unit:
         return [self.directory / name.replace("\\ ", " ") for name in names]
 
 
+def own_flags(command: str) -> list[str]:
+    """Without the precompiled header, which would hide a missing include, and what only GCC knows."""
+    return shlex.split(NOT_FOR_TIDY.sub("", command))
+
+
 def read_units(build: Path) -> dict[Path, Unit]:
     """The build's compilation database, by source file."""
     units = (
-        Unit(Path(entry["file"]).resolve(), Path(entry["directory"]), shlex.split(entry["command"]))
+        Unit(Path(entry["file"]).resolve(), Path(entry["directory"]), own_flags(entry["command"]))
         for entry in json.loads((build / "compile_commands.json").read_text())
     )
     return {unit.source: unit for unit in units}
@@ -65,13 +70,14 @@ def fingerprint(unit: Unit) -> str:
     return hashlib.sha256("\0".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
 
-def lint(unit: Unit, build: Path, passed: Path) -> bool:
+def lint(unit: Unit, passed: Path) -> bool:
     """Whether the file is clean. If not, prints why."""
     stamp = passed / fingerprint(unit)
     if stamp.exists():
         return True
-    command = [TIDY, "-p", str(build), "--quiet", f"--removed-arg={GCC_ONLY}"]
-    result = subprocess.run([*command, str(unit.source)], capture_output=True, text=True, check=False)
+    flags = unit.command[1 : unit.command.index("-o")]
+    command = [TIDY, "--quiet", str(unit.source), "--", *flags]
+    result = subprocess.run(command, cwd=unit.directory, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
         return False
@@ -94,7 +100,7 @@ def main() -> int:
         return 1
     options.cache.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        clean = list(pool.map(lambda source: lint(units[source], options.build, options.cache), sources))
+        clean = list(pool.map(lambda source: lint(units[source], options.cache), sources))
     print(f"clang-tidy: {sum(clean)} of {len(clean)} files are clean")
     return 0 if all(clean) else 1
 

@@ -11,7 +11,9 @@ if(NOT KILN_TEST_CUDA_GPU)
   message(NOTICE "kiln: the tests skip a real NVIDIA GPU (KILN_TEST_CUDA_GPU is off); CUDA is only simulated")
 endif()
 
-# Tests are compiled without optimisation: building them takes far longer than running them.
+# Tests are compiled without optimisation: building them takes far longer than running them. All have the same
+# flags, so that they can share one precompiled header.
+set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
 function(kiln_configure_test target)
   kiln_configure(${target})
   # doctest's macros use __COUNTER__, which Clang calls an extension.
@@ -24,7 +26,9 @@ file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
 add_library(kiln_test_support STATIC ${support})
 kiln_configure_test(kiln_test_support)
 # A test links it with either the core's static libraries or the shared one.
-target_include_directories(kiln_test_support PRIVATE ../ir/include ../reference/include)
+target_include_directories(kiln_test_support PRIVATE ../ir/include ../reference/include ../ops/include)
+kiln_precompile(kiln_test_support <doctest/doctest.h> <kiln/evaluate.h> <kiln/graph.h> <random>)
+set_source_files_properties(support/doctest.cpp support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(kiln_test_support PRIVATE ${CMAKE_DL_LIBS})
 set_property(SOURCE support/folder.cpp APPEND PROPERTY COMPILE_DEFINITIONS KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -49,6 +53,8 @@ function(kiln_tests folder)
     string(REPLACE "/" "_" name ${folder}_${stem})
     add_executable(${name} ${source})
     kiln_configure_test(${name})
+    target_precompile_headers(${name} REUSE_FROM kiln_test_support)
+    target_include_directories(${name} PRIVATE ../ops/include)
     target_link_libraries(${name} PRIVATE kiln_test_support ${ARGN})
     kiln_add_test(${name} ${name})
     add_dependencies(${folder}_tests ${name})
@@ -67,13 +73,15 @@ function(kiln_tests folder)
   endforeach()
 endfunction()
 
+add_test(NAME layers COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
+
 kiln_tests(ir kiln_reference)
 
 kiln_tests(reference kiln_reference)
 target_sources(reference_mutation_test PRIVATE reference/mutants.cpp reference/naive_checker.cpp)
-set_source_files_properties(reference/naive_checker.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(reference/naive_checker.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 
-kiln_tests(passes kiln_passes kiln_reference)
+kiln_tests(passes kiln_pipelines kiln_reference)
 
 add_subdirectory(fuzz)
 
@@ -115,7 +123,7 @@ kiln_tests(tools kiln_cli nlohmann_json::nlohmann_json)
 kiln_tests(compat kiln::kiln nlohmann_json::nlohmann_json)
 target_include_directories(compat_formats_test PRIVATE support/released)
 target_compile_definitions(compat_formats_test PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-foreach(name tools_cli_test tools_checker_test tools_bad_input_test compat_formats_test)
+foreach(name tools_cli_test tools_checker_test tools_bad_input_test tools_tune_test compat_formats_test)
   add_dependencies(${name} ir-eval ir-dump ir-ops)
   target_compile_definitions(${name} PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:ir-eval>")
 endforeach()
@@ -134,6 +142,7 @@ foreach(source ${clients})
   kiln_add_test(compat_${stem} compat_${stem})
   add_dependencies(compat_tests compat_${stem})
 endforeach()
+target_compile_definitions(compat_core_tuning PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_subdirectory(compat/export)
 
 if(KILN_INSTALL AND NOT KILN_SANITIZE)

@@ -24,7 +24,4 @@ function(kiln_sanitize_library target)
       target_compile_options(${target} PRIVATE -fno-sanitize-coverage=trace-cmp)
     endif()
   endif()
-  # Saves a quarter of the time. The ordinary build has none, and so notices a missing include.
-  target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <map> <memory> <optional>
-    <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/core.h>)
 endfunction()

@@ -19,7 +19,7 @@ function(kiln_fuzzer name)
 endfunction()
 
 kiln_fuzzer(kir)
-target_link_libraries(kir_fuzzer PRIVATE kiln_reference kiln_passes)
+target_link_libraries(kir_fuzzer PRIVATE kiln_reference kiln_pipelines)
 kiln_fuzzer(npy)
 kiln_fuzzer(safetensors)
 # Just these files, since their libraries are large, and one needs LLVM.

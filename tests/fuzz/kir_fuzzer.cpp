@@ -6,9 +6,9 @@
 
 #include <kiln/evaluate.h>
 
+#include "backends/pipelines.h"
 #include "ir/core/validate.h"
 #include "ir/launch/sizes.h"
-#include "passes/pipeline.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace {
@@ -30,7 +30,7 @@ std::optional<Arguments> arguments_for(const ir::Module& module) {
     params.emplace(decl.symbol.get(), value);
     arguments.push_back({decl.symbol->name, value});
   }
-  const ir::Sizes sizes = ir::compute_sizes(module, params);
+  const ir::Sizes sizes = ir::Sizing(module).evaluate(params);
   for (std::size_t k = 0; k < module.kernels.size(); ++k) {
     double invocations = module.kernels[k].invocations();
     for (const std::uint32_t count : sizes.groups[k]) invocations *= count;
@@ -78,7 +78,8 @@ void check(const Program& program) {
   });
 
   const std::array targets = {Target::cpu(), Target::vulkan(), Target::cuda()};
-  ir::Module lowered = passes::lower(ir::module_of(program), targets[text.size() % targets.size()], {});
+  ir::Module lowered =
+      passes::lower(ir::module_of(program), pipeline_for(targets[text.size() % targets.size()]));
   ir::validate(lowered, ir::Origin::pass);
   // The order of atomics is free, and so are the bits of a NaN, which a bitcast shows.
   if (!expected || text.find("atomic_") != std::string::npos || text.find("bitcast") != std::string::npos) {

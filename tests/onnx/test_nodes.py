@@ -76,7 +76,7 @@ def test_node(backend, case, tmp_path):
         results = case.run(kiln)
     except LeftOutError as reason:
         verdicts[backend][case.name] = str(reason)
-        return
+        pytest.skip(str(reason))
     assert kiln.calls > 0
     for actual, expected in zip(results, case.tensors("output"), strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)

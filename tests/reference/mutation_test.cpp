@@ -139,7 +139,7 @@ TEST_CASE("every mutant of the classic kernels is reported, or is harmless") {
 
 TEST_CASE("so is a mutant of each kind of a random program") {
   Tally tally;
-  for_each_seed(40, [&](std::uint64_t seed) {
+  const auto try_mutants = [&](std::uint64_t seed) {
     const RandomProgram generated = random_program(seed, {}, seed % 4 == 0);
     const Program program = parse(without_marks(generated.marked_text));
     if (judge(program, generated.arguments) != "harmless") return;
@@ -150,7 +150,16 @@ TEST_CASE("so is a mutant of each kind of a random program") {
       if (count != 0)
         tally.add(kind, judge(make_mutant(program, mutation, random() % count), generated.arguments));
     }
-  });
+  };
+  // These seeds are known to give faulty mutants, whichever others are asked for.
+  constexpr std::uint64_t known = 30;
+  for (std::uint64_t seed = 1; seed <= known; ++seed) try_mutants(seed);
+  CHECK_GT(tally.of(Mutation::drop_barrier, "data-race"), 0);
+  CHECK_GT(tally.of(Mutation::guard_barrier, "barrier-divergence"), 0);
+  CHECK_GT(tally.of(Mutation::drop_guard, "out-of-bounds"), 0);
+  CHECK_GT(tally.of(Mutation::drop_write, "unwritten-output"), 0);
+  CHECK_GT(tally.of(Mutation::shift_index, "out-of-bounds"), 0);
+  for_each_seed(10, [&](std::uint64_t seed) { try_mutants(known + seed); });
   MESSAGE(tally.text());
 }
 

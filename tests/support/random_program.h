@@ -31,17 +31,17 @@ struct Trial {
 };
 
 /// Runs a program in some way other than directly on the reference.
-using Runner = std::function<TensorMap(const Trial&)>;
+using TrialRunner = std::function<TensorMap(const Trial&)>;
 
 /// Empty if `run` gives the reference's bits for this seed, or its fault. Otherwise `.kir` text: the smallest
 /// program found that still differs, with the difference and its arguments in comments. Every fourth seed
 /// plants a fault.
-std::string find_mismatch(std::uint64_t seed, const Runner& run, Numerics numerics = {});
+std::string find_mismatch(std::uint64_t seed, const TrialRunner& run, Numerics numerics = {});
 
 /// Calls `check` with each seed to be tried: `count` of them, unless the environment says otherwise.
 void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t seed)>& check);
 
 /// Fails the test for each seed that has a mismatch, and writes that to mismatch-SEED.kir.
-void check_random_programs(std::uint64_t count, const Runner& run, Numerics numerics = {});
+void check_random_programs(std::uint64_t count, const TrialRunner& run, Numerics numerics = {});
 
 }  // namespace kiln::test

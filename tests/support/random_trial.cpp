@@ -56,7 +56,7 @@ struct Verdict {
   std::string difference;  // Empty if they agree.
 };
 
-Verdict judge(const Trial& trial, const Runner& run, bool may_fault) {
+Verdict judge(const Trial& trial, const TrialRunner& run, bool may_fault) {
   const Outcome expected([&] { return evaluate(trial.program, trial.arguments, {.threads = 1}); });
   if (expected.error && (!may_fault || expected.error->code() > ErrorCode::assertion)) {
     return {std::string(expected.kind()),
@@ -125,7 +125,7 @@ std::uint64_t from_environment(const char* name, std::uint64_t otherwise) {
 
 }  // namespace
 
-std::string find_mismatch(std::uint64_t seed, const Runner& run, Numerics numerics) {
+std::string find_mismatch(std::uint64_t seed, const TrialRunner& run, Numerics numerics) {
   const bool plants_fault = seed % 4 == 0;
   const RandomProgram random = random_program(seed, numerics, plants_fault);
   const auto trial_of = [&](const std::string& text) { return make_trial(text, random.arguments, seed); };
@@ -153,7 +153,7 @@ void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t s
   }
 }
 
-void check_random_programs(std::uint64_t count, const Runner& run, Numerics numerics) {
+void check_random_programs(std::uint64_t count, const TrialRunner& run, Numerics numerics) {
   for_each_seed(count, [&](std::uint64_t seed) {
     const std::string mismatch = find_mismatch(seed, run, numerics);
     const std::string path = std::filesystem::absolute(fmt::format("mismatch-{}.kir", seed));
