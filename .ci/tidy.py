@@ -15,7 +15,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-22"
-NOT_FOR_TIDY = re.compile(r'(-Xclang )?-include(-pch)? (-Xclang )?("[^"]*|\S*)cmake_pch\S*|-fvect-cost-model=\S+')
+NOT_FOR_TIDY = re.compile(
+    r'(-Xclang )?-include(-pch)? (-Xclang )?("[^"]*|\S*)cmake_pch\S*|-fvect-cost-model=\S+'
+)
 
 
 @dataclass(frozen=True)

@@ -124,8 +124,9 @@ template <Touch touch, Machine::Sharing sharing>
   const Storage& storage = storage_[site.array];
   const bool overwrites = touch == Touch::write || (site.op == ir::Op::atomic_exchange && site.discarded);
   const bool needs_value = !overwrites && !storage.starts_written;
-  const bool sweeps = touch != Touch::atomic && elements.are_consecutive() && lanes.size() >= block_lanes / 2;
-  if (sharing != Sharing::all_threads && sweeps &&
+  const bool is_contiguous =
+      touch != Touch::atomic && elements.are_consecutive() && lanes.size() >= block_lanes / 2;
+  if (sharing != Sharing::all_threads && is_contiguous &&
       record_contiguous({storage.shadow + elements.first, lanes.size()},
                         {touch, lanes.front(), sharing == Sharing::this_group, needs_value}, clock_)) {
     return;

@@ -3,6 +3,7 @@
 
 #include "ir/core/relevant_names.h"
 #include "ir/math/math.h"
+#include "ir/support/shape.h"
 #include "reference/assembler.h"
 #include "reference/code.h"
 
@@ -47,13 +48,9 @@ bool cannot_wrap(std::optional<Scalar> hi, std::optional<Scalar> step) {
 }
 
 ir::Geometry constant_geometry(const ir::Symbol& array) {
-  ir::Geometry geometry{Shape(array.dims.size()), Shape(array.dims.size()), 0, 1};
-  for (std::size_t axis = array.dims.size(); axis-- > 0;) {
-    geometry.dims[axis] = static_cast<std::int64_t>(array.dims[axis]->bits);
-    geometry.strides[axis] = static_cast<std::int64_t>(geometry.elements);
-    geometry.elements *= array.dims[axis]->bits;
-  }
-  return geometry;
+  Shape dims;
+  for (const Expr& dim : array.dims) dims.push_back(static_cast<std::int64_t>(dim->bits));
+  return {dims, ir::dense_strides(dims), 0, *array.constant_size()};
 }
 
 class Compiler {

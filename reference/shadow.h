@@ -87,7 +87,8 @@ class Shadow {
   std::uint64_t first_lane() const { return word_ % (1U << time_at) >> first_lane_at; }
   std::uint64_t time() const { return word_ >> time_at; }
 
-  // All ones if true, and all zeros if not: unlike a `bool`, that lets `record_sweep` be compiled for SIMD.
+  // All ones if true, and all zeros if not: unlike a `bool`, that lets `record_contiguous` be compiled for
+  // SIMD.
   static std::uint64_t below(std::uint64_t a, std::uint64_t b) { return 0 - ((a - b) >> 63); }
   static std::uint64_t differs(std::uint64_t a, std::uint64_t b) { return below(0, a ^ b); }
   std::uint64_t before(std::uint64_t moment) const { return below(time(), moment); }
@@ -103,8 +104,8 @@ struct ContiguousAccess {
   bool needs_value;
 };
 
-/// Records a sweep in SIMD, on words that no other thread can reach. If any lane would fault it changes
-/// nothing, and is false.
+/// Records contiguous accesses in SIMD, on words that no other thread can reach. If any lane would fault it
+/// changes nothing, and is false.
 bool record_contiguous(std::span<std::uint64_t> words, ContiguousAccess run, const Clock& clock);
 
 }  // namespace kiln::reference

@@ -127,7 +127,8 @@ Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
   if (!expr->symbol) return ops_.compute(expr->op, expr->type, values(expr->args));
   const Lanes index = value(expr->args[0]);
   const Array array = access(*expr->symbol, index, expr->where, expr->op != Op::load, mode);
-  if (swept_ && frame_.rereads.contains(expr.get())) frame_.memory.prefetch_after(array, index, swept_, mode);
+  if (range_length_ && frame_.rereads.contains(expr.get()))
+    frame_.memory.prefetch_after(array, index, range_length_, mode);
   if (expr->op == Op::load) return frame_.memory.load(array, index, mode);
   return frame_.memory.atomic(expr->op, array, index, values(std::span(expr->args).subspan(1)), mode);
 }

@@ -78,7 +78,7 @@ class Strip {
   LaneOps& ops_;
   Value number_;
   Lanes exists_;
-  Value swept_;  ///< In a loop whose lanes count through a range together: the length of that range.
+  Value range_length_;  ///< In a loop whose lanes count through a range together: the length of that range.
   std::map<std::pair<ir::Op, std::uint64_t>, Lanes> ids_;
   std::unordered_map<const ir::Symbol*, Lanes> values_;
   std::unordered_set<const ir::Symbol*> loaded_ahead_;  ///< With an earlier `let` of their run.

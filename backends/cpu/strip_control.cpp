@@ -169,9 +169,9 @@ void Strip::divergent_for(const Stmt& stmt, const Mode& mode) {
   b_.store(b_.zero(stride.getType()), distance);
   const auto run_trip = [&](Value travelled, const Mode& inner) {
     define(*stmt.symbol, ops_.apply(Op::add, lo, {lo.type, steps_vary, travelled}));
-    const Value outer = std::exchange(swept_, span.stride == -1 ? ops_.scalar(span) : Value());
+    const Value outer = std::exchange(range_length_, span.stride == -1 ? ops_.scalar(span) : Value());
     const std::optional<Lanes> stop = trip(stmt, inner);
-    swept_ = outer;
+    range_length_ = outer;
     return stop;
   };
 

@@ -35,11 +35,11 @@ Resources::Resources(Builder& builder, const ir::Plan& plan, std::size_t kernel)
   interface_.spills_uniforms = header + kernel_.uniform_bytes > b_.profile().push_bytes;
   interface_.push_bytes = header + (interface_.spills_uniforms ? 0 : kernel_.uniform_bytes);
   for (const ir::UniformSlot& slot : kernel_.uniforms) uniform_offsets_[slot.symbol.get()] = slot.offset;
-  survey(plan.module().kernels[kernel]);
+  find_writes(plan.module().kernels[kernel]);
   interface_.shared_bytes = padded_shared_bytes(plan.module().kernels[kernel]);
 }
 
-void Resources::survey(const ir::Kernel& kernel) {
+void Resources::find_writes(const ir::Kernel& kernel) {
   ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
     if (stmt.kind == ir::StmtKind::barrier) has_barrier_ = true;
     if (stmt.kind == ir::StmtKind::assign) written_.insert(&stmt.symbol->root());

@@ -29,7 +29,7 @@ class Resources {
   KernelInterface interface() const { return interface_; }
 
  private:
-  void survey(const ir::Kernel& kernel);
+  void find_writes(const ir::Kernel& kernel);
   Value pushed_word(std::size_t offset);
   Value uniform_word(std::uint32_t offset);
   Value find_id(ir::Op op, unsigned axis);

@@ -5,9 +5,9 @@
 // after the `if` move into its other branch. Otherwise the exit sets a flag, the statements after it run only
 // if that is clear, and a loop tests its flag in one `break` at the end of its body. For example:
 //
-//   for i in 0..n {                  var stop = false
-//     if a[i] == x { break }    =>   for i in 0..n {
-//     count += 1                       if a[i] == x { stop = true } else { count += 1 }
+//   for i in 0..n {                  for i in 0..n {
+//     if a[i] == x { break }    =>     let stop = a[i] == x
+//     count += 1                       if !stop { count += 1 }
 //   }                                  if stop { break }
 //                                    }
 

@@ -93,21 +93,34 @@ def tune(place: Place, row: Row, inputs: Mapping[str, torch.Tensor]) -> None:
     known = kiln.ops()[row.workload.op].inputs
     types = [f"{name}={row.dtype}{list(tensor.shape)}" for name, tensor in inputs.items() if name in known]
     command = [str(IR_EVAL), row.workload.op, *types, *row.workload.attributes, "--tune", str(place.tuning)]
-    command += ["--tune-seconds", "1" if place.small else "20", "--backend", place.backend, "--device", place.device or "0"]
+    command += [
+        "--tune-seconds",
+        "1" if place.small else "20",
+        "--backend",
+        place.backend,
+        "--device",
+        place.device or "0",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise BenchmarkError(result.stderr)
 
 
 def with_kiln(
-    place: Place, workload: Workload, inputs: Mapping[str, torch.Tensor], tolerance: float, tuning: Path | None = None
+    place: Place,
+    workload: Workload,
+    inputs: Mapping[str, torch.Tensor],
+    tolerance: float,
+    tuning: Path | None = None,
 ) -> Contender:
     """It is given only the inputs that its op takes."""
     device, known = open_device(place), kiln.ops()[workload.op].inputs
     settings = dict(map(setting, workload.attributes))
     values = {name: device.upload(tensor) for name, tensor in inputs.items() if name in known}
     numbers = {name: value for name, value in settings.items() if name in known}
-    launch = device.compile(kiln.op(workload.op, **values, **settings), tuning=tuning).bind(**values, **numbers)
+    launch = device.compile(kiln.op(workload.op, **values, **settings), tuning=tuning).bind(
+        **values, **numbers
+    )
     launch.start()
     outputs = to_numpy(workload, [from_dlpack(launch.outputs[name].to_host()) for name in workload.outputs])
 
@@ -215,7 +228,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets (default: 5)")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.md", help="also write the report there")
     options = parser.parse_args()
-    place, rows = Place(options.backend, options.device, options.small, options.tune), timed_rows(options.small)
+    place, rows = (
+        Place(options.backend, options.device, options.small, options.tune),
+        timed_rows(options.small),
+    )
     names = [name for name in rows if any(text in name for text in options.filters or [""])]
     if not names:
         parser.error("no workload matches. There are:\n  " + "\n  ".join(rows))

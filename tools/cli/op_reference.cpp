@@ -20,8 +20,8 @@ constexpr const char* preamble = R"(# Op reference
 
 `ir-ops list --markdown` writes this page from the registry. [Ops](ops.md) has the rules that they share.
 An input in brackets is optional. An attribute is shown with its default, if it has one.
-An op marked ∇ has the usual backward, `OP_backward`: it takes the same inputs and attributes and then `grad_out`, and gives
-the `grad_` outputs that are listed. Any other backward has a row of its own.
+A backward that is named among an op's outputs takes that op's inputs and attributes, and then `grad_out`. Any other
+backward has a row of its own.
 )";
 
 std::string row(const Words& cells) {
@@ -60,7 +60,9 @@ bool is_usual_backward(const OpDef& backward, const OpDef& op) {
 
 std::string op_row(const OpDef& op, const OpDef* backward) {
   const Words signature = signature_of(op);
-  const std::string outputs = code(op.outputs) + (backward != nullptr ? " ∇ " + code(backward->outputs) : "");
+  const std::string outputs =
+      code(op.outputs) +
+      (backward != nullptr ? "; " + code({backward->id}) + ": " + code(backward->outputs) : "");
   return row({code({op.id}), code({signature[0]}), signature[1].empty() ? "" : code({signature[1]}), outputs,
               op.summary});
 }

@@ -72,18 +72,18 @@ void permute(const OpCall& call, View from, Sink to, Order order) {
     to = to.reshape(permuted(shape, order));
   }
   // The loop follows the result, but that the input's last axis comes last but one.
-  Order swept(order.size());
-  std::iota(swept.begin(), swept.end(), 0);
+  Order visited(order.size());
+  std::iota(visited.begin(), visited.end(), 0);
   const bool turns = !order.empty() && order.back() != order.size() - 1;
   if (turns) {
-    const auto contiguous = swept.begin() + static_cast<std::ptrdiff_t>(inverse(order).back());
-    std::rotate(contiguous, contiguous + 1, swept.end() - 1);
+    const auto contiguous = visited.begin() + static_cast<std::ptrdiff_t>(inverse(order).back());
+    std::rotate(contiguous, contiguous + 1, visited.end() - 1);
   }
-  const TensorType type{to.dtype(), permuted(to.shape(), swept)};
+  const TensorType type{to.dtype(), permuted(to.shape(), visited)};
   const View view(type,
-                  [&](const Dims& at) { return from.load(permuted(at, inverse(permuted(order, swept)))); });
-  const Sink sink(type,
-                  [&](const Dims& at, const Expr& value) { to.store(permuted(at, inverse(swept)), value); });
+                  [&](const Dims& at) { return from.load(permuted(at, inverse(permuted(order, visited)))); });
+  const Sink sink(
+      type, [&](const Dims& at, const Expr& value) { to.store(permuted(at, inverse(visited)), value); });
   (turns ? map_transposed : map)(
       call,
       {.shape = type.shape, .inputs = {view}, .outputs = {sink}, .formula = unchanged, .widens = false});

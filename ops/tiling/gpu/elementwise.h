@@ -1,6 +1,7 @@
 #pragma once
 
-// The loop's tilings for GPUs. Their arguments are those of loop.h, whose checks have been made.
+// The loop's tilings for GPUs. Their arguments are those of ops/tiling/elementwise.h, whose checks have been
+// made.
 
 #include "ops/tiling/elementwise.h"
 

@@ -31,6 +31,7 @@ struct RowConfig {
 std::vector<RowConfig> candidates(const Target& target) {
   const std::int64_t lanes = target.vector_lanes();
   constexpr std::int64_t max_words = 128 << 10;  // Half of the limit on shared memory.
+  // As many 4-byte words as the second-level cache holds.
   const std::int64_t cached = std::min<std::int64_t>(target.l2_bytes() / 4, max_words);
   std::vector<RowConfig> all;
   for (const std::int64_t held : is_simt(target) ? std::vector<std::int64_t>{16, 8, 32}

@@ -7,7 +7,7 @@ from typing import Any
 from . import _native
 from ._dlpack import card_of, is_numbers
 from ._error import Error, naming
-from ._program import FilePath, read_tuning, Built, Numbers, Program, compile_options
+from ._program import Built, FilePath, Numbers, Program, compile_options, read_tuning
 from ._tensor import Tensor, by_name, to_native
 
 
@@ -155,7 +155,13 @@ class Device:
         return Tensor(self._native.upload(to_native(tensor, self._native, "f32")), self._native)
 
     def compile(
-        self, program: Program, *, fixed: Numbers | None = None, unchecked: bool = False, arch: str = "", tuning: FilePath | None = None
+        self,
+        program: Program,
+        *,
+        fixed: Numbers | None = None,
+        unchecked: bool = False,
+        arch: str = "",
+        tuning: FilePath | None = None,
     ) -> Executable:
         """`fixed` has params to compile in, `unchecked` omits the checks, and `arch` names a processor.
 
@@ -175,7 +181,9 @@ class Device:
         key = tensor.dtype, len(axes)
         if key not in self._gathers:
             spec = _native.TensorSpec(f"{tensor.dtype}[{','.join(f'n{axis}' for axis in axes)}]", True)
-            built = _native.OpProgram("transpose", {"input": spec}, {"axes": [*axes]}, self._native.target, _native.Tuning())
+            built = _native.OpProgram(
+                "transpose", {"input": spec}, {"axes": [*axes]}, self._native.target, _native.Tuning()
+            )
             self._gathers[key] = built, self._native.compile(built.program, compile_options(None, False, ""))
         built, executable = self._gathers[key]
         return executable.run(built.arguments({"input": tensor}), True)[0][1]

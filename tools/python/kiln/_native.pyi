@@ -80,7 +80,13 @@ class TensorSpec:
 
 class OpProgram:
     def __init__(
-        self, id: str, inputs: Mapping[str, TensorSpec], attributes: Mapping[str, Any], target: Target, tuning: Tuning, /
+        self,
+        id: str,
+        inputs: Mapping[str, TensorSpec],
+        attributes: Mapping[str, Any],
+        target: Target,
+        tuning: Tuning,
+        /,
     ) -> None: ...
     @property
     def program(self) -> Program: ...
