@@ -4,10 +4,11 @@ add_library(kiln_pipelines STATIC pipelines.cpp)
 kiln_configure(kiln_pipelines)
 target_link_libraries(kiln_pipelines PUBLIC kiln_passes)
 
-add_library(kiln_backends STATIC dump.cpp export.cpp open.cpp)
+add_library(kiln_backends STATIC dump.cpp export.cpp memory_report.cpp open.cpp report.cpp source_lines.cpp)
 kiln_configure(kiln_backends)
 target_include_directories(kiln_backends PUBLIC include)
-target_link_libraries(kiln_backends PRIVATE kiln_ir kiln_passes)
+target_link_libraries(kiln_backends PRIVATE kiln_reference kiln_passes)
+kiln_precompile(kiln_backends <ir/launch/plan.h>)
 
 kiln_library(export export <ir/launch/plan.h>)
 target_link_libraries(kiln_export PRIVATE kiln_ir kiln_passes ${kiln_json})
@@ -48,17 +49,18 @@ if(KILN_BACKEND_VULKAN)
       "Fix: install them (Debian has them in libvulkan-dev), or set KILN_VULKAN_INCLUDE_DIR. ${way_out}")
   endif()
   kiln_need(SPIRV-Tools-opt spirv-tools ${way_out})
-  foreach(part core glsl)
+  foreach(part core glsl hlsl msl)
     kiln_need(spirv_cross_${part} libspirv-cross-c-shared-dev ${way_out})
   endforeach()
   target_include_directories(kiln_spirv SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
-  target_link_libraries(kiln_spirv PRIVATE SPIRV-Tools-opt spirv-cross-glsl)
-  list(APPEND third_party SPIRV-Tools-opt spirv-cross-glsl)
+  target_link_libraries(kiln_spirv PRIVATE SPIRV-Tools-opt spirv-cross-hlsl spirv-cross-msl spirv-cross-glsl)
+  list(APPEND third_party SPIRV-Tools-opt spirv-cross-hlsl spirv-cross-msl spirv-cross-glsl)
 endif()
 
 # Their functions take LLVM's or MLIR's types, so nothing outside the library could call them.
 set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip.cpp cpu/strip_control.cpp
-  cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/llvm_fma.cpp mlir/masked_stores.cpp
+  cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/llvm_fma.cpp mlir/llvm_lines.cpp
+  mlir/masked_stores.cpp mlir/annotate.cpp
   ptx/nvvm_builder.cpp spirv/arithmetic.cpp spirv/builder.cpp
   PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 

@@ -33,8 +33,13 @@ std::vector<std::string> list_devices();
 /// `index` is a position in that list.
 std::shared_ptr<detail::Driver> open_driver(std::size_t index);
 std::string to_mlir(const Program& program, const CompileOptions& options);
+// These four need `line_info`.
 std::string to_asm(const Program& program, const CompileOptions& options);
 std::string to_glsl(const Program& program, const CompileOptions& options);
+std::string to_hlsl(const Program& program, const CompileOptions& options);
+std::string to_msl(const Program& program, const CompileOptions& options);
+
+std::string to_report(const Program& program, const CompileOptions& options);
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options);
 }  // namespace kiln::spirv
 
@@ -46,5 +51,6 @@ std::shared_ptr<detail::Driver> open_driver(std::size_t index, const std::option
 std::string to_mlir(const Program& program, const CompileOptions& options);
 /// After LLVM's optimiser.
 std::string to_llvm(const Program& program, const CompileOptions& options);
+std::string to_report(const Program& program, const CompileOptions& options);
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options);
 }  // namespace kiln::ptx

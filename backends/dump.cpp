@@ -7,12 +7,13 @@
 
 #include "backends/backends.h"
 #include "backends/pipelines.h"
+#include "backends/report.h"
 #include "ir/core/reject.h"
 #include "ir/runtime/binding.h"
 #include "ir/support/messages.h"
 #include "ir/text/print.h"
 
-namespace kiln::dump {
+namespace kiln::dumps {
 
 namespace {
 
@@ -43,6 +44,18 @@ std::string to_spirv_bytes(const Program& program, const CompileOptions& options
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])};
 }
 
+std::string to_dot(const Program& program, const CompileOptions& /*options*/) {
+  return reports::to_dot(ir::module_of(program));
+}
+
+/// Text that is for reading always has the names and the lines.
+template <std::string (*emit)(const Program&, const CompileOptions&)>
+std::string with_lines(const Program& program, const CompileOptions& options) {
+  CompileOptions chosen = options;
+  chosen.line_info = true;
+  return emit(program, chosen);
+}
+
 constexpr auto emitters = std::to_array<Emitter>({
     {"ir", "cpu", to_ir},
     {"lowered", "cpu", to_lowered_for_cpu},
@@ -51,14 +64,19 @@ constexpr auto emitters = std::to_array<Emitter>({
     {"mlir", "cpu", cpu::to_mlir},
     {"mlir", "vulkan", spirv::to_mlir},
     {"mlir", "cuda", ptx::to_mlir},
-    {"llvm", "cpu", cpu::to_llvm},
-    {"llvm", "cuda", ptx::to_llvm},
-    {"asm", "cpu", cpu::to_asm},
+    {"llvm", "cpu", with_lines<cpu::to_llvm>},
+    {"llvm", "cuda", with_lines<ptx::to_llvm>},
+    {"asm", "cpu", with_lines<cpu::to_asm>},
     {"report", "cpu", cpu::to_report},
+    {"report", "vulkan", spirv::to_report},
+    {"report", "cuda", ptx::to_report},
+    {"dot", "cpu", to_dot},
     {"spirv", "vulkan", to_spirv_bytes},
-    {"spirv-asm", "vulkan", spirv::to_asm},
-    {"glsl", "vulkan", spirv::to_glsl},
-    {"ptx", "cuda", to_ptx},
+    {"spirv-asm", "vulkan", with_lines<spirv::to_asm>},
+    {"glsl", "vulkan", with_lines<spirv::to_glsl>},
+    {"hlsl", "vulkan", with_lines<spirv::to_hlsl>},
+    {"msl", "vulkan", with_lines<spirv::to_msl>},
+    {"ptx", "cuda", with_lines<to_ptx>},
 });
 
 }  // namespace
@@ -97,4 +115,12 @@ Target tiling_target(std::string_view name, const std::string& arch) {
   return Target::named(name);
 }
 
-}  // namespace kiln::dump
+}  // namespace kiln::dumps
+
+std::string kiln::dump(const Program& program, std::string_view format, std::string_view target,
+                       const CompileOptions& options) {
+  const dumps::Emitter& emitter = dumps::emitter_for(format, target);
+  CompileOptions chosen = options;
+  chosen.arch = dumps::arch_for(emitter.backend, target, options.arch);
+  return emitter.emit(program, chosen);
+}

@@ -10,7 +10,7 @@
 #include <kiln/program.h>
 #include <kiln/target.h>
 
-namespace kiln::dump {
+namespace kiln::dumps {
 
 /// One way to write a format.
 struct Emitter {
@@ -30,4 +30,4 @@ std::string arch_for(std::string_view backend, std::string_view target, const st
 /// The target of this name, for which an op is tiled when it is to be compiled for `arch`.
 Target tiling_target(std::string_view name, const std::string& arch);
 
-}  // namespace kiln::dump
+}  // namespace kiln::dumps

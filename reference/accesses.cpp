@@ -263,6 +263,20 @@ void Machine::atomic(const Instruction& instruction) {
   }
 }
 
+void Machine::count(const Instruction& instruction) {
+  const Site& site = site_of(instruction);
+  const Lanes lanes = mask_.active();
+  Count& count = counts_[instruction.site];
+  count.lanes += lanes.size();
+  if (!site.access) return;
+  const Touch touch = site.access == ir::AccessKind::load    ? Touch::read
+                      : site.access == ir::AccessKind::store ? Touch::write
+                                                             : Touch::atomic;
+  Elements elements;
+  if (locate(site, lanes, touch, elements))
+    count_warps(count, site, *code_.arrays[site.array].symbol, lanes, elements);
+}
+
 void Machine::fill(const Instruction& instruction) {
   const std::uint32_t array = site_of(instruction).array;
   const Lanes lanes = mask_.active();

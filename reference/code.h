@@ -5,11 +5,12 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "ir/core/module.h"
+#include "ir/core/checks.h"
 #include "ir/eval/lanes.h"
 #include "ir/runtime/binding.h"
 
@@ -56,6 +57,7 @@ enum class Opcode : std::uint8_t {
   update,        ///< The same, for a value that only the `move` after it needs. A full workgroup skips that.
   move,          ///< out = in[0]
   check_finite,  ///< in[0] was computed from the site's operands.
+  count,         ///< Counts the site's access, which comes next; or, without an array, its arithmetic.
   load,          ///< out = the site's element
   store,         ///< the site's element = in[0]
   atomic,        ///< out = the site's element, which is then combined with `in` by `function`
@@ -119,6 +121,10 @@ struct Site {
   std::uint32_t run = 0;           ///< The invocations that a collective combines.
   bool discarded = false;          ///< An atomic whose old value is not wanted.
   const ir::Stmt* stmt = nullptr;  ///< An `assert`, `print` or loop.
+  /// Of a `count`: the kind of access, and how many elements it takes at once.
+  std::optional<ir::AccessKind> access = {};
+  std::uint32_t width = 1;
+  int flops = 0;
   std::uint32_t region = 0;
   std::vector<Axis> axes = {};
   bool has_varying_axis = false;
@@ -161,7 +167,9 @@ struct Code {
 /// registers.
 void plan_accesses(Code& code);
 
-/// `trap_nan` adds the `check_finite` instructions.
-Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& sizes, bool trap_nan);
+/// The instructions that a run can do without.
+enum class Extras : std::uint8_t { none, check_finite, count };
+
+Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& sizes, Extras extras);
 
 }  // namespace kiln::reference

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "ir/core/relevant_names.h"
+#include "ir/core/work.h"
 #include "ir/math/math.h"
 #include "ir/support/shape.h"
 #include "reference/assembler.h"
@@ -55,8 +56,8 @@ ir::Geometry constant_geometry(const ir::Symbol& array) {
 
 class Compiler {
  public:
-  Compiler(Code& code, const ir::Sizes& sizes, bool trap_nan)
-      : code_(code), out_(code), sizes_(sizes), trap_nan_(trap_nan) {}
+  Compiler(Code& code, const ir::Sizes& sizes, Extras extras)
+      : code_(code), out_(code), sizes_(sizes), extras_(extras) {}
 
   void kernel() {
     for (std::size_t axis = 0; axis < 3; ++axis) {
@@ -89,7 +90,12 @@ class Compiler {
 
   void block(const ir::Block& body) {
     const std::size_t outer = private_top_;
-    for (const Stmt& stmt : body) statement(stmt);
+    std::size_t followers = 0;
+    for (const Stmt& stmt : body) {
+      width_ = followers > 0 ? 0 : stmt.lanes;
+      followers = followers > 0 ? followers - 1 : stmt.lanes - 1U;
+      statement(stmt);
+    }
     private_top_ = outer;
   }
 
@@ -120,6 +126,21 @@ class Compiler {
     instruction.site = static_cast<std::uint32_t>(code_.sites.size());
     code_.sites.push_back(std::move(site));
     out_.emit(instruction);
+  }
+
+  void count_access(ir::AccessKind kind, const ir::Symbol& array, std::vector<Operand> indices,
+                    ir::Span where) {
+    if (extras_ != Extras::count || width_ == 0 || array.kind == SymbolKind::private_array) return;
+    emit({Opcode::count}, {.where = where,
+                           .operands = std::move(indices),
+                           .array = array_number(array),
+                           .access = kind,
+                           .width = width_});
+  }
+
+  void count_arithmetic(Op op, DType type) {
+    if (extras_ == Extras::count && ir::flops_of(op, type) > 0)
+      emit({Opcode::count}, {.flops = ir::flops_of(op, type)});
   }
 
   void check(Operand condition, const Stmt& stmt, ir::Span where) {
@@ -166,6 +187,7 @@ class Compiler {
       stored = compute(*stmt.compound, target.type, {old, stored}, stmt.where);
     }
     if (target.is_array()) {
+      count_access(ir::AccessKind::store, target, indices, stmt.where);
       emit({Opcode::store, {}, {stored}},
            {.where = stmt.where, .operands = indices, .array = array_number(target)});
     } else {
@@ -287,7 +309,7 @@ class Compiler {
     const Operand latest = lazy.operands.back();
     if (!lazy.branches) {
       const auto trivial = [](const Expr& arm) { return is_trivial(arm); };
-      if (!trap_nan_ && std::ranges::all_of(std::span(node.args).subspan(1), trivial)) return;
+      if (extras_ == Extras::none && std::ranges::all_of(std::span(node.args).subspan(1), trivial)) return;
       lazy.result = node.op == Op::select ? out_.fresh(node.type, true) : out_.copy(latest, true);
       lazy.branches = out_.begin_branches();
     }
@@ -332,9 +354,10 @@ class Compiler {
   }
 
   Operand compute(Op op, DType type, const std::vector<Operand>& operands, ir::Span where = {}) {
+    count_arithmetic(op, type);
     const bool is_math = ir::info(op).form == ir::Form::math;
     const Operand result = is_math ? math(op, type, operands) : out_.apply(op, type, operands);
-    if (trap_nan_ && is_float(type) && op != Op::bitcast) {
+    if (extras_ == Extras::check_finite && is_float(type) && op != Op::bitcast) {
       emit({Opcode::check_finite, {}, {result}}, {.where = where, .op = op, .operands = operands});
     }
     return result;
@@ -350,13 +373,14 @@ class Compiler {
     Expr result;
     const ir::Block definition = emitter.block([&] { result = ir::emit_math(emitter, op, parameters); });
     // An infinity on the way to a finite result is not the program's doing.
-    const bool trap_nan = std::exchange(trap_nan_, false);
+    const Extras extras = std::exchange(extras_, Extras::none);
     block(definition);
-    trap_nan_ = trap_nan;
+    extras_ = extras;
     return value(result);
   }
 
   Operand load(const ir::Symbol& array, const std::vector<Operand>& indices, ir::Span where) {
+    count_access(ir::AccessKind::load, array, indices, where);
     const bool varies =
         array.kind == SymbolKind::private_array || !std::ranges::all_of(indices, &Operand::uniform);
     const Operand result = out_.fresh(array.type, varies);
@@ -368,6 +392,9 @@ class Compiler {
   Operand cooperate(const ir::Node& node, const std::vector<Operand>& operands) {
     const bool atomic = ir::is_atomic(node.op);
     const auto first_value = operands.end() - ir::info(node.op).arity;
+    if (atomic)
+      count_access(ir::AccessKind::atomic, *node.symbol, {operands.begin(), first_value}, node.where);
+    count_arithmetic(node.op, node.type);
     Instruction instruction{atomic ? Opcode::atomic : Opcode::collective, out_.fresh(node.type, true)};
     std::transform(first_value, operands.end(), instruction.in.begin(),
                    [&](Operand operand) { return out_.spread(operand); });
@@ -394,7 +421,8 @@ class Compiler {
   Code& code_;
   Assembler out_;
   const ir::Sizes& sizes_;
-  bool trap_nan_;
+  Extras extras_;
+  std::uint32_t width_ = 1;  // Of the statement's access: 0 where it is a later member of a vector.
   std::array<Operand, 3> global_id_;
   // A math function's symbols die with its definition; one that reuses an address overwrites the entry.
   std::unordered_map<const ir::Symbol*, Operand> names_;
@@ -406,12 +434,12 @@ class Compiler {
 
 }  // namespace
 
-Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& sizes, bool trap_nan) {
+Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& sizes, Extras extras) {
   Code code;
   code.module = &module;
   code.kernel = &module.kernels.at(kernel);
   code.groups = sizes.groups.at(kernel);
-  Compiler(code, sizes, trap_nan).kernel();
+  Compiler(code, sizes, extras).kernel();
   plan_accesses(code);
   return code;
 }

@@ -6,6 +6,7 @@
 #include <exception>
 #include <future>
 #include <limits>
+#include <mutex>
 #include <system_error>
 #include <unordered_map>
 
@@ -61,7 +62,7 @@ class Team {
   Team(Launch& launch, int wanted, Progress& progress)
       : launch_(launch),
         progress_(progress),
-        groups_(group_count(launch.code)),
+        groups_(launch.sample != 0 ? launch.sample : group_count(launch.code)),
         max_threads_(threads_for(launch, wanted)),
         batch_(std::max<std::uint64_t>(1, groups_ / (max_threads_ * 32))),
         is_eager_(wanted > 0) {}
@@ -125,11 +126,14 @@ class Team {
       for (std::uint64_t first = 0; (first = next_.fetch_add(batch_)) < groups_;) {
         GroupId group = group_id(launch_.code, first);
         for (std::uint64_t left = std::min(batch_, groups_ - first); left > 0; --left) {
-          machine.run(group);
+          machine.run(launch_.sample != 0 ? sampled(first++) : group);
           worker.groups_done.store(++done, std::memory_order_relaxed);
           advance(launch_.code, group);
         }
       }
+      const std::scoped_lock lock(counts_mutex_);
+      for (std::size_t site = 0; site < machine.counts().size(); ++site)
+        (*launch_.counts)[site] += machine.counts()[site];
       return machine.time();
     } catch (const Cancelled&) {
       return 0;
@@ -137,6 +141,14 @@ class Team {
       cancelled_ = true;
       throw;
     }
+  }
+
+  /// One from each of as many stretches of the grid. An even step could meet only a grid's first column.
+  GroupId sampled(std::uint64_t number) const {
+    const std::uint64_t all = group_count(launch_.code);
+    const auto start = [&](std::uint64_t i) { return all / groups_ * i + std::min(i, all % groups_); };
+    const std::uint64_t scrambled = number * 0x9e37'79b9'7f4a'7c15 >> 24;
+    return group_id(launch_.code, start(number) + scrambled % (start(number + 1) - start(number)));
   }
 
   std::uint64_t groups_done() const {
@@ -155,6 +167,7 @@ class Team {
   Progress::Time::time_point start_ = Progress::Time::now();
   std::atomic<std::uint64_t> next_ = 0;
   std::atomic<bool> cancelled_ = false;
+  std::mutex counts_mutex_;
   std::deque<Worker> workers_;
 };
 

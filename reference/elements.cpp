@@ -176,7 +176,9 @@ bool add_any_axes(Elements& elements, std::span<const Axis> axes, const std::byt
 void plan_accesses(Code& code) {
   for (const Instruction& instruction : code.instructions) {
     const Opcode opcode = instruction.opcode;
-    if (opcode != Opcode::load && opcode != Opcode::store && opcode != Opcode::atomic) continue;
+    if (opcode != Opcode::load && opcode != Opcode::store && opcode != Opcode::atomic &&
+        !code.sites[instruction.site].access)
+      continue;
     Site& site = code.sites[instruction.site];
     const Array& array = code.arrays[site.array];
     const bool is_private = array.symbol->kind == ir::SymbolKind::private_array;

@@ -55,7 +55,7 @@ class Run {
 
  private:
   Code compile_next(bool trap_nan) {
-    Code code = compile(module_, kernel_, binding_.sizes, trap_nan);
+    Code code = compile(module_, kernel_, binding_.sizes, trap_nan ? Extras::check_finite : Extras::none);
     progress_.start_kernel(kernel_, group_count(code));
     return code;
   }

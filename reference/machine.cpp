@@ -44,6 +44,7 @@ Machine::Machine(Launch& launch, std::uint64_t thread, std::function<void()> pul
       registers_(reinterpret_cast<std::byte*>(register_store_.data())),
       private_(code_.private_bytes * lanes_),
       list_(lanes_),
+      counts_(launch.counts != nullptr ? code_.sites.size() : 0),
       pulse_(std::move(pulse)) {
   for (const auto& [operand, value] : code_.constants) set_uniform(operand, value.bits());
   const auto [width, height, depth] = code_.kernel->workgroup;
@@ -128,6 +129,7 @@ void Machine::run(const GroupId& group) {
         }
         break;
       case Opcode::check_finite: check_finite(now); break;
+      case Opcode::count: count(now); break;
       case Opcode::load: if (!load_quickly(now)) load(now); break;
       case Opcode::store: store(now); break;
       case Opcode::atomic: atomic(now); break;

@@ -16,6 +16,7 @@
 #include "reference/mask.h"
 #include "reference/shadow.h"
 #include "reference/steps.h"
+#include "reference/warps.h"
 #include "reference/watch.h"
 
 namespace kiln::reference {
@@ -30,6 +31,10 @@ struct Launch {
   /// If set, only a race on its element is looked for. Other faults are passed over where they can be, as
   /// they may follow from the value that the race spoiled.
   Watch* watch = nullptr;
+  /// For code that counts: by site, what all its threads have counted.
+  std::vector<Count>* counts = nullptr;
+  /// Unless it is 0, only so many workgroups are run, spread over the grid.
+  std::uint64_t sample = 0;
 };
 
 /// Runs workgroups on one thread. All of a workgroup's invocations take each instruction together.
@@ -44,6 +49,7 @@ class Machine {
   /// Throws a Fault.
   void run(const GroupId& group);
   std::uint64_t time() const { return clock_.now; }
+  const std::vector<Count>& counts() const { return counts_; }
 
  private:
   enum class Tracking : std::uint8_t {
@@ -95,6 +101,7 @@ class Machine {
   void store(const Instruction& instruction);
   void atomic(const Instruction& instruction);
   void fill(const Instruction& instruction);
+  void count(const Instruction& instruction);
   bool locate(const Site& site, Lanes lanes, Touch touch, Elements& elements);
   bool reject_indices(const Site& site, Lanes lanes, Touch touch);
   void track(const Site& site, Lanes lanes, Touch touch, const Elements& elements);
@@ -150,6 +157,7 @@ class Machine {
   std::vector<SharedArray> shared_;
   std::vector<std::byte> private_;   // An element of an array lies beside that of the next invocation.
   std::vector<std::uint32_t> list_;  // For `Elements::list`.
+  std::vector<Count> counts_;
 
   std::function<void()> pulse_;
   std::ptrdiff_t until_pulse_ = 0;

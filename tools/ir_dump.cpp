@@ -33,10 +33,13 @@ Formats:
   mlir       what the back end of --target hands to MLIR (default cpu)
   llvm       optimised LLVM IR (for --target cpu or cuda)
   asm        the CPU's assembly
-  report     by source line, whether an access is uniform, contiguous or a gather, and still checked
+  report     by source line, how each access is made and whether it is still checked (for --target)
+  dot        the kernels and buffers, for Graphviz
   spirv      a binary SPIR-V module for Vulkan
   spirv-asm  the same as text
   glsl       the same as GLSL
+  hlsl       the same as HLSL
+  msl        the same in the Metal Shading Language
   ptx        PTX for CUDA
 )";
 
@@ -56,7 +59,7 @@ Usage usage() {
   return {
       "ir-dump", synopsis,
       concat(
-          {{{"--emit", "FORMAT", "Default: ir.", dump::formats()},
+          {{{"--emit", "FORMAT", "Default: ir.", dumps::formats()},
             {"--export",
              "BACKEND",
              "Write NAME.h, NAME.json and the code into the folder that -o names.",
@@ -68,6 +71,8 @@ Usage usage() {
              "The processor: sm_90 for PTX, haswell for the CPU. Default: sm_80, the host."},
             {"--cpu", "NAME", "The same as --arch, for the CPU alone. An export takes several, with commas."},
             {"--unchecked", "", "Compile without bounds checks and asserts."},
+            {"--line-info", "",
+             "Keep names and source lines in `spirv` and in an export. Text always has them."},
             {"--print-after", "PASS", "Shows the IR after it, on standard error. May be repeated.", stages},
             {"--json", "", "Print an error as a JSON object."}}}),
       footer};
@@ -102,10 +107,11 @@ struct Compilation {
 /// What `backend` is to compile. With `is_own_target`, the passes that are shown are for the tiling's target.
 Compilation prepare(const CommandLine& line, std::string_view backend, bool is_own_target) {
   const std::string arch = processor_for(line, backend);
-  Target target = dump::tiling_target(line.value("--target", std::string(backend)), arch);
+  Target target = dumps::tiling_target(line.value("--target", std::string(backend)), arch);
   const Specialization specialization = Request(line).specialization(target);
   const CompileOptions options{specialization.fixed, line.has("--unchecked"),
-                               dump::arch_for(backend, line.value("--target"), arch)};
+                               dumps::arch_for(backend, line.value("--target"), arch),
+                               line.has("--line-info")};
   if (line.has("--print-after")) {
     if (!is_own_target)
       target = backend == "cpu" ? cpu::target_of(arch) : target_in(options.arch, Target::named(backend));
@@ -127,7 +133,7 @@ int export_to_folder(const CommandLine& line) {
 int show(const CommandLine& line) {
   if (line.has("--export")) return export_to_folder(line);
   if (line.has("--name")) usage_error("only an export has a name", "add `--export`, or leave `--name` out.");
-  const dump::Emitter& emitter = dump::emitter_for(line.value("--emit", "ir"), line.value("--target"));
+  const dumps::Emitter& emitter = dumps::emitter_for(line.value("--emit", "ir"), line.value("--target"));
   const std::string path = line.value("-o", "-");
   if (emitter.format == "spirv" && path == "-" && isatty(STDOUT_FILENO) != 0) {
     usage_error("SPIR-V is binary, and standard output is a terminal",

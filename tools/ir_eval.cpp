@@ -6,11 +6,13 @@
 #include <fmt/core.h>
 #include <kiln/files.h>
 
+#include "ir/files/file.h"
 #include "ir/runtime/layout.h"
 #include "tools/cli/agreement.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/json.h"
+#include "tools/cli/reports.h"
 #include "tools/cli/request.h"
 #include "tools/cli/running.h"
 #include "tools/cli/text.h"
@@ -36,6 +38,7 @@ constexpr const char* footer = R"(Examples:
   ir-eval my_kernel.kir x=x.npy eps=1e-6 --backend cpu -o out.safetensors
   ir-eval conv2d_backward --inputs layer.safetensors padding=1 stride=[2,1] --backend all
   ir-eval matmul lhs=f32[512,512] rhs=f32[512,512] --tune tuning.json
+  ir-eval transpose.kir x=f32[4096,4096] --memory-report --sample 64
 
 Exit status: 0 done; 1 the program has a fault, or results disagree; 2 bad usage, program or input;
 3 the back end is absent or cannot run this program; 4 a bug in kiln.
@@ -57,6 +60,7 @@ Usage usage() {
              "Compare the outputs with the tensors of their names in a safetensors file."}},
            tolerance_options(),
            tuner_options(),
+           report_options(),
            {{"--bench", "", "Warm up, then report the median of many runs on buffers already on the device."},
             {"--fix", "PARAM",
              "Compile a param's value in as a constant; `all` for every one. May be repeated."},
@@ -98,7 +102,7 @@ class Destination {
 std::string backend_name(const CommandLine& line) {
   if (line.has("--tune-seconds") && !line.has("--tune"))
     usage_error("`--tune-seconds` is for `--tune`", "add `--tune FILE`, or leave it out.");
-  if (!line.has("--tune")) return line.value("--backend", "reference");
+  if (!line.has("--tune")) return line.value("--backend", line.has("--profile") ? "cpu" : "reference");
   if (line.has("--tuning"))
     usage_error("`--tune` and `--tuning` are both given", "give `--tune` alone: the run uses what it finds.");
   std::string name = line.value("--backend", "cpu");
@@ -108,14 +112,18 @@ std::string backend_name(const CommandLine& line) {
 }
 
 RunOptions run_options(const CommandLine& line) {
+  check_report_options(line);
   const std::string backend = backend_name(line);
   for (const char* option : {"--trap-nan", "--keep"}) {
     if (!line.has(option) || backend == "reference" || backend == "all") continue;
     usage_error(fmt::format("only the reference has `{}`", option),
                 "leave it out, or use `--backend reference` or `--backend all`.");
   }
-  RunOptions options{
-      .unchecked = line.has("--unchecked"), .fix = line.values("--fix"), .bench = line.has("--bench")};
+  RunOptions options{.unchecked = line.has("--unchecked"),
+                     .fix = line.values("--fix"),
+                     .bench = line.has("--bench"),
+                     .profile = line.has("--profile"),
+                     .line_info = line.has("--line-info")};
   EvaluateOptions& reference = options.reference;
   reference.threads = thread_count(line);
   reference.max_steps =
@@ -143,6 +151,16 @@ class Evaluation {
   int run_and_report() {
     // The first back end gives the outputs, and its failure ends the run. Any others are held against it.
     const std::vector<Backend> backends = open_backends(backend_name(line_), line_);
+    if (line_.has("--memory-report"))
+      memory_ = report_memory(line_, request_, backends[0], options_.reference);
+    if (memory_ && line_.has("--sample")) {
+      JsonObject result;
+      add_memory_report(result, *memory_);
+      print(line_.has("--json") ? result.document() : memory_->text);
+      return 0;
+    }
+    std::optional<ir::OutputFile> trace;
+    if (line_.has("--trace")) trace.emplace(line_.value("--trace"));
     if (line_.has("--tune")) tuned_ = tune(line_, request_, backends[0], options_);
     verdicts_.push_back({.backend = backends[0].name});
     run_on(backends[0], false, verdicts_[0]);
@@ -150,6 +168,10 @@ class Evaluation {
       verdicts_.push_back(attempt(backend, [&](Verdict& verdict) { run_on(backend, true, verdict); }));
     }
     if (destination_ && gravest_error(verdicts_) == nullptr) destination_->write(outputs());
+    if (trace) {
+      trace->write(verdicts_[0].outcome->profile->to_trace());
+      trace->commit();
+    }
     print(line_.has("--json") ? as_json() : as_text());
     return report_errors(verdicts_);
   }
@@ -199,6 +221,7 @@ class Evaluation {
       for (const auto& [name, tensor] : outputs()) tensors.add(name, to_json(tensor, !destination_));
       add_timing(result.add("outputs", tensors.text()), *verdicts_[0].outcome);
     }
+    if (memory_) add_memory_report(result, *memory_);
     if (line_.has("--tune")) {
       std::vector<std::string> entries;
       for (const Tuned& each : tuned_) {
@@ -224,7 +247,13 @@ class Evaluation {
       text += "\n";
     }
     const bool has_more_to_say = verdicts_.size() > 1 || options_.bench || expectation_;
-    return has_more_to_say ? text + format_verdicts(verdicts_) : text;
+    if (has_more_to_say) text += format_verdicts(verdicts_);
+    if (memory_) text += "\n" + memory_->text;
+    for (const Verdict& verdict : verdicts_) {
+      if (verdict.outcome && verdict.outcome->profile)
+        text += fmt::format("\nOn {}:\n{}", verdict.backend, verdict.outcome->profile->to_text());
+    }
+    return text;
   }
 
   const CommandLine& line_;
@@ -234,6 +263,7 @@ class Evaluation {
   std::optional<Expectation> expectation_;
   Request request_;
   std::vector<Tuned> tuned_;
+  std::optional<MemoryReport> memory_;
   std::optional<Program> first_program_;
   std::vector<Verdict> verdicts_;
 };

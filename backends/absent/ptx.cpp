@@ -14,6 +14,7 @@ std::vector<std::string> list_devices() { absent(); }
 std::shared_ptr<detail::Driver> open_driver(std::size_t, const std::optional<CudaStream>&) { absent(); }
 std::string to_mlir(const Program&, const CompileOptions&) { absent(); }
 std::string to_llvm(const Program&, const CompileOptions&) { absent(); }
+std::string to_report(const Program&, const CompileOptions&) { absent(); }
 exporting::Part to_export(const ir::Module&, const CompileOptions&) { absent(); }
 }  // namespace ptx
 

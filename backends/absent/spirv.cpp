@@ -15,6 +15,9 @@ std::shared_ptr<detail::Driver> open_driver(std::size_t) { absent(); }
 std::string to_mlir(const Program&, const CompileOptions&) { absent(); }
 std::string to_asm(const Program&, const CompileOptions&) { absent(); }
 std::string to_glsl(const Program&, const CompileOptions&) { absent(); }
+std::string to_hlsl(const Program&, const CompileOptions&) { absent(); }
+std::string to_msl(const Program&, const CompileOptions&) { absent(); }
+std::string to_report(const Program&, const CompileOptions&) { absent(); }
 exporting::Part to_export(const ir::Module&, const CompileOptions&) { absent(); }
 }  // namespace spirv
 

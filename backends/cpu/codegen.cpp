@@ -7,6 +7,7 @@
 #include "backends/cpu/processors.h"
 #include "backends/cpu/workgroup.h"
 #include "backends/pipelines.h"
+#include "backends/source_lines.h"
 #include "ir/support/parallel.h"
 
 namespace kiln::cpu {
@@ -39,6 +40,7 @@ class KernelWriter {
     const std::vector<LlvmBuilder::Parameter> common = {pointer, pointer, pointer, pointer, count, count};
     std::vector<LlvmBuilder::Parameter> inner_parameters = common;
     inner_parameters.resize(common.size() + plan_.buffers.size(), pointer);
+    b_.locate(frame_.kernel.where);
     mlir::Operation* const inner =
         b_.function(entry + ".groups", inner_parameters, false, [&](const std::vector<Value>& args) {
           frame_.status = args[2];
@@ -51,6 +53,7 @@ class KernelWriter {
 
     std::vector<LlvmBuilder::Parameter> entry_parameters = common;
     entry_parameters.insert(entry_parameters.begin(), pointer);
+    b_.locate(frame_.kernel.where);
     return b_.function(entry, entry_parameters, exported, [&](const std::vector<Value>& args) {
       std::vector<Value> forwarded(args.begin() + 1, args.end());
       for (std::uint32_t i = 0; i < plan_.buffers.size(); ++i) {
@@ -64,6 +67,7 @@ class KernelWriter {
   void read_uniforms(Value block) {
     for (const auto& [symbol, offset] : plan_.uniforms) {
       const Value value = b_.load(b_.memory_type(symbol->type), b_.offset(block, b_.integer(8), offset));
+      b_.name(value, symbol->name);
       if (symbol == plan_.fault_offset) frame_.fault_offset = value;
       frame_.common[symbol.get()] = LaneOps::uniform(symbol->type, b_.from_memory(value, symbol->type));
     }
@@ -81,6 +85,7 @@ class KernelWriter {
       if (!symbol || !symbol->is_array() || frame_.arrays.contains(symbol.get())) return;
       if (symbol->kind == ir::SymbolKind::shared_array) {
         frame_.arrays[symbol.get()] = frame_.allocate(*symbol->constant_size() * size_of(symbol->type));
+        b_.name(frame_.address(frame_.arrays[symbol.get()]), symbol->name);
       } else if (symbol->kind != ir::SymbolKind::private_array) {
         frame_.arrays[symbol.get()] = {buffers[plan_.position_of(frame_.plan.binding_of(*symbol))]};
         if (!frame_.known_sizes.contains(symbol.get())) frame_.facts.unsized_arrays.push_back(symbol);
@@ -88,6 +93,7 @@ class KernelWriter {
     };
     for (const std::uint32_t binding : plan_.buffers) {
       const Symbol& buffer = *frame_.plan.buffers[binding];
+      b_.name(buffers[plan_.position_of(binding)], buffer.name);
       if (buffer.access == BufferAccess::write) frame_.only_stored.insert(&buffer);
     }
     walk(frame_.kernel.body, [&](const ir::Stmt& stmt) {
@@ -114,6 +120,7 @@ class KernelWriter {
       for (unsigned axis = 0; axis < 3; ++axis) frame_.group_id.at(axis) = b_.load(word, ids.at(axis));
       frame_.before_workgroup();
       emit_workgroup(frame_);
+      b_.locate(frame_.kernel.where);
       Value carry = b_.constant(true);
       for (unsigned axis = 0; axis < 3; ++axis) {
         const Value next = b_.add(frame_.group_id.at(axis), b_.resize(carry, word));
@@ -174,7 +181,8 @@ Target target_of(const std::string& processors) {
 
 Translation::Translation(const ir::Module& module, const CompileOptions& options)
     : machine(codegen::Machine::host(options.arch)),
-      plan(passes::plan(module, pipeline(target_for(machine), options))) {
+      plan(passes::plan(module, pipeline(target_for(machine), options))),
+      unit({lines_if(options.line_info, module, plan)}) {
   LlvmBuilder builder(unit);
   const ir::KnownSizes sizes = ir::known_sizes(plan.module());
   for (std::size_t i = 0; i < plan.kernels.size(); ++i)
@@ -186,12 +194,14 @@ std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const { return optim
 Objects compile(const ir::Module& module, const CompileOptions& options, int threads) {
   Objects result{passes::plan(module, pipeline(target_of(options.arch), options), threads), {}, {}};
   const ir::KnownSizes sizes = ir::known_sizes(result.plan.module());
+  const codegen::LineInfo line_info{lines_if(options.line_info, module, result.plan), true};
+  result.has_line_info = options.line_info;
   const auto batches = batches_of(result.plan, ir::thread_count(threads));
   result.kernels.resize(result.plan.kernels.size());
   result.files.resize(batches.size());
   ir::in_parallel(batches.size(), threads, [&](std::size_t batch) {
     const codegen::Machine machine = codegen::Machine::host(options.arch);
-    codegen::Unit unit;
+    codegen::Unit unit(line_info);
     LlvmBuilder builder(unit);
     for (const std::size_t kernel : batches[batch])
       result.kernels[kernel] = write_kernel(builder, machine, result.plan, sizes, kernel).facts;

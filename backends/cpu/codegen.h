@@ -60,6 +60,7 @@ struct Objects {
   ir::Plan plan;
   std::vector<KernelFacts> kernels;
   std::vector<std::string> files;  ///< Object files, each with some of the kernels.
+  bool has_line_info = false;
 };
 
 /// Gives each kernel the code that a Translation would, but on up to `threads` threads.

@@ -8,6 +8,7 @@
 #include "backends/export/abi.h"
 #include "backends/mlir/llvm_builder.h"
 #include "backends/pipelines.h"
+#include "backends/source_lines.h"
 
 namespace kiln::cpu {
 
@@ -312,7 +313,7 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
                   "export it for this processor too, as in `--cpu x86-64-v2,x86-64-v3,x86-64-v4`."};
   // The caches where it will run are not known, so this is the most that a device reckons with.
   part.streaming_bytes = 32 << 20;
-  codegen::Unit unit;
+  codegen::Unit unit({lines_if(options.line_info, module, part.plan), true});
   LlvmBuilder builder(unit);
   const ir::KnownSizes sizes = ir::known_sizes(part.plan.module());
   std::vector<Entries> entries(part.plan.kernels.size());

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/core/expr.h"
+#include "ir/core/checks.h"
 
 namespace kiln::cpu {
 
@@ -25,18 +25,13 @@ struct KernelFacts {
   struct Access {
     ir::Span where;
     std::string array;
-    bool stores = false;
+    ir::AccessKind kind = ir::AccessKind::load;
     Pattern pattern = Pattern::uniform;
-  };
-  struct Check {
-    ir::Span where;
-    bool cold = false;
   };
 
   unsigned strip_width = 1;
   std::uint64_t workspace_bytes = 0;
   std::vector<Access> accesses;  ///< Outside cold code.
-  std::vector<Check> checks;
   /// The buffers and views that it takes to have at most `max_addressed_elements`.
   std::vector<ir::SymbolRef> unsized_arrays;
 };

@@ -13,7 +13,8 @@ namespace kiln::cpu {
 /// Object files, linked into this process for as long as this lives.
 class LoadedObjects {
  public:
-  explicit LoadedObjects(std::span<const std::string> files);
+  /// Debuggers and `perf` are told of the code if it has line information, or if `perf` started the process.
+  LoadedObjects(std::span<const std::string> files, bool has_line_info);
   LoadedObjects(const LoadedObjects&) = delete;
   LoadedObjects& operator=(const LoadedObjects&) = delete;
   ~LoadedObjects();

@@ -35,7 +35,8 @@ struct CompiledKernel {
 
 /// The machine code of a program, which its jobs share.
 struct Binary {
-  explicit Binary(Objects objects) : code(objects.files), plan(std::move(objects.plan)) {
+  explicit Binary(Objects objects)
+      : code(objects.files, objects.has_line_info), plan(std::move(objects.plan)) {
     for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
       const ir::Kernel& kernel = plan.module().kernels[i];
       workspace_bytes = std::max(workspace_bytes, objects.kernels[i].workspace_bytes);
@@ -104,14 +105,12 @@ class CpuJob final : public detail::Job {
                                           nullptr)),
         sequence_(pool, record(schedule)) {}
 
-  void start() override {
-    const std::scoped_lock lock(mutex_);
-    sequence_.run();
-    // A fault ends loops early, which it must not do in the next run.
-    std::uint32_t fault = status().load(std::memory_order_relaxed);
-    if (fault == 0 || fault == cancelled_status) return;
-    if (first_fault_ == 0) first_fault_ = fault;
-    status().compare_exchange_strong(fault, 0);
+  void start() override { run(nullptr); }
+
+  std::vector<double> time_steps() override {
+    std::vector<double> ms;
+    run(&ms);
+    return ms;
   }
 
   void cancel() override { status() = cancelled_status; }
@@ -127,6 +126,16 @@ class CpuJob final : public detail::Job {
 
  private:
   std::atomic_ref<std::uint32_t> status() { return std::atomic_ref(status_); }
+
+  void run(std::vector<double>* ms) {
+    const std::scoped_lock lock(mutex_);
+    sequence_.run(ms);
+    // A fault ends loops early, which it must not do in the next run.
+    std::uint32_t fault = status().load(std::memory_order_relaxed);
+    if (fault == 0 || fault == cancelled_status) return;
+    if (first_fault_ == 0) first_fault_ = fault;
+    status().compare_exchange_strong(fault, 0);
+  }
 
   std::byte* address(std::uint32_t binding) const {
     const detail::Region& region = regions_[binding];

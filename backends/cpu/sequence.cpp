@@ -140,19 +140,20 @@ void Sequence::judge_sharing() {
   shares_ = nanoseconds >= worth_waking;
 }
 
-void Sequence::run() {
+void Sequence::run(std::vector<double>* ms) {
   // The first run meets cold caches, and a kernel's time may depend on data that changes.
   const bool is_timed = pool_->size() > 1 && (runs_ < 3 || runs_ % 16 == 0);
   ++runs_;
   const ir::DefaultFloatMode mode;
   for (Work& step : steps_) {
+    const Clock::time_point start = is_timed || ms != nullptr ? Clock::now() : Clock::time_point();
     if (const int threads = shares_ ? threads_for(step) : 1; threads > 1) {
       team_->lead(step, threads, *pool_, is_timed);
-      continue;
+    } else {
+      step.run(step.context, 0, 0, step.count);
+      if (is_timed) step.nanoseconds = nanoseconds_since(start);
     }
-    const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
-    step.run(step.context, 0, 0, step.count);
-    if (is_timed) step.nanoseconds = nanoseconds_since(start);
+    if (ms != nullptr) ms->push_back(nanoseconds_since(start) / 1e6);
   }
   if (shares_) team_->dismiss();
   if (is_timed) judge_sharing();

@@ -24,7 +24,8 @@ class Sequence {
   Sequence(std::shared_ptr<const ThreadPool> pool, std::vector<Work> steps);
 
   /// Does every step, in IEEE 754's default mode whatever mode the threads were in. One call at a time.
-  void run();
+  /// Unless `ms` is null, each step's milliseconds are added to its end.
+  void run(std::vector<double>* ms = nullptr);
 
  private:
   class Team;

@@ -30,6 +30,7 @@ void Strip::define_ids() {
   const auto set = [&](Op op, unsigned axis, Lanes value) {
     value.ascends = value.is_affine();
     ids_[{op, axis}] = value;
+    if (op == Op::global_id) b_.name(value.root, op, axis);
   };
   set(Op::local_index, 0, ops_.apply(Op::add, by(Op::mul, row, layout.row_length), in_row));
   Lanes rest = layout.flat ? in_row : row;
@@ -73,11 +74,13 @@ std::vector<Lanes> Strip::values(std::span<const Expr> atoms) {
 void Strip::define(const Symbol& symbol, const Lanes& value, Value mask) {
   if (symbol.kind != SymbolKind::variable) {
     values_[&symbol] = value;
+    b_.name(value.root, symbol.name);
     return;
   }
   const Value initial = ops_.materialize(value, frame_.analysis.in_strip.varies(symbol));
   const Value address = b_.stack(initial.getType());
   b_.store(initial, address);
+  b_.name(address, symbol.name);
   variables_[&symbol] = {address, mask};
 }
 
@@ -86,6 +89,7 @@ void Strip::emit(const ir::Block& block, const Mode& mode) {
 }
 
 void Strip::emit(const Stmt& stmt, const Mode& mode) {
+  b_.locate(stmt.where);
   switch (stmt.kind) {
     case StmtKind::let: return let(stmt, mode);
     case StmtKind::evaluate: evaluate(stmt.value(), mode); return;
@@ -118,7 +122,8 @@ void Strip::let(const Stmt& stmt, const Mode& mode) {
     define(*run.lets[i], loaded[i]);
     if (i != run.first) loaded_ahead_.insert(run.lets[i]);
   }
-  frame_.facts.accesses.push_back({expr->where, expr->symbol->root().name, false, Pattern::transposed});
+  frame_.facts.accesses.push_back(
+      {expr->where, expr->symbol->root().name, ir::AccessKind::load, Pattern::transposed});
 }
 
 Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
@@ -126,7 +131,8 @@ Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
   if (is_exponential(expr->op)) return exponential(ops_, expr->op, value(expr->args[0]));
   if (!expr->symbol) return ops_.compute(expr->op, expr->type, values(expr->args));
   const Lanes index = value(expr->args[0]);
-  const Array array = access(*expr->symbol, index, expr->where, expr->op != Op::load, mode);
+  const Array array = access(*expr->symbol, index, expr->where,
+                             expr->op == Op::load ? ir::AccessKind::load : ir::AccessKind::atomic, mode);
   if (range_length_ && frame_.rereads.contains(expr.get()))
     frame_.memory.prefetch_after(array, index, range_length_, mode);
   if (expr->op == Op::load) return frame_.memory.load(array, index, mode);
@@ -138,7 +144,8 @@ void Strip::assign(const Stmt& stmt, const Mode& mode) {
   const Lanes assigned = value(stmt.value());
   if (target.is_array()) {
     const Lanes index = value(stmt.exprs[0]);
-    return frame_.memory.store(access(target, index, stmt.where, true, mode), index, assigned, mode);
+    return frame_.memory.store(access(target, index, stmt.where, ir::AccessKind::store, mode), index,
+                               assigned, mode);
   }
   const Variable& variable = variables_.at(&target);
   const bool varying = frame_.analysis.in_strip.varies(target);
@@ -171,10 +178,11 @@ Array Strip::memory_of(const Symbol& symbol) {
   return array;
 }
 
-Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, bool stores, const Mode& mode) {
+Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, ir::AccessKind kind,
+                    const Mode& mode) {
   const Array array = memory_of(symbol);
   if (!mode.cold)
-    frame_.facts.accesses.push_back({where, symbol.root().name, stores, frame_.memory.pattern(array, index)});
+    frame_.facts.accesses.push_back({where, symbol.root().name, kind, frame_.memory.pattern(array, index)});
   return array;
 }
 

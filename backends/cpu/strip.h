@@ -56,7 +56,8 @@ class Strip {
   void fill(const ir::Symbol& array, const Lanes& value);
   Array memory_of(const ir::Symbol& array);
   /// The same, and notes the access for the report.
-  Array access(const ir::Symbol& array, const Lanes& index, ir::Span where, bool stores, const Mode& mode);
+  Array access(const ir::Symbol& array, const Lanes& index, ir::Span where, ir::AccessKind kind,
+               const Mode& mode);
   void report(const ir::Stmt& assertion, const Mode& mode);
 
   // In strip_control.cpp.

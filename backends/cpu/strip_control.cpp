@@ -5,7 +5,6 @@
 
 #include "backends/cpu/exponential.h"
 #include "backends/cpu/strip.h"
-#include "passes/support/helpers.h"
 
 namespace kiln::cpu {
 
@@ -66,7 +65,6 @@ void Strip::when(const Lanes& condition, const Mode& mode, const Body& body) {
 void Strip::branch(const Stmt& stmt, const Mode& mode) {
   const Lanes condition = value(stmt.exprs[0]);
   const bool likely = stmt.hint == ir::Hint::likely;
-  if (passes::is_bounds_check(stmt)) frame_.facts.checks.push_back({stmt.blocks[1][0].where, mode.cold});
   const auto first = [&](const Mode& inner) { emit(stmt.blocks[0], inner); };
   const auto second = [&](const Mode& inner) {
     if (stmt.has_else()) emit(stmt.blocks[1], likely ? cold(inner) : inner);

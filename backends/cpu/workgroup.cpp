@@ -100,6 +100,7 @@ class Workgroup {
   }
 
   void emit_synchronizing(const Stmt& stmt, const Members& members) {
+    b_.locate(stmt.where);
     if (stmt.kind == StmtKind::barrier) return;
     if (stmt.kind == StmtKind::let) return reduce(stmt, members);
     if (stmt.kind == StmtKind::region) return emit(stmt.blocks[0], members);
@@ -131,6 +132,7 @@ class Workgroup {
     const std::array range = {common(stmt.exprs[0]), common(stmt.exprs[1]), common(stmt.exprs[2])};
     b_.for_(range[0], range[1], range[2], is_signed(stmt.symbol->type), [&](Value counter) {
       frame_.common[stmt.symbol.get()] = LaneOps::uniform(stmt.symbol->type, counter);
+      b_.name(counter, stmt.symbol->name);
       return trip();
     });
   }
@@ -296,6 +298,7 @@ class Workgroup {
   }
 
   void keep(const Symbol& symbol, Lanes value, const Strip& strip) {
+    b_.name(value.root, symbol.name);
     value.all = value.none = Value();
     if (!kept_.contains(&symbol)) {
       const std::uint64_t bytes = size_of(value.type) * (value.varying ? layout_.width : 1);

@@ -6,7 +6,9 @@
 namespace kiln::codegen {
 
 LlvmBuilder::LlvmBuilder(Unit& unit)
-    : unit_(unit), builder_(std::make_unique<mlir::OpBuilder>(&unit.context())) {
+    : unit_(unit),
+      builder_(std::make_unique<mlir::OpBuilder>(&unit.context())),
+      location_(builder_->getUnknownLoc()) {
   unit.context().loadDialect<LLVM::LLVMDialect>();
   builder_->setInsertionPointToEnd(mlir::cast<mlir::ModuleOp>(unit.module()).getBody());
 }
@@ -64,8 +66,11 @@ mlir::Operation* LlvmBuilder::function(const std::string& name, const std::vecto
   mlir::Block* entry = result.addEntryBlock(*builder_);
   region_ = &result.getBody();
   builder_->setInsertionPointToEnd(entry);
+  describe(result, name);
   body({entry->args_begin(), entry->args_end()});
   make<LLVM::ReturnOp>(mlir::ValueRange());
+  scope_ = {};
+  locate({});
   return result;
 }
 

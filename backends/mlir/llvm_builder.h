@@ -6,12 +6,13 @@
 #include <string>
 #include <vector>
 
+#include <mlir/IR/Location.h>
 #include <mlir/IR/Value.h>
 
 #include <kiln/scalar.h>
 
 #include "backends/mlir/machine.h"
-#include "ir/core/op.h"
+#include "ir/core/expr.h"
 
 namespace mlir {
 class OpBuilder;
@@ -45,6 +46,14 @@ class LlvmBuilder {
   mlir::OpBuilder& raw();
   /// The one that is being written.
   const mlir::Block* block() const;
+
+  // Line information. These do nothing unless the unit has it.
+  /// What follows comes from there. A function that is begun with no place has no line information.
+  void locate(ir::Span where);
+  mlir::Location location() const { return location_; }
+  /// A value keeps the first name that it is given.
+  void name(Value value, const std::string& name);
+  void name(Value value, ir::Op id, unsigned axis);
 
   // Types.
   Type type(DType type);
@@ -163,6 +172,8 @@ class LlvmBuilder {
   Value compute_float(ir::Op op, const std::vector<Value>& operands);
   Value unfused_fma(Value a, Value b, Value c);
   Value compute_integer(ir::Op op, DType type, const std::vector<Value>& operands);
+  /// Gives the function a scope in the line information, if it has a place.
+  void describe(mlir::Operation* function, const std::string& name);
   mlir::Block* new_block(const std::vector<Type>& arguments = {});
   void branch(Value condition, mlir::Block* taken, mlir::Block* other, Odds odds);
 
@@ -171,6 +182,9 @@ class LlvmBuilder {
   mlir::Region* region_ = nullptr;
   std::string processor_, features_;  ///< Of new functions; empty for the module's.
   bool has_fma_ = true;
+  ir::Span where_;
+  mlir::Location location_;
+  mlir::Attribute compile_unit_, scope_;  ///< The second is that of the function being written.
 };
 
 }  // namespace kiln::codegen

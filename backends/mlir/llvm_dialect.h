@@ -13,7 +13,7 @@ namespace LLVM = mlir::LLVM;
 
 template <class Operation, class... Args>
 Operation LlvmBuilder::make(Args&&... args) {
-  return Operation::create(*builder_, builder_->getUnknownLoc(), std::forward<Args>(args)...);
+  return Operation::create(*builder_, location_, std::forward<Args>(args)...);
 }
 
 }  // namespace kiln::codegen

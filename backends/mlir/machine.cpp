@@ -9,6 +9,7 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/OptBisect.h>
+#include <llvm/MC/MCAsmInfo.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
@@ -23,6 +24,7 @@
 
 #include <kiln/error.h>
 
+#include "backends/mlir/annotate.h"
 #include "backends/mlir/masked_stores.h"
 #include "ir/support/float_mode.h"
 #include "ir/support/messages.h"
@@ -183,12 +185,13 @@ std::string Machine::feature_missing_from(const Machine& other) const {
 }
 
 LlvmModule::LlvmModule(const Unit& unit, const Machine& machine)
-    : machine_(machine), context_(std::make_unique<llvm::LLVMContext>()) {
+    : machine_(machine), lines_(unit.line_info().lines), context_(std::make_unique<llvm::LLVMContext>()) {
   unit.verify();
   mlir::registerBuiltinDialectTranslation(unit.context());
   mlir::registerLLVMDialectTranslation(unit.context());
   module_ = mlir::translateModuleToLLVMIR(unit.module(), *context_, "kiln");
   if (!module_) ir::bug("MLIR did not translate to LLVM: " + unit.diagnostics() + unit.to_text());
+  if (lines_) name_values(*module_);
   module_->setTargetTriple(machine.llvm().getTargetTriple());
   module_->setDataLayout(machine.llvm().createDataLayout());
   if (machine.llvm().getTargetTriple().isX86()) {
@@ -251,13 +254,19 @@ void LlvmModule::optimize(const std::string& pipeline) {
 }
 
 std::string LlvmModule::to_text() const {
+  if (lines_) return annotated_ir(*module_, *lines_);
   std::string text;
   llvm::raw_string_ostream stream(text);
   module_->print(stream, nullptr);
   return text;
 }
 
-std::string LlvmModule::to_assembly() { return generate(false); }
+std::string LlvmModule::to_assembly() {
+  if (!lines_) return generate(false);
+  machine_.llvm().Options.MCOptions.AsmVerbose = true;
+  return annotated_assembly(*module_, *lines_, generate(false),
+                            machine_.llvm().getMCAsmInfo()->getCommentString());
+}
 
 std::string LlvmModule::to_object() { return generate(true); }
 

@@ -62,6 +62,7 @@ class LlvmModule {
   std::string generate(bool object);
 
   const Machine& machine_;
+  std::shared_ptr<const SourceLines> lines_;
   std::unique_ptr<llvm::LLVMContext> context_;
   std::unique_ptr<llvm::Module> module_;
 };

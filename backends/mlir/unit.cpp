@@ -14,7 +14,7 @@ struct Unit::State {
   std::string diagnostics;
 };
 
-Unit::Unit() : state_(std::make_unique<State>()) {
+Unit::Unit(LineInfo line_info) : state_(std::make_unique<State>()), line_info_(std::move(line_info)) {
   state_->context.getDiagEngine().registerHandler([state = state_.get()](mlir::Diagnostic& diagnostic) {
     state->diagnostics += diagnostic.str() + "\n";
   });

@@ -8,12 +8,21 @@ class MLIRContext;
 class Operation;
 }  // namespace mlir
 
+namespace kiln {
+class SourceLines;
+}
+
 namespace kiln::codegen {
+
+struct LineInfo {
+  std::shared_ptr<const SourceLines> lines = {};  ///< Null for none.
+  bool has_tables = false;  ///< For a debugger, which needs more than the assembler's directives.
+};
 
 /// An MLIR module, empty at first, with a context of its own: compiles share nothing.
 class Unit {
  public:
-  Unit();
+  explicit Unit(LineInfo line_info = {});
   Unit(Unit&&) noexcept;
   Unit& operator=(Unit&&) noexcept;
   ~Unit();
@@ -21,6 +30,7 @@ class Unit {
   mlir::MLIRContext& context() const;
   /// The `builtin.module`.
   mlir::Operation* module() const;
+  const LineInfo& line_info() const { return line_info_; }
 
   /// Throws an `internal` Error, with MLIR's complaints and the module's text, unless the module verifies.
   void verify() const;
@@ -31,6 +41,7 @@ class Unit {
  private:
   struct State;
   std::unique_ptr<State> state_;
+  LineInfo line_info_;
 };
 
 }  // namespace kiln::codegen

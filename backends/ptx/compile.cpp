@@ -10,8 +10,10 @@ namespace ptx {
 
 namespace {
 
-codegen::Unit build_unit(const ir::Plan& plan, const Architecture& architecture) {
-  codegen::Unit unit;
+using Lines = std::shared_ptr<const SourceLines>;
+
+codegen::Unit build_unit(const ir::Plan& plan, const Architecture& architecture, const Lines& lines) {
+  codegen::Unit unit({lines});
   NvvmBuilder out(unit);
   for (std::size_t i = 0; i < plan.kernels.size(); ++i)
     emit_entry(out, plan, i, plan_launch(plan, i, architecture));
@@ -20,37 +22,40 @@ codegen::Unit build_unit(const ir::Plan& plan, const Architecture& architecture)
 
 /// Optimises the program, and gives it to `print`.
 template <class Print>
-std::string compile(const ir::Plan& plan, const Architecture& architecture, Print print) {
+std::string compile(const ir::Plan& plan, const Architecture& architecture, const Lines& lines, Print print) {
   const codegen::Machine machine("nvptx64-nvidia-cuda", std::string(architecture.name),
                                  "+ptx" + std::to_string(architecture.ptx_version));
-  codegen::LlvmModule module(build_unit(plan, architecture), machine);
+  codegen::LlvmModule module(build_unit(plan, architecture, lines), machine);
   module.optimize("default<O2>");
   return std::invoke(print, module);
 }
 
 }  // namespace
 
-std::string to_text(const ir::Plan& plan, const Architecture& architecture) {
-  return compile(plan, architecture, &codegen::LlvmModule::to_assembly);
+std::string to_text(const ir::Plan& plan, const Architecture& architecture, const Lines& lines) {
+  return compile(plan, architecture, lines, &codegen::LlvmModule::to_assembly);
 }
 
 std::string to_mlir(const Program& program, const CompileOptions& options) {
   const Architecture& architecture = architecture_named(options.arch);
-  const codegen::Unit unit = build_unit(plan_for(ir::module_of(program), options), architecture);
+  const codegen::Unit unit = build_unit(plan_for(ir::module_of(program), options), architecture, nullptr);
   unit.verify();
   return unit.to_text();
 }
 
 std::string to_llvm(const Program& program, const CompileOptions& options) {
   const Architecture& architecture = architecture_named(options.arch);
-  return compile(plan_for(ir::module_of(program), options), architecture, &codegen::LlvmModule::to_text);
+  const ir::Plan plan = plan_for(ir::module_of(program), options);
+  return compile(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan),
+                 &codegen::LlvmModule::to_text);
 }
 
 }  // namespace ptx
 
 std::string to_ptx(const Program& program, const CompileOptions& options) {
   const ptx::Architecture& architecture = ptx::architecture_named(options.arch);
-  return ptx::to_text(ptx::plan_for(ir::module_of(program), options), architecture);
+  const ir::Plan plan = ptx::plan_for(ir::module_of(program), options);
+  return ptx::to_text(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan));
 }
 
 }  // namespace kiln

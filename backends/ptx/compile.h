@@ -3,11 +3,12 @@
 #include <string>
 
 #include "backends/ptx/architecture.h"
-#include "ir/launch/plan.h"
+#include "backends/source_lines.h"
 
 namespace kiln::ptx {
 
-/// The PTX module of a plan from `plan_for`.
-std::string to_text(const ir::Plan& plan, const Architecture& architecture);
+/// The PTX module of a plan from `plan_for`. `lines` may be null.
+std::string to_text(const ir::Plan& plan, const Architecture& architecture,
+                    const std::shared_ptr<const SourceLines>& lines);
 
 }  // namespace kiln::ptx

@@ -32,6 +32,7 @@ class EntryEmitter {
         launch_(launch) {}
 
   void run() {
+    out_.locate(kernel_.where);
     out_.entry(kernel_plan_.entry, launch_.threads, parameters(), [&](const std::vector<Value>& arguments) {
       bind(arguments);
       if (launch_.has_dynamic_shared()) dynamic_shared_ = out_.dynamic_shared(shared_alignment);
@@ -71,30 +72,42 @@ class EntryEmitter {
 
   void bind(const std::vector<Value>& arguments) {
     auto next = arguments.begin();
-    for (const std::uint32_t binding : kernel_plan_.buffers) values_[plan_.buffers[binding].get()] = *next++;
-    status_ = *next++;
+    const auto take = [&](const std::string& name) {
+      out_.name(*next, name);
+      return *next++;
+    };
+    for (const std::uint32_t binding : kernel_plan_.buffers)
+      values_[plan_.buffers[binding].get()] = take(plan_.buffers[binding]->name);
+    status_ = take("status");
     for (const ir::UniformSlot& slot : kernel_plan_.uniforms) {
       const mlir::Type type = out_.type(slot.symbol->type);
       const bool is_narrow = size_of(slot.symbol->type) < 4;
-      values_[slot.symbol.get()] = is_narrow ? out_.resize(*next++, type) : out_.bitcast(*next++, type);
+      const Value bits = take(slot.symbol->name);
+      values_[slot.symbol.get()] = is_narrow ? out_.resize(bits, type) : out_.bitcast(bits, type);
     }
-    for (Value& count : num_groups_) count = *next++;
-    for (unsigned axis = 0; axis < 3; ++axis) group_id_[axis] = out_.add(*next++, out_.block_index(axis));
+    for (Value& count : num_groups_) count = take("num_groups");
+    for (unsigned axis = 0; axis < 3; ++axis)
+      group_id_[axis] = out_.add(take("first_group"), out_.block_index(axis));
     local_index_ = out_.thread_index(launch_.threads);
   }
 
   // Statements.
 
   void emit(std::span<const Stmt> stmts) {
-    for (; !stmts.empty(); stmts = stmts.subspan(stmts[0].lanes))
+    for (; !stmts.empty(); stmts = stmts.subspan(stmts[0].lanes)) {
+      out_.locate(stmts[0].where);
       stmts[0].lanes == 1 ? emit(stmts[0]) : vector_access(stmts.first(stmts[0].lanes));
+    }
+  }
+
+  void define(const Symbol& symbol, Value value) {
+    values_[&symbol] = value;
+    out_.name(value, symbol.name);
   }
 
   void emit(const Stmt& stmt) {
     switch (stmt.kind) {
-      case StmtKind::let:
-        values_[stmt.symbol.get()] = kept_as_bits(stmt.value(), evaluate(stmt.value()));
-        break;
+      case StmtKind::let: define(*stmt.symbol, kept_as_bits(stmt.value(), evaluate(stmt.value()))); break;
       case StmtKind::evaluate: evaluate(stmt.value()); break;
       case StmtKind::var: declare(stmt); break;
       case StmtKind::shared: break;
@@ -145,8 +158,10 @@ class EntryEmitter {
     const Value hi = evaluate(loop.exprs[1]);
     const Value step = evaluate(loop.exprs[2]);
     out_.for_(lo, hi, step, is_signed(loop.symbol->type), [&](Value counter) {
-      values_[loop.symbol.get()] = counter;
-      return trip(loop.blocks[0]);
+      define(*loop.symbol, counter);
+      const Value stop = trip(loop.blocks[0]);
+      out_.locate(loop.where);
+      return stop;
     });
   }
 
@@ -179,7 +194,7 @@ class EntryEmitter {
 
   void declare_private(const Symbol& symbol, Value initial) {
     const auto count = static_cast<std::uint32_t>(*symbol.constant_size());
-    values_[&symbol] = out_.stack(out_.memory_type(symbol.type), count, alignment_of(symbol.type));
+    define(symbol, out_.stack(out_.memory_type(symbol.type), count, alignment_of(symbol.type)));
     if (count > 0) out_.times(count, [&](Value index) { store(symbol, element(symbol, index), initial); });
   }
 
@@ -187,7 +202,7 @@ class EntryEmitter {
     const auto offset = static_cast<std::int64_t>(launch_.shared_offsets.at(&array));
     const std::uint64_t bytes = std::max<std::uint64_t>(shared_bytes_of(array), shared_alignment);
     values_[&array] = dynamic_shared_ ? out_.offset(dynamic_shared_, out_.integer(8), offset)
-                                      : out_.static_shared(bytes, shared_alignment);
+                                      : out_.static_shared(array.name, bytes, shared_alignment);
   }
 
   Value element(const Symbol& array, Value index) {
@@ -255,7 +270,11 @@ class EntryEmitter {
 
   Value evaluate(const Expr& expr) {
     if (expr->op == Op::constant) return out_.constant(*as_constant(expr));
-    if (info(expr->op).form == ir::Form::id) return id(expr->op, expr->bits);
+    if (info(expr->op).form == ir::Form::id) {
+      const Value value = id(expr->op, expr->bits);
+      out_.name(value, expr->op, static_cast<unsigned>(expr->bits));
+      return value;
+    }
     if (is_atom(expr)) return values_.at(expr->symbol.get());
     if (expr->op == Op::ref || expr->op == Op::load)
       return load(*expr->symbol, address(*expr->symbol, expr->args));

@@ -12,8 +12,8 @@ namespace LLVM = mlir::LLVM;
 namespace NVVM = mlir::NVVM;
 
 template <class Operation, class... Args>
-Operation create(mlir::OpBuilder& builder, Args&&... args) {
-  return Operation::create(builder, builder.getUnknownLoc(), std::forward<Args>(args)...);
+Operation create(NvvmBuilder& builder, Args&&... args) {
+  return Operation::create(builder.raw(), builder.location(), std::forward<Args>(args)...);
 }
 
 }  // namespace
@@ -33,17 +33,17 @@ void NvvmBuilder::entry(const std::string& name, std::uint32_t threads,
 }
 
 mlir::Value NvvmBuilder::thread_index(std::uint32_t threads) {
-  return create<NVVM::ThreadIdXOp>(raw(), integer(32),
+  return create<NVVM::ThreadIdXOp>(*this, integer(32),
                                    LLVM::ConstantRangeAttr::get(raw().getContext(), 32, 0, threads));
 }
 
 mlir::Value NvvmBuilder::block_index(unsigned axis) {
-  if (axis == 0) return create<NVVM::BlockIdXOp>(raw(), integer(32));
-  if (axis == 1) return create<NVVM::BlockIdYOp>(raw(), integer(32));
-  return create<NVVM::BlockIdZOp>(raw(), integer(32));
+  if (axis == 0) return create<NVVM::BlockIdXOp>(*this, integer(32));
+  if (axis == 1) return create<NVVM::BlockIdYOp>(*this, integer(32));
+  return create<NVVM::BlockIdZOp>(*this, integer(32));
 }
 
-void NvvmBuilder::barrier() { create<NVVM::Barrier0Op>(raw()); }
+void NvvmBuilder::barrier() { create<NVVM::Barrier0Op>(*this); }
 
 mlir::Value NvvmBuilder::exchange(mlir::Value value, mlir::Value source, unsigned run, bool flips,
                                   mlir::Value members) {
@@ -52,7 +52,7 @@ mlir::Value NvvmBuilder::exchange(mlir::Value value, mlir::Value source, unsigne
   // The bits of a lane that name its run, and above which lane a source is out of range.
   const mlir::Value bounds = number(word, (warp - run) << 8 | (warp - 1));
   const auto move = [&](mlir::Value bits) -> mlir::Value {
-    return create<NVVM::ShflOp>(raw(), word, members, bits, source, bounds,
+    return create<NVVM::ShflOp>(*this, word, members, bits, source, bounds,
                                 flips ? NVVM::ShflKind::bfly : NVVM::ShflKind::idx, mlir::UnitAttr());
   };
   if (value.getType().getIntOrFloatBitWidth() == 32)
@@ -71,25 +71,28 @@ mlir::Value NvvmBuilder::opaque(mlir::Value value) {
 
 mlir::Value NvvmBuilder::load_whole(mlir::Type type, mlir::Value address, unsigned alignment,
                                     bool is_unchanging) {
-  auto result = create<LLVM::LoadOp>(raw(), type, address, alignment);
+  auto result = create<LLVM::LoadOp>(*this, type, address, alignment);
   result.setInvariant(is_unchanging);
   // LLVM splits a vector's load if only its elements are used, unless this stands between.
-  return lanes_of(type) == 0 ? mlir::Value(result) : create<LLVM::FreezeOp>(raw(), mlir::Value(result));
+  return lanes_of(type) == 0 ? mlir::Value(result) : create<LLVM::FreezeOp>(*this, mlir::Value(result));
 }
 
-mlir::Value NvvmBuilder::static_shared(std::uint64_t bytes, unsigned alignment) {
-  return declare_shared(bytes, alignment, false);
+mlir::Value NvvmBuilder::static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment) {
+  return declare_shared(name, bytes, alignment, false);
 }
 
-mlir::Value NvvmBuilder::dynamic_shared(unsigned alignment) { return declare_shared(0, alignment, true); }
+mlir::Value NvvmBuilder::dynamic_shared(unsigned alignment) {
+  return declare_shared("dynamic", 0, alignment, true);
+}
 
-mlir::Value NvvmBuilder::declare_shared(std::uint64_t bytes, unsigned alignment, bool dynamic) {
+mlir::Value NvvmBuilder::declare_shared(const std::string& name, std::uint64_t bytes, unsigned alignment,
+                                        bool dynamic) {
   mlir::OpBuilder top = mlir::OpBuilder::atBlockBegin(&module_->getRegion(0).front());
-  const auto global = create<LLVM::GlobalOp>(top, LLVM::LLVMArrayType::get(integer(8), bytes), false,
-                                             dynamic ? LLVM::Linkage::External : LLVM::Linkage::Internal,
-                                             "shared_" + std::to_string(shared_count_++), mlir::Attribute(),
-                                             alignment, shared_space);
-  return create<LLVM::AddressOfOp>(raw(), global);
+  const auto global = LLVM::GlobalOp::create(
+      top, top.getUnknownLoc(), LLVM::LLVMArrayType::get(integer(8), bytes), false,
+      dynamic ? LLVM::Linkage::External : LLVM::Linkage::Internal,
+      "shared_" + std::to_string(shared_count_++) + "_" + name, mlir::Attribute(), alignment, shared_space);
+  return create<LLVM::AddressOfOp>(*this, global);
 }
 
 }  // namespace kiln::ptx

@@ -37,12 +37,12 @@ class NvvmBuilder : public codegen::LlvmBuilder {
   mlir::Value load_whole(mlir::Type type, mlir::Value address, unsigned alignment, bool is_unchanging);
 
   /// Declares shared memory, and returns its address.
-  mlir::Value static_shared(std::uint64_t bytes, unsigned alignment);
+  mlir::Value static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment);
   /// The address of the shared memory that the launch asks for.
   mlir::Value dynamic_shared(unsigned alignment);
 
  private:
-  mlir::Value declare_shared(std::uint64_t bytes, unsigned alignment, bool dynamic);
+  mlir::Value declare_shared(const std::string& name, std::uint64_t bytes, unsigned alignment, bool dynamic);
 
   mlir::Operation* module_;
   std::size_t shared_count_ = 0;

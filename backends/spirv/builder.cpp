@@ -9,6 +9,7 @@
 #include <mlir/Dialect/SPIRV/IR/SPIRVOps.h>
 #include <mlir/Target/SPIRV/Serialization.h>
 
+#include "backends/spirv/debug_info.h"
 #include "ir/support/messages.h"
 
 namespace kiln::spirv {
@@ -51,6 +52,8 @@ struct Builder::State {
   std::set<Capability> capabilities = {Capability::Shader};
   std::set<Extension> extensions = {};
   std::unordered_map<std::string, int> name_uses = {};
+  const SourceLines* lines = unit.line_info().lines.get();
+  DebugInfo debug = {};
 
   struct EntryPoint {
     spv::FuncOp function = {};
@@ -100,14 +103,18 @@ struct Builder::State {
   Value hoist(const std::function<Value()>& make) {
     const mlir::OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(entry.function.front().getTerminator());
-    return make();
+    const mlir::Location outer = std::exchange(loc, entry.function.getLoc());
+    const Value value = make();
+    loc = outer;
+    return value;
   }
 
   /// Declares a global, and returns its address. The dot keeps its symbol apart from every entry point's.
-  Value global(const std::string& name, mlir::Type type, StorageClass storage,
+  Value global(const std::string& name, DebugInfo::Global shown, mlir::Type type, StorageClass storage,
                const std::function<void(spv::GlobalVariableOp)>& decorate = {}) {
     const int uses = name_uses[name]++;
     const std::string symbol = uses == 0 ? name : name + "." + std::to_string(uses);
+    if (lines != nullptr) debug.globals.emplace(symbol, std::move(shown));
     mlir::OpBuilder outside(entry.function);
     auto variable = spv::GlobalVariableOp::create(outside, loc, spv::PointerType::get(type, storage), symbol,
                                                   mlir::FlatSymbolRefAttr());
@@ -122,13 +129,18 @@ struct Builder::State {
     });
   }
 
-  /// An interface block whose one member is `array`.
-  mlir::Type block_of(mlir::Type array, BufferUse use) {
+  mlir::Type block_of(llvm::ArrayRef<mlir::Type> types, llvm::ArrayRef<std::uint32_t> offsets,
+                      BufferUse use) {
     std::vector<spv::StructType::MemberDecorationInfo> member;
     if (use == BufferUse::read) member.emplace_back(0, spv::Decoration::NonWritable, b.getUnitAttr());
     if (use == BufferUse::exchange) member.emplace_back(0, spv::Decoration::Coherent, b.getUnitAttr());
     const spv::StructType::StructDecorationInfo block(spv::Decoration::Block, b.getUnitAttr());
-    return spv::StructType::get({array}, {0U}, member, {block});
+    if (lines == nullptr) return spv::StructType::get(types, offsets, member, {block});
+    // Names belong to the type, so each block needs its own.
+    auto own =
+        spv::StructType::getIdentified(b.getContext(), "block " + std::to_string(debug.globals.size()));
+    if (mlir::failed(own.trySetBody(types, offsets, member, {block}))) ir::bug("two blocks have one name");
+    return own;
   }
 
   /// Runs `body` at the end of `block`, one level deeper.
@@ -204,10 +216,33 @@ std::set<Feature> Builder::finish() {
 
 std::vector<std::uint32_t> Builder::serialize() const {
   llvm::SmallVector<std::uint32_t, 0> words;
-  if (mlir::failed(spv::serialize(state_->module, words))) {
+  if (mlir::failed(spv::serialize(state_->module, words, {.emitDebugInfo = state_->lines != nullptr}))) {
     ir::bug("MLIR could not write SPIR-V: " + state_->unit.diagnostics());
   }
+  if (state_->lines != nullptr) return state_->debug.resolve({words.data(), words.size()}, *state_->lines);
   return {words.begin(), words.end()};
+}
+
+void Builder::locate(ir::Span where) {
+  State& s = *state_;
+  if (s.lines == nullptr || where.line == 0) return;
+  s.loc = mlir::FileLineColLoc::get(s.b.getContext(), "", static_cast<unsigned>(s.debug.places.size()), 0);
+  s.debug.places.push_back(where);
+}
+
+void Builder::name(Value value, const std::string& name) {
+  State& s = *state_;
+  mlir::Operation* const op = value.getDefiningOp();
+  const auto at = mlir::dyn_cast<mlir::FileLineColLoc>(op->getLoc());
+  if (!at || at.getColumn() != 0 || name.empty() || mlir::isa<spv::ConstantOp>(op)) return;
+  op->setLoc(
+      mlir::FileLineColLoc::get(at.getFilename(), at.getLine(), static_cast<unsigned>(s.debug.names.size())));
+  s.debug.names.push_back(name);
+}
+
+void Builder::name(Value value, ir::Op id, unsigned axis) {
+  if (state_->lines != nullptr)
+    name(value, state_->lines->name_of(state_->entry.function.getName(), id, axis));
 }
 
 Value Builder::hoist(const std::function<Value()>& make) { return state_->hoist(make); }
@@ -261,10 +296,11 @@ Value Builder::built_in(BuiltIn which, unsigned axis) {
                                                           : "WorkgroupId";
     const mlir::Type word = s.b.getI32Type();
     const mlir::Type type = scalar ? word : mlir::VectorType::get({3}, word);
-    const Value pointer = s.global("in." + name, type, StorageClass::Input, [&](spv::GlobalVariableOp input) {
-      input->setAttr("built_in", s.b.getStringAttr(name));
-      s.entry.inputs.push_back(mlir::SymbolRefAttr::get(input));
-    });
+    const Value pointer =
+        s.global("in." + name, {"gl_" + name}, type, StorageClass::Input, [&](spv::GlobalVariableOp input) {
+          input->setAttr("built_in", s.b.getStringAttr(name));
+          s.entry.inputs.push_back(mlir::SymbolRefAttr::get(input));
+        });
     value = hoist([&] { return spv::LoadOp::create(s.b, s.loc, pointer).getResult(); });
   }
   if (scalar) return value;
@@ -279,25 +315,38 @@ Value Builder::private_array(DType type, std::uint32_t size) {
 
 Value Builder::shared_array(std::string_view name, DType type, std::uint32_t size) {
   const mlir::Type element = state_->packed_type(type, Feature::int8, Feature::int16);
-  return state_->global("shared." + plain(name), spv::ArrayType::get(element, std::max(size, 1U)),
-                        StorageClass::Workgroup);
+  return state_->global("shared." + plain(name), {std::string(name)},
+                        spv::ArrayType::get(element, std::max(size, 1U)), StorageClass::Workgroup);
 }
 
 Value Builder::buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use) {
   State& s = *state_;
   const mlir::Type element = s.packed_type(type, Feature::storage8, Feature::storage16);
   const auto array = spv::RuntimeArrayType::get(element, static_cast<unsigned>(size_of(type)));
-  return s.global("buffer." + plain(name), s.block_of(array, use), StorageClass::StorageBuffer,
+  return s.global("buffer." + plain(name), {std::string(name), "Buffer_" + plain(name), {"data"}},
+                  s.block_of({array}, {0U}, use), StorageClass::StorageBuffer,
                   [&](spv::GlobalVariableOp variable) {
                     variable.setDescriptorSet(0);
                     variable.setBinding(binding);
                   });
 }
 
-Value Builder::push_constants(std::uint32_t words) {
+Value Builder::push_constants(std::span<const Member> members) {
   State& s = *state_;
-  const auto array = spv::ArrayType::get(s.b.getI32Type(), words, 4);
-  return s.global("push.constants", s.block_of(array, BufferUse::write), StorageClass::PushConstant);
+  DebugInfo::Global shown{"params", "Params"};
+  std::vector<mlir::Type> types;
+  std::vector<std::uint32_t> offsets;
+  for (const Member& member : members) {
+    shown.members.push_back(member.name);
+    types.push_back(s.value_type(member.type));
+    offsets.push_back(member.offset);
+  }
+  return s.global("push.constants", std::move(shown), s.block_of(types, offsets, BufferUse::write),
+                  StorageClass::PushConstant);
+}
+
+Value Builder::member(Value block, std::uint32_t number) {
+  return spv::AccessChainOp::create(state_->b, state_->loc, block, mlir::ValueRange(word(number)));
 }
 
 Value Builder::element(Value array, Value index) {

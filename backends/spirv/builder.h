@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,12 @@ enum class BufferUse : std::uint8_t {
   read,
   write,
   exchange,  ///< It writes, and its invocations may see each other's writes after a barrier.
+};
+
+struct Member {
+  std::string name;
+  DType type;
+  std::uint32_t offset;
 };
 
 enum class BuiltIn : std::uint8_t { local_id, local_index, group_id };
@@ -50,6 +57,13 @@ class Builder {
   std::set<Feature> finish();
   std::vector<std::uint32_t> serialize() const;
 
+  // Line information. These do nothing unless the unit has it.
+  /// What follows comes from there.
+  void locate(ir::Span where);
+  /// A value keeps the first name that it is given.
+  void name(Value value, const std::string& name);
+  void name(Value value, ir::Op id, unsigned axis);
+
   /// Runs `make` at the start of the entry point, so that its value can be used anywhere.
   Value hoist(const std::function<Value()>& make);
 
@@ -63,14 +77,17 @@ class Builder {
   Value join_words(DType type, Value low, Value high);
   Value built_in(BuiltIn which, unsigned axis = 0);
 
-  // These return pointers. Any text will do as a name. All but `variable` are arrays, for `element`.
+  // These return pointers. Any text will do as a name.
   Value variable(DType type);
+  /// This and the next two are arrays, for `element`.
   Value private_array(DType type, std::uint32_t size);
   Value shared_array(std::string_view name, DType type, std::uint32_t size);
   Value buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use);
-  Value push_constants(std::uint32_t words);
+  /// A struct, for `member`.
+  Value push_constants(std::span<const Member> members);
 
   Value element(Value array, Value index);
+  Value member(Value block, std::uint32_t number);
   Value load(DType type, Value pointer);
   void store(Value pointer, Value value);
   /// A relaxed atomic, by the dialect's name for it. Gives the old value.

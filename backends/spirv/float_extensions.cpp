@@ -1,56 +1,34 @@
 #include "backends/spirv/float_extensions.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include <spirv_cross/GLSL.std.450.h>
 #include <spirv_cross/spirv.h>
 
+#include "backends/spirv/instructions.h"
+
 namespace kiln::spirv {
 
 namespace {
-
-using Operands = std::vector<std::uint32_t>;
-
-constexpr std::size_t header_words = 5;
-constexpr std::size_t id_bound = 3;
 
 constexpr std::uint32_t op_fma = 4427;
 constexpr std::uint32_t fast_math_default = 6028;
 constexpr std::uint32_t controls2_capability = 6029;
 constexpr std::uint32_t fma_capability = 6030;
 
-struct Instruction {
-  std::uint32_t opcode;
-  Operands operands;
-};
-using Instructions = std::vector<Instruction>;
-
-Instructions split(Words module) {
-  Instructions instructions;
-  for (Words rest = module.subspan(header_words); !rest.empty(); rest = rest.subspan(rest[0] >> 16))
-    instructions.push_back({rest[0] & 0xffff, {rest.begin() + 1, rest.begin() + (rest[0] >> 16)}});
-  return instructions;
-}
-
-Instructions::iterator first(Instructions& all, std::uint32_t opcode) {
-  return std::ranges::find(all, opcode, &Instruction::opcode);
-}
-
-void declare(Instructions& all, std::uint32_t capability, std::string_view extension) {
-  Operands name(extension.size() / 4 + 1);
-  std::memcpy(name.data(), extension.data(), extension.size());
+void declare(std::vector<Instruction>& all, std::uint32_t capability, std::string_view extension) {
   const auto past_capabilities =
       std::ranges::find_if(all, [](const Instruction& each) { return each.opcode != SpvOpCapability; });
-  all.insert(past_capabilities, {{SpvOpCapability, {capability}}, {SpvOpExtension, name}});
+  all.insert(past_capabilities,
+             {{SpvOpCapability, {capability}}, {SpvOpExtension, with_string({}, extension)}});
 }
 
 }  // namespace
 
 std::vector<std::uint32_t> use_float_extensions(Words module, const Profile& profile) {
-  std::vector<std::uint32_t> words(module.begin(), module.begin() + header_words);
-  Instructions all = split(module);
+  Listing listing(module);
+  std::vector<Instruction>& all = listing.instructions;
   std::map<std::uint32_t, int> widths;  // Of the float types.
   bool has_fma = false;
   for (auto& [opcode, operands] : all) {
@@ -73,21 +51,17 @@ std::vector<std::uint32_t> use_float_extensions(Words module, const Profile& pro
   const auto word = std::ranges::find_if(
       all, [](const Instruction& each) { return each.opcode == SpvOpTypeInt && each.operands[1] == 32; });
   if (profile.float_controls2 && !widths.empty() && word != all.end()) {
-    const std::uint32_t no_flags = words[id_bound]++;
+    const std::uint32_t no_flags = listing.new_id();
     all.insert(word + 1, {SpvOpConstant, {word->operands[0], no_flags, 0}});
     std::erase_if(all, is_older);
-    const std::uint32_t entry = first(all, SpvOpEntryPoint)->operands[1];
+    const std::uint32_t entry = listing.first(SpvOpEntryPoint)->operands[1];
     for (const auto& [type, width] : widths)
-      all.insert(first(all, SpvOpExecutionMode),
+      all.insert(listing.first(SpvOpExecutionMode),
                  {SpvOpExecutionModeId, {entry, fast_math_default, type, no_flags}});
     declare(all, controls2_capability, "SPV_KHR_float_controls2");
   }
 
-  for (const auto& [opcode, operands] : all) {
-    words.push_back(static_cast<std::uint32_t>(operands.size() + 1) << 16 | opcode);
-    words.insert(words.end(), operands.begin(), operands.end());
-  }
-  return words;
+  return listing.words();
 }
 
 }  // namespace kiln::spirv

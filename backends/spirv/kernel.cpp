@@ -57,6 +57,7 @@ class KernelEmitter {
   }
 
   void emit(const ir::Stmt& stmt) {
+    b_.locate(stmt.where);
     switch (stmt.kind) {
       case StmtKind::let: bind(stmt.symbol, value(stmt.value())); break;
       case StmtKind::var:
@@ -70,7 +71,9 @@ class KernelEmitter {
       case StmtKind::evaluate: value(stmt.exprs[0]); break;
       case StmtKind::if_: branch(stmt); break;
       case StmtKind::for_: count(stmt); break;
-      case StmtKind::while_: b_.do_while([&] { return iterate(stmt.blocks[0], b_.constant(true)); }); break;
+      case StmtKind::while_:
+        b_.do_while([&] { return iterate(stmt.blocks[0], [&] { return b_.constant(true); }); });
+        break;
       case StmtKind::barrier: b_.barrier(); break;
       case StmtKind::assert_: check(stmt); break;
       case StmtKind::region: emit(stmt.blocks[0]); break;
@@ -78,7 +81,10 @@ class KernelEmitter {
     }
   }
 
-  void bind(const ir::SymbolRef& symbol, Value value) { locals_[symbol.get()] = value; }
+  void bind(const ir::SymbolRef& symbol, Value value) {
+    locals_[symbol.get()] = value;
+    b_.name(value, symbol->name);
+  }
 
   void declare(const ir::SymbolRef& symbol, Value initial) {
     if (!symbol->is_array()) return bind(symbol, variable(symbol->type, initial));
@@ -148,10 +154,12 @@ class KernelEmitter {
     return arithmetic_.apply(Op::ne, u32, {b_.poll(status), b_.word(0)});
   }
 
-  /// Emits one trip of a loop, and returns whether another follows: if `more`, and it did not break.
-  Value iterate(const ir::Block& body, Value more) {
+  /// Emits one trip of a loop, and returns whether another follows: if `advance` says so, and it did not
+  /// break.
+  Value iterate(const ir::Block& body, const std::function<Value()>& advance) {
     const ir::Expr stop = ir::trailing_break(body);
     emit(std::span(body).first(body.size() - (stop ? 1 : 0)));
+    const Value more = advance();
     if (!stop) return more;
     const Value go_on = arithmetic_.apply(Op::logical_not, boolean, {value(stop)});
     return arithmetic_.apply(Op::bit_and, boolean, {more, go_on});
@@ -162,19 +170,27 @@ class KernelEmitter {
     const Value lo = value(stmt.exprs[0]);
     const Value hi = value(stmt.exprs[1]);
     const Value step = value(stmt.exprs[2]);
-    const auto trip = [&](Value counter) {
-      const Value i = b_.load(type, counter);
-      const Value next = arithmetic_.apply(Op::add, type, {i, step});
-      bind(stmt.symbol, i);
-      b_.store(counter, next);
-      if (step_cannot_wrap(stmt.exprs[1], stmt.exprs[2])) return arithmetic_.apply(Op::lt, type, {next, hi});
-      // The distance to `hi` is exact as an unsigned number, where `next` may have wrapped.
+    const auto advance = [&](Value counter, Value i) {
+      b_.locate(stmt.where);
+      if (step_cannot_wrap(stmt.exprs[1], stmt.exprs[2])) {
+        b_.store(counter, arithmetic_.apply(Op::add, type, {i, step}));
+        return arithmetic_.apply(Op::lt, type, {b_.load(type, counter), hi});
+      }
+      // The distance to `hi` is exact as an unsigned number, where the next counter may have wrapped.
       const Value distance = arithmetic_.apply(Op::sub, type, {hi, i});
-      return arithmetic_.apply(Op::lt, size_of(type) == 8 ? u64 : u32, {step, distance});
+      const Value more = arithmetic_.apply(Op::lt, size_of(type) == 8 ? u64 : u32, {step, distance});
+      b_.name(more, "more");
+      b_.store(counter, arithmetic_.apply(Op::add, type, {i, step}));
+      return more;
     };
     b_.if_(arithmetic_.apply(Op::lt, type, {lo, hi}), [&] {
       const Value counter = variable(type, lo);
-      b_.do_while([&] { return iterate(stmt.blocks[0], trip(counter)); }, stmt.hint == ir::Hint::rolled);
+      b_.name(counter, stmt.symbol->name);
+      const auto trip = [&] {
+        const Value i = locals_[stmt.symbol.get()] = b_.load(type, counter);
+        return iterate(stmt.blocks[0], [&] { return advance(counter, i); });
+      };
+      b_.do_while(trip, stmt.hint == ir::Hint::rolled);
     });
   }
 
@@ -243,6 +259,7 @@ class KernelEmitter {
 KernelInterface emit_kernel(Builder& builder, const ir::Plan& plan, std::size_t index) {
   const ir::KernelPlan& kernel = plan.kernels[index];
   KernelInterface interface;
+  builder.locate(plan.module().kernels[index].where);
   const int nesting = builder.entry_point(kernel.entry, kernel.workgroup, [&] {
     interface = KernelEmitter(builder, plan, index).run(plan.module().kernels[index]);
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "ir/core/syntax.h"
 #include "ir/support/messages.h"
 #include "ir/support/round_up.h"
 
@@ -11,6 +12,9 @@ namespace kiln::spirv {
 using ir::Op;
 
 namespace {
+
+/// What a uniform's slot holds.
+DType slot_type(DType type) { return size_of(type) < 4 ? u32 : type; }
 
 /// A driver may lay the arrays out in any order, each aligned to its element.
 std::uint64_t padded_shared_bytes(const ir::Kernel& kernel) {
@@ -35,6 +39,15 @@ Resources::Resources(Builder& builder, const ir::Plan& plan, std::size_t kernel)
   interface_.spills_uniforms = header + kernel_.uniform_bytes > b_.profile().push_bytes;
   interface_.push_bytes = header + (interface_.spills_uniforms ? 0 : kernel_.uniform_bytes);
   for (const ir::UniformSlot& slot : kernel_.uniforms) uniform_offsets_[slot.symbol.get()] = slot.offset;
+  for (const char* field : {"first_group_", "num_groups_"}) {
+    for (const char axis : ir::axis_names)
+      members_.push_back({std::string(field) + axis, u32, 4 * static_cast<std::uint32_t>(members_.size())});
+  }
+  if (b_.profile().bugs.folds_zeros) members_.push_back({"zero", u32, offsetof(LaunchHeader, zero)});
+  for (const auto& [symbol, offset] : kernel_.uniforms) {
+    if (!interface_.spills_uniforms)
+      members_.push_back({symbol->name, slot_type(symbol->type), header + offset});
+  }
   find_writes(plan.module().kernels[kernel]);
   interface_.shared_bytes = padded_shared_bytes(plan.module().kernels[kernel]);
 }
@@ -54,22 +67,26 @@ void Resources::find_writes(const ir::Kernel& kernel) {
   });
 }
 
-Value Resources::pushed_word(std::size_t offset) {
-  if (!push_constants_) push_constants_ = b_.push_constants(interface_.push_bytes / 4);
-  return b_.load(u32, b_.element(push_constants_, b_.word(static_cast<std::uint32_t>(offset / 4))));
+Value Resources::pushed(std::size_t offset) {
+  if (!push_constants_) push_constants_ = b_.push_constants(members_);
+  const auto member = std::ranges::lower_bound(members_, offset, {}, &Member::offset);
+  return b_.load(member->type,
+                 b_.member(push_constants_, static_cast<std::uint32_t>(member - members_.begin())));
 }
 
-Value Resources::uniform_word(std::uint32_t offset) {
-  if (!interface_.spills_uniforms) return pushed_word(sizeof(LaunchHeader) + offset);
-  if (!spilled_uniforms_) {
+Value Resources::spilled(DType type, std::uint32_t offset) {
+  if (!spilled_uniforms_)
     spilled_uniforms_ = b_.buffer("uniforms", u32, uniforms_binding(plan_), BufferUse::read);
-  }
-  return b_.load(u32, b_.element(spilled_uniforms_, b_.word(offset / 4)));
+  const Value low = b_.load(u32, b_.element(spilled_uniforms_, b_.word(offset / 4)));
+  if (size_of(type) == 8) return b_.join_words(type, low, spilled(u32, offset + 4));
+  return type == f32 ? b_.op("Bitcast", f32, {low}) : low;
 }
 
 Value Resources::id(Op op, unsigned axis) {
   Value& known = ids_[{op, axis}];
-  if (!known) known = b_.hoist([&] { return find_id(op, axis); });
+  if (known) return known;
+  known = b_.hoist([&] { return find_id(op, axis); });
+  b_.name(known, op, axis);
   return known;
 }
 
@@ -78,9 +95,9 @@ Value Resources::find_id(Op op, unsigned axis) {
   switch (op) {
     case Op::local_index: return b_.built_in(BuiltIn::local_index);
     case Op::local_id: return b_.built_in(BuiltIn::local_id, axis);
-    case Op::num_groups: return pushed_word(offsetof(LaunchHeader, num_groups) + along);
+    case Op::num_groups: return pushed(offsetof(LaunchHeader, num_groups) + along);
     case Op::group_id: {
-      const Value first = pushed_word(offsetof(LaunchHeader, first_group) + along);
+      const Value first = pushed(offsetof(LaunchHeader, first_group) + along);
       return b_.op("IAdd", u32, {first, b_.built_in(BuiltIn::group_id, axis)});
     }
     case Op::global_id: {
@@ -96,16 +113,17 @@ Value Resources::uniform(const ir::Symbol& symbol) {
   if (known) return known;
   const std::uint32_t offset = uniform_offsets_.at(&symbol);
   known = b_.hoist([&] {
-    const Value low = uniform_word(offset);
-    if (size_of(symbol.type) == 8) return b_.join_words(symbol.type, low, uniform_word(offset + 4));
-    if (symbol.type == boolean) return b_.op("INotEqual", boolean, {low, b_.word(0)});
-    return symbol.type == f32 ? b_.op("Bitcast", f32, {low}) : low;
+    const Value held =
+        interface_.spills_uniforms ? spilled(symbol.type, offset) : pushed(sizeof(LaunchHeader) + offset);
+    if (interface_.spills_uniforms) b_.name(held, symbol.name);
+    return symbol.type == boolean ? b_.op("INotEqual", boolean, {held, b_.word(0)}) : held;
   });
   return known;
 }
 
 Value Resources::zero() {
-  if (!zero_) zero_ = b_.hoist([&] { return pushed_word(offsetof(LaunchHeader, zero)); });
+  if (!b_.profile().bugs.folds_zeros) return b_.word(0);
+  if (!zero_) zero_ = b_.hoist([&] { return pushed(offsetof(LaunchHeader, zero)); });
   return zero_;
 }
 

@@ -30,8 +30,9 @@ class Resources {
 
  private:
   void find_writes(const ir::Kernel& kernel);
-  Value pushed_word(std::size_t offset);
-  Value uniform_word(std::uint32_t offset);
+  /// The member of the push constants at that offset.
+  Value pushed(std::size_t offset);
+  Value spilled(DType type, std::uint32_t offset);
   Value find_id(ir::Op op, unsigned axis);
   Value declare(const ir::Symbol& array);
 
@@ -44,6 +45,7 @@ class Resources {
   std::unordered_set<const ir::Symbol*> held_as_bits_;  // Roots.
   std::unordered_map<const ir::Symbol*, std::uint32_t> uniform_offsets_;
 
+  std::vector<Member> members_;  ///< Of the push constants, by their offsets.
   Value push_constants_;
   Value spilled_uniforms_;
   Value status_;

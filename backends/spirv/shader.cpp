@@ -6,7 +6,6 @@
 
 #include "backends/backends.h"
 #include "backends/pipelines.h"
-#include "backends/spirv/excerpt.h"
 #include "backends/spirv/kernel.h"
 #include "backends/spirv/toolchain.h"
 #include "ir/support/float_mode.h"
@@ -61,43 +60,28 @@ Shader compile(const ir::Module& module, const CompileOptions& options, const Ta
                const Profile& profile) {
   const ir::DefaultFloatMode mode;
   ir::Plan plan = passes::plan(module, pipeline(target, options, profile.bugs, profile.float_controls2));
-  codegen::Unit unit;
+  codegen::Unit unit({lines_if(options.line_info, module, plan)});
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);
   std::vector<std::uint32_t> words = builder.serialize();
   if (std::ranges::all_of(plan.module().kernels, suits_tools)) {
     validate(words);
-    words = optimize(words);
+    words = optimize(words, options.line_info);
     validate(words);
   }
-  return {std::move(plan), std::move(interface), std::move(words)};
+  return {std::move(plan), std::move(interface), std::move(words), unit.line_info().lines};
 }
 
-Shader compile(const ir::Module& module, const CompileOptions& options) {
-  return compile(module, options, target_in(options.arch, Target::vulkan()), {});
+Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile) {
+  return compile(module, options, target_in(options.arch, Target::vulkan()), profile);
 }
 
 std::string to_mlir(const Program& program, const CompileOptions& options) {
   codegen::Unit unit;
-  Builder builder(unit, {});
+  Builder builder(unit, {.bugs = {}});
   emit(builder,
        passes::plan(ir::module_of(program), pipeline(target_in(options.arch, Target::vulkan()), options)));
   return unit.to_text();
-}
-
-std::string to_asm(const Program& program, const CompileOptions& options) {
-  return disassemble(to_spirv(program, options));
-}
-
-std::string to_glsl(const Program& program, const CompileOptions& options) {
-  const Shader shader = compile(ir::module_of(program), options);
-  const std::map<std::string, Excerpt> excerpts = excerpts_of(shader.words);
-  std::string text;
-  for (const ir::KernelPlan& kernel : shader.plan.kernels) {
-    if (shader.plan.kernels.size() > 1) text += fmt::format("// Entry point {}\n", kernel.entry);
-    text += decompile(copy_excerpt(shader.words, excerpts.at(kernel.entry)), kernel.entry);
-  }
-  return text;
 }
 
 }  // namespace kiln::spirv

@@ -12,6 +12,7 @@
 #include <kiln/compile_options.h>
 #include <kiln/target.h>
 
+#include "backends/source_lines.h"
 #include "ir/launch/plan.h"
 #include "passes/legalize/driver_workarounds.h"
 
@@ -53,7 +54,7 @@ struct Profile {
   bool float_controls2 = false;
   /// The widths that have VK_KHR_shader_fma's instruction, which is fused and keeps subnormals.
   std::set<int> exact_fma = {};
-  passes::DriverBugs bugs = {};
+  passes::DriverBugs bugs = {.folds_zeros = true};
 };
 
 /// The first push constants of every kernel.
@@ -98,11 +99,12 @@ struct Shader {
   ir::Plan plan;
   ShaderInterface interface;
   std::vector<std::uint32_t> words;
+  std::shared_ptr<const SourceLines> lines;  ///< Null without line information.
 };
 
 Shader compile(const ir::Module& module, const CompileOptions& options, const Target& target,
                const Profile& profile);
 /// For a device that is not here: any, or the one that `options` describes.
-Shader compile(const ir::Module& module, const CompileOptions& options);
+Shader compile(const ir::Module& module, const CompileOptions& options, const Profile& profile = {});
 
 }  // namespace kiln::spirv

@@ -2,7 +2,6 @@
 
 #include <spirv-tools/libspirv.hpp>
 #include <spirv-tools/optimizer.hpp>
-#include <spirv_cross/spirv_glsl.hpp>
 
 #include "ir/support/messages.h"
 
@@ -29,14 +28,14 @@ void validate(Words module) {
   if (!tools.Validate(module.data(), module.size(), options)) ir::bug("invalid SPIR-V: " + log);
 }
 
-std::vector<std::uint32_t> optimize(Words module) {
+std::vector<std::uint32_t> optimize(Words module, bool keeps_variables) {
   std::string log;
   spvtools::Optimizer optimizer(environment);
   optimizer.SetMessageConsumer(append_to(log));
-  // The stock symbolic plan folds and reassociates floats, and kiln's own passes have folded what may be.
-  optimizer.RegisterPass(spvtools::CreateBlockMergePass())
-      .RegisterPass(spvtools::CreateSSARewritePass())
-      .RegisterPass(spvtools::CreateLocalRedundancyEliminationPass())
+  // The stock list of passes folds and reassociates floats, and kiln's own passes have folded what may be.
+  optimizer.RegisterPass(spvtools::CreateBlockMergePass());
+  if (!keeps_variables) optimizer.RegisterPass(spvtools::CreateSSARewritePass());
+  optimizer.RegisterPass(spvtools::CreateLocalRedundancyEliminationPass())
       .RegisterPass(spvtools::CreateAggressiveDCEPass())
       .RegisterPass(spvtools::CreateCompactIdsPass());
   spvtools::OptimizerOptions options;
@@ -58,19 +57,6 @@ std::string disassemble(Words module) {
     ir::bug("SPIRV-Tools could not disassemble the module: " + log);
   }
   return text;
-}
-
-std::string decompile(Words module, const std::string& entry) try {
-  spirv_cross::CompilerGLSL compiler(module.data(), module.size());
-  compiler.set_entry_point(entry, spv::ExecutionModelGLCompute);
-  compiler.set_enabled_interface_variables(compiler.get_active_interface_variables());
-  spirv_cross::CompilerGLSL::Options options = compiler.get_common_options();
-  options.version = 450;
-  options.vulkan_semantics = true;
-  compiler.set_common_options(options);
-  return compiler.compile();
-} catch (const spirv_cross::CompilerError& error) {
-  ir::bug(std::string("SPIRV-Cross could not write GLSL: ") + error.what());
 }
 
 }  // namespace kiln::spirv

@@ -1,6 +1,6 @@
 #pragma once
 
-// SPIRV-Tools and SPIRV-Cross.
+// SPIRV-Tools.
 
 #include <cstdint>
 #include <span>
@@ -15,11 +15,8 @@ using Words = std::span<const std::uint32_t>;
 void validate(Words module);
 
 /// Needs a valid module. Keeps every result: no pass that it runs rewrites arithmetic.
-std::vector<std::uint32_t> optimize(Words module);
+std::vector<std::uint32_t> optimize(Words module, bool keeps_variables);
 
 std::string disassemble(Words module);
-
-/// One entry point as a Vulkan GLSL shader.
-std::string decompile(Words module, const std::string& entry);
 
 }  // namespace kiln::spirv

@@ -11,6 +11,17 @@ std::string out_of_bounds_text(AccessKind kind, const Symbol& array) {
   return fmt::format("{} `{}` is out of bounds", verbs.at(static_cast<std::size_t>(kind)), array.name);
 }
 
+void walk_own_accesses(const Stmt& stmt, const std::function<void(const Symbol&, AccessKind, Span)>& visit) {
+  walk_exprs(stmt, [&](const Expr& expr) {
+    if (!expr->symbol || !expr->symbol->is_array()) return;
+    visit(*expr->symbol, expr->op == Op::load ? AccessKind::load : AccessKind::atomic,
+          expr->where.line != 0 ? expr->where : stmt.where);
+  });
+  if (stmt.kind != StmtKind::assign || !stmt.symbol->is_array()) return;
+  if (stmt.compound) visit(*stmt.symbol, AccessKind::load, stmt.where);
+  visit(*stmt.symbol, AccessKind::store, stmt.where);
+}
+
 std::strong_ordering CheckSite::operator<=>(const CheckSite& other) const {
   const auto fields = [](const CheckSite& site) {
     return std::tie(site.where.file, site.where.line, site.where.column, site.text, site.regions);
@@ -35,16 +46,11 @@ void walk_check_sites(const Block& body, const std::function<void(CheckSite)>& v
     const auto site = [&](Span where, std::string text) {
       visit({where.line != 0 ? where : stmt.where, std::move(text), regions});
     };
-    walk_exprs(stmt, [&](const Expr& expr) {
-      if (!expr->symbol || !expr->symbol->is_array()) return;
-      site(expr->where,
-           out_of_bounds_text(expr->op == Op::load ? AccessKind::load : AccessKind::atomic, *expr->symbol));
+    walk_own_accesses(stmt, [&](const Symbol& array, AccessKind kind, Span where) {
+      site(where, out_of_bounds_text(kind, array));
     });
     if (stmt.kind == StmtKind::assert_) site(stmt.where, stmt.text);
     if (stmt.kind == StmtKind::for_) site(stmt.exprs[2]->where, std::string(bad_step_text));
-    if (stmt.kind != StmtKind::assign || !stmt.symbol->is_array()) return;
-    if (stmt.compound) site(stmt.where, out_of_bounds_text(AccessKind::load, *stmt.symbol));
-    site(stmt.where, out_of_bounds_text(AccessKind::store, *stmt.symbol));
   });
 }
 

@@ -13,6 +13,11 @@
 namespace kiln::ir {
 
 enum class AccessKind : std::uint8_t { load, store, atomic };
+/// By AccessKind.
+inline constexpr std::array<std::string_view, 3> access_kind_names = {"load", "store", "atomic"};
+
+/// Visits each access of the statement itself to an array, in the order in which they are made.
+void walk_own_accesses(const Stmt& stmt, const std::function<void(const Symbol&, AccessKind, Span)>& visit);
 
 std::string out_of_bounds_text(AccessKind kind, const Symbol& array);
 

@@ -29,8 +29,14 @@ Expr Emitter::atom(const Expr& expr, const std::string& name) {
     emit({StmtKind::let, where, symbol, {Expr(std::move(node))}});
     bound_.emplace(next.get(), Bound{next, ref(symbol, where)});
     bound_order_.push_back(next.get());
+    latest_ = symbol;
   }
   return bound_.at(expr.get()).atom;
+}
+
+void Emitter::name_latest(const Expr& value, const std::string& name) {
+  // No finished module holds it yet, so nobody else can see the change.
+  if (latest_ && value->symbol == latest_ && latest_->name.empty()) const_cast<Symbol&>(*latest_).name = name;
 }
 
 void Emitter::emit(Stmt stmt) {

@@ -22,6 +22,8 @@ class Emitter {
   /// Evaluation is eager, so a load under `?:` is not guarded. A node is emitted once while its `let` is in
   /// scope: to read a variable or an element again, make a new node, or call `read`.
   Expr atom(const Expr& expr, const std::string& name = {});
+  /// Names the `let` that `atom` made last, if that is `value` and has no name.
+  void name_latest(const Expr& value, const std::string& name);
 
   /// Appends a statement as it is.
   void emit(Stmt stmt);
@@ -48,6 +50,7 @@ class Emitter {
   std::vector<Block> open_;
   std::unordered_map<const Node*, Bound> bound_;
   std::vector<const Node*> bound_order_;
+  SymbolRef latest_;
   Span where_;
 };
 

@@ -52,7 +52,7 @@ std::optional<std::uint64_t> Symbol::constant_size() const {
   return size;
 }
 
-SymbolRef make_symbol(Symbol symbol) { return std::make_shared<const Symbol>(std::move(symbol)); }
+SymbolRef make_symbol(Symbol symbol) { return std::make_shared<Symbol>(std::move(symbol)); }
 
 Expr constant(Scalar value, Span where) {
   return make(Op::constant, value.type(), where, {}, {}, value.bits());

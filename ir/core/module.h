@@ -79,12 +79,19 @@ struct Stmt {
   std::span<const Expr> indices() const { return {exprs.data(), exprs.size() - 1}; }
 };
 
+/// A call of an op in a graph.
+struct GraphCall {
+  std::string op;
+  Span where = {};
+};
+
 struct Kernel {
   std::string name;
   Span where = {};
   std::array<std::uint32_t, 3> workgroup = {1, 1, 1};
   std::array<Expr, 3> groups = {};  ///< Never null; over uniforms, each of any 32- or 64-bit integer type.
   Block body = {};
+  std::vector<GraphCall> calls = {};  ///< Those that it computes, if a graph made it. A rewrite drops them.
 
   std::uint32_t invocations() const { return workgroup[0] * workgroup[1] * workgroup[2]; }
 };
@@ -102,7 +109,7 @@ struct Decl {
   Span where = {};
   SymbolRef symbol = {};
   Expr value = {};
-  std::string text = {};
+  std::string text = {};  ///< Of a graph's scratch buffer: why its value is stored.
   /// What a failing `require` reports. Ops refine it; text always gives the default.
   ErrorCode failure = ErrorCode::requirement_failed;
   /// On a `let` that a pass has added: kernels are compiled for any value of it, as for a param.

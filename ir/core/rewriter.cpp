@@ -69,6 +69,9 @@ void Rewriter::rename(const SymbolRef& old, SymbolRef replacement) {
   symbols_[old.get()] = std::move(replacement);
 }
 
-void Rewriter::substitute(const SymbolRef& old, Expr atom) { values_[old.get()] = std::move(atom); }
+void Rewriter::substitute(const SymbolRef& old, Expr atom) {
+  name_latest(atom, old->name);
+  values_[old.get()] = std::move(atom);
+}
 
 }  // namespace kiln::ir

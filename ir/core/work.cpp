@@ -36,6 +36,14 @@ double work_of(std::span<const Stmt> stmts, const Uniforms& uniforms, double unk
 
 }  // namespace
 
+int flops_of(Op op, DType type) {
+  constexpr std::array singles = {Op::add,  Op::sub,        Op::mul,           Op::div,
+                                  Op::sqrt, Op::atomic_add, Op::workgroup_sum, Op::workgroup_scan};
+  if (!is_float(type)) return 0;
+  if (op == Op::fma) return 2;
+  return info(op).form == Form::math || std::ranges::count(singles, op) > 0 ? 1 : 0;
+}
+
 double estimate_work(std::span<const Stmt> stmts, const Uniforms& uniforms) {
   return work_of(stmts, uniforms, 1000);
 }

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/locator.h"
 #include "ir/launch/dedup.h"
 #include "ir/launch/scratch.h"
 #include "ir/support/messages.h"
@@ -35,36 +36,6 @@ std::string identifier(const Module& module, const Kernel& kernel) {
 bool is_ptx_argument(std::string_view name) {
   return name.substr(0, name.find_last_not_of("0123456789") + 1).ends_with("_param_");
 }
-
-/// Module::locate for many places: it finds the lines once, and quotes none that is very long.
-class Locator {
- public:
-  explicit Locator(const Module& module) : module_(module), lines_(module.sources.size()) {
-    for (std::size_t file = 0; file < lines_.size(); ++file) {
-      if (!module.sources[file].text) continue;
-      for (std::string_view rest = *module.sources[file].text; !rest.empty();) {
-        const std::string_view line = rest.substr(0, rest.find('\n'));
-        lines_[file].push_back(line.substr(0, line.find('\r')));
-        rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-      }
-    }
-  }
-
-  Location operator()(Span where) const {
-    constexpr std::size_t longest = 1000;
-    if (where.line == 0 || where.file >= lines_.size()) return {};
-    Location location{module_.sources[where.file].name, where.line, where.column, where.length};
-    const std::vector<std::string_view>& lines = lines_[where.file];
-    if (where.line <= lines.size() && lines[where.line - 1].size() <= longest) {
-      location.source_line = lines[where.line - 1];
-    }
-    return location;
-  }
-
- private:
-  const Module& module_;
-  std::vector<std::vector<std::string_view>> lines_;
-};
 
 class Planner {
  public:

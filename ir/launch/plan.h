@@ -100,6 +100,7 @@ struct Step {
   std::array<std::uint32_t, 3> groups = {};  ///< None is 0: a step that would do nothing is left out.
   std::vector<std::byte> uniforms;           ///< The kernel's uniform block.
   std::vector<std::uint32_t> buffers;        ///< Dispatch::buffers.
+  std::uint32_t dispatch = 0;                ///< Into Plan::dispatches.
 };
 
 /// The part that follows from the params.

@@ -61,7 +61,8 @@ Schedule SymbolicSchedule::evaluate(const Sizes& sizes) const {
                               {},
                               grid,
                               std::move(block),
-                              step.dispatch->buffers});
+                              step.dispatch->buffers,
+                              static_cast<std::uint32_t>(step.dispatch - plan.dispatches.data())});
   }
   return schedule;
 }

@@ -1,5 +1,6 @@
 #include <kiln/device.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include <fmt/core.h>
@@ -8,6 +9,7 @@
 #include "ir/runtime/driver.h"
 #include "ir/runtime/fault_log.h"
 #include "ir/runtime/layout.h"
+#include "ir/runtime/profile.h"
 #include "ir/runtime/staging.h"
 #include "ir/support/access.h"
 #include "ir/support/float_mode.h"
@@ -32,13 +34,16 @@ struct detail::ExecutableState {
 };
 
 struct detail::LaunchState {
-  LaunchState(std::shared_ptr<const ExecutableState> owner, std::unique_ptr<Job> prepared, TensorMap results)
+  LaunchState(std::shared_ptr<const ExecutableState> owner, ir::Sizes bound, std::unique_ptr<Job> prepared,
+              TensorMap results)
       : executable(std::move(owner)),
+        sizes(std::move(bound)),
         job(std::move(prepared)),
         outputs(std::move(results)),
         entry(executable->driver->fault_log(), *job, executable->code->plan()) {}
 
   std::shared_ptr<const ExecutableState> executable;
+  ir::Sizes sizes;
   std::unique_ptr<Job> job;
   TensorMap outputs;
   FaultLog::Entry entry;
@@ -108,6 +113,27 @@ double Launch::time_ms() const {
   return on_device.value_or(std::chrono::duration<double, std::milli>(Clock::now() - begin).count());
 }
 
+Profile Launch::profile(int runs) const {
+  if (runs < 1)
+    throw Error(ErrorCode::invalid_argument, fmt::format("a profile cannot be made of {} runs", runs),
+                "give 1 or more.");
+  wait();
+  const detail::ExecutableState& executable = *state_->executable;
+  const ir::Schedule schedule = executable.schedule.evaluate(state_->sizes);
+  std::vector<std::vector<double>> times(schedule.steps.size());
+  for (int run = 0; run < runs; ++run) {
+    const std::vector<double> ms = state_->job->time_steps();
+    detail::finish(*state_->job, executable.code->plan());
+    for (std::size_t step = 0; step < times.size(); ++step) times[step].push_back(ms[step]);
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& each : times) {
+    std::ranges::sort(each);
+    medians.push_back(each[each.size() / 2]);
+  }
+  return ir::make_profile(executable.module(), state_->sizes, schedule, medians);
+}
+
 const TensorMap& Launch::outputs() const { return state_->outputs; }
 
 TensorMap Executable::run(const Arguments& arguments) const {
@@ -121,12 +147,13 @@ TensorMap detail::run_on_device(const Executable& executable, const Arguments& a
 
 Launch Executable::bind(const Arguments& arguments) const {
   const ir::Module& module = state_->module();
-  const ir::Binding binding =
+  ir::Binding binding =
       ir::bind_in_place(state_->schedule.sizing, with_fixed(*state_, arguments), *state_->driver);
   TensorMap outputs = ir::results_in_place(module, binding);
   for (const auto& [name, tensor] : outputs) Access::memory(tensor)->watch(state_->driver->fault_log());
-  return Access::make<Launch>(
-      std::make_shared<detail::LaunchState>(state_, prepare(*state_, binding), std::move(outputs)));
+  std::unique_ptr<detail::Job> job = prepare(*state_, binding);
+  return Access::make<Launch>(std::make_shared<detail::LaunchState>(state_, std::move(binding.sizes),
+                                                                    std::move(job), std::move(outputs)));
 }
 
 std::string Device::name() const { return driver_->name(); }

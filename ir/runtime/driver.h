@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include <kiln/device.h>
 
@@ -85,6 +86,8 @@ class Job : public Interface {
     start();
     return std::nullopt;
   }
+  /// Runs once and waits, and returns the milliseconds of each step. The status word is left for `wait`.
+  virtual std::vector<double> time_steps() = 0;
   /// Ends its runs soon, and makes the next `wait` throw. Throws `unsupported`, unless the back end can.
   virtual void cancel();
   /// Waits for this job's runs, then returns its status word and clears it. A status that is not one of the

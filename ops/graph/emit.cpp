@@ -37,9 +37,14 @@ class Emitter {
   Program run() {
     declare();
     std::vector<Repeat> repeats;
+    std::vector<std::vector<ir::GraphCall>> calls_by_kernel;
     std::map<std::string, Original> originals;
     for (const Step& step : plan_.steps) {
       where_ = step.where;
+      std::vector<ir::GraphCall> calls;
+      calls.reserve(step.calls.size());
+      for (const CallId id : step.calls)
+        calls.push_back({recording_.calls[id].op->id, blame(builder_, recording_.calls[id].where)});
       const ir::Span place = blame(builder_, where_);
       std::vector<SlotId> slots;
       const auto [entry, is_new] =
@@ -49,14 +54,24 @@ class Emitter {
         blaming(where_, [&] { step.call ? call(recording_.calls[*step.call], step) : map(step); });
         original.end = count_kernels(builder_);
         for (const SlotId slot : slots) original.buffers.push_back(symbol_of(slot).get());
-        continue;
       }
+      calls_by_kernel.insert(calls_by_kernel.end(), original.end - original.first, calls);
+      if (is_new) continue;
       repeats.push_back({count_kernels(builder_), original.first, original.end, place});
       for (std::size_t i = 0; i < slots.size(); ++i)
         repeats.back().buffers.emplace(original.buffers[i], symbol_of(slots[i]));
     }
-    const Program program = builder_.finish();
-    return repeats.empty() ? program : ir::to_program(with_repeats(ir::module_of(program), repeats));
+    ir::Module module = with_repeats(ir::module_of(builder_.finish()), repeats);
+    for (std::size_t i = 0; i < module.kernels.size(); ++i)
+      module.kernels[i].calls = std::move(calls_by_kernel[i]);
+    std::map<const ir::Symbol*, SlotId> slots;
+    for (const auto& [slot, array] : buffers_) slots.emplace(detail::symbol_of(array).get(), slot);
+    for (ir::Decl& decl : module.decls) {
+      const auto slot = slots.find(decl.symbol.get());
+      if (slot != slots.end() && decl.symbol->access == BufferAccess::scratch)
+        decl.text = plan_.slots[slot->second].reason;
+    }
+    return ir::to_program(std::move(module));
   }
 
  private:

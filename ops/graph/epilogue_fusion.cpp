@@ -11,25 +11,29 @@ namespace kiln::detail::graph {
 
 namespace {
 
+constexpr const char* another_order = "it reads the elements in another order, or more than once";
+
 class EpilogueFusion {
  public:
   EpilogueFusion(Recording& recording, FusionPlan& plan, const Target& target)
       : recording_(recording), pool_(recording.pool), plan_(plan), target_(target) {}
 
-  bool fuse_epilogue(SlotId slot, ExprId value, std::size_t earliest) {
+  Refusal fuse_epilogue(SlotId slot, ExprId value, std::size_t earliest) {
     const std::vector<std::size_t> read = plan_.leaves(pool_, {&value, 1});
     const Slot* latest = nullptr;
     for (const std::size_t leaf : read) {
       const Slot& source = plan_.slots[plan_.leaf(leaf).slot];
       if (source.step && (latest == nullptr || source.step > latest->step)) latest = &source;
     }
-    if (latest != nullptr && latest->step >= earliest &&
-        join(slot, value, latest->step.value_or(0), latest->group))
-      return true;
-    if (plan_.steps.empty() || plan_.steps.back().call || plan_.steps.size() <= earliest) return false;
+    Refusal refusal = "the input that it updates is still to be read";
+    if (latest != nullptr && latest->step >= earliest)
+      refusal = join(slot, value, latest->step.value_or(0), latest->group);
+    if (!refusal || plan_.steps.empty() || plan_.steps.back().call || plan_.steps.size() <= earliest)
+      return refusal;
     const std::vector<std::size_t> shared = plan_.leaves(pool_, plan_.steps.back().groups.at(""));
-    return std::ranges::find_first_of(read, shared) != read.end() &&
-           join(slot, value, plan_.steps.size() - 1, "");
+    const bool joins_last = std::ranges::find_first_of(read, shared) != read.end() &&
+                            !join(slot, value, plan_.steps.size() - 1, "");
+    return joins_last ? std::nullopt : refusal;
   }
 
  private:
@@ -72,12 +76,12 @@ class EpilogueFusion {
     return read > stored && read < long_row * stored && cost_of(pool_, values_of(group)) >= cost_of_math;
   }
 
-  bool join(SlotId slot, ExprId value, std::size_t step, const std::string& name) {
+  Refusal join(SlotId slot, ExprId value, std::size_t step, const std::string& name) {
     Group& group = plan_.steps[step].groups.at(name);
-    if (!group.over.empty()) return false;
+    if (!group.over.empty()) return "the op before it works in place";
     const std::optional<Strided> order = order_in(group, step, slot, value);
     // Stores that are not contiguous along the lanes would cost more than a kernel.
-    if (!order || (!order->strides.empty() && pool_.fixed(order->strides.back()) != 1)) return false;
+    if (!order || (!order->strides.empty() && pool_.fixed(order->strides.back()) != 1)) return another_order;
     const std::optional<ExprId> inside =
         plan_.moved(pool_, value, [&](const Leaf& leaf) -> std::optional<ExprId> {
           for (const Store& store : group.stores) {
@@ -85,20 +89,24 @@ class EpilogueFusion {
           }
           return plan_.load(pool_, leaf.slot, reordered(pool_, leaf.walk, *order));
         });
-    if (!inside) return false;
+    if (!inside) return another_order;
     Group joined = group;
     joined.stores.push_back({{slot, *order}, *inside});
     std::set<SlotId> sources;
     const std::vector<std::size_t> read = plan_.leaves(pool_, joined);
     for (const std::size_t leaf : read) sources.insert(plan_.leaf(leaf).slot);
-    if (count_transposed(pool_, plan_, read) > ops::max_tiles) return false;
-    if (sources.size() + joined.stores.size() > max_buffers / plan_.steps[step].groups.size()) return false;
-    if (cost_of(pool_, values_of(joined)) > (group.given ? max_cost_in_op : max_cost)) return false;
-    if (group.given ? slows(plan_.steps[step], joined) : !plan_.frame(pool_, joined)) return false;
+    if (count_transposed(pool_, plan_, read) > ops::max_tiles)
+      return "one kernel would transpose too many tensors";
+    if (sources.size() + joined.stores.size() > max_buffers / plan_.steps[step].groups.size())
+      return "one kernel would have too many buffers";
+    if (cost_of(pool_, values_of(joined)) > (group.given ? max_cost_in_op : max_cost))
+      return "it is too much arithmetic for an epilogue";
+    if (group.given ? slows(plan_.steps[step], joined) : !plan_.frame(pool_, joined))
+      return "it would slow the stores of the kernel before it";
     group = std::move(joined);
     plan_.slots[slot].step = step;
     plan_.slots[slot].group = name;
-    return true;
+    return std::nullopt;
   }
 
   Recording& recording_;
@@ -109,8 +117,8 @@ class EpilogueFusion {
 
 }  // namespace
 
-bool fuse_epilogue(Recording& recording, FusionPlan& plan, const Target& target, SlotId slot, ExprId value,
-                   std::size_t earliest) {
+Refusal fuse_epilogue(Recording& recording, FusionPlan& plan, const Target& target, SlotId slot, ExprId value,
+                      std::size_t earliest) {
   return EpilogueFusion(recording, plan, target).fuse_epilogue(slot, value, earliest);
 }
 

@@ -14,6 +14,8 @@
 #include <algorithm>
 #include <set>
 
+#include <fmt/core.h>
+
 #include "ir/support/messages.h"
 #include "ops/graph/costs.h"
 #include "ops/graph/epilogue_fusion.h"
@@ -33,7 +35,8 @@ class Fusion {
         pool_(recording.pool),
         options_(options),
         uses_(recording, options),
-        values_(recording.nodes.size()) {
+        values_(recording.nodes.size()),
+        folded_(recording.nodes.size()) {
     for (const Result& result : recording.results) results_.emplace(result.value, &result);
   }
 
@@ -64,6 +67,7 @@ class Fusion {
   /// Adds a slot, and has the node read it from now on.
   SlotId start(NodeId id, Slot slot) {
     const SlotId added = add(std::move(slot));
+    folded_[id].clear();
     values_[id] = plan_.load(pool_, plan_.whole(pool_, added));
     return added;
   }
@@ -100,12 +104,24 @@ class Fusion {
       start(id, {.type = node.type, .name = "arange", .where = node.where, .is_arange = true});
     } else if (node.kind == Kind::formula) {
       compute(id);
-      if (uses_.wants_memory(id) ? !is_free(values_[id]) : is_repeated(id)) store(id);
+      fold(id);
+      if (uses_.wants_memory(id) ? !is_free(values_[id]) : is_repeated(id))
+        store(id, uses_.wants_memory(id) ? uses_.reason(id)
+                                         : "overlapping views would compute it more than once");
     } else if (node.is_view()) {
       view(id);
+      fold(id);
     } else if (node.call && recording_.calls[*node.call].first == id) {
       call(*node.call);
     }
+  }
+
+  /// Notes the calls whose work is in the node's formula.
+  void fold(NodeId id) {
+    const Node& node = recording_.nodes[id];
+    if (node.call) folded_[id].insert(*node.call);
+    for (const auto& [hole, operand] : node.operands)
+      folded_[id].insert(folded_[operand].begin(), folded_[operand].end());
   }
 
   void compute(NodeId id) {
@@ -120,7 +136,7 @@ class Fusion {
       values_[id] =
           pool_.filled(node.formula, [&](std::size_t hole) { return values_[node.operands.at(hole)]; });
       if (operands.empty() || fits_a_kernel(values_[id])) return;
-      store(operands.back().second);
+      store(operands.back().second, "the formula that uses it would be too large for one kernel");
     }
   }
 
@@ -132,7 +148,8 @@ class Fusion {
       return;
     }
     const bool repeats = node.kind == Kind::broadcast && recording_.size(id) != recording_.size(operand);
-    if (repeats && cost(values_[operand]) > max_cost_to_repeat) store(operand);
+    if (repeats && cost(values_[operand]) > max_cost_to_repeat)
+      store(operand, "it is broadcast, and would be computed again for each copy");
     const auto pick = [&](const Leaf& leaf) {
       return plan_.load(
           pool_, leaf.slot,
@@ -140,7 +157,7 @@ class Fusion {
     };
     std::optional<ExprId> value = plan_.moved(pool_, values_[operand], pick);
     if (!value || count_transposed(leaves(*value)) > ops::max_tiles) {
-      store(operand);
+      store(operand, "a view reads it in an order that its operands do not allow");
       value = plan_.moved(pool_, values_[operand], pick);
     }
     if (!value) ir::bug("a dense value has no strides");
@@ -158,17 +175,20 @@ class Fusion {
     const Call& call = recording_.calls[id];
     const InferredShapes& inferred = uses_.inferred(call);
     Step step{id, call.op->id, call.where};
+    step.calls = {id};
     for (const std::string& input : inferred.needed) {
       const NodeId operand = call.inputs.at(input);
       const std::vector<std::size_t> read = leaves(values_[operand]);
       const bool stays = uses_.takes_formula(call, input)
                              ? read.size() <= max_leaves_in_operand && count_transposed(read) == 0
                              : !uses_.is_replaced(call, input) && is_plain(operand);
-      if (!stays) store(operand);
+      if (!stays) store(operand, "`" + call.op->id + "` cannot compute it as it loads its `" + input + "`");
       step.operands.emplace(input, values_[operand]);
+      step.calls.insert(folded_[operand].begin(), folded_[operand].end());
     }
     const std::size_t now = plan_.steps.size();
-    for (const auto& [input, value] : step.operands) note_reads(value, now + 1);
+    for (const auto& [input, value] : step.operands)
+      note_reads(value, now + 1, "`" + call.op->id + "` reads it, and has kernels of its own");
     for (const auto& [output, node] : call.outputs) {
       const SlotId slot = start(node, {recording_.type(node), call.op->id, call.where, now, output});
       const Leaf all = plan_.whole(pool_, slot);
@@ -179,34 +199,48 @@ class Fusion {
     plan_.steps.push_back(std::move(step));
   }
 
-  void note_reads(ExprId formula, std::size_t first_free) {
+  /// `reason` is for an op's result, which has none until another kernel reads it.
+  void note_reads(ExprId formula, std::size_t first_free, const std::string& reason) {
     for (const std::size_t leaf : leaves(formula)) {
+      Slot& slot = plan_.slots[plan_.leaf(leaf).slot];
+      if (slot.reason.empty() && slot.step != first_free) slot.reason = reason;
       std::size_t& step = free_from_[plan_.leaf(leaf).slot];
       step = std::max(step, first_free);
     }
   }
 
-  void store(NodeId id) {
+  void store(NodeId id, const std::string& reason) {
     if (plan_.slot_of(pool_, values_[id])) return;
     const auto [stored, is_new] = stored_.try_emplace({values_[id], recording_.size(id)});
     if (is_new || !options_.fuse) {
-      store_anew(id);
+      const SlotId slot = store_anew(id);
+      plan_.slots[slot].reason = reason;
       stored->second = values_[id];
     }
+    folded_[id].clear();
     values_[id] = stored->second;
   }
 
   SlotId store_anew(NodeId id) {
     const Node& node = recording_.nodes[id];
     const ExprId value = values_[id];
+    const std::set<CallId> calls = folded_[id];
     const bool is_op = node.call && !pool_[value].is_hole();
     const SlotId slot =
         start(id, {node.type, is_op ? recording_.calls[*node.call].op->id : "copy", node.where});
-    if (!options_.fuse || !fuse_epilogue(recording_, plan_, options_.target, slot, value, earliest(id))) {
+    const Refusal refusal = options_.fuse
+                                ? fuse_epilogue(recording_, plan_, options_.target, slot, value, earliest(id))
+                                : "fusion is off";
+    if (refusal) {
       plan_.slots[slot].step = plan_.steps.size();
       plan_.steps.push_back(plan_.storing(pool_, slot, value));
     }
-    note_reads(value, plan_.slots[slot].step.value_or(0));
+    const std::size_t step = plan_.slots[slot].step.value_or(0);
+    plan_.steps[step].calls.insert(calls.begin(), calls.end());
+    note_reads(
+        value, step,
+        fmt::format("`{}` reads it, and {}", plan_.slots[slot].name,
+                    refusal ? "has a kernel of its own: " + std::string(*refusal) : "is in a later kernel"));
     return slot;
   }
 
@@ -246,7 +280,8 @@ class Fusion {
   Uses uses_;
   FusionPlan plan_;
   std::multimap<NodeId, const Result*> results_;
-  std::vector<ExprId> values_;  ///< By node: its formula over leaves.
+  std::vector<ExprId> values_;            ///< By node: its formula over leaves.
+  std::vector<std::set<CallId>> folded_;  ///< By node: the calls in that.
   std::map<NodeId, SlotId> input_slots_;
   std::map<SlotId, std::size_t> free_from_;  ///< The first step that could overwrite it, as far as is known.
   std::map<std::pair<ExprId, ExprId>, ExprId> stored_;  ///< By a formula and its size, the load of it.

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,6 +26,7 @@ struct Slot {
   std::string group = {};                ///< Of that step.
   bool is_arange = false;                ///< Each element is its own address, so it takes no memory.
   std::optional<SlotId> home = {};       ///< The slot whose memory it shares.
+  std::string reason = {};               ///< Why it is stored.
 };
 
 /// Elements of a slot, as a formula reads them. In a schedule, a hole's number is that of a leaf.
@@ -55,6 +57,7 @@ struct Step {
   Where where = {};
   std::map<std::string, ExprId> operands = {};
   std::map<std::string, Group> groups = {};  ///< By the call's output.
+  std::set<CallId> calls = {};               ///< All that it computes.
 };
 
 class FusionPlan {

@@ -10,19 +10,21 @@ Uses::Uses(Recording& recording, const GraphOptions& options)
     : recording_(recording),
       options_(options),
       users_(recording.nodes.size()),
-      demands_(recording.nodes.size()) {
-  const auto use = [&](NodeId id, NodeId user) {
+      demands_(recording.nodes.size()),
+      reasons_(recording.nodes.size(), options.fuse ? "several kernels need it" : "fusion is off") {
+  const auto use = [&](NodeId id, NodeId user, const std::string& reason = {}) {
+    if (user == memory && options.fuse && !reason.empty()) reasons_[id] = reason;
     users_[id] = users_[id].value_or(user) == user ? user : memory;
   };
   for (const Result& result : recording.results)
-    use(result.value, recording.nodes[result.value].is_view() ? result.value : memory);
+    use(result.value, recording.nodes[result.value].is_view() ? result.value : memory, "it is a result");
   for (NodeId id = users_.size(); id-- > 0;) {
     const Node& node = recording_.nodes[id];
     if (!users_[id]) continue;
     if (node.kind == Kind::formula && !options_.fuse) users_[id] = memory;
     const NodeId user = users_[id].value_or(memory);
     for (const auto& [hole, operand] : node.operands) {
-      use(operand, user == memory && !node.is_view() ? id : user);
+      use(operand, user == memory && !node.is_view() ? id : user, reasons_[id]);
       pass_demand(id, demands_[operand]);
     }
     if (node.kind != Kind::result || !node.call) continue;
@@ -30,7 +32,8 @@ Uses::Uses(Recording& recording, const GraphOptions& options)
     use(call.first, memory);
     if (id != call.first) continue;
     for (const std::string& input : inferred(call).needed)
-      use(call.inputs.at(input), takes_formula(call, input) ? id : memory);
+      use(call.inputs.at(input), takes_formula(call, input) ? id : memory,
+          "`" + call.op->id + "` needs its `" + input + "` in memory");
   }
 }
 

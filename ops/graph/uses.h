@@ -15,6 +15,8 @@ class Uses {
   bool is_needed(NodeId id) const { return users_[id].has_value(); }
   /// Whether several kernels need it, or one that wants it stored.
   bool wants_memory(NodeId id) const { return users_[id] == memory; }
+  /// Why, if it does.
+  const std::string& reason(NodeId id) const { return reasons_[id]; }
   /// An estimate.
   double elements(NodeId id) const { return recording_.pool.estimate(recording_.size(id)); }
   /// How many elements its kernel asks for: more than it has, if views of it overlap.
@@ -42,6 +44,7 @@ class Uses {
   /// `memory`.
   std::vector<std::optional<NodeId>> users_;
   std::vector<Demand> demands_;
+  std::vector<std::string> reasons_;
 };
 
 }  // namespace kiln::detail::graph

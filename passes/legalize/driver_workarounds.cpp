@@ -67,7 +67,7 @@ class ValueHider : public Rewriter {
 
   Expr hidden(Scalar value) {
     const bool is_zero = value.to_double() == 0;
-    if (!is_zero && !bugs_.folds_floats) return constant(value);
+    if (!bugs_.folds_floats && !(is_zero && bugs_.folds_zeros)) return constant(value);
     Expr& atom = hidden_[{value.type(), value.bits()}];
     // A device with f64 may have no 64-bit integers.
     const Expr narrow = constant(is_zero ? value.cast(f32) : value);

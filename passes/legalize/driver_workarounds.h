@@ -21,10 +21,12 @@ struct DriverBugs {
   bool has_loop_budget = false;
   /// Its time to compile grows faster than the square of a kernel's accesses.
   std::uint64_t max_unrolled_accesses = UINT64_MAX;
+  /// It may fold operations on a float 0. Code that is to run assumes so of every driver, which costs
+  /// nothing.
+  bool folds_zeros = false;
 };
 
-/// Keeps the driver from seeing the values that trouble it, by an `^` with a 0 that only a launch knows. A
-/// float 0 is hidden from every driver: that costs nothing, and a module may be run on any.
+/// Keeps the driver from seeing the values that trouble it, by an `^` with a 0 that only a launch knows.
 ir::Module hide_values(const ir::Module& module, const DriverBugs& bugs);
 
 /// Writes `round` of an f64 with sums.

@@ -38,6 +38,8 @@ class Vectorizer : public Rewriter {
   void emit_first_that_applies(std::span<const Version> versions) {
     const auto body = [&] {
       version_ = &versions.front();
+      for (const auto& [stmt, member] : version_->members)
+        places_[{member.access, member.lane}] = stmt->where;
       inline_block(kernel().body);
     };
     if (versions.size() == 1) return body();
@@ -98,9 +100,11 @@ class Vectorizer : public Rewriter {
       values.push_back(stores ? read(lanes[lane]) : Expr());
     }
     Block access = block([&] {
-      for (std::size_t lane = 0; lane < lanes.size(); ++lane)
+      for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
+        set_where(places_[{member.access, lane}]);
         stores ? assign(array, {indices[lane]}, values[lane])
                : void(values[lane] = read(array, {indices[lane]}));
+      }
     });
     access.front().lanes = static_cast<std::uint8_t>(lanes.size());
     for (Stmt& each : access) emit(std::move(each));
@@ -109,6 +113,7 @@ class Vectorizer : public Rewriter {
 
   const Version* version_ = nullptr;
   std::unordered_map<std::size_t, Shared> shared_;
+  std::map<std::pair<std::size_t, std::size_t>, Span> places_;  ///< By access and lane.
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ namespace kiln::test {
 
 inline std::array<Target, 3> all_targets() { return {Target::cpu(), Target::vulkan(), Target::cuda()}; }
 
-inline constexpr passes::DriverBugs every_bug = {true, true, true, true, 128};
+inline constexpr passes::DriverBugs every_bug = {true, true, true, true, 128, true};
 
 /// A program with its arguments, which goes through one pass after another. After each it must be valid, and
 /// give the reference what it gave at first: the same bits, or the same fault.

@@ -43,7 +43,10 @@ class Parser {
     }
     const std::size_t start = at_;
     const char first = at_ < text_.size() ? text_[at_++] : '\0';
-    if (first == '"') at_ = std::min(text_.find('"', at_), text_.size() - 1) + 1;
+    if (first == '"') {
+      while (at_ < text_.size() && text_[at_] != '"') at_ += text_[at_] == '\\' ? 2 : 1;
+      at_ = std::min(at_ + 1, text_.size());
+    }
     if (first == '-' || is_in_word(first)) {
       while (at_ < text_.size() && is_in_word(text_[at_])) ++at_;
     }
@@ -96,6 +99,15 @@ class Parser {
   }
 
   void top_level() {
+    if (accept(".file")) {
+      number();
+      if (!next().starts_with('"')) refuse("a file's name is expected");
+      return;
+    }
+    if (accept(".section")) {
+      while (!accept("}")) next();
+      return;
+    }
     const bool is_extern = accept(".extern");
     if (accept(".shared")) return shared_.push_back(variable(is_extern));
     accept(".visible");
@@ -163,6 +175,8 @@ class Parser {
         const Space space = next() == ".shared" ? Space::shared : Space::local;
         const auto [name, declared] = variable(false);
         decoder.declare_variable(name, space, declared);
+      } else if (accept(".loc")) {
+        for (int field = 0; field < 3; ++field) number();
       } else if (accept(".pragma")) {
         list(";");
       } else {

@@ -96,7 +96,7 @@ Request::Request(const CommandLine& line) {
   } else {
     read_text(line.words[0], settings, line.has("--tune"));
   }
-  if (line.has("--tune")) fill_types(inputs_);
+  if (line.has("--tune") || line.has("--memory-report") || line.has("--profile")) fill_types(inputs_);
 }
 
 std::optional<Tensor> Request::stored(const std::string& name) const {

@@ -49,6 +49,7 @@ Outcome run_on_reference(const Call& call, const RunOptions& options) {
 Outcome run_on_device(const Device& device, const Call& call, const RunOptions& options) {
   DeviceRun run(device, call, options);
   if (options.bench) benchmark(run.first, [&] { return run.again(); });
+  if (options.profile) run.first.profile = run.profile();
   return run.first;
 }
 
@@ -58,7 +59,8 @@ DeviceRun::DeviceRun(const Device& device, const Call& call, const RunOptions& o
   const ir::Module& module = ir::module_of(call.program);
   ir::bind_inputs(module, call.arguments);  // Refuses what the reference would, before a compile is spent.
   const CompileOptions compile_options{.fixed = params_named(module, call.arguments, options.fix),
-                                       .unchecked = options.unchecked};
+                                       .unchecked = options.unchecked,
+                                       .line_info = options.line_info};
   const Stopwatch compiling;
   const Executable executable = device.compile(call.program, compile_options);
   first.compile_ms = compiling.ms();
@@ -79,6 +81,14 @@ DeviceRun::DeviceRun(const Device& device, const Call& call, const RunOptions& o
 double DeviceRun::again() const {
   for (const auto& [on_device, given] : written_) on_device.copy_from(given);
   return launch_->time_ms();
+}
+
+Profile DeviceRun::profile() const {
+  constexpr double measure_ms = 300;
+  constexpr double max_runs = 100;
+  const double runs = std::clamp(measure_ms / again(), 1.0, max_runs);
+  for (const auto& [on_device, given] : written_) on_device.copy_from(given);
+  return launch_->profile(written_.empty() ? static_cast<int>(runs) : 1);
 }
 
 double median(std::vector<double> values) {
@@ -138,7 +148,7 @@ std::vector<Backend> open_backends(const std::string& choice, const CommandLine&
   return backends;
 }
 
-TensorMap evaluate_attended(const Call& call, EvaluateOptions options) {
+void attend(EvaluateOptions options, const std::function<void(const EvaluateOptions&)>& run) {
   const InterruptsDeferred deferred;
   ProgressLine line;
   options.progress = [&](const EvaluateProgress& progress) {
@@ -151,8 +161,15 @@ TensorMap evaluate_attended(const Call& call, EvaluateOptions options) {
       print_aside(std::string(text) + "\n");
     };
   }
-  TensorMap outputs = evaluate(call.program, call.arguments, options);
+  run(options);
   throw_if_interrupted();
+}
+
+TensorMap evaluate_attended(const Call& call, EvaluateOptions options) {
+  TensorMap outputs;
+  attend(std::move(options), [&](const EvaluateOptions& attended) {
+    outputs = evaluate(call.program, call.arguments, attended);
+  });
   return outputs;
 }
 

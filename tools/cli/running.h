@@ -56,6 +56,8 @@ struct RunOptions {
   bool unchecked = false;
   std::vector<std::string> fix = {};  ///< Params to compile in.
   bool bench = false;
+  bool profile = false;
+  bool line_info = false;
 };
 
 struct Outcome {
@@ -63,6 +65,7 @@ struct Outcome {
   double compile_ms = 0;
   double run_ms = 0;  ///< The median, if there were several runs.
   std::size_t runs = 1;
+  std::optional<Profile> profile = {};
 };
 
 /// A call that has been compiled for a device and run once, and can be timed again.
@@ -72,6 +75,8 @@ class DeviceRun {
 
   /// Runs it on the inputs as they were given, and returns the milliseconds.
   double again() const;
+  /// Of warm runs, where the inputs allow more than one.
+  Profile profile() const;
 
   Outcome first;
 
@@ -82,7 +87,9 @@ class DeviceRun {
 
 double median(std::vector<double> values);
 
-/// Runs on the reference, which shows its progress on a terminal, and throws `interrupted` after a Ctrl-C.
+/// Calls `run` with `options`, made to show progress on a terminal and to throw `interrupted` after a Ctrl-C.
+void attend(EvaluateOptions options, const std::function<void(const EvaluateOptions&)>& run);
+/// Runs on the reference, so attended.
 TensorMap evaluate_attended(const Call& call, EvaluateOptions options);
 
 Outcome run(const Backend& backend, const Call& call, const RunOptions& options);

@@ -1,7 +1,6 @@
 #include "tools/cli/text.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/core.h>
 
@@ -46,35 +45,8 @@ std::string format_axis(const Tensor& tensor, const std::vector<std::size_t>& en
 
 }  // namespace
 
-std::string join(const std::vector<std::string>& items, std::string_view separator) {
-  std::string text;
-  for (std::size_t i = 0; i < items.size(); ++i) text.append(i == 0 ? "" : separator).append(items[i]);
-  return text;
-}
-
 std::string format_elements(const Tensor& tensor) {
   return tensor.size() == 0 ? "[]" : format_axis(tensor, ends_shown(tensor), 0, 0);
-}
-
-std::string format_table(const std::vector<std::vector<std::string>>& rows) {
-  std::vector<std::size_t> widths;
-  for (const std::vector<std::string>& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const std::vector<std::string>& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) line += fmt::format("{:<{}}  ", row[i], widths[i]);
-    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
-  }
-  return text;
-}
-
-std::string format_ms(double milliseconds) {
-  constexpr double resolution = 1e-4;
-  const int decimals = 2 - static_cast<int>(std::floor(std::log10(std::max(milliseconds, resolution))));
-  return fmt::format("{:.{}f}", milliseconds, std::max(decimals, 1));
 }
 
 }  // namespace kiln::cli

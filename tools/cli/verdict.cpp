@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "tools/cli/reports.h"
 #include "tools/cli/text.h"
 
 namespace kiln::cli {
@@ -49,6 +50,7 @@ const Error* gravest_error(const std::vector<Verdict>& verdicts) {
 void add_timing(JsonObject& object, const Outcome& outcome) {
   object.add("compile_ms", format_ms(outcome.compile_ms)).add("run_ms", format_ms(outcome.run_ms));
   if (outcome.runs > 1) object.add("runs", std::to_string(outcome.runs));
+  if (outcome.profile) object.add("steps", to_json(*outcome.profile));
 }
 
 JsonObject to_json(const Verdict& verdict) {

@@ -5,6 +5,8 @@ kiln_need(MLIR "libmlir-22-dev, mlir-22-tools and llvm-22-dev" "It must be 22.1.
 
 block(PROPAGATE kiln_llvm_libraries)
   llvm_map_components_to_libnames(wanted X86CodeGen X86AsmParser AArch64CodeGen NVPTXCodeGen OrcJIT Passes)
+  # An LLVM that was built without the second has no such target, which the loop below passes over.
+  list(APPEND wanted LLVMExecutionEngine LLVMPerfJITEvents)
   list(APPEND wanted MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation
     MLIRSPIRVSerialization)
 

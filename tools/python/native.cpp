@@ -75,14 +75,34 @@ std::map<std::string, std::pair<std::string_view, std::string_view>> declaration
   return found;
 }
 
-Results evaluate_interruptibly(const Program& program, const Given& given, int threads,
-                               std::uint64_t max_steps, bool trap_nan, const Strings& keep) {
-  EvaluateOptions options{threads, max_steps, trap_nan, keep};
+EvaluateOptions interruptible(EvaluateOptions options) {
   options.progress = [](const EvaluateProgress&) {
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   };
-  return listed(evaluate(program, given.arguments, options));
+  return options;
+}
+
+Results evaluate_interruptibly(const Program& program, const Given& given, int threads,
+                               std::uint64_t max_steps, bool trap_nan, const Strings& keep) {
+  return listed(evaluate(program, given.arguments, interruptible({threads, max_steps, trap_nan, keep})));
+}
+
+nb::tuple report_memory(const Program& program, const Given& given, const std::optional<Target>& joined_for,
+                        std::uint64_t sample) {
+  MemoryReport report;
+  {
+    const nb::gil_scoped_release released;
+    report = memory_report(program, given.arguments, {joined_for, sample, interruptible({})});
+  }
+  nb::list accesses;
+  for (const MemoryAccess& each : report.accesses) {
+    accesses.append(nb::make_tuple(each.kernel, decoded(each.location.file), each.location.line, each.array,
+                                   each.kind, each.requests, each.bytes, each.active_lanes,
+                                   each.sectors_per_request, each.bank_conflict_ways, each.wasted, each.fix));
+  }
+  return nb::make_tuple(accesses, report.buffer_bytes, report.sector_bytes, report.shared_bytes, report.flops,
+                        decoded(report.text));
 }
 
 void define_programs(nb::module_& module) {
@@ -124,13 +144,14 @@ void define_programs(nb::module_& module) {
            })
       .def("declarations", declarations)
       .def("evaluate", evaluate_interruptibly, WithoutGil())
+      .def("memory_report", report_memory, nb::arg(), nb::arg().none(), nb::arg())
       .def("dump",
            [](const Program& program, std::string_view format, std::string_view backend,
               const CompileOptions& options) {
              std::string text;
              {
                const nb::gil_scoped_release released;
-               text = dump::emitter_for(format, backend).emit(program, options);
+               text = dumps::emitter_for(format, backend).emit(program, options);
              }
              return nb::bytes(text.data(), text.size());
            })
@@ -155,24 +176,24 @@ void define_programs(nb::module_& module) {
   });
 
   nb::class_<CompileOptions>(module, "CompileOptions")
-      .def("__init__",
-           [](CompileOptions* self, const nb::dict& fixed, bool unchecked, const std::string& arch) {
-             CompileOptions options{{}, unchecked, arch};
-             for (const auto& [name, value] : fixed)
-               options.fixed.emplace(nb::cast<std::string>(name), to_scalar(value));
-             new (self) CompileOptions(std::move(options));
-           });
+      .def("__init__", [](CompileOptions* self, const nb::dict& fixed, bool unchecked,
+                          const std::string& arch, bool line_info) {
+        CompileOptions options{{}, unchecked, arch, line_info};
+        for (const auto& [name, value] : fixed)
+          options.fixed.emplace(nb::cast<std::string>(name), to_scalar(value));
+        new (self) CompileOptions(std::move(options));
+      });
 
   nb::class_<Target>(module, "Target")
-      .def_static("named", dump::tiling_target)
+      .def_static("named", dumps::tiling_target)
       .def("__str__", &Target::to_string);
   nb::class_<Tuning>(module, "Tuning")
       .def(nb::init<>())
       .def_static("read", [](const nb::bytes& path) { return Tuning::read({path.c_str(), path.size()}); })
       .def("constants", &Tuning::constants);
-  module.def("arch_for", dump::arch_for);
+  module.def("arch_for", dumps::arch_for);
   module.def("backend_of", [](std::string_view format, std::string_view backend) {
-    return dump::emitter_for(format, backend).backend;
+    return dumps::emitter_for(format, backend).backend;
   });
 }
 
@@ -224,10 +245,10 @@ class GuardedLaunch {
     launch_.reset();
   }
 
-  template <auto method>
-  auto call() {
+  template <auto method, class... Args>
+  auto call(Args... args) {
     const std::scoped_lock lock(mutex_);
-    return (*launch_.*method)();
+    return (*launch_.*method)(args...);
   }
   void cancel() const { launch_->cancel(); }
   Results outputs() const { return listed(launch_->outputs()); }
@@ -247,10 +268,25 @@ std::shared_ptr<const void> hold(nb::object object) {
 }
 
 void define_devices(nb::module_& module) {
+  nb::class_<Profile>(module, "Profile")
+      .def("to_text", [](const Profile& profile) { return decoded(profile.to_text()); })
+      .def("to_trace", &Profile::to_trace)
+      .def("steps", [](const Profile& profile) {
+        nb::list steps;
+        for (const auto& [kernel, ops, location, count, ms, bytes, flops] : profile.steps()) {
+          nb::list names;
+          for (const std::string& op : ops) names.append(decoded(op));
+          steps.append(nb::make_tuple(kernel, nb::tuple(names), decoded(location.file), location.line, count,
+                                      ms, bytes, flops));
+        }
+        return steps;
+      });
+
   nb::class_<GuardedLaunch>(module, "Launch")
       .def("start", &GuardedLaunch::call<&Launch::start>, WithoutGil())
       .def("wait", &GuardedLaunch::call<&Launch::wait>, WithoutGil())
       .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
+      .def("profile", &GuardedLaunch::call<&Launch::profile, int>, WithoutGil())
       .def("cancel", &GuardedLaunch::cancel)
       .def("outputs", &GuardedLaunch::outputs);
 

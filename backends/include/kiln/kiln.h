@@ -11,6 +11,7 @@
 #include <kiln/files.h>
 #include <kiln/graph.h>
 #include <kiln/graph_ops.h>
+#include <kiln/memory_report.h>
 #include <kiln/pointwise.h>
 #include <kiln/registry.h>
 #include <kiln/version.h>

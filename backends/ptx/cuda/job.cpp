@@ -1,6 +1,7 @@
 #include "backends/ptx/cuda/job.h"
 
 #include <algorithm>
+#include <functional>
 #include <list>
 
 #include "backends/ptx/cuda/memory.h"
@@ -11,6 +12,8 @@ namespace kiln::cuda {
 namespace {
 
 using Grid = std::array<std::uint32_t, 3>;
+
+constexpr std::string_view timing = "time the run";
 
 /// One step, and for a dispatch the address of each argument that ptx/launch.h lists.
 struct Command {
@@ -60,19 +63,15 @@ class QueuedJob final : public detail::Job {
   }
 
   std::optional<double> start_timed() override {
-    constexpr std::string_view timing = "time the run";
-    const Context::Current current(context_);
-    const std::scoped_lock lock(context_.queue_mutex());
-    for (Event& event : events_) {
-      if (event == nullptr) api_.check(api_.cuEventCreate(&event, 0), timing);
-    }
-    api_.check(api_.cuEventRecord(events_[0], context_.stream()), timing);
-    queue();
-    api_.check(api_.cuEventRecord(events_[1], context_.stream()), timing);
-    context_.finish();
-    float milliseconds = 0;
-    api_.check(api_.cuEventElapsedTime(&milliseconds, events_[0], events_[1]), timing);
-    return milliseconds;
+    return time(1, [&] {
+      mark(0);
+      queue();
+      mark(1);
+    })[0];
+  }
+
+  std::vector<double> time_steps() override {
+    return time(commands_.size(), [&] { queue(true); });
   }
 
   std::uint32_t wait() override {
@@ -89,6 +88,29 @@ class QueuedJob final : public detail::Job {
 
  private:
   const ir::Plan& plan() const { return module_->plan(); }
+
+  /// `work` marks the start of each of so many stretches, and the end of the last. Gives their milliseconds.
+  std::vector<double> time(std::size_t stretches, const std::function<void()>& work) {
+    const Context::Current current(context_);
+    const std::scoped_lock lock(context_.queue_mutex());
+    events_.resize(std::max(events_.size(), stretches + 1));
+    for (Event& event : events_) {
+      if (event == nullptr) api_.check(api_.cuEventCreate(&event, 0), timing);
+    }
+    work();
+    context_.finish();
+    std::vector<double> all;
+    for (std::size_t i = 0; i < stretches; ++i) {
+      float milliseconds = 0;
+      api_.check(api_.cuEventElapsedTime(&milliseconds, events_[i], events_[i + 1]), timing);
+      all.push_back(milliseconds);
+    }
+    return all;
+  }
+
+  void mark(std::size_t event) const {
+    api_.check(api_.cuEventRecord(events_[event], context_.stream()), timing);
+  }
 
   Address own(std::size_t bytes) { return owned_.emplace_back(module_->context(), nullptr, bytes).address(); }
 
@@ -114,9 +136,11 @@ class QueuedJob final : public detail::Job {
     for (std::uint32_t& first : command.first_group) arguments.push_back(&first);
   }
 
-  void queue() {
+  void queue(bool marks_steps = false) {
     for (const Moved& buffer : moved_) copy(buffer.stand_in, buffer.home, buffer.bytes);
+    std::size_t marks = 0;
     for (Command& command : commands_) {
+      if (marks_steps) mark(marks++);
       const ir::Step& step = command.step;
       if (step.kind == ir::Step::Kind::fill) {
         fill(addresses_[step.index], regions_[step.index].bytes, step.fill);
@@ -124,6 +148,7 @@ class QueuedJob final : public detail::Job {
         dispatch(command);
       }
     }
+    if (marks_steps) mark(marks);
     for (const Moved& buffer : moved_) {
       if (buffer.is_written) copy(buffer.home, buffer.stand_in, buffer.bytes);
     }
@@ -168,7 +193,7 @@ class QueuedJob final : public detail::Job {
   std::vector<detail::Region> regions_;
   std::list<DeviceMemory> owned_;
   std::vector<Moved> moved_;
-  std::array<Event, 2> events_ = {};  ///< Made by the first timed run.
+  std::vector<Event> events_;  ///< Made by the first timed run.
 
   // The commands point into these, and into themselves.
   Address status_ = 0;

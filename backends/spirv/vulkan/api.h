@@ -23,7 +23,7 @@ namespace kiln::vulkan {
   X(vkCreateDevice) X(vkDestroyDevice) X(vkGetDeviceQueue) X(vkQueueSubmit)                               \
   X(vkCreateSemaphore) X(vkDestroySemaphore) X(vkWaitSemaphores)                                          \
   X(vkCreateQueryPool) X(vkDestroyQueryPool) X(vkGetQueryPoolResults)                                     \
-  X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp)                                                           \
+  X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) X(vkGetPipelineExecutableStatisticsKHR)                   \
   X(vkCreateBuffer) X(vkDestroyBuffer) X(vkGetBufferMemoryRequirements) X(vkBindBufferMemory)             \
   X(vkAllocateMemory) X(vkFreeMemory) X(vkMapMemory)                                                      \
   X(vkFlushMappedMemoryRanges) X(vkInvalidateMappedMemoryRanges)                                          \

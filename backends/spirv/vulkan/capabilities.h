@@ -37,7 +37,8 @@ struct Capabilities {
   double submission_work = HUGE_VAL;
   std::uint32_t busy_invocations = 0;  ///< So many keep it busy, and a dispatch is cut no finer.
 
-  int clock_bits = 0;  ///< Of a timestamp; 0 if the queue has none.
+  bool has_statistics = false;  ///< Its driver tells of a pipeline's registers.
+  int clock_bits = 0;           ///< Of a timestamp; 0 if the queue has none.
   double tick_ns = 0;
 
   /// The device works on the host's memory, so tensors may need no staging.

@@ -50,15 +50,6 @@ void Commands::submit() {
   for (const VkCommandBuffer& buffer : buffers_) last_run_ = context_->submit({&buffer, 1});
 }
 
-void Commands::submit_between(const Commands& before, const Commands& after) {
-  for (const VkCommandBuffer& buffer : buffers_) {
-    std::vector<VkCommandBuffer> batch = {buffer};
-    if (&buffer == &buffers_.front()) batch.insert(batch.begin(), before.handle());
-    if (&buffer == &buffers_.back()) batch.push_back(after.handle());
-    last_run_ = context_->submit(batch);
-  }
-}
-
 void Commands::barrier() const {
   constexpr VkPipelineStageFlags stages =
       VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;

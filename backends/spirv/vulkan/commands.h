@@ -14,8 +14,6 @@ class Commands {
 
   // One thread at a time may use these.
   void submit();
-  /// With two others, in its first and last submission, which must be waited for before they are destroyed.
-  void submit_between(const Commands& before, const Commands& after);
   /// Waits for its runs, and for no work that was queued after them.
   void wait() const { context_->wait(last_run_); }
 

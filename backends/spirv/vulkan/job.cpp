@@ -27,12 +27,15 @@ class RecordedJob final : public detail::Job {
               std::span<const detail::Region> buffers)
       : pipelines_(std::move(pipelines)),
         context_(pipelines_->context()),
+        steps_(schedule.steps),
         regions_(buffers.begin(), buffers.end()),
         status_(context_, sizeof(std::uint32_t), Place::host) {
     status_.clear();
     for (std::size_t i = 0; i < regions_.size(); ++i) bound_.push_back(place(i));
-    reserve_descriptors(schedule);
-    commands_.emplace(context_, [&](Commands& commands) { record(commands, schedule); });
+    reserve_descriptors();
+    for (const ir::Step& step : steps_)
+      sets_.push_back(step.kind == ir::Step::Kind::dispatch ? descriptor_set(step) : VK_NULL_HANDLE);
+    commands_.emplace(context_, [&](Commands& commands) { record(commands); });
   }
 
   void start() override {
@@ -42,9 +45,19 @@ class RecordedJob final : public detail::Job {
 
   std::optional<double> start_timed() override {
     if (context_->capabilities().clock_bits == 0) return Job::start_timed();
-    const std::scoped_lock lock(mutex_);
-    if (!stopwatch_) stopwatch_.emplace(context_);
-    return stopwatch_->time(*commands_);
+    return time(timed_whole_, 1, [&](Commands& commands, const Stopwatch& stopwatch) {
+      stopwatch.mark(commands, 0);
+      record(commands);
+      stopwatch.mark(commands, 1);
+    })[0];
+  }
+
+  std::vector<double> time_steps() override {
+    if (context_->capabilities().clock_bits == 0)
+      throw Error(ErrorCode::unsupported, "this Vulkan device has no clock to time each step by",
+                  "time the whole run, or use another device.");
+    return time(timed_steps_, steps_.size(),
+                [&](Commands& commands, const Stopwatch& stopwatch) { record(commands, &stopwatch); });
   }
 
   std::uint32_t wait() override {
@@ -64,6 +77,24 @@ class RecordedJob final : public detail::Job {
   }
 
  private:
+  /// The steps recorded again, with a stopwatch's marks.
+  struct Timed {
+    std::optional<Stopwatch> stopwatch;
+    std::optional<Commands> commands;
+  };
+
+  std::vector<double> time(Timed& timed, std::size_t stretches,
+                           const std::function<void(Commands&, const Stopwatch&)>& recording) {
+    const std::scoped_lock lock(mutex_);
+    if (!timed.commands) {
+      timed.stopwatch.emplace(context_, static_cast<std::uint32_t>(stretches));
+      timed.commands.emplace(context_, [&](Commands& commands) { recording(commands, *timed.stopwatch); });
+    }
+    timed.commands->submit();
+    timed.commands->wait();
+    return timed.stopwatch->read();
+  }
+
   /// Where the kernels find a buffer. One that starts where the device cannot bind gets a stand-in, which
   /// each run copies it to and from.
   Range place(std::size_t binding) {
@@ -75,11 +106,11 @@ class RecordedJob final : public detail::Job {
   }
 
   /// One pool has a set for every dispatch.
-  void reserve_descriptors(const ir::Schedule& schedule) {
+  void reserve_descriptors() {
     VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 0};
     VkDescriptorPoolCreateInfo pool = {
         VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, 0, 1, &size};
-    for (const ir::Step& step : schedule.steps) {
+    for (const ir::Step& step : steps_) {
       if (step.kind != ir::Step::Kind::dispatch) continue;
       ++pool.maxSets;
       size.descriptorCount += static_cast<std::uint32_t>(pipelines_->pipeline(step.index).bindings.size());
@@ -96,16 +127,19 @@ class RecordedJob final : public detail::Job {
     return part_of(buffer.whole(), 0, bytes.size());
   }
 
-  void record(Commands& commands, const ir::Schedule& schedule) {
+  void record(Commands& commands, const Stopwatch* of_steps = nullptr) {
     for (const std::size_t binding : moved_) commands.copy(range_of(regions_[binding]), bound_[binding]);
     if (!moved_.empty()) commands.barrier();
-    for (const ir::Step& step : schedule.steps) {
-      if (&step != &schedule.steps.front()) commands.barrier();
+    for (std::uint32_t i = 0; i <= steps_.size(); ++i) {
+      if (of_steps != nullptr) of_steps->mark(commands, i);
+      if (i == steps_.size()) break;
+      if (i > 0) commands.barrier();
+      const ir::Step& step = steps_[i];
       if (step.kind == ir::Step::Kind::fill) {
         commands.reserve(static_cast<double>(bound_[step.index].range));
         fill(commands, bound_[step.index], ir::repeated_bits(step.fill));
       } else {
-        dispatch(commands, step);
+        dispatch(commands, step, sets_[i]);
       }
     }
     if (!moved_.empty()) commands.barrier();
@@ -148,7 +182,8 @@ class RecordedJob final : public detail::Job {
         plan.module().locate(buffer.where));
   }
 
-  VkDescriptorSet descriptor_set(const Pipeline& pipeline, const ir::Step& step) {
+  VkDescriptorSet descriptor_set(const ir::Step& step) {
+    const Pipeline& pipeline = pipelines_->pipeline(step.index);
     if (pipeline.bindings.empty()) return VK_NULL_HANDLE;
     const Api& api = context_->api();
     const VkDescriptorSetAllocateInfo allocation = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
@@ -195,7 +230,7 @@ class RecordedJob final : public detail::Job {
     return piece;
   }
 
-  void dispatch(Commands& commands, const ir::Step& step) {
+  void dispatch(Commands& commands, const ir::Step& step, VkDescriptorSet set) {
     const Api& api = context_->api();
     const Pipeline& pipeline = pipelines_->pipeline(step.index);
     const auto push = [&](std::size_t offset, std::span<const std::byte> bytes) {
@@ -203,7 +238,6 @@ class RecordedJob final : public detail::Job {
                              static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(bytes.size()),
                              bytes.data());
     };
-    VkDescriptorSet set = descriptor_set(pipeline, step);
     const double group_work = work_of_group(step);
     for (const auto& [first, count] : ir::cut_grid(step.groups, largest_piece(step, group_work))) {
       // The pieces are independent, but the validation layer cannot tell.
@@ -223,6 +257,8 @@ class RecordedJob final : public detail::Job {
 
   std::shared_ptr<const Pipelines> pipelines_;
   ContextRef context_;
+  std::vector<ir::Step> steps_;
+  std::vector<VkDescriptorSet> sets_;  ///< By step.
   std::vector<detail::Region> regions_;
   Buffer status_;
   std::list<Buffer> owned_;
@@ -231,7 +267,7 @@ class RecordedJob final : public detail::Job {
   VkDescriptorPool descriptors_ = VK_NULL_HANDLE;
   Cleanup cleanup_;
   std::mutex mutex_;  ///< No run starts while the status word is read and cleared.
-  std::optional<Stopwatch> stopwatch_;
+  Timed timed_whole_, timed_steps_;
   std::optional<Commands> commands_;  ///< Last, so that it waits before anything that it uses is destroyed.
 };
 

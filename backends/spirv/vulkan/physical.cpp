@@ -31,6 +31,7 @@ struct FmaFeatures {
 constexpr const char* float_atomics = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
 constexpr const char* float_controls2 = "VK_KHR_shader_float_controls2";
 constexpr const char* shader_fma = "VK_KHR_shader_fma";
+constexpr const char* statistics = VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME;
 constexpr const char* nvidia_cores = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME;
 constexpr const char* amd_cores = VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME;
 constexpr const char* portability_subset =
@@ -55,14 +56,15 @@ class FeatureChain {
     add(float_atomics, atomics_);
     add(float_controls2, controls2_);
     add(shader_fma, fma_);
+    add(statistics, statistics_);
   }
   FeatureChain(const FeatureChain&) = delete;
   FeatureChain& operator=(const FeatureChain&) = delete;
   ~FeatureChain() = default;
 
   VkPhysicalDeviceFeatures2* head() { return &core_; }
-  /// Every device of Vulkan 1.2 has them.
-  void enable_timelines() { v12_.timelineSemaphore = VK_TRUE; }
+  /// Those that every device of Vulkan 1.2 has, or every one with their extension.
+  void enable_mandatory() { v12_.timelineSemaphore = statistics_.pipelineExecutableInfo = VK_TRUE; }
 
   std::vector<Flag> flags() {
     return {
@@ -90,13 +92,16 @@ class FeatureChain {
       zeroed<decltype(atomics_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
   FloatControls2Features controls2_;
   FmaFeatures fma_;
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics_ = zeroed<decltype(statistics_)>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 };
 
 /// Those that kiln uses, and that the device has.
 std::vector<const char*> query_extensions(const Instance& instance, VkPhysicalDevice device) {
   const auto offered =
       enumerate<VkExtensionProperties>(instance.api().vkEnumerateDeviceExtensionProperties, device, nullptr);
-  std::vector<const char*> extensions = {float_atomics, portability_subset, nvidia_cores, amd_cores};
+  std::vector<const char*> extensions = {float_atomics, portability_subset, nvidia_cores, amd_cores,
+                                         statistics};
   if (instance.allows(VK_MAKE_API_VERSION(0, 1, 3, 283))) extensions.push_back(float_controls2);
   if (instance.allows(VK_MAKE_API_VERSION(0, 1, 4, 335))) extensions.push_back(shader_fma);
   std::erase_if(extensions, [&](std::string_view name) {
@@ -146,7 +151,8 @@ void note_lavapipe(std::uint32_t version, Capabilities& capabilities) {
                                .misreads_origins = old,
                                .misrounds_doubles = true,
                                .has_loop_budget = old,
-                               .max_unrolled_accesses = 128};
+                               .max_unrolled_accesses = 128,
+                               .folds_zeros = true};
 }
 
 Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
@@ -183,6 +189,7 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
   capabilities.profile.f64 = float_modes(v12, 64);
   std::ranges::copy(limits.maxComputeWorkGroupCount, capabilities.max_groups.begin());
   std::ranges::copy(limits.maxComputeWorkGroupSize, capabilities.max_workgroup.begin());
+  capabilities.has_statistics = std::ranges::count(extensions, statistics) > 0;
   capabilities.subgroup_size = v11.subgroupSize;
   capabilities.cores = nvidia.shaderSMCount + amd.activeComputeUnitCount;
   capabilities.max_invocations = limits.maxComputeWorkGroupInvocations;
@@ -252,7 +259,7 @@ std::vector<Physical> usable_devices(const Instance& instance) {
 VkDevice create_device(const Api& api, const Physical& physical) {
   const std::set<Feature>& features = physical.capabilities.features;
   FeatureChain chain(physical.extensions);
-  chain.enable_timelines();
+  chain.enable_mandatory();
   for (const FeatureChain::Flag& flag : chain.flags())
     *flag.value = features.contains(flag.feature) ? VK_TRUE : VK_FALSE;
 

@@ -14,7 +14,7 @@ constexpr std::string_view compiling = "compile the program";
 
 }  // namespace
 
-Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
+Pipelines::Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateFlags flags)
     : context_(std::move(context)), shader_(std::move(shader)) {
   check_features();
   for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel) check_limits(kernel);
@@ -39,7 +39,7 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader)
   });
   ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) {
     ir::with_stack_for(ir::count_statements(plan().module().kernels[kernel].body),
-                       [&] { compile(kernel, modules[kernel]); });
+                       [&] { compile(kernel, modules[kernel], flags); });
   });
 }
 
@@ -107,7 +107,7 @@ Pipeline Pipelines::lay_out(std::size_t kernel) {
   return pipeline;
 }
 
-void Pipelines::compile(std::size_t kernel, VkShaderModule module) {
+void Pipelines::compile(std::size_t kernel, VkShaderModule module, VkPipelineCreateFlags flags) {
   const Api& api = context_->api();
   Pipeline& pipeline = pipelines_[kernel];
   auto info = zeroed<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
@@ -115,6 +115,7 @@ void Pipelines::compile(std::size_t kernel, VkShaderModule module) {
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
   info.stage.module = module;
   info.stage.pName = plan().kernels[kernel].entry.c_str();
+  info.flags = flags;
   info.layout = pipeline.layout;
   check(api.vkCreateComputePipelines(context_->device(), VK_NULL_HANDLE, 1, &info, nullptr, &pipeline.handle),
         compiling);

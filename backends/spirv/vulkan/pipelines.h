@@ -20,7 +20,7 @@ struct Pipeline {
 class Pipelines {
  public:
   /// Throws `unsupported` if the program needs more than the device has.
-  Pipelines(ContextRef context, spirv::Shader shader);
+  Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateFlags flags = 0);
 
   const ContextRef& context() const { return context_; }
   const ir::Plan& plan() const { return shader_.plan; }
@@ -34,7 +34,7 @@ class Pipelines {
   void check_features() const;
   void check_limits(std::size_t kernel) const;
   Pipeline lay_out(std::size_t kernel);
-  void compile(std::size_t kernel, VkShaderModule module);
+  void compile(std::size_t kernel, VkShaderModule module, VkPipelineCreateFlags flags);
 
   ContextRef context_;
   spirv::Shader shader_;

@@ -4,20 +4,21 @@
 
 namespace kiln::vulkan {
 
-/// Times commands by the device's own clock, which it must have.
+/// Times stretches of commands, one after another, by the device's own clock, which it must have.
 class Stopwatch {
  public:
-  explicit Stopwatch(ContextRef context);
+  Stopwatch(ContextRef context, std::uint32_t stretches);
 
-  /// Runs them, waits, and returns the milliseconds that they took.
-  double time(Commands& commands) const;
+  /// Records that the time is noted when all earlier work has finished. Stretch i ends at mark i + 1.
+  void mark(const Commands& commands, std::uint32_t index) const;
+  /// Each stretch's milliseconds, in a run that has ended.
+  std::vector<double> read() const;
 
  private:
   ContextRef context_;
+  std::uint32_t marks_;
   Cleanup cleanup_;
   VkQueryPool stamps_;
-  Commands start_;
-  Commands stop_;
 };
 
 }  // namespace kiln::vulkan

@@ -20,6 +20,8 @@ class Gpt2 {
   int read(const std::vector<int>& tokens, int position);
   /// That token's scores, and every other's.
   const kiln::Tensor& logits() const { return step_->outputs()["logits"]; }
+  /// Times the last `read` again, step by step.
+  kiln::Profile profile() const { return step_->profile(5); }
 
  private:
   void record();

@@ -19,7 +19,7 @@ namespace {
 struct Options {
   std::string folder, prompt, trace;
   int tokens = 32;
-  bool file = false, tokenize = false, check = false, bench = false;
+  bool file = false, tokenize = false, check = false, bench = false, profile = false;
 };
 
 std::string text_in(const std::string& path) {
@@ -68,10 +68,13 @@ void generate(const Options& options, const kiln::Device& device) {
   Gpt2 model(folder, device, options.check);
   if (options.bench) return bench(model, tokens, options.tokens);
   std::vector<float> logits;
-  std::string unfinished;
+  std::string unfinished, profiles;
   for (int made = 0, position = 0; made < options.tokens; ++made) {
     const int next = model.read({tokens.begin() + position, tokens.end()}, position);
     position = static_cast<int>(tokens.size());
+    if (options.profile && (made == 0 || made + 1 == options.tokens || next == config.end_of_text))
+      profiles +=
+          fmt::format("\n{}:\n{}", made == 0 ? "The prompt" : "The last token", model.profile().to_text());
     tokens.push_back(next);
     if (!options.trace.empty())
       std::ranges::copy(model.logits().to_vector<float>(), std::back_inserter(logits));
@@ -79,7 +82,7 @@ void generate(const Options& options, const kiln::Device& device) {
     unfinished += tokenizer.bytes_of(next);
     show(take_text(unfinished, true));
   }
-  show(take_text(unfinished, false) + '\n');
+  show(take_text(unfinished, false) + '\n' + profiles);
   if (options.trace.empty()) return;
   const kiln::Shape rows = {std::ssize(logits) / config.vocabulary, config.vocabulary};
   kiln::write_safetensors(options.trace,
@@ -100,6 +103,7 @@ int main(int count, char** words) {
        {"--tokenize", &options.tokenize, "Only prints the prompt's tokens"},
        {"--trace", &options.trace, "Saves the tokens and each step's logits in this safetensors file"},
        {"--check", &options.check, "Also runs each step on the reference, which finds any fault"},
+       {"--profile", &options.profile, "Also prints where the time of the prompt, and of a token, goes"},
        {"--bench", &options.bench, "Prints times as JSON, in place of the text"}}};
   return run_command(command, {words, words + count},
                      [&](const kiln::Device& device) { generate(options, device); });

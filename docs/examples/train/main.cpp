@@ -24,7 +24,7 @@ struct Options {
   int batch = 64;
   int seed = 0;
   float rate = 0.01F;
-  bool bench = false;
+  bool bench = false, profile = false;
 };
 
 /// What each step was given and gave, so that another framework can repeat the run.
@@ -99,6 +99,7 @@ void train(const Options& options, const kiln::Device& device) {
   const std::int64_t correct = count_correct(device, trainer.weights(), digits.pick(held_out));
   show(fmt::format("held-out accuracy: {:.2f}%\n",
                    100 * static_cast<double>(correct) / static_cast<double>(held_out.size())));
+  if (options.profile) show("\n" + trainer.profile().to_text());
 }
 
 }  // namespace
@@ -115,6 +116,7 @@ int main(int count, char** words) {
        {"--rate", &options.rate, "The first learning rate, which falls evenly to 0"},
        {"--seed", &options.seed, "For the held-out fifth, the first weights and the batches"},
        {"--trace", &options.trace, "Saves those, and each step's rate and loss, in this safetensors file"},
+       {"--profile", &options.profile, "Also prints where a step's time goes"},
        {"--bench", &options.bench, "Also prints how long a step takes"}}};
   return run_command(command, {words, words + count},
                      [&](const kiln::Device& device) { train(options, device); });

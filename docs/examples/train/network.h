@@ -22,6 +22,8 @@ class Trainer {
   float step(const Digits& batch, float rate);
   /// On the device, and changed by each step.
   const kiln::TensorMap& weights() const { return weights_; }
+  /// Takes more steps on the last batch, and times their kernels.
+  kiln::Profile profile() const { return launch_->profile(9); }
 
  private:
   kiln::TensorMap weights_;

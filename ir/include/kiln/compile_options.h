@@ -15,6 +15,9 @@ struct CompileOptions {
   /// The processor to compile for: "sm_90" for PTX, an LLVM name such as "haswell" for the CPU.
   /// Empty means sm_80, and the host. PTX and SPIR-V also take a whole target, from `Target::to_string`.
   std::string arch = {};
+  /// Keeps the program's names and source lines in the code, for debuggers and profilers. It changes no
+  /// result.
+  bool line_info = false;
 };
 
 }  // namespace kiln

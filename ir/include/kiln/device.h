@@ -9,6 +9,7 @@
 #include <kiln/arguments.h>
 #include <kiln/compile_options.h>
 #include <kiln/detail/handle.h>
+#include <kiln/profile.h>
 #include <kiln/program.h>
 #include <kiln/target.h>
 #include <kiln/tensor.h>
@@ -35,6 +36,8 @@ class Launch {
   /// Runs once and waits, as `start` and `wait` do, and returns the milliseconds that the run took. A GPU's
   /// own clock measures them, and so leaves out the cost of queuing and waiting.
   double time_ms() const;
+  /// Runs so many times, waiting for each, and gives each step's median time by the device's clock.
+  Profile profile(int runs = 1) const;
   /// The `write` and `read_write` buffers, on the device.
   const TensorMap& outputs() const;
 

@@ -6,6 +6,7 @@ from ._error import Error
 from ._op import OpInfo, op, ops
 from ._program import BufferInfo, ParamInfo, Program, parse, read_kir
 from ._reference import EvaluateOptions, evaluate
+from ._reports import MemoryAccess, MemoryReport, MemoryReportOptions, Profile, ProfileStep, memory_report
 from ._tensor import Tensor
 
 __all__ = [
@@ -15,11 +16,17 @@ __all__ = [
     "EvaluateOptions",
     "Executable",
     "Launch",
+    "MemoryAccess",
+    "MemoryReport",
+    "MemoryReportOptions",
     "OpInfo",
     "ParamInfo",
+    "Profile",
+    "ProfileStep",
     "Program",
     "Tensor",
     "evaluate",
+    "memory_report",
     "op",
     "ops",
     "parse",

@@ -8,6 +8,7 @@ from . import _native
 from ._dlpack import card_of, is_numbers
 from ._error import Error, naming
 from ._program import Built, FilePath, Numbers, Program, compile_options, read_tuning
+from ._reports import Profile
 from ._tensor import Tensor, by_name, to_native
 
 
@@ -41,6 +42,10 @@ class Launch:
     def time_ms(self) -> float:
         """Runs once, and returns the milliseconds that it took. A GPU's own clock measures them."""
         return self._native.time_ms()
+
+    def profile(self, runs: int = 1) -> Profile:
+        """Runs so many times, and gives each step's median time by the device's clock."""
+        return Profile(self._native.profile(runs))
 
 
 class Executable:
@@ -162,14 +167,17 @@ class Device:
         unchecked: bool = False,
         arch: str = "",
         tuning: FilePath | None = None,
+        line_info: bool = False,
     ) -> Executable:
         """`fixed` has params to compile in, `unchecked` omits the checks, and `arch` names a processor.
 
-        `tuning` is a file from `ir-eval --tune`.
+        `tuning` is a file from `ir-eval --tune`, and `line_info` keeps source lines for debuggers.
         """
         built = program._build(self._native.target, read_tuning(tuning))
         return Executable(
-            self._native.compile(built.program, compile_options(fixed, unchecked, arch)), built, self
+            self._native.compile(built.program, compile_options(fixed, unchecked, arch, line_info)),
+            built,
+            self,
         )
 
     def __repr__(self) -> str:
@@ -184,6 +192,9 @@ class Device:
             built = _native.OpProgram(
                 "transpose", {"input": spec}, {"axes": [*axes]}, self._native.target, _native.Tuning()
             )
-            self._gathers[key] = built, self._native.compile(built.program, compile_options(None, False, ""))
+            self._gathers[key] = (
+                built,
+                self._native.compile(built.program, compile_options(None, False, "", False)),
+            )
         built, executable = self._gathers[key]
         return executable.run(built.arguments({"input": tensor}), True)[0][1]

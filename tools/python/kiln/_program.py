@@ -64,9 +64,13 @@ class Text:
         return _native.Arguments(converted)
 
 
-def compile_options(fixed: Numbers | None, unchecked: bool, arch: str) -> _native.CompileOptions:
+def compile_options(
+    fixed: Numbers | None, unchecked: bool, arch: str, line_info: bool
+) -> _native.CompileOptions:
     """As `Device.compile` takes them."""
-    return _native.CompileOptions({name: to_number(x) for name, x in (fixed or {}).items()}, unchecked, arch)
+    return _native.CompileOptions(
+        {name: to_number(x) for name, x in (fixed or {}).items()}, unchecked, arch, line_info
+    )
 
 
 def read_tuning(path: FilePath | None) -> _native.Tuning:
@@ -110,6 +114,7 @@ class Program:
         fixed: Numbers | None = None,
         unchecked: bool = False,
         tuning: FilePath | None = None,
+        line_info: bool = False,
     ) -> bytes: ...
     @overload
     def dump(
@@ -121,6 +126,7 @@ class Program:
         fixed: Numbers | None = None,
         unchecked: bool = False,
         tuning: FilePath | None = None,
+        line_info: bool = False,
     ) -> str: ...
     def dump(
         self,
@@ -131,11 +137,12 @@ class Program:
         fixed: Numbers | None = None,
         unchecked: bool = False,
         tuning: FilePath | None = None,
+        line_info: bool = False,
     ) -> str | bytes:
         """What `ir-dump --emit FORMAT` gives. "ir" is `.kir` text, which `parse` reads back."""
         backend = _native.backend_of(format, target)
         built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
-        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch))
+        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info)
         code = built.program.dump(format, target, options)
         return code if format == "spirv" else code.decode(errors="replace")
 
@@ -150,10 +157,11 @@ class Program:
         fixed: Numbers | None = None,
         unchecked: bool = False,
         tuning: FilePath | None = None,
+        line_info: bool = False,
     ) -> None:
         """Writes the code, a C header and a manifest, as `ir-dump --export` does."""
         built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
-        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch))
+        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info)
         built.program.export(backend, os.fsencode(folder), name, options)
 
     def __repr__(self) -> str:
