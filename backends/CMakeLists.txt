@@ -74,7 +74,7 @@ foreach(part IN LISTS parts)
   target_sources(kiln PRIVATE $<TARGET_OBJECTS:${part}>)
 endforeach()
 target_link_libraries(kiln PRIVATE ${third_party} ${CMAKE_DL_LIBS})
-foreach(folder ir reference ops backends)
+foreach(folder ir reference passes ops backends)
   target_include_directories(kiln INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${folder}/include>)
 endforeach()
 # Its threads outlive a dlclose, so it is never unloaded.

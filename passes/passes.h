@@ -25,6 +25,8 @@ ir::Module hide_offsets(ir::Module module);
 /// to the top. Removes `+=`, `else if`, `&&`, `||`, lazy `?:`, `while` conditions and `print`, and guards
 /// each `for` whose step may not be positive. Needs: nothing. Keeps: all but what is printed.
 ir::Module normalize(const ir::Module& module);
+/// The same, but it keeps `detach` and `with_gradient`.
+ir::Module normalize_for_gradient(const ir::Module& module);
 
 /// Removes `return` and `continue`, and leaves `break` only as the `if x { break }` that ends a loop's body.
 /// Needs: normalize. Keeps: the barriers that each invocation reaches.

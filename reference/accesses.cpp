@@ -239,28 +239,32 @@ void Machine::atomic(const Instruction& instruction) {
   if (!locate(site, lanes, Touch::atomic, elements)) return;
   track(site, lanes, Touch::atomic, elements);
   const bool contended = launch_.parallel && storage_[site.array].kind == SymbolKind::buffer;
-  const bool traps = launch_.options.trap_nan && launch_.watch == nullptr && instruction.out.type == f32;
-  auto* const words = reinterpret_cast<std::uint32_t*>(storage_[site.array].data);
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
-    const std::atomic_ref cell(words[elements[i]]);
-    auto operand = get<std::uint32_t>(instruction.in[0], lanes[i]);
-    std::uint32_t old = cell.load(std::memory_order_relaxed);
-    std::uint32_t updated = operand;
-    do {
-      if (site.op == ir::Op::atomic_compare_exchange) {
-        updated = old == operand ? get<std::uint32_t>(instruction.in[1], lanes[i]) : old;
-      } else if (site.op != ir::Op::atomic_exchange) {
-        instruction.function(bytes_of(updated), bytes_of(old), bytes_of(operand), nullptr, 1);
-      }
-    } while (contended && !cell.compare_exchange_weak(old, updated, std::memory_order_relaxed));
-    if (!contended) cell.store(updated, std::memory_order_relaxed);
-    set(instruction.out, lanes[i], old);
-    if (!traps || is_finite(Scalar::from_bits(f32, updated))) continue;
-    const std::array inputs = {Scalar::from_bits(f32, old), Scalar::from_bits(f32, operand)};
-    if (std::ranges::all_of(inputs, is_finite)) {
-      throw Fault{non_finite(place(site, lanes[i]), Scalar::from_bits(f32, updated), inputs)};
+  const DType type = instruction.out.type;
+  const bool traps = launch_.options.trap_nan && launch_.watch == nullptr && is_float(type);
+  const auto update = [&]<class Word>(Word* words) {
+    for (std::size_t i = 0; i < lanes.size(); ++i) {
+      const std::atomic_ref cell(words[elements[i]]);
+      auto operand = get<Word>(instruction.in[0], lanes[i]);
+      Word old = cell.load(std::memory_order_relaxed);
+      Word updated = operand;
+      do {
+        if (site.op == ir::Op::atomic_compare_exchange) {
+          updated = old == operand ? get<Word>(instruction.in[1], lanes[i]) : old;
+        } else if (site.op != ir::Op::atomic_exchange) {
+          instruction.function(bytes_of(updated), bytes_of(old), bytes_of(operand), nullptr, 1);
+        }
+      } while (contended && !cell.compare_exchange_weak(old, updated, std::memory_order_relaxed));
+      if (!contended) cell.store(updated, std::memory_order_relaxed);
+      set(instruction.out, lanes[i], old);
+      if (!traps || is_finite(Scalar::from_bits(type, updated))) continue;
+      const std::array inputs = {Scalar::from_bits(type, old), Scalar::from_bits(type, operand)};
+      if (std::ranges::all_of(inputs, is_finite))
+        throw Fault{non_finite(place(site, lanes[i]), Scalar::from_bits(type, updated), inputs)};
     }
-  }
+  };
+  std::byte* const data = storage_[site.array].data;
+  type == f64 ? update(reinterpret_cast<std::uint64_t*>(data))
+              : update(reinterpret_cast<std::uint32_t*>(data));
 }
 
 void Machine::count(const Instruction& instruction) {

@@ -47,6 +47,7 @@ Diagnostic fault_at(const Place& place, ErrorCode code, std::string message, std
           .message = std::move(message),
           .fix = std::move(fix),
           .location = locate(place),
+          .notes = place.code->module->callers(place.site->where),
           .context = fmt::format("in kernel {}, workgroup {}, invocation {}, global_id {}{}",
                                  place.code->kernel->name, triple(place.group), place.lane, global_id(place),
                                  region_of(place))};
@@ -77,10 +78,10 @@ std::string describe(const Access& access) {
   return fmt::format("invocation {} {} {}", access.place.lane, verb_of(access), element_of(access));
 }
 
-std::vector<Note> declared_here(const Access& access) {
+void add_declaration(Diagnostic& fault, const Access& access) {
   const ir::Symbol& array = *array_of(access).symbol;
-  if (array.where.line == 0) return {};
-  return {{array.name + " is declared here", access.place.code->module->locate(array.where)}};
+  if (array.where.line != 0)
+    fault.notes.push_back({array.name + " is declared here", access.place.code->module->locate(array.where)});
 }
 
 std::string race_fix(const Access& later, const Access& earlier) {
@@ -109,7 +110,7 @@ Diagnostic out_of_bounds(const Access& access) {
                fmt::format("{}, but {} has shape {}", describe(access), array.symbol->name,
                            ir::format_shape(array.geometry.dims)),
                "correct the index, or guard the access with an `if` that keeps it inside the shape.");
-  fault.notes = declared_here(access);
+  add_declaration(fault, access);
   return fault;
 }
 
@@ -119,7 +120,7 @@ Diagnostic uninitialized_read(const Access& access) {
       fault_at(access.place, ErrorCode::uninitialized_read, describe(access) + ", which has not been written",
                is_shared ? "write the element first, with a `barrier` before others read it."
                          : "write the element first, or fill the buffer by declaring it with `= 0`.");
-  fault.notes = declared_here(access);
+  add_declaration(fault, access);
   return fault;
 }
 
@@ -141,8 +142,9 @@ Diagnostic data_race(const Access& later, const Access* earlier) {
                 triple(other.group), verb_of(*earlier));
   Diagnostic fault = fault_at(later.place, ErrorCode::data_race, message, race_fix(later, *earlier));
   const std::string alias = element_of(*earlier) == element_of(later) ? "" : ", as " + element_of(*earlier);
-  fault.notes = {
-      {fmt::format("{} here{}{}", participle_of(*earlier), alias, region_of(other)), locate(other)}};
+  fault.notes.push_back(
+      {fmt::format("{} here{}{}", participle_of(*earlier), alias, region_of(other)), locate(other)});
+  for (Note& note : other.code->module->callers(other.site->where)) fault.notes.push_back(std::move(note));
   return fault;
 }
 

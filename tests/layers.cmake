@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.25)
 
 # From the bottom up. A file belongs to the first that its path starts with.
 set(layers ir/support ir/core ir/math ir/eval ir/text ir/builder ir/launch ir/runtime ir/files reference
-  passes/passes.h passes/support passes/analysis passes/optimize passes/legalize passes/pipeline
+  passes/passes.h passes/support passes/analysis passes/optimize passes/legalize passes/autodiff passes/pipeline
   ops/core ops/tiling ops/library ops/graph backends tools)
 
 function(find_layer path result)

@@ -10,7 +10,7 @@
 #include "backends/backends.h"
 #include "backends/dump.h"
 #include "backends/pipelines.h"
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/request.h"
 

@@ -6,8 +6,8 @@
 #include <fmt/core.h>
 #include <kiln/files.h>
 
-#include "ir/files/file.h"
 #include "ir/runtime/layout.h"
+#include "ir/support/file.h"
 #include "tools/cli/agreement.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/interrupt.h"

@@ -7,6 +7,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/Support/FormattedStream.h>
 
+#include <llvm/ADT/StringExtras.h>
 #include "ir/support/tables.h"
 
 namespace kiln::codegen {

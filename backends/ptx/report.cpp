@@ -11,7 +11,7 @@
 #include "backends/ptx/compile.h"
 #include "backends/ptx/launch.h"
 #include "backends/report.h"
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 
 namespace kiln::ptx {
 

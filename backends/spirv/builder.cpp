@@ -82,6 +82,8 @@ struct Builder::State {
         capabilities.insert(Capability::AtomicFloat32AddEXT);
         extensions.insert(Extension::SPV_EXT_shader_atomic_float_add);
         break;
+      case Feature::buffer_atomics64:
+      case Feature::shared_atomics64: capabilities.insert(Capability::Int64Atomics); break;
       default: break;
     }
   }
@@ -391,6 +393,8 @@ Value Builder::poll(Value pointer) {
 }
 
 Value Builder::compare_exchange(Value pointer, Value expected, Value value) {
+  if (value.getType().isInteger(64))
+    state_->need(is_shared(pointer) ? Feature::shared_atomics64 : Feature::buffer_atomics64);
   return spv::AtomicCompareExchangeOp::create(state_->b, state_->loc, value.getType(), pointer,
                                               scope_of(pointer), spv::MemorySemantics::None,
                                               spv::MemorySemantics::None, value, expected);

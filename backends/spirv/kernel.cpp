@@ -227,21 +227,24 @@ class KernelEmitter {
     const Value operand = value(expr->args.back());
     if (expr->op == Op::atomic_compare_exchange)
       return b_.compare_exchange(pointer, value(expr->args[1]), operand);
-    if (resources_.held_type(*expr->symbol) != expr->type) return add_by_exchange(pointer, operand);
+    if (resources_.held_type(*expr->symbol) != expr->type)
+      return add_by_exchange(expr->type, pointer, operand);
     return b_.atomic(atomic_instruction(expr->op, expr->type), pointer, operand);
   }
 
   /// Adds to the float whose bits are at `pointer`. The first guess is 0, since a plain load would race.
-  Value add_by_exchange(Value pointer, Value addend) {
-    const Value guess = variable(u32, resources_.zero());
+  Value add_by_exchange(DType type, Value pointer, Value addend) {
+    const DType word = type == f64 ? u64 : u32;
+    const Value guess =
+        variable(word, type == f64 ? b_.op("UConvert", u64, {resources_.zero()}) : resources_.zero());
     b_.do_while([&] {
-      const Value expected = b_.load(u32, guess);
-      const Value sum = arithmetic_.apply(Op::add, f32, {arithmetic_.bitcast(f32, u32, expected), addend});
-      const Value seen = b_.compare_exchange(pointer, expected, arithmetic_.bitcast(u32, f32, sum));
+      const Value expected = b_.load(word, guess);
+      const Value sum = arithmetic_.apply(Op::add, type, {arithmetic_.bitcast(type, word, expected), addend});
+      const Value seen = b_.compare_exchange(pointer, expected, arithmetic_.bitcast(word, type, sum));
       b_.store(guess, seen);
-      return arithmetic_.apply(Op::ne, u32, {seen, expected});
+      return arithmetic_.apply(Op::ne, word, {seen, expected});
     });
-    return arithmetic_.bitcast(f32, u32, b_.load(u32, guess));
+    return arithmetic_.bitcast(type, word, b_.load(word, guess));
   }
 
   Builder& b_;

@@ -62,7 +62,7 @@ void Resources::find_writes(const ir::Kernel& kernel) {
       written_.insert(&root);
       const bool shared = root.kind == ir::SymbolKind::shared_array;
       const bool native = shared ? b_.profile().shared_float_add : b_.profile().buffer_float_add;
-      if (expr->type == f32 && !native) held_as_bits_.insert(&root);
+      if (expr->type == f64 || (expr->type == f32 && !native)) held_as_bits_.insert(&root);
     }
   });
 }
@@ -134,7 +134,7 @@ Value Resources::status() {
 }
 
 DType Resources::held_type(const ir::Symbol& array) const {
-  return held_as_bits_.contains(&array.root()) ? u32 : array.type;
+  return held_as_bits_.contains(&array.root()) ? (array.type == f64 ? u64 : u32) : array.type;
 }
 
 Value Resources::array(const ir::Symbol& symbol) {

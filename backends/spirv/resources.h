@@ -23,7 +23,7 @@ class Resources {
   Value status();
   /// A buffer, a view or a shared array.
   Value array(const ir::Symbol& symbol);
-  /// What the array is declared to hold: u32 for floats that are added to by compare-exchange.
+  /// What the array is declared to hold: integers for floats that are added to by compare-exchange.
   DType held_type(const ir::Symbol& array) const;
 
   KernelInterface interface() const { return interface_; }

@@ -28,6 +28,8 @@ enum class Feature : std::uint8_t {
   storage16,
   buffer_float_add,
   shared_float_add,
+  buffer_atomics64,
+  shared_atomics64,
   specials32,  ///< Signed zeros, infinities and NaNs in f32.
   specials64,
   float_controls2,
@@ -45,7 +47,7 @@ struct FloatModes {
 /// What the code is written for. The default suits a device that is not known yet.
 struct Profile {
   std::uint32_t push_bytes = 128;
-  /// Without these a float `atomic_add` is a compare-exchange loop.
+  /// Without these, and always for f64, a float `atomic_add` is a compare-exchange loop.
   bool buffer_float_add = false;
   bool shared_float_add = false;
   FloatModes f32 = {};

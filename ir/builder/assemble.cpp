@@ -92,7 +92,7 @@ class Assembler {
       return {};
     }
     const bool is_outer = recording_.steps[place.step].scope == 0;
-    const ir::SymbolRef symbol = draft_symbol(
+    const ir::SymbolRef symbol = ir::make_symbol(
         {is_outer ? ir::SymbolKind::uniform : ir::SymbolKind::value, "", value->type, value->where});
     out.push_back({.kind = StmtKind::let, .where = value->where, .symbol = symbol, .exprs = {value}});
     return ir::ref(symbol, value->where);
@@ -106,7 +106,7 @@ class Assembler {
 
   /// Emits a lazy node as a variable and an `if`.
   ir::Expr branch(const ir::Node& node, ArmId first_arm, Block& out) {
-    const ir::SymbolRef result = draft_symbol({ir::SymbolKind::variable, "", node.type, node.where});
+    const ir::SymbolRef result = ir::make_symbol({ir::SymbolKind::variable, "", node.type, node.where});
     const ir::Expr initial = ir::constant(node.type, node.op == ir::Op::logical_or ? 1 : 0);
     Stmt choice{.kind = StmtKind::if_, .where = node.where, .exprs = {node.args[0]}};
     if (node.op == ir::Op::logical_or)

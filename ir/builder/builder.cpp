@@ -25,7 +25,7 @@ ir::SymbolRef declare(Call& call, DeclKind kind, ir::Symbol symbol, const Operan
   recorder.expect_outside_kernels(ir::in_quotes(symbol.name), call.where());
   symbol.where = call.span();
   ir::check_name(recorder.module(), symbol.name, symbol.where);
-  ir::Decl decl{kind, symbol.where, detail::draft_symbol(std::move(symbol))};
+  ir::Decl decl{kind, symbol.where, ir::make_symbol(std::move(symbol))};
   if (Build::is_given(value)) decl.value = call.typed(Build::value(value), decl.symbol->type);
   ir::check_declaration(recorder.module(), decl);
   if (detail::is_bound_by_name(decl)) recorder.claim_name(decl.symbol);

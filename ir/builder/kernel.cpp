@@ -30,7 +30,7 @@ ir::SymbolRef local(const Call& call, SymbolKind kind, const std::string& name, 
                     std::vector<ir::Expr> dims = {}) {
   // A label may be a reserved word, since it can be given a suffix.
   if (!ir::is_identifier(name)) ir::check_name(call.recorder()->module(), name, call.span());
-  return detail::draft_symbol({kind, name, type, call.span(), std::move(dims)});
+  return ir::make_symbol({kind, name, type, call.span(), std::move(dims)});
 }
 
 std::vector<ir::Expr> constant_dims(Call& call, const std::string& name, const Dims& shape) {

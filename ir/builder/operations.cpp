@@ -82,6 +82,10 @@ Expr ceil(const Operand& x) { return apply(Op::ceil, x); }
 Expr trunc(const Operand& x) { return apply(Op::trunc, x); }
 Expr round(const Operand& x) { return apply(Op::round, x); }
 Expr isnan(const Operand& x) { return apply(Op::isnan, x); }
+Expr detach(const Operand& x) { return apply(Op::detach, x); }
+Expr with_gradient(const Operand& value, const Operand& surrogate) {
+  return apply(Op::with_gradient, value, surrogate);
+}
 
 Expr exp(const Operand& x) { return apply(Op::exp, x); }
 Expr exp2(const Operand& x) { return apply(Op::exp2, x); }

@@ -23,6 +23,19 @@ ir::Span Recorder::span(Where where) {
   return {file->second, where.line(), where.column()};
 }
 
+std::uint32_t Recorder::add_sources(const ir::Module& module) {
+  std::vector<ir::Source>& sources = recording_.module.sources;
+  const auto first = static_cast<std::uint32_t>(sources.size());
+  for (ir::Source source : module.sources) {
+    if (source.calls) {
+      source.calls = std::make_shared<std::vector<ir::InlinedCall>>(*source.calls);
+      for (ir::InlinedCall& call : *source.calls) call.where.file += first;
+    }
+    sources.push_back(std::move(source));
+  }
+  return first;
+}
+
 void Recorder::expect_unfinished(Where where) const {
   if (!finished_) return;
   fail(where, ErrorCode::invalid_program, "the builder of " + ir::in_quotes(module().name) + " is finished",

@@ -21,6 +21,8 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
 
   const ir::Module& module() const { return recording_.module; }
   ir::Span span(Where where);
+  /// As in reflection.h.
+  std::uint32_t add_sources(const ir::Module& module);
 
   std::size_t kernels() const { return kernels_; }
   ScopeId scope() const { return current_; }

@@ -66,10 +66,7 @@ bool is_bound_by_name(const ir::Decl& decl);
 /// Gives a suffix to each name that repeats, other than those that callers bind, and names the nameless.
 void make_names_unique(ir::Module& module);
 
-/// Every symbol of a recording is made here, mutable, and is completed through `edit` before it is shared.
-inline ir::SymbolRef draft_symbol(ir::Symbol symbol) {
-  return std::make_shared<ir::Symbol>(std::move(symbol));
-}
+/// A recording's symbols are completed through this, before they are shared.
 inline ir::Symbol& edit(const ir::SymbolRef& draft) { return const_cast<ir::Symbol&>(*draft); }
 
 }  // namespace kiln::detail

@@ -24,7 +24,8 @@ void walk_own_accesses(const Stmt& stmt, const std::function<void(const Symbol&,
 
 std::strong_ordering CheckSite::operator<=>(const CheckSite& other) const {
   const auto fields = [](const CheckSite& site) {
-    return std::tie(site.where.file, site.where.line, site.where.column, site.text, site.regions);
+    return std::tie(site.where.file, site.where.line, site.where.column, site.where.call, site.text,
+                    site.regions);
   };
   return fields(*this) <=> fields(other);
 }

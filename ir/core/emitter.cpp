@@ -74,9 +74,10 @@ void Emitter::if_(const Expr& condition, const Body& then, const Body& otherwise
 }
 
 void Emitter::for_(const Expr& lo, const Expr& hi, const Expr& step,
-                   const std::function<void(const Expr&)>& body) {
-  const SymbolRef counter = make_symbol({SymbolKind::counter, "i", lo->type, where_});
+                   const std::function<void(const Expr&)>& body, const std::string& name, Hint hint) {
+  const SymbolRef counter = make_symbol({SymbolKind::counter, name, lo->type, where_});
   Stmt stmt{StmtKind::for_, where_, counter, {atom(lo), atom(hi), atom(step)}};
+  stmt.hint = hint;
   stmt.blocks.push_back(block([&] { body(ref(counter)); }));
   emit(std::move(stmt));
 }

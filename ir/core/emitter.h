@@ -35,7 +35,8 @@ class Emitter {
   void assign(const SymbolRef& variable, const Expr& value);
   void assign(const SymbolRef& array, const std::vector<Expr>& indices, const Expr& value);
   void if_(const Expr& condition, const Body& then, const Body& otherwise = {}, Hint hint = Hint::none);
-  void for_(const Expr& lo, const Expr& hi, const Expr& step, const std::function<void(const Expr&)>& body);
+  void for_(const Expr& lo, const Expr& hi, const Expr& step, const std::function<void(const Expr&)>& body,
+            const std::string& name = "i", Hint hint = Hint::none);
   void barrier();
 
   /// Where new statements, and nodes without a place of their own, say they come from.

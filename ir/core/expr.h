@@ -21,6 +21,7 @@ struct Span {
   std::uint32_t line = 0;
   std::uint32_t column = 0;
   std::uint32_t length = 0;
+  std::uint32_t call = 0;  ///< In a function: which of the file's Source::calls, from 1.
 };
 
 struct Node;

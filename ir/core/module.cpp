@@ -32,6 +32,18 @@ Location Module::locate(Span where) const {
   return location;
 }
 
+std::vector<Note> Module::callers(Span where) const {
+  std::vector<Note> notes;
+  while (where.call != 0) {
+    const InlinedCall& call = sources[where.file].calls->at(where.call - 1);
+    where = call.where;
+    if (where.line != 0)
+      notes.push_back({"in `" + std::string(call.function) + "`, called here",
+                       {sources[where.file].name, where.line, where.column, where.length}});
+  }
+  return notes;
+}
+
 void walk(const Block& block, const std::function<void(const Stmt&)>& visit) {
   for (const Stmt& stmt : block) {
     visit(stmt);

@@ -116,9 +116,16 @@ struct Decl {
   bool is_opaque = false;
 };
 
+/// A call of a `.kir` function, whose body stands in its place.
+struct InlinedCall {
+  std::string_view function;  ///< In its source's text.
+  Span where;
+};
+
 struct Source {
   std::string name;
-  std::shared_ptr<const std::string> text = {};  ///< Null for C++.
+  std::shared_ptr<const std::string> text = {};          ///< Null for C++.
+  std::shared_ptr<std::vector<InlinedCall>> calls = {};  ///< Of this file's functions.
 };
 
 /// What a Program holds. `const` and `type` declarations are resolved by the parser, and are not kept.
@@ -133,6 +140,8 @@ struct Module {
   /// The param, let, buffer or view of that name, or null.
   const Decl* find(std::string_view name) const;
   Location locate(Span where) const;
+  /// The chain of calls that leads there, innermost first.
+  std::vector<Note> callers(Span where) const;
 };
 
 /// The language's limits.

@@ -19,7 +19,7 @@ enum class Op : std::uint8_t {
   mul, div, rem, add, sub, shl, shr, bit_and, bit_xor, bit_or,
   eq, ne, lt, le, gt, ge, logical_and, logical_or,
   ceil_div, popcount, clz, mul_hi,
-  min, max, clamp, abs, sqrt, fma, floor, ceil, trunc, round, isnan,
+  min, max, clamp, abs, sqrt, fma, floor, ceil, trunc, round, isnan, detach, with_gradient,
   exp, exp2, expm1, log, log2, log1p, sin, cos, tanh, erf, pow, rsqrt,
   atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor, atomic_exchange,
   atomic_compare_exchange,
@@ -65,6 +65,8 @@ std::optional<Op> find_call(std::string_view name);
 inline bool is_atomic(Op op) { return info(op).form == Form::atomic; }
 inline bool is_collective(Op op) { return info(op).form == Form::collective; }
 inline bool is_comparison(Op op) { return op >= Op::eq && op <= Op::ge; }
+/// Whether it gives its first operand, and matters only to a gradient.
+inline bool only_steers_gradient(Op op) { return op == Op::detach || op == Op::with_gradient; }
 /// Whether the operands after the first are evaluated only when needed.
 inline bool is_lazy(Op op) { return op == Op::select || op == Op::logical_and || op == Op::logical_or; }
 

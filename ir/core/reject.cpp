@@ -12,6 +12,7 @@ void reject(const Module& module, Complaint complaint) {
   if (const Symbol* about = complaint.about; about != nullptr && about->where.line != 0) {
     report.notes.push_back({in_quotes(about->name) + " is declared here", module.locate(about->where)});
   }
+  for (Note& note : module.callers(complaint.where)) report.notes.push_back(std::move(note));
   throw Error(std::move(report));
 }
 

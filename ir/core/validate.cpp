@@ -20,7 +20,8 @@ bool is_cooperative(const Expr& expr) { return is_atomic(expr->op) || is_collect
 /// The rules that depend on where something stands. Those that do not are in typing.cpp.
 class Validator {
  public:
-  Validator(const Module& module, Origin origin) : module_(module), from_user_(origin == Origin::user) {}
+  Validator(const Module& module, Origin origin)
+      : module_(module), from_user_(origin != Origin::pass), checks_locals_(origin == Origin::user) {}
 
   void run() {
     check_name(module_, module_.name, {});
@@ -164,7 +165,7 @@ class Validator {
   }
 
   void outside_kernels(const Expr& expr) const {
-    if (info(expr->op).form != Form::id && !touches_state(expr)) return;
+    if (info(expr->op).form != Form::id && !touches_state(expr) && !only_steers_gradient(expr->op)) return;
     const std::string what = expr->op == Op::load ? "an element of " + in_quotes(expr->symbol->name)
                                                   : in_quotes(info(expr->op).name);
     fail(ErrorCode::invalid_program, expr->where, what + " can be used only inside a kernel's body",
@@ -226,23 +227,15 @@ class Validator {
            "merge neighbouring dimensions.");
     }
     // Callers know params and buffers by name, so those keep to the rules even after a pass.
-    if (!from_user_ && (kernel_ != nullptr || symbol.kind == SymbolKind::view)) return;
+    if (kernel_ != nullptr ? !checks_locals_ : !from_user_ && symbol.kind == SymbolKind::view) return;
     check_name(module_, symbol.name, where);
     auto& names = kernel_ != nullptr ? local_names_ : outer_names_;
     const auto [first, is_new] = names.emplace(symbol.name, &symbol);
     if (!is_new) reject_duplicate(module_, symbol.name, where, first->second->where);
     const auto outer = outer_names_.find(symbol.name);
-    if (kernel_ != nullptr && outer != outer_names_.end() && !was_hoisted(*outer->second)) {
+    if (kernel_ != nullptr && outer != outer_names_.end()) {
       reject_duplicate(module_, symbol.name, where, outer->second->where);
     }
-  }
-
-  /// Whether the text declares `outer` after this kernel, so that nothing here could hide it.
-  bool was_hoisted(const Symbol& outer) const {
-    const Span at = outer.where;
-    const Span start = kernel_->where;
-    return at.file < module_.sources.size() && module_.sources[at.file].text &&
-           std::pair(at.line, at.column) > std::pair(start.line, start.column);
   }
 
   void leave(std::size_t mark) {
@@ -254,6 +247,7 @@ class Validator {
 
   const Module& module_;
   bool from_user_;
+  bool checks_locals_;
   const Kernel* kernel_ = nullptr;  // Null outside a kernel's body.
   Span here_;
   std::uint64_t shared_bytes_ = 0;

@@ -6,6 +6,7 @@ namespace kiln::ir {
 
 enum class Origin : std::uint8_t {
   user,  ///< Every rule of the language holds.
+  text,  ///< The same, but the parser has checked the names, which repeat where functions are inlined.
   pass,  ///< Names may repeat within a kernel, and the limits on nesting and on memory do not apply.
 };
 

@@ -84,6 +84,8 @@ typename Each::Function on_floats(Op op) {
     case Op::trunc: return Each::of([](T a) { return std::trunc(a); });
     case Op::round: return Each::of([](T a) { return std::nearbyint(a); });
     case Op::isnan: return Each::of([](T a) { return std::isnan(a); });
+    case Op::detach: return Each::of([](T a) { return a; });
+    case Op::with_gradient: return Each::of([](T a, T /*surrogate*/) { return a; });
     case Op::fma: return Each::of([](T a, T b, T c) { return std::fma(a, b, c); });
     default: return on_numbers<Each, T>(op);
   }

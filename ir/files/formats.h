@@ -2,7 +2,7 @@
 
 #include <kiln/tensor.h>
 
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 
 namespace kiln::ir {
 

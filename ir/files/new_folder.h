@@ -4,7 +4,7 @@
 #include <list>
 #include <string>
 
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 
 namespace kiln::ir {
 

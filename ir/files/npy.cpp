@@ -10,10 +10,10 @@
 #include <kiln/error.h>
 #include <kiln/files.h>
 
-#include "ir/files/file.h"
 #include "ir/files/formats.h"
 #include "ir/files/new_folder.h"
 #include "ir/runtime/layout.h"
+#include "ir/support/file.h"
 #include "ir/support/messages.h"
 
 namespace kiln {

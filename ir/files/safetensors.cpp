@@ -12,9 +12,9 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/core/reject.h"
-#include "ir/files/file.h"
 #include "ir/files/formats.h"
 #include "ir/runtime/layout.h"
+#include "ir/support/file.h"
 #include "ir/support/messages.h"
 
 namespace kiln {

@@ -174,6 +174,7 @@ class Planner {
                 "{}; running the program on the reference shows which invocation fails, and on what values.",
                 advice),
             .location = locate_(site.where),
+            .notes = module_.callers(site.where),
             .context = fmt::format("in kernel {}{}{}", kernel, site.regions.empty() ? "" : ", region ",
                                    site.regions)};
   }

@@ -15,7 +15,7 @@ namespace kiln::ir {
 /// One level of nesting, for as long as it lives.
 class ExpressionParser::Level {
  public:
-  explicit Level(ExpressionParser& parser) : depth_(parser.depth_) {
+  explicit Level(ExpressionParser& parser) : depth_(parser.functions_.expression_depth) {
     if (++depth_ > limits::nesting) reject_nesting(parser.module_, "expressions", parser.lexer_.peek().where);
   }
   Level(const Level&) = delete;
@@ -29,6 +29,17 @@ class ExpressionParser::Level {
 Expr ExpressionParser::value(std::optional<DType> type) {
   const MaybeTyped parsed = outermost();
   return type ? builder_.with_type(parsed, *type) : builder_.without_context(parsed);
+}
+
+MaybeTyped ExpressionParser::open_value() {
+  MaybeTyped parsed = outermost();
+  has_open_values_ = true;
+  return parsed;
+}
+
+Expr ExpressionParser::call_statement() {
+  const Token name = lexer_.take();
+  return function_call(*functions_.find(name.text), name, Functions::Use::statement);
 }
 
 Expr ExpressionParser::size() {
@@ -94,9 +105,9 @@ Expr ExpressionParser::typed_constant(DType type, std::string_view role) {
 }
 
 MaybeTyped ExpressionParser::wide_constant() {
-  builder_.set_wide(true);
+  builder_.set_wide(is_in_constant_ = true);
   MaybeTyped parsed = outermost();
-  builder_.set_wide(false);
+  builder_.set_wide(is_in_constant_ = false);
   return parsed;
 }
 
@@ -112,20 +123,22 @@ DType ExpressionParser::skip_constant() {
   return common_type({&parsed, 1}, Width::wide);
 }
 
+Expr ExpressionParser::fixed_size(std::string_view role) {
+  const Expr expr = builder_.without_context(wide_constant(), Width::wide);
+  const Scalar size = fold(expr, role);
+  check_integer(module_, expr, role);
+  refuse_wrapped();
+  if (size.to_double() < 0) {
+    reject(module_, {ErrorCode::invalid_program, expr->where,
+                     fmt::format("{} is negative: {}", role, size.to_string()), "make it at least 1."});
+  }
+  // Anything larger is far past a limit, which the validator names.
+  return constant(Scalar::from_bits(u32, std::min(size.bits(), limits::elements)), expr->where);
+}
+
 std::vector<Expr> ExpressionParser::fixed_sizes(std::string_view open, std::string_view role) {
   std::vector<Expr> result;
-  list(open, [&] {
-    const Expr expr = builder_.without_context(wide_constant(), Width::wide);
-    const Scalar size = fold(expr, role);
-    check_integer(module_, expr, role);
-    refuse_wrapped();
-    if (size.to_double() < 0) {
-      reject(module_, {ErrorCode::invalid_program, expr->where,
-                       fmt::format("{} is negative: {}", role, size.to_string()), "make it at least 1."});
-    }
-    // Anything larger is far past a limit, which the validator names.
-    result.push_back(constant(Scalar::from_bits(u32, std::min(size.bits(), limits::elements)), expr->where));
-  });
+  list(open, [&] { result.push_back(fixed_size(role)); });
   return result;
 }
 
@@ -165,7 +178,7 @@ void ExpressionParser::list(std::string_view open, const std::function<void()>& 
 }
 
 MaybeTyped ExpressionParser::outermost() {
-  builder_.clear();
+  if (!has_open_values_) builder_.clear();
   wrapped_.reset();
   return conditional();
 }
@@ -319,16 +332,41 @@ std::vector<Expr> ExpressionParser::indices() {
   return result;
 }
 
+Expr ExpressionParser::function_call(Function& function, const Token& name, Functions::Use use) {
+  const Level level(*this);
+  std::vector<CallArgument> arguments;
+  list("(", [&] {
+    const Span start = lexer_.peek().where;
+    Lexer ahead = lexer_;
+    const auto* symbol = std::get_if<SymbolRef>(scope_.find(ahead.take().text));
+    if (symbol != nullptr && (*symbol)->is_array() && (ahead.at(",") || ahead.at(")"))) {
+      lexer_ = ahead;
+      return arguments.push_back({*symbol, start});
+    }
+    const std::size_t position = arguments.size();
+    std::optional<DType> type;
+    if (position < function.parameters.size()) type = function.parameters[position].type;
+    const MaybeTyped value = conditional();
+    if (const Literal* bare = builder_.bare_literal(value); bare != nullptr && !type)
+      return arguments.push_back({*bare, start});
+    arguments.push_back(
+        {type ? builder_.with_type(value, *type) : builder_.without_context(value), lexer_.since(start)});
+  });
+  return functions_.call(function, arguments, lexer_.since(name.where), use);
+}
+
 MaybeTyped ExpressionParser::call(const Token& name) {
+  if (Function* function = functions_.find(name.text))
+    return function_call(*function, name,
+                         is_in_body_ && !is_in_constant_ ? Functions::Use::value : Functions::Use::size);
   const std::optional<Op> op = find_call(name.text);
   if (!op) {
     std::vector<std::string> known = scope_.type_names();
-    for (const OpInfo& row : all_ops()) {
-      if (row.form >= Form::function) known.emplace_back(row.name);
-    }
+    for (std::string& function : functions_.names()) known.push_back(std::move(function));
     const std::string best = nearest(name.text, known);
-    const std::string guess = best.empty() ? "use one of the functions that docs/language.md lists."
-                                           : "did you mean " + in_quotes(best) + "?";
+    const std::string guess =
+        best.empty() ? "use one of the functions that docs/language.md lists, or define it above with `fn`."
+                     : "did you mean " + in_quotes(best) + "?";
     reject(module_, {ErrorCode::unknown_name, name.where, "unknown function " + in_quotes(name.text),
                      scope_.find(name.text) != nullptr
                          ? "to index an array, use square brackets."

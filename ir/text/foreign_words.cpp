@@ -59,7 +59,7 @@ constexpr auto statements = std::to_array<Row>({
     {"auto", "write `let`, or `var` if it is to change"},
     {"elif", "write `else if`"},
     {"printf", "write `print \"label\", x, y`"},
-    {"fn def void", "there are no functions: write the code in place, or build the program in C++"},
+    {"fn def void", "define a function outside the kernels, as `fn f(x: f32) -> f32 { return x }`"},
 });
 
 std::optional<std::string_view> look_up(std::span<const Row> table, std::string_view word) {

@@ -47,12 +47,18 @@ Source make_source(const std::string& name, std::string_view text) {
                 {name, 1, 1});
   }
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  return {name, std::make_shared<const std::string>(text)};
+  return {name, std::make_shared<const std::string>(text), std::make_shared<std::vector<InlinedCall>>()};
 }
 
 Lexer::Lexer(const Module& module, std::uint32_t file)
     : module_(&module), rest_(*module.sources[file].text), position_{file, 1, 1, 1} {
   next_ = scan();
+}
+
+Lexer Lexer::in_call(std::uint32_t call) const {
+  Lexer copy = *this;
+  copy.position_.call = copy.next_.where.call = call;
+  return copy;
 }
 
 Token Lexer::take() {

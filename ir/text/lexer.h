@@ -25,6 +25,9 @@ class Lexer {
   /// Over the module's source number `file`.
   Lexer(const Module& module, std::uint32_t file);
 
+  /// A copy whose tokens have this Span::call.
+  Lexer in_call(std::uint32_t call) const;
+
   const Token& peek() const { return next_; }
   bool at(std::string_view text) const { return next_.text == text; }
   bool at(TokenKind kind) const { return next_.kind == kind; }

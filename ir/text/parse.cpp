@@ -11,25 +11,36 @@
 #include "ir/core/validate.h"
 #include "ir/support/float_mode.h"
 #include "ir/support/messages.h"
+#include "ir/text/imports.h"
 #include "ir/text/statement_parser.h"
 
 namespace kiln::ir {
 
 namespace {
 
-/// Reads the program and what stands outside its kernels' bodies.
+/// What the parsers of a text and of its imports share.
+struct Unit {
+  Module& module;
+  const ParseOptions& options;
+  Scope scope{module};
+  Functions functions{module, scope};
+  Imports imports{module, options.allow_imports};
+  std::vector<std::string> overridable = {};
+};
+
+/// Reads one file, but for the bodies of its kernels and functions.
 class ProgramParser {
  public:
-  ProgramParser(Module& module, const ParseOptions& options)
-      : module_(module),
-        options_(options),
-        lexer_(module, 0),
-        scope_(module),
-        expressions_(module, lexer_, scope_) {}
+  ProgramParser(Unit& unit, std::uint32_t file)
+      : unit_(unit),
+        module_(unit.module),
+        options_(unit.options),
+        lexer_(module_, file),
+        scope_(unit.scope),
+        expressions_(module_, lexer_, scope_, unit.functions) {}
 
   void run() {
-    lexer_.skip_newlines();
-    if (lexer_.accept("version")) version();
+    definitions();
     if (!lexer_.accept("program"))
       lexer_.unexpected("`program`", "write the text as `program name { ... }`.");
     module_.name = expressions_.new_name().text;
@@ -43,6 +54,43 @@ class ProgramParser {
 
  private:
   using ReadMeaning = std::function<Meaning(ExpressionParser&)>;
+
+  /// What stands ahead of `program`, and is all of an imported file.
+  void definitions() {
+    lexer_.skip_newlines();
+    if (lexer_.accept("version")) version();
+    while (definition()) {
+      if (!lexer_.at(TokenKind::newline) && !lexer_.at(";") && !lexer_.at(TokenKind::end) &&
+          !lexer_.after("}"))
+        lexer_.unexpected("the end of the line", "remove this, or start a new line with it.");
+      while (lexer_.at(TokenKind::newline) || lexer_.at(";")) lexer_.take();
+    }
+  }
+
+  /// False if none comes next.
+  bool definition() {
+    if (lexer_.accept("const")) {
+      constant_declaration();
+    } else if (lexer_.accept("type")) {
+      type_declaration();
+    } else if (lexer_.accept("fn")) {
+      unit_.functions.define(lexer_);
+    } else if (lexer_.accept("derivative")) {
+      unit_.functions.define_derivative(lexer_);
+    } else if (lexer_.accept("import")) {
+      unit_.imports.follow(lexer_, [&](std::uint32_t file) { ProgramParser(unit_, file).imported(); });
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void imported() {
+    definitions();
+    if (!lexer_.at(TokenKind::end))
+      lexer_.unexpected("`fn`, `const`, `type` or `import`",
+                        "an imported file holds only those: move what is shared into one of its own.");
+  }
 
   /// The number is judged before it is taken, since what follows it may be beyond this lexer.
   void version() {
@@ -63,8 +111,7 @@ class ProgramParser {
 
   void declaration() {
     const Span start = lexer_.peek().where;
-    if (lexer_.accept("const")) return constant_declaration();
-    if (lexer_.accept("type")) return type_declaration();
+    if (definition()) return;
     if (lexer_.accept("kernel")) return kernel();
     Decl decl = launch_declaration();
     decl.where = lexer_.since(start);
@@ -79,8 +126,9 @@ class ProgramParser {
     if (lexer_.accept("require")) return require();
     if (lexer_.accept("buffer")) return buffer();
     if (lexer_.accept("view")) return view();
-    lexer_.unexpected("a declaration", suggest(lexer_.peek().text, {"const", "type", "param", "let",
-                                                                    "require", "buffer", "view", "kernel"}));
+    lexer_.unexpected("a declaration",
+                      suggest(lexer_.peek().text, {"const", "type", "param", "let", "require", "buffer",
+                                                   "view", "kernel", "fn", "import"}));
   }
 
   void constant_declaration() {
@@ -121,12 +169,14 @@ class ProgramParser {
   /// Reads the caller's text for `name`, if there is any, as if it stood in the declaration.
   std::optional<Meaning> override_for(const Token& name, const ReadMeaning& read,
                                       const std::string& fix) const {
+    unit_.overridable.emplace_back(name.text);
     const auto found = options_.overrides.find(std::string(name.text));
     if (found == options_.overrides.end()) return std::nullopt;
     try {
       const Module holder{.name = {}, .sources = {make_source(found->first, found->second)}};
       Lexer lexer(holder, 0);
-      ExpressionParser parser(holder, lexer, scope_);
+      Functions none(holder, scope_);
+      ExpressionParser parser(holder, lexer, scope_, none);
       Meaning meaning = read(parser);
       if (!lexer.at(TokenKind::end)) lexer.unexpected("the end of the value", "give one value.");
       return meaning;
@@ -240,20 +290,19 @@ class ProgramParser {
     for (std::size_t axis = 0; axis < 3; ++axis)
       kernel.workgroup[axis] = static_cast<std::uint32_t>(sizes[axis]->bits);
     kernel.groups = axes("groups", [&] { return expressions_.sizes("("); });
-    kernel.body = parse_body(module_, lexer_, scope_);
+    kernel.body = parse_body(module_, lexer_, scope_, unit_.functions);
     module_.kernels.push_back(std::move(kernel));
   }
 
+  Unit& unit_;
   Module& module_;
   const ParseOptions& options_;
   Lexer lexer_;
-  Scope scope_;
+  Scope& scope_;
   ExpressionParser expressions_;
 };
 
-void check_overrides(std::string_view text, const ParseOptions& options) {
-  if (options.overrides.empty()) return;
-  const std::vector<std::string> known = overridable_names(text);
+void check_overrides(const std::vector<std::string>& known, const ParseOptions& options) {
   for (const auto& [name, value] : options.overrides) {
     if (std::ranges::find(known, name) != known.end()) continue;
     throw Error(ErrorCode::unknown_name, "the program has no `const` or `type` named " + in_quotes(name),
@@ -263,20 +312,24 @@ void check_overrides(std::string_view text, const ParseOptions& options) {
 
 }  // namespace
 
-std::vector<std::string> overridable_names(std::string_view text) {
+std::vector<std::string> overridable_names(std::string_view text, const ParseOptions& options) {
   std::vector<std::string> names;
   try {
-    const Module holder{.name = {}, .sources = {make_source("", text)}};
-    int depth = 0;
-    bool at_start = false;
-    for (Lexer lexer(holder, 0); !lexer.at(TokenKind::end);) {
-      const std::string_view token = lexer.take().text;
-      if (at_start && depth == 1 && (token == "const" || token == "type") && lexer.at(TokenKind::word)) {
-        names.emplace_back(lexer.peek().text);
+    Module holder{.name = {}, .sources = {make_source(options.file_name, text)}};
+    Imports imports(holder, options.allow_imports);
+    const std::function<void(std::uint32_t)> scan = [&](std::uint32_t file) {
+      int depth = 0;
+      bool at_start = true;
+      for (Lexer lexer(holder, file); !lexer.at(TokenKind::end);) {
+        const std::string_view token = lexer.take().text;
+        if (at_start && depth <= 1 && (token == "const" || token == "type") && lexer.at(TokenKind::word))
+          names.emplace_back(lexer.peek().text);
+        if (at_start && token == "import" && lexer.at(TokenKind::string)) imports.follow(lexer, scan);
+        depth += token == "{" ? 1 : token == "}" ? -1 : 0;
+        at_start = token == "{" || token == "}" || token == ";" || token == "\n";
       }
-      depth += token == "{" ? 1 : token == "}" ? -1 : 0;
-      at_start = token == "{" || token == "}" || token == ";" || token == "\n";
-    }
+    };
+    scan(0);
   } catch (const Error&) {
     return names;
   }
@@ -291,9 +344,11 @@ Program parse(std::string_view text, const ParseOptions& options) {
   const ir::DefaultFloatMode mode;
   try {
     ir::Module module{.name = {}, .sources = {ir::make_source(options.file_name, text)}};
-    ir::ProgramParser(module, options).run();
-    ir::check_overrides(text, options);
-    ir::validate(module);
+    ir::Unit unit{module, options};
+    ir::ProgramParser(unit, 0).run();
+    unit.functions.check_the_rest();
+    ir::check_overrides(unit.overridable, options);
+    ir::validate(module, ir::Origin::text);
     return ir::to_program(std::move(module));
   } catch (const std::bad_alloc&) {
     throw Error(ErrorCode::out_of_memory, "there is no room in memory for the program",

@@ -6,13 +6,14 @@
 #include <string_view>
 #include <vector>
 
-#include <kiln/scalar.h>
+#include <kiln/program.h>
 
 namespace kiln::ir {
 
-/// The `const` and `type` names that `text` declares, in order: the keys that ParseOptions::overrides may
-/// have. Bad text gives those that come before the mistake, and leaves the complaint to `parse`.
-std::vector<std::string> overridable_names(std::string_view text);
+/// The `const` and `type` names that `text` and its imports declare, in order: the keys that
+/// ParseOptions::overrides may have. Bad text gives those that come before the mistake, and leaves the
+/// complaint to `parse`.
+std::vector<std::string> overridable_names(std::string_view text, const ParseOptions& options = {});
 
 /// One literal ("7", "-0x10", "+.5", "1e-5", "-inf", "nan", "true") as a `type`, rounded once. Throws
 /// `invalid_argument`, with no location, unless it is a literal and fits.

@@ -1,5 +1,7 @@
 #include "ir/text/statement_parser.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "ir/core/names.h"
@@ -21,8 +23,28 @@ std::optional<Op> compound_operator(std::string_view text) {
 
 class StatementParser {
  public:
-  StatementParser(const Module& module, Lexer& lexer, Scope& scope)
-      : module_(module), lexer_(lexer), scope_(scope), expressions_(module, lexer, scope) {}
+  StatementParser(const Module& module, Lexer& lexer, Scope& scope, Functions& functions)
+      : module_(module),
+        lexer_(lexer),
+        scope_(scope),
+        functions_(functions),
+        expressions_(module, lexer, scope, functions, true) {}
+
+  Block function_body(std::optional<DType> result) {
+    function_depth_ = depth_ + 1;
+    const Span start = lexer_.peek().where;
+    Block body = block();
+    const auto has_value = [](const MaybeTyped& value) { return static_cast<bool>(value.node); };
+    if (!result && std::ranges::none_of(returned_, has_value)) return body;
+    if (!always_returns(body) || returned_.empty() || !std::ranges::all_of(returned_, has_value)) {
+      reject(module_,
+             {ErrorCode::invalid_program, start, "this function gives a value, but can end without one",
+              "end each path with `return` and a value."});
+    }
+    std::size_t next = 0;
+    give_values(body, result.value_or(common_type(returned_)), next);
+    return body;
+  }
 
   Block block() {
     if (depth_++ > limits::nesting) reject_nesting(module_, "blocks", lexer_.peek().where);
@@ -30,7 +52,7 @@ class StatementParser {
     Block body;
     parse_braces(lexer_, [&] {
       body.push_back(statement());
-      check_statement(module_, body.back());
+      if (!is_call(body.back())) check_statement(module_, body.back());
     });
     scope_.leave(mark);
     --depth_;
@@ -38,6 +60,41 @@ class StatementParser {
   }
 
  private:
+  static bool is_call(const Stmt& stmt) {
+    return stmt.kind == StmtKind::evaluate && stmt.value()->op == Op::ref;
+  }
+
+  void give_values(Block& body, DType type, std::size_t& next) {
+    for (Stmt& stmt : body) {
+      for (Block& nested : stmt.blocks) give_values(nested, type, next);
+      if (stmt.kind != StmtKind::return_) continue;
+      stmt.exprs = {expressions_.with_type(returned_[next++], type)};
+      if (stmt.value()->type == type) continue;
+      reject(module_, {ErrorCode::type_mismatch, stmt.value()->where,
+                       fmt::format("this function gives {}, but this is {}", name_of(type),
+                                   name_of(stmt.value()->type)),
+                       fmt::format("nothing converts implicitly: cast it, as in `{}(x)`.", name_of(type))});
+    }
+  }
+
+  Stmt leave(StmtKind kind, Span start) {
+    if (function_depth_ > 0 && kind == StmtKind::return_) {
+      const bool is_bare = lexer_.at(TokenKind::newline) || lexer_.at(";") || lexer_.at("}");
+      returned_.push_back(is_bare ? MaybeTyped() : expressions_.open_value());
+    } else if (function_depth_ > 0 && loops_ == 0) {
+      reject(module_, {ErrorCode::invalid_program, start, "this is not inside a loop of the function",
+                       "to leave the function, use `return`."});
+    }
+    return {.kind = kind, .where = start};
+  }
+
+  Block loop_body() {
+    ++loops_;
+    Block body = block();
+    --loops_;
+    return body;
+  }
+
   Stmt statement() {
     if (!lexer_.at(TokenKind::word)) {
       lexer_.unexpected("a statement",
@@ -50,9 +107,9 @@ class StatementParser {
     if (lexer_.accept("if")) return branches(start);
     if (lexer_.at("for") || lexer_.at("unroll")) return for_loop(start);
     if (lexer_.accept("while")) return while_loop(start);
-    if (lexer_.accept("break")) return {.kind = StmtKind::break_, .where = start};
-    if (lexer_.accept("continue")) return {.kind = StmtKind::continue_, .where = start};
-    if (lexer_.accept("return")) return {.kind = StmtKind::return_, .where = start};
+    if (lexer_.accept("break")) return leave(StmtKind::break_, start);
+    if (lexer_.accept("continue")) return leave(StmtKind::continue_, start);
+    if (lexer_.accept("return")) return leave(StmtKind::return_, start);
     if (lexer_.accept("barrier")) return barrier(start);
     if (lexer_.accept("assert")) return assertion(start);
     if (lexer_.accept("print")) return print(start);
@@ -89,6 +146,9 @@ class StatementParser {
   }
 
   Stmt shared(Span start) {
+    if (function_depth_ > 0 && depth_ > function_depth_)
+      reject(module_, {ErrorCode::invalid_program, start, "a shared array is declared inside a block",
+                       "move the declaration to the function's top level."});
     const Token name = expressions_.new_name();
     lexer_.expect(":");
     Symbol symbol{.kind = SymbolKind::shared_array, .name = {}, .type = expressions_.type()};
@@ -136,7 +196,7 @@ class StatementParser {
     declare(stmt, name, {.kind = SymbolKind::counter, .name = {}, .type = stmt.exprs[0]->type});
     stmt.blocks.emplace_back();
     check_statement(module_, stmt);  // Before the body, where a counter of the wrong type would mislead.
-    stmt.blocks[0] = block();
+    stmt.blocks[0] = loop_body();
     scope_.leave(mark);
     return stmt;
   }
@@ -144,7 +204,7 @@ class StatementParser {
   Stmt while_loop(Span start) {
     Stmt stmt{.kind = StmtKind::while_, .exprs = {expressions_.value(boolean)}};
     stmt.where = lexer_.since(start);
-    stmt.blocks.push_back(block());
+    stmt.blocks.push_back(loop_body());
     return stmt;
   }
 
@@ -179,8 +239,10 @@ class StatementParser {
   Stmt effect(Span start) {
     Lexer ahead = lexer_;
     const Token name = ahead.take();
-    if (ahead.at("(") && find_call(name.text)) {
-      Stmt stmt{.kind = StmtKind::evaluate, .exprs = {expressions_.value()}};
+    const bool is_function = functions_.find(name.text) != nullptr;
+    if (ahead.at("(") && (is_function || find_call(name.text))) {
+      Stmt stmt{.kind = StmtKind::evaluate,
+                .exprs = {is_function ? expressions_.call_statement() : expressions_.value()}};
       stmt.where = lexer_.since(start);
       return stmt;
     }
@@ -195,7 +257,8 @@ class StatementParser {
   }
 
   [[noreturn]] void reject_statement(const Token& word) const {
-    for (const std::string_view outer : {"const", "type", "param", "require", "buffer", "view", "kernel"}) {
+    for (const std::string_view outer :
+         {"const", "type", "param", "require", "buffer", "view", "kernel", "import"}) {
       if (word.text != outer) continue;
       reject(module_, {ErrorCode::syntax, word.where, in_quotes(outer) + " may not stand inside a kernel",
                        "move it out of the kernel, or add the `}` that is missing before it."});
@@ -203,8 +266,8 @@ class StatementParser {
     std::vector<std::string> known = {"let",    "var",     "shared", "if",    "else",
                                       "for",    "unroll",  "while",  "break", "continue",
                                       "return", "barrier", "assert", "print", "region"};
-    for (const OpInfo& row : all_ops()) {
-      if (row.form == Form::atomic) known.emplace_back(row.name);
+    for (std::string& name : functions_.names()) {
+      if (is_atomic(find_call(name).value_or(Op::atomic_add))) known.push_back(std::move(name));
     }
     lexer_.unexpected("a statement",
                       foreign_advice(word.text, WordRole::statement).value_or(suggest(word.text, known)));
@@ -233,14 +296,23 @@ class StatementParser {
   const Module& module_;
   Lexer& lexer_;
   Scope& scope_;
+  Functions& functions_;
   ExpressionParser expressions_;
-  int depth_ = 0;
+  int& depth_ = functions_.block_depth;
+  int function_depth_ = 0;  ///< Of a function's own block; 0 in a kernel.
+  int loops_ = 0;
+  std::vector<MaybeTyped> returned_;  ///< By each `return` so far.
 };
 
 }  // namespace
 
-Block parse_body(const Module& module, Lexer& lexer, Scope& scope) {
-  return StatementParser(module, lexer, scope).block();
+Block parse_body(const Module& module, Lexer& lexer, Scope& scope, Functions& functions) {
+  return functions.inline_into(StatementParser(module, lexer, scope, functions).block());
+}
+
+Block parse_function_body(const Module& module, Lexer& lexer, Scope& scope, Functions& functions,
+                          std::optional<DType> result) {
+  return StatementParser(module, lexer, scope, functions).function_body(result);
 }
 
 void parse_braces(Lexer& lexer, const std::function<void()>& item) {

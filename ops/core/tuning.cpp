@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/core/reject.h"
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 #include "ops/core/shapes.h"
 #include "ops/core/text.h"
 

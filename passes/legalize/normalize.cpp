@@ -15,6 +15,10 @@ using namespace ir;
 namespace {
 
 class Normalizer : public Rewriter {
+ public:
+  explicit Normalizer(bool is_for_gradient) : is_for_gradient_(is_for_gradient) {}
+
+ private:
   void on_kernel(const Kernel& kernel) override {
     walk(kernel.body, [&](const Stmt& stmt) {
       if (stmt.kind == StmtKind::shared) copy(stmt);
@@ -184,6 +188,7 @@ class Normalizer : public Rewriter {
   }
 
   Expr finish(const Frame& frame) {
+    if (only_steers_gradient(frame.node->op) && !is_for_gradient_) return frame.atoms[0];
     if (!is_access(frame.node) && frame.atoms.empty()) return rewrite(frame.node);
     Node node = *frame.node;
     node.args = frame.atoms;
@@ -208,6 +213,7 @@ class Normalizer : public Rewriter {
     return without_short_circuit(with_args(node, {condition, read(result)}));
   }
 
+  bool is_for_gradient_;
   std::unordered_map<const Node*, Expr> effects_;
   std::unordered_set<const Node*> loading_;
   std::size_t added_levels_ = 0;
@@ -215,6 +221,8 @@ class Normalizer : public Rewriter {
 
 }  // namespace
 
-Module normalize(const Module& module) { return Normalizer().run(module); }
+Module normalize(const Module& module) { return Normalizer(false).run(module); }
+
+Module normalize_for_gradient(const Module& module) { return Normalizer(true).run(module); }
 
 }  // namespace kiln::passes

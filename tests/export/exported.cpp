@@ -10,8 +10,8 @@
 #include <kiln/export.h>
 #include <kiln/files.h>
 
-#include "ir/files/file.h"
 #include "ir/runtime/staging.h"
+#include "ir/support/file.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 

@@ -40,6 +40,7 @@ class FakeMemory final : public detail::Memory {
 
 class FakeJob final : public detail::Job {
  public:
+  std::vector<double> time_steps() override { return {}; }
   explicit FakeJob(Record& record) : record_(record) {}
   void start() override {
     ++record_.starts;

@@ -126,7 +126,9 @@ void atomic(const Instruction& in, Warp& warp, Mask mask) {
       case Atomic::min: value = std::min(old, b); break;
       case Atomic::max: value = std::max(old, b); break;
       case Atomic::float_add:
-        value = from_bits<T>(atomic_sum(to_bits(old), to_bits(b), place.is_shared()));
+        value = from_bits<T>(sizeof(T) == 8
+                                 ? to_bits(from_bits<double>(to_bits(old)) + from_bits<double>(to_bits(b)))
+                                 : atomic_sum(to_bits(old), to_bits(b), place.is_shared()));
         break;
     }
     place.store(0, value, true);
@@ -183,11 +185,15 @@ void read_modify_write(Decoder& d, bool has_result) {
   if (type.kind == 'f') operation = Atomic::float_add;
   const Space space = take_space(d);
   take_ordering(d, space);
-  if (type.bits != 32 || space == Space::local) refuse("the atomic's type or space is not known");
+  const bool is_double = type.kind == 'f' && type.bits == 64;
+  if ((type.bits != 32 && !is_double) || space == Space::local)
+    refuse("the atomic's type or space is not known");
   const std::size_t first = has_result ? 1 : 0;
   d.expect_operands(first + (operation == Atomic::compare ? 3 : 2));
   const std::vector<Operand>& operands = d.operands();
-  Instruction& in = d.emit(type.kind == 's' ? atomic<std::int32_t> : atomic<std::uint32_t>,
+  Instruction& in = d.emit(is_double          ? atomic<std::uint64_t>
+                           : type.kind == 's' ? atomic<std::int32_t>
+                                              : atomic<std::uint32_t>,
                            {d.address(operands[first], space), has_result ? d.result(operands[0], type) : 0,
                             d.source(operands[first + 1], type), d.source(operands.back(), type)});
   in.space = space;

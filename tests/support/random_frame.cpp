@@ -99,9 +99,9 @@ void RandomFrame::output() {
 }
 
 void RandomFrame::declare_totals() {
-  totals_ = {fresh("totals"), dice_.pick<DType>({u32, i32, f32})};
+  totals_ = {fresh("totals"), dice_.pick<DType>({u32, i32, u32, i32, f32, f64})};
   if (dice_.percent(80)) totals_.dims = {"m"};
-  total_op_ = totals_.type == f32 ? "add" : dice_.word({"add", "min", "max", "and", "or", "xor"});
+  total_op_ = is_float(totals_.type) ? "add" : dice_.word({"add", "min", "max", "and", "or", "xor"});
   declarations_ += shrinkable(fill("buffer #0 = 77\n", {totals_.declaration("write ")}));
   if (owes_fault_) declarations_ += fill("buffer probe#0: write u32[n] = 0\n", {tag_});
 }

@@ -272,9 +272,11 @@ class KernelGenerator : RandomFrame {
   /// Sums of 0 and 1 are exact in f32, so their order does not matter either.
   std::string accumulate(const Place& place) {
     const NamedArray& array = !counts_.name.empty() && dice_.percent(60) ? counts_ : totals_;
-    return fill(array.type == f32 ? "atomic_#0(#1, f32(#2))\n" : "atomic_#0(#1, #2)\n",
+    return fill(array.type == f32   ? "atomic_#0(#1, f32(#2))\n"
+                : array.type == f64 ? "atomic_#0(#1, f64(#2))\n"
+                                    : "atomic_#0(#1, #2)\n",
                 {total_op_, scope_.element(array, demand(place)),
-                 scope_.any(array.type == f32 ? boolean : array.type, demand(place))});
+                 scope_.any(is_float(array.type) ? boolean : array.type, demand(place))});
   }
 
   /// Passes values between invocations.

@@ -12,7 +12,7 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 #include "ir/support/messages.h"
 #include "tools/cli/interrupt.h"
 #include "tools/cli/json.h"

@@ -12,7 +12,7 @@
 #include <fmt/core.h>
 
 #include "ir/core/module.h"
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 #include "ir/support/messages.h"
 #include "ir/text/parse.h"
 #include "tools/cli/fixing.h"
@@ -148,11 +148,11 @@ void Request::read_op(const OpDef& op, const std::vector<Setting>& settings, boo
 
 void Request::read_text(const std::string& path, std::vector<Setting> settings, bool tunes) {
   text_ = read_source(path);
+  ParseOptions& options =
+      parse_options_ = {.file_name = path == "-" ? "<stdin>" : path, .allow_imports = true};
   std::vector<std::string> names =
-      settings.empty() ? std::vector<std::string>() : ir::overridable_names(text_);
+      settings.empty() ? std::vector<std::string>() : ir::overridable_names(text_, options);
   if (tunes) configs_ = take_listed_values(settings, names);
-  ParseOptions& options = parse_options_;
-  options.file_name = path == "-" ? "<stdin>" : path;
   for (const Setting& setting : settings) {
     if (std::ranges::count(names, setting.name) > 0) options.overrides.emplace(setting.name, setting.value);
   }

@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 #include "ops/core/text.h"
 #include "tools/cli/command_line.h"
 

@@ -76,6 +76,8 @@ class FeatureChain {
         {Feature::storage16, "storageBuffer16BitAccess", &v11_.storageBuffer16BitAccess},
         {Feature::buffer_float_add, "shaderBufferFloat32AtomicAdd", &atomics_.shaderBufferFloat32AtomicAdd},
         {Feature::shared_float_add, "shaderSharedFloat32AtomicAdd", &atomics_.shaderSharedFloat32AtomicAdd},
+        {Feature::buffer_atomics64, "shaderBufferInt64Atomics", &v12_.shaderBufferInt64Atomics},
+        {Feature::shared_atomics64, "shaderSharedInt64Atomics", &v12_.shaderSharedInt64Atomics},
         {Feature::float_controls2, "shaderFloatControls2", &controls2_.shaderFloatControls2},
         {Feature::fma32, "shaderFmaFloat32", &fma_.shaderFmaFloat32},
         {Feature::fma64, "shaderFmaFloat64", &fma_.shaderFmaFloat64},

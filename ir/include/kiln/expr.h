@@ -225,6 +225,11 @@ Expr trunc(const Operand& x);
 Expr round(const Operand& x);
 Expr isnan(const Operand& x);
 
+/// `x`, through which no gradient passes.
+Expr detach(const Operand& x);
+/// `value`, whose gradient is that of `surrogate`: `with_gradient(round(x), x)`.
+Expr with_gradient(const Operand& value, const Operand& surrogate);
+
 Expr exp(const Operand& x);
 Expr exp2(const Operand& x);
 Expr expm1(const Operand& x);

@@ -14,7 +14,8 @@
 
 namespace kiln {
 
-/// `parse` for the text in a file. Messages call it by `path`, whatever `options.file_name` is.
+/// `parse` for the text in a file, which may import others. Messages call it by `path`, whatever
+/// `options.file_name` is.
 Program read_kir(const std::string& path, ParseOptions options = {});
 
 /// Reads any format version, either byte order and Fortran order, into a dense host tensor.

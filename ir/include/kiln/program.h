@@ -55,6 +55,8 @@ struct ParseOptions {
   std::string file_name = "<text>";  ///< What messages call the text.
   /// New values for `const` and `type` declarations, as `.kir` text: {{"tile", "32"}, {"F", "f16"}}.
   std::map<std::string, std::string> overrides = {};
+  /// Lets `import` read files, relative to the folder of `file_name`.
+  bool allow_imports = false;
 };
 
 /// Reads and validates `.kir` text.

@@ -76,6 +76,10 @@ class Registry {
   void add(OpDef op);
   /// Adds all of a family, such as an op and its backward, or none.
   void add(const std::vector<OpDef>& family);
+  /// Adds the program as an op under its name, and its derived gradient as NAME_backward. The inputs are its
+  /// `read` and `read_write` buffers, and the second kind gives an output `new_NAME`. A param that is no
+  /// input's dimension is an attribute.
+  void add(const Program& program, const std::vector<Fixture>& fixtures = {});
 
   bool contains(std::string_view id) const { return ops_.contains(id); }
   /// Throws, with the nearest id, if there is no such op.

@@ -60,6 +60,9 @@ class View : public detail::Window {
   /// The same elements, in row-major order, under another shape; `{type().size()}` makes them flat.
   /// Call it outside the kernels.
   View reshape(const Dims& shape, const Site& site = {}) const;
+  /// Its bytes, in row-major order, as elements of another type, as a `view` in `.kir` sees a buffer's. Call
+  /// it outside the kernels.
+  View retype(DType type, const Dims& shape, const Layout& layout = {}, const Site& site = {}) const;
 
  private:
   friend struct detail::ViewAccess;

@@ -1,4 +1,4 @@
-#include "ir/files/file.h"
+#include "ir/support/file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
