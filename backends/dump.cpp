@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include <set>
 #include "backends/backends.h"
 #include "backends/pipelines.h"
 #include "backends/report.h"
@@ -26,6 +27,10 @@ std::string to_ir(const Program& program, const CompileOptions& options) {
     decl.value = ir::constant(fitted);
   }
   return ir::print(module);
+}
+
+std::string to_whole_gradient(const Program& program, const CompileOptions& options) {
+  return to_gradient(program, {}, options);
 }
 
 template <Target (*target)()>
@@ -58,6 +63,7 @@ std::string with_lines(const Program& program, const CompileOptions& options) {
 
 constexpr auto emitters = std::to_array<Emitter>({
     {"ir", "cpu", to_ir},
+    {"gradient", "cpu", to_whole_gradient},
     {"lowered", "cpu", to_lowered_for_cpu},
     {"lowered", "vulkan", to_lowered<Target::vulkan>},
     {"lowered", "cuda", to_lowered<Target::cuda>},
@@ -80,6 +86,26 @@ constexpr auto emitters = std::to_array<Emitter>({
 });
 
 }  // namespace
+
+std::string to_gradient(const Program& program, const GradientOptions& wanted,
+                        const CompileOptions& options) {
+  const Program derived = gradient(program, wanted);
+  const ir::Module& module = ir::module_of(derived);
+  std::set<std::string> atomics;
+  for (const ir::Kernel& kernel : module.kernels) {
+    ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+      ir::walk_exprs(stmt, [&](const ir::Expr& node) {
+        if (is_atomic(node->op))
+          atomics.insert(fmt::format("# An atomic remains on `{}`, for line {}.\n", node->symbol->name,
+                                     stmt.where.line));
+      });
+    });
+  }
+  std::string text = atomics.empty() ? "# It has no atomics.\n" : "";
+  for (const std::string& line : atomics) text += line;
+  return fmt::format("# The gradient of {}. All that it stores is in its `scratch` buffers and arrays.\n{}{}",
+                     program.name(), text, to_ir(derived, options));
+}
 
 std::vector<std::string> formats() {
   std::vector<std::string> names;

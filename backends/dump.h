@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <kiln/compile_options.h>
+#include <kiln/gradient.h>
 #include <kiln/program.h>
 #include <kiln/target.h>
 
@@ -20,6 +21,9 @@ struct Emitter {
 };
 
 std::vector<std::string> formats();
+
+/// The derived program's text, under a comment that says where atomics remain.
+std::string to_gradient(const Program& program, const GradientOptions& wanted, const CompileOptions& options);
 
 /// Where several back ends make the format, the kind of `target` chooses, and "" means the CPU.
 const Emitter& emitter_for(std::string_view format, std::string_view target);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: tools/bench.sh [FILTER ...] [OPTION ...]    (--help lists the options)
 #        tools/bench.sh cliffs [FILTER ...]          (the time to compile, by the size of a program)
+#        tools/bench.sh gradients [FILTER ...]       (derived gradients, beside their forwards)
 #
 # Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
 # To choose the cores: taskset -c 0,1 tools/bench.sh
@@ -40,5 +41,11 @@ export LD_PRELOAD=$kiln_cache/peers/lib/libsleef.so
 if [[ " $* " == *" --avx2 "* ]]; then
   export ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2
   export XLA_FLAGS=--xla_cpu_max_isa=AVX2 TORCHINDUCTOR_CACHE_DIR=$kiln_cache/inductor-avx2
+fi
+if [[ ${1-} == gradients ]]; then
+  configure "$kiln_build" -DPython_EXECUTABLE="$kiln_python"
+  build "$kiln_build" kiln_python
+  PYTHONPATH=$kiln_root/tools:$kiln_build/python with_python python -m bench.gradients "${@:2}"
+  exit
 fi
 PYTHONPATH=$kiln_root/tools with_python python -m bench --build "$kiln_build" "$@"

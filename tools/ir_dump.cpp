@@ -7,6 +7,8 @@
 #include <fmt/core.h>
 #include <kiln/export.h>
 
+#include <filesystem>
+#include <ranges>
 #include "backends/backends.h"
 #include "backends/dump.h"
 #include "backends/pipelines.h"
@@ -29,7 +31,8 @@ A dimension that is a name stays a param, as does a param without a value; numbe
 
 Formats:
   ir         the program as .kir text
-  lowered    the same after every pass (for --target; default cpu)
+  gradient   its reverse-mode derivative, as .kir text
+  lowered    the program after every pass (for --target; default cpu)
   mlir       what the back end of --target hands to MLIR (default cpu)
   llvm       optimised LLVM IR (for --target cpu or cuda)
   asm        the CPU's assembly
@@ -60,11 +63,13 @@ Usage usage() {
       "ir-dump", synopsis,
       concat(
           {{{"--emit", "FORMAT", "Default: ir.", dumps::formats()},
+            {"--wrt", "A,B", "The inputs whose gradients are wanted. Default: all that are floats."},
             {"--export",
              "BACKEND",
              "Write NAME.h, NAME.json and the code into the folder that -o names.",
              {"cpu", "vulkan", "cuda"}},
             {"--name", "NAME", "What an export is called. Default: the program's name."},
+            {"--depfile", "FILE", "List the files that an export is made from, as a rule for Make or Ninja."},
             {"-o", "FILE", "Write there, whole or not at all, instead of to standard output."}},
            request_options(),
            {{"--arch", "NAME",
@@ -120,6 +125,20 @@ Compilation prepare(const CommandLine& line, std::string_view backend, bool is_o
   return {specialization.program, options};
 }
 
+void write_file(const std::string& path, std::string_view text) {
+  ir::OutputFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+/// As a Makefile writes it.
+std::string escaped(const std::filesystem::path& path) {
+  std::string text;
+  for (const char c : std::filesystem::absolute(path).lexically_normal().string())
+    text += std::string(c == '$' ? "$" : c == ' ' || c == '#' ? "\\" : "") + c;
+  return text;
+}
+
 int export_to_folder(const CommandLine& line) {
   if (line.has("--emit")) usage_error("`--emit` and `--export` are both given", "give one of them.");
   if (line.value("-o", "-") == "-")
@@ -127,12 +146,22 @@ int export_to_folder(const CommandLine& line) {
   const std::string backend = line.value("--export");
   const auto [program, options] = prepare(line, backend, false);
   export_program(program, backend, line.value("-o"), {line.value("--name"), options});
+  if (!line.has("--depfile")) return 0;
+  std::string rule =
+      escaped(std::filesystem::path(line.value("-o")) / (line.value("--name", program.name()) + ".h")) + ":";
+  for (const ir::Source& source : ir::module_of(program).sources)
+    rule += source.text ? " " + escaped(source.name) : "";
+  write_file(line.value("--depfile"), rule + "\n");
   return 0;
 }
 
 int show(const CommandLine& line) {
+  if (line.has("--wrt") && line.value("--emit") != "gradient")
+    usage_error("`--wrt` is for a gradient", "add `--emit gradient`, or leave `--wrt` out.");
   if (line.has("--export")) return export_to_folder(line);
   if (line.has("--name")) usage_error("only an export has a name", "add `--export`, or leave `--name` out.");
+  if (line.has("--depfile"))
+    usage_error("only an export has a depfile", "add `--export`, or leave `--depfile` out.");
   const dumps::Emitter& emitter = dumps::emitter_for(line.value("--emit", "ir"), line.value("--target"));
   const std::string path = line.value("-o", "-");
   if (emitter.format == "spirv" && path == "-" && isatty(STDOUT_FILENO) != 0) {
@@ -141,14 +170,15 @@ int show(const CommandLine& line) {
   }
   // `ir` has no back end of its own. Any other format may be given another target's tiling.
   const auto [program, options] = prepare(line, emitter.backend, emitter.format == "ir");
-  const std::string text = emitter.emit(program, options);
-  if (path == "-") {
-    print(text);
-  } else {
-    ir::OutputFile file(path);
-    file.write(text);
-    file.commit();
+  GradientOptions wanted;
+  for (const std::string& list : line.values("--wrt")) {
+    for (const auto name : std::views::split(list, ',')) {
+      if (!name.empty()) wanted.wrt.emplace_back(name.begin(), name.end());
+    }
   }
+  const std::string text =
+      line.has("--wrt") ? dumps::to_gradient(program, wanted, options) : emitter.emit(program, options);
+  path == "-" ? print(text) : write_file(path, text);
   return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "ir/support/messages.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/devices.h"
+#include "tools/cli/fixtures.h"
 #include "tools/cli/json.h"
 #include "tools/cli/op_reference.h"
 #include "tools/cli/running.h"
@@ -27,6 +28,9 @@ Commands:
   check [OP ...]  run each fixture, and hold it against its expected outputs
   bench [OP ...]  time each op on its largest fixture
   devices         each device, and what it does about subnormals, fma and division
+
+An OP may be a .kir file with lines such as `# fixture: x=[1, 2] -> y=[2, 4]`, or with its inputs and
+outputs in a .safetensors file beside it.
 )";
 
 constexpr const char* footer = R"(Examples:
@@ -112,7 +116,10 @@ std::vector<OpDef> chosen_ops(const CommandLine& line) {
   const Registry registry = Registry::builtin();
   const std::vector<std::string> named(line.words.begin() + 1, line.words.end());
   std::vector<OpDef> ops;
-  for (const std::string& id : named.empty() ? registry.ids() : named) ops.push_back(registry.at(id));
+  for (const std::string& id : named.empty() ? registry.ids() : named) {
+    const bool is_file = id.find_first_of("./") != std::string::npos;
+    for (OpDef& op : is_file ? read_ops(id) : std::vector{registry.at(id)}) ops.push_back(std::move(op));
+  }
   return ops;
 }
 

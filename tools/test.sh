@@ -48,7 +48,7 @@ build_and_test() {
 }
 
 need_build_packages
-need_debian git vulkan-validationlayers libegl1
+need_debian git vulkan-validationlayers libegl1 glslang-tools graphviz
 need_debian qemu-user
 [[ $(uname -m) == aarch64 ]] || need_debian gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 need_second_vulkan_driver

@@ -257,6 +257,28 @@ Lanes Accessor::atomic(Op op, const Array& array, const Lanes& index, const std:
   return LaneOps::varying(array.type, collect(b_.type(array.type), active.mask, update));
 }
 
+void Accessor::accumulate(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
+  const Pattern how = pattern(array, index);
+  const bool is_shared = array.kind == Array::Kind::shared;
+  if (is_shared && how == Pattern::contiguous)
+    return store(array, index, ops_.apply(Op::add, load(array, index, active), value), active);
+  if (how != Pattern::uniform || ops_.width() == 1)
+    return void(atomic(Op::atomic_add, array, index, {value}, active));
+  Value sums = ops_.vector(value);
+  if (active.mask)
+    sums = b_.select(active.mask, sums, b_.constant(Scalar(-0.0).cast(array.type), ops_.width()));
+  for (std::size_t half = ops_.width() / 2; half > 0; half /= 2) {
+    std::vector<int> low(half), high(half);
+    std::iota(low.begin(), low.end(), 0);
+    std::iota(high.begin(), high.end(), static_cast<int>(half));
+    sums = b_.compute(Op::add, array.type, array.type,
+                      {b_.shuffle(sums, sums, low), b_.shuffle(sums, sums, high)});
+  }
+  const Value at = address(array, index), total = b_.extract(sums, b_.constant(0U));
+  is_shared ? shared_atomic(Op::atomic_add, array.type, at, {total})
+            : b_.atomic(Op::atomic_add, array.type, at, {total});
+}
+
 // One thread runs the whole workgroup, so this needs no lock.
 Value Accessor::shared_atomic(Op op, DType type, Value address, const std::vector<Value>& operands) {
   const Value old = b_.load(b_.type(type), address);

@@ -47,6 +47,8 @@ class Accessor {
   void store(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Lanes atomic(ir::Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
                const Active& active);
+  /// A float `atomic_add` whose old value is not wanted. Lanes that share an element are added up first.
+  void accumulate(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
 
  private:
   using LaneReader = std::function<Value(Value lane)>;

@@ -92,7 +92,7 @@ void Strip::emit(const Stmt& stmt, const Mode& mode) {
   b_.locate(stmt.where);
   switch (stmt.kind) {
     case StmtKind::let: return let(stmt, mode);
-    case StmtKind::evaluate: evaluate(stmt.value(), mode); return;
+    case StmtKind::evaluate: return update(stmt.value(), mode);
     case StmtKind::var:
       if (stmt.symbol->is_array()) return fill(*stmt.symbol, value(stmt.value()));
       return define(*stmt.symbol, value(stmt.value()), mode.mask);
@@ -137,6 +137,13 @@ Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
     frame_.memory.prefetch_after(array, index, range_length_, mode);
   if (expr->op == Op::load) return frame_.memory.load(array, index, mode);
   return frame_.memory.atomic(expr->op, array, index, values(std::span(expr->args).subspan(1)), mode);
+}
+
+void Strip::update(const Expr& atomic, const Mode& mode) {
+  if (!is_float(atomic->type)) return void(evaluate(atomic, mode));
+  const Lanes index = value(atomic->args[0]);
+  frame_.memory.accumulate(access(*atomic->symbol, index, atomic->where, ir::AccessKind::atomic, mode), index,
+                           value(atomic->args[1]), mode);
 }
 
 void Strip::assign(const Stmt& stmt, const Mode& mode) {

@@ -52,6 +52,7 @@ class Strip {
   std::vector<Lanes> values(std::span<const ir::Expr> atoms);
   const Lanes& id(ir::Op op, std::uint64_t axis) const { return ids_.at({op, axis}); }
   void define_ids();
+  void update(const ir::Expr& atomic, const Mode& mode);
   void assign(const ir::Stmt& stmt, const Mode& mode);
   void fill(const ir::Symbol& array, const Lanes& value);
   Array memory_of(const ir::Symbol& array);

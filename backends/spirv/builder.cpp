@@ -209,7 +209,9 @@ int Builder::entry_point(const std::string& name, const std::array<std::uint32_t
 std::set<Feature> Builder::finish() {
   State& s = *state_;
   const std::vector capabilities(s.capabilities.begin(), s.capabilities.end());
-  const std::vector extensions(s.extensions.begin(), s.extensions.end());
+  std::vector extensions(s.extensions.begin(), s.extensions.end());
+  // MLIR writes no lines without it. They need none, and `DebugInfo::resolve` takes it out.
+  if (s.lines != nullptr) extensions.push_back(spv::Extension::SPV_KHR_non_semantic_info);
   s.module.setVceTripleAttr(
       spv::VerCapExtAttr::get(spv::Version::V_1_3, capabilities, extensions, s.b.getContext()));
   s.unit.verify();

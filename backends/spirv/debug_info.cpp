@@ -34,6 +34,7 @@ std::vector<std::uint32_t> DebugInfo::resolve(Words module, const SourceLines& l
   for (Instruction& each : listing.instructions) {
     const Operands& operands = each.operands;
     if (each.opcode == spv::OpString) continue;
+    if (each.opcode == spv::OpExtension && operands == with_string({}, "SPV_KHR_non_semantic_info")) continue;
     if (each.opcode == spv::OpName) {
       const auto global = globals.find(reinterpret_cast<const char*>(&operands[1]));
       if (global != globals.end()) named.emplace(operands[0], &global->second);

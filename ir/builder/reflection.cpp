@@ -49,13 +49,17 @@ Dims strides_of(const Array& array) {
   return strides;
 }
 
-Array reshaped(const Array& dense, const Dims& shape, const Site& site) {
+Array viewed(const Array& dense, DType type, const Dims& shape, Layout layout, const Site& site) {
   const Storage& storage = Build::storage(dense);
   const ir::SymbolRef& buffer = storage.symbol->base ? storage.symbol->base : storage.symbol;
-  Layout layout;
-  if (storage.symbol->offset) layout.offset = Build::expr({storage.recorder, storage.symbol->offset});
-  return declare_view(buffer->name + "_view", dense.type(), shape,
-                      Build::handle<Array>({storage.recorder, buffer}), layout, Call(Build::where(site)));
+  if (storage.symbol->offset) {
+    const Expr start = Build::expr({storage.recorder, storage.symbol->offset});
+    layout.offset = layout.offset.constant() && layout.offset.constant()->bits() == 0
+                        ? start
+                        : cast(u32, start) + cast(u32, layout.offset);
+  }
+  return declare_view(buffer->name + "_view", type, shape, Build::handle<Array>({storage.recorder, buffer}),
+                      layout, Call(Build::where(site)));
 }
 
 std::size_t count_kernels(const Builder& builder) { return Build::recorder(builder).kernels(); }

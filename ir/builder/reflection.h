@@ -30,8 +30,8 @@ Expr rebuild(const ir::Expr& root, const Handles& known);
 const ir::SymbolRef& symbol_of(const Array& array);
 /// None, if it is dense.
 Dims strides_of(const Array& array);
-/// A view of the elements of a dense buffer or view, under another shape.
-Array reshaped(const Array& dense, const Dims& shape, const Site& site);
+/// A view of a dense buffer or view. One of another type needs a `read` buffer that is seen from its start.
+Array viewed(const Array& dense, DType type, const Dims& shape, Layout layout, const Site& site);
 
 std::size_t count_kernels(const Builder& builder);
 /// Lets the builder's program point into the sources of `module`. Returns what to add to a Span's `file`.

@@ -176,7 +176,7 @@ Expr Inliner::call(Expansion expansion, std::vector<Expr> arguments, Span where)
                    where);
   node.args = std::move(arguments);
   const bool effects = has_effects(expansion.body);
-  calls_.insert_or_assign(node.symbol.get(), Call{std::move(expansion), effects});
+  calls_.insert_or_assign(node.symbol.get(), Call{std::move(expansion), effects, node.symbol});
   return Expr(std::move(node));
 }
 

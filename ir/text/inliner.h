@@ -35,6 +35,7 @@ class Inliner {
   struct Call {
     Expansion expansion;
     bool has_effects;
+    SymbolRef symbol;  ///< Kept, so that no other takes its address.
   };
 
   void inline_branches(Stmt stmt, Block& out);

@@ -58,6 +58,26 @@ Dims translate(const Dims& indices, const Dims& from, const Dims& to) {
   return result;
 }
 
+DType unsigned_like(DType type) {
+  return size_of(type) == 1 ? u8 : size_of(type) == 2 ? u16 : size_of(type) == 4 ? u32 : u64;
+}
+
+/// Element `index` of the little-endian bytes of `flat`, as a `type`.
+Expr load_as(const View& flat, DType type, const Expr& index) {
+  if (type == flat.dtype()) return flat.load({index});
+  const auto have = static_cast<std::uint32_t>(size_of(flat.dtype())),
+             want = static_cast<std::uint32_t>(size_of(type));
+  const DType word = std::max(have, want) == 8 ? u64 : u32;
+  const auto bits = [&](const Expr& at) {
+    return cast(word, bitcast(unsigned_like(flat.dtype()), flat.load({at})));
+  };
+  Expr value = have >= want ? bits(index / (have / want)) >> cast(word, index % (have / want) * (8 * want))
+                            : bits(index * (want / have));
+  for (std::uint32_t part = 1; part < want / have; ++part)
+    value = value | bits(index * (want / have) + part) << (8 * have * part);
+  return bitcast(type, cast(unsigned_like(type), value));
+}
+
 }  // namespace
 
 Expr TensorType::size() const { return ops::product(shape); }
@@ -98,9 +118,34 @@ View View::reshape(const Dims& shape, const Site& site) const {
   if (ops::same(shape, type_.shape)) return *this;
   expect_same_size(type_, shape, site);
   if (reshape_) return reshape_(shape);
-  if (array_ && is_dense()) return detail::reshaped(*array_, shape, site);
+  if (array_ && is_dense()) return detail::viewed(*array_, dtype(), shape, {}, site);
   return {{dtype(), shape},
           [self = *this, shape](const Dims& at) { return self.load(translate(at, shape, self.shape())); }};
+}
+
+View View::retype(DType type, const Dims& shape, const Layout& layout, const Site& site) const {
+  if (array_ && is_dense()) {
+    const ir::Symbol& symbol = *detail::symbol_of(*array_);
+    const bool is_at_start =
+        !symbol.offset || (as_constant(symbol.offset) && as_constant(symbol.offset)->bits() == 0);
+    if (type == dtype() || (symbol.access == BufferAccess::read && is_at_start))
+      return detail::viewed(*array_, type, shape, layout, site);
+  }
+  if ((type == boolean) != (dtype() == boolean))
+    detail::fail(detail::where_of(site), ErrorCode::type_mismatch,
+                 "a bool has no bytes to see as another type", "use u8.");
+  if (!layout.strides.empty() && layout.strides.size() != shape.size())
+    detail::fail(detail::where_of(site), ErrorCode::shape_mismatch,
+                 fmt::format("{} is given {} strides", ops::format(shape), layout.strides.size()),
+                 "give one for each dimension, or none.");
+  return {{type, shape}, [flat = reshape({type_.size()}, site), type, shape, layout](const Dims& at) {
+            Expr index = cast(u32, layout.offset);
+            for (std::size_t axis = 0; axis < at.size(); ++axis)
+              index = index + at[axis] * (layout.strides.empty()
+                                              ? ops::product(std::span(shape).subspan(axis + 1))
+                                              : cast(u32, layout.strides[axis]));
+            return load_as(flat, type, index);
+          }};
 }
 
 void Sink::store(const Dims& indices, const Expr& value, const Site& site) const {
@@ -116,7 +161,7 @@ Sink Sink::reshape(const Dims& shape, const Site& site) const {
   if (ops::same(shape, type_.shape)) return *this;
   expect_same_size(type_, shape, site);
   if (reshape_) return reshape_(shape);
-  if (array_ && is_dense()) return detail::reshaped(*array_, shape, site);
+  if (array_ && is_dense()) return detail::viewed(*array_, dtype(), shape, {}, site);
   return {{dtype(), shape}, [self = *this, shape](const Dims& at, const Expr& value) {
             self.store(translate(at, shape, self.shape()), value);
           }};

@@ -13,6 +13,7 @@ namespace kiln::detail {
 struct ViewAccess {
   /// Otherwise each load or store may compute something.
   static bool is_array(const Window& window) { return window.array_.has_value(); }
+  static const std::optional<Array>& array(const Window& window) { return window.array_; }
   /// None, unless the window is an array that has strides.
   static Dims strides(const Window& window);
   /// Whether it is an array that is known to be contiguous along the last axis (1), or the one before (2).

@@ -167,13 +167,18 @@ class Reversal {
     return inputs;
   }
 
-  /// The forward's attributes that the backward has, and the `gradients` that gives the least beyond
-  /// `wanted`.
+  /// The forward's attributes that the backward has, and the `return_grad_NAME` or `gradients` that give the
+  /// least beyond `wanted`.
   Attributes attributes_of(const OpDef& backward, const Call& call, const Nodes& inputs,
                            const std::vector<std::string>& wanted) {
     Attributes best;
     for (const auto& [name, value] : call.attributes) {
       if (std::ranges::count(backward.attributes, name, &AttributeInfo::name) > 0) best.set(name, value);
+    }
+    for (const auto& [input, id] : call.inputs) {
+      const std::string flag = "return_" + gradient_name(input);
+      if (std::ranges::count(backward.attributes, flag, &AttributeInfo::name) > 0)
+        best.set(flag, std::ranges::count(wanted, input) > 0);
     }
     const auto choice = std::ranges::find(backward.attributes, "gradients", &AttributeInfo::name);
     if (choice == backward.attributes.end() || backward.element) return best;

@@ -42,6 +42,10 @@ Expr Declarations::uniform(const std::string& stem, const Expr& value) {
 
 Expr Declarations::max_trips() {
   if (max_trips_) return max_trips_;
+  for (const Decl& decl : decls) {
+    if (decl.kind == DeclKind::param && decl.symbol->name == "max_trips" && decl.symbol->type == u32)
+      return max_trips_ = ref(decl.symbol);
+  }
   decls.push_back({DeclKind::param,
                    {},
                    make_symbol({SymbolKind::uniform, fresh_name("max_trips"), u32}),

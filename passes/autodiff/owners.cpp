@@ -19,6 +19,7 @@
 
 #include "ir/core/operators.h"
 #include "passes/analysis/prover.h"
+#include "passes/autodiff/trips.h"
 
 namespace kiln::autodiff {
 
@@ -151,6 +152,18 @@ class Decoder {
     terms.push_back(term);
   }
 
+  /// Whether the other terms add up to less than this one's factor, going by the trips of their loops.
+  bool others_are_less(const std::vector<Term>& terms, const Term& leading) {
+    Expr most = constant(u64, 0);
+    for (const Term& term : terms) {
+      if (&term == &leading) continue;
+      const Expr trips = term.loop != nullptr ? bound_trips(outline_, *term.loop) : Expr();
+      if (term.is_negative || term.whole->type != u32) return false;
+      most = most + (trips ? cast(u64, max(trips, 1) - 1) * cast(u64, term.factor) : cast(u64, term.whole));
+    }
+    return holds(most < cast(u64, leading.factor));
+  }
+
   void learn_terms(Expr rest, std::string way) {
     std::vector<Term> terms;
     split(rest, false, terms);
@@ -158,7 +171,7 @@ class Decoder {
     const auto is_offset = [&](const Term& term) { return term.value && outline_.is_fixed(term.value); };
     const auto is_leading = [&](const Term& term) {
       return term.factor && !term.is_negative && term.factor->bits != 1 &&
-             holds(cast(word, rest - term.whole) < cast(word, term.factor));
+             (holds(cast(word, rest - term.whole) < cast(word, term.factor)) || others_are_less(terms, term));
     };
     while (!terms.empty()) {
       auto term = std::ranges::find_if(terms, is_leading);

@@ -58,7 +58,8 @@ class Reverser : public Replayer {
 
   bool is_active(const Symbol* symbol) const { return reversal_.active.contains(symbol); }
   bool is_active(const Expr& atom) const { return is_active(atom->symbol.get()); }
-  static Expr zero_for(DType type) { return constant(adjoint_type(type), 0); }
+  /// Adding to -0 changes nothing, so that folds away.
+  static Expr zero_for(DType type) { return constant(adjoint_type(type), -0.0); }
   static std::string name_for(const Symbol& symbol) { return symbol.name.empty() ? "" : "d_" + symbol.name; }
 
   void reverse(const Block& block) {
@@ -153,7 +154,11 @@ class Reverser : public Replayer {
     const SymbolRef& adjoint = adjoints_.at(store.symbol.get());
     const std::vector<Expr> at = rewritten(store.indices());
     const Gradient taken{current(adjoint, at), reversal_.fixed.contains(&root)};
-    if (!reversal_.fixed.contains(&root)) assign(adjoint, at, zero_for(root.type));
+    if (!reversal_.fixed.contains(&root))
+      assign(adjoint, at,
+             root.access == BufferAccess::read_write && root.kind == SymbolKind::buffer
+                 ? constant(adjoint->type, 0)
+                 : zero_for(root.type));
     contribute(store.value(), taken);
   }
 

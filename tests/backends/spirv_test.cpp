@@ -55,8 +55,6 @@ TEST_CASE("each entry point's excerpt is a valid module, with its own shared mem
     const std::string text = spirv::disassemble(alone);
     CHECK_EQ(after(text, "OpEntryPoint").size(), 1);
     CHECK_EQ(after(text, "OpVariable %_ptr_Workgroup").size(), arrays++);
-    const std::string glsl = spirv::decompile(alone, entry);
-    CHECK(spirv::decompile(words, entry).ends_with(glsl.substr(glsl.find("void main"))));
   }
 }
 

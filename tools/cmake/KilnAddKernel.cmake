@@ -103,8 +103,9 @@ function(kiln_add_kernel target)
         -P "${CMAKE_CURRENT_FUNCTION_LIST_FILE}")
     endif()
     add_custom_command(OUTPUT ${outputs}
-      COMMAND "${tool}" "${file}" ${arg_VALUES} ${options} --name ${name} -o "${folder}/" ${embed}
-      DEPENDS "${file}" "${tool}" ${arg_TUNING}
+      COMMAND "${tool}" "${file}" ${arg_VALUES} ${options} --name ${name} -o "${folder}/"
+        --depfile "${folder}/${name}.d" ${embed}
+      DEPENDS "${file}" "${tool}" ${arg_TUNING} DEPFILE "${folder}/${name}.d"
       COMMENT "Exporting ${name} for ${arg_BACKEND}" VERBATIM)
     # The target may have been added in another folder, which a custom command does not reach.
     add_custom_target(${step} DEPENDS ${outputs})

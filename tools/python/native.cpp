@@ -13,6 +13,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "backends/dump.h"
+#include "ir/eval/arithmetic.h"
+#include "ir/runtime/binding.h"
 #include "ir/runtime/driver.h"
 #include "tools/python/native.h"
 
@@ -54,9 +56,82 @@ nb::object to_python(Scalar value) {
   return is_signed(value.type()) ? nb::cast(value.to_int()) : nb::cast(value.bits());
 }
 
-const Registry& registry() {
-  static const Registry builtin = Registry::builtin();
-  return builtin;
+/// Kiln's ops, and those that are added. An entry never moves.
+class SharedRegistry {
+ public:
+  const OpDef& at(std::string_view id) {
+    const std::scoped_lock lock(mutex_);
+    return ops_.at(id);
+  }
+  Strings ids() {
+    const std::scoped_lock lock(mutex_);
+    return ops_.ids();
+  }
+  void add(const Program& program) {
+    const std::scoped_lock lock(mutex_);
+    ops_.add(program);
+  }
+
+ private:
+  std::mutex mutex_;
+  Registry ops_ = Registry::builtin();
+};
+
+SharedRegistry& registry() {
+  static SharedRegistry shared;
+  return shared;
+}
+
+Attributes to_attributes(const std::map<std::string, Attribute::Value>& values) {
+  Attributes attributes;
+  for (const auto& [name, value] : values)
+    attributes.set(name, std::visit([](const auto& each) { return Attribute(each); }, value));
+  return attributes;
+}
+
+using Tensors = std::map<std::string, Tensor>;
+
+/// Nothing is added unless each fixture passes.
+void add_op(const Program& program,
+            const std::vector<std::tuple<Tensors, std::map<std::string, Attribute::Value>, Tensors>>& cases) {
+  std::vector<Fixture> fixtures;
+  for (const auto& [inputs, attributes, expected] : cases) {
+    Fixture& fixture = fixtures.emplace_back(Fixture{.attributes = to_attributes(attributes)});
+    for (const auto& [name, tensor] : inputs) fixture.inputs.set(name, tensor);
+    for (const auto& [name, tensor] : expected) fixture.expected.set(name, tensor);
+  }
+  Registry trial;
+  trial.add(program, fixtures);
+  for (const std::string& id : trial.ids()) {
+    if (!trial.at(id).fixtures.empty()) check(trial.at(id));
+  }
+  registry().add(program);
+}
+
+/// Of each buffer, given each param that has no default.
+std::map<std::string, Shape> shapes(const Program& program, const CompileOptions& params) {
+  const ir::Module& module = ir::module_of(program);
+  std::map<const ir::Symbol*, ir::Expr> uniforms;
+  const auto value = [&](const ir::Expr& root) {
+    return ir::fold_constants(ir::rewrite_expr(root, [&](const ir::Expr& node) {
+      return node->op == ir::Op::ref ? uniforms.at(node->symbol.get()) : node;
+    }));
+  };
+  std::map<std::string, Shape> found;
+  for (const ir::Decl& decl : module.decls) {
+    if (!decl.symbol) continue;
+    const std::string& name = decl.symbol->name;
+    if (decl.kind == ir::DeclKind::buffer) {
+      Shape& shape = found[name];
+      for (const ir::Expr& dim : decl.symbol->dims)
+        shape.push_back(as_constant(value(dim)).value_or(Scalar(0)).to_int());
+    } else if (const auto given = params.fixed.find(name); given != params.fixed.end()) {
+      uniforms[decl.symbol.get()] = ir::constant(ir::fit_param(module, name, given->second));
+    } else if (decl.value) {
+      uniforms[decl.symbol.get()] = value(decl.value);
+    }
+  }
+  return found;
 }
 
 std::string_view access_name(BufferAccess access) {
@@ -110,9 +185,8 @@ void define_programs(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def_static(
           "parse",
-          [](const std::string& text, const std::string& name, const Overrides& overrides) {
-            return parse(text, {name, overrides});
-          },
+          [](const std::string& text, const std::string& name, const Overrides& overrides,
+             bool allow_imports) { return parse(text, {name, overrides, allow_imports}); },
           WithoutGil())
       .def_static("read",
                   [](const nb::bytes& path, const Overrides& overrides) {
@@ -124,7 +198,8 @@ void define_programs(nb::module_& module) {
           "with_overrides",
           [](const Program& program, const Overrides& overrides) {
             const ir::Source& source = ir::module_of(program).sources.at(0);
-            return parse(*source.text, {source.name, overrides});
+            // If the text has imports, they were allowed.
+            return parse(*source.text, {source.name, overrides, true});
           },
           WithoutGil())
       .def_prop_ro("name", &Program::name)
@@ -142,6 +217,10 @@ void define_programs(nb::module_& module) {
                buffers.append(nb::make_tuple(name, name_of(type), access_name(access), dims));
              return buffers;
            })
+      .def(
+          "gradient", [](const Program& program, const Strings& wrt) { return gradient(program, {wrt}); },
+          WithoutGil())
+      .def("shapes", shapes)
       .def("declarations", declarations)
       .def("evaluate", evaluate_interruptibly, WithoutGil())
       .def("memory_report", report_memory, nb::arg(), nb::arg().none(), nb::arg())
@@ -198,6 +277,7 @@ void define_programs(nb::module_& module) {
 }
 
 void define_ops(nb::module_& module) {
+  module.def("add_op", add_op, WithoutGil());
   module.def("op_ids", [] { return registry().ids(); });
   module.def("describe_op", [](std::string_view id) {
     const OpDef& op = registry().at(id);
@@ -223,10 +303,8 @@ void define_ops(nb::module_& module) {
           [](OpProgram* self, std::string_view id, const OpInputs& inputs,
              const std::map<std::string, Attribute::Value>& values, const Target& target,
              const Tuning& tuning) {
-            Attributes attributes;
-            for (const auto& [name, value] : values)
-              attributes.set(name, std::visit([](const auto& each) { return Attribute(each); }, value));
-            new (self) OpProgram(registry().at(id), inputs, attributes, {.target = target, .tuning = tuning});
+            new (self) OpProgram(registry().at(id), inputs, to_attributes(values),
+                                 {.target = target, .tuning = tuning});
           },
           WithoutGil())
       .def_prop_ro("program", [](const OpProgram& built) { return built.program(); })

@@ -3,8 +3,8 @@
 from . import _native
 from ._device import Device, Executable, Launch
 from ._error import Error
-from ._op import OpInfo, op, ops
-from ._program import BufferInfo, ParamInfo, Program, parse, read_kir
+from ._op import OpInfo, add_op, op, ops
+from ._program import BufferInfo, ParamInfo, Program, gradient, parse, read_kir
 from ._reference import EvaluateOptions, evaluate
 from ._reports import MemoryAccess, MemoryReport, MemoryReportOptions, Profile, ProfileStep, memory_report
 from ._tensor import Tensor
@@ -25,7 +25,9 @@ __all__ = [
     "ProfileStep",
     "Program",
     "Tensor",
+    "add_op",
     "evaluate",
+    "gradient",
     "memory_report",
     "op",
     "ops",

@@ -1,7 +1,7 @@
-"""The library's ops."""
+"""The library's ops, and programs that are added to them."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -122,3 +122,25 @@ def op(op_id: str, /, **values: object) -> Program:
             if list_types[name] == "f32" and is_numbers(values[name]):
                 inputs[name] = input_of(values[name], "f64")
     return Program(partial(Applied, op_id, inputs, attributes))
+
+
+def add_op(program: Program, fixtures: Sequence[tuple[Mapping[str, object], Mapping[str, object]]] = ()) -> None:
+    """Makes the program an op under its name, and its gradient the op NAME_backward.
+
+    A fixture is a pair: inputs and attributes, and the expected outputs. If one fails, nothing is added.
+    """
+    prefixes = ("", "new_", "grad_", "grad_new_")
+    types = {prefix + buffer.name: buffer.dtype for prefix in prefixes[::-1] for buffer in program.buffers}
+
+    def tensors(values: Mapping[str, object]) -> dict[str, _native.Tensor]:
+        return {name: to_native(value, None, types.get(name, "f32")) for name, value in values.items()}
+
+    cases: list[tuple[Mapping[str, Any], ...]] = [
+        (
+            tensors({name: x for name, x in values.items() if name in types}),
+            {name: attribute_of(x) for name, x in values.items() if name not in types},
+            tensors(expected),
+        )
+        for values, expected in fixtures
+    ]
+    _native.add_op(program._for_reference.program, cases)
