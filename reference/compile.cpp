@@ -147,6 +147,7 @@ class Compiler {
     Site site{.where = where, .stmt = &stmt};
     if (stmt.kind == StmtKind::assert_) {
       for (const Expr& name : ir::relevant_names(stmt.exprs, lets_)) {
+        if (name->symbol->name.empty()) continue;
         site.operands.push_back(value(name));
         site.names.push_back(name->symbol.get());
       }

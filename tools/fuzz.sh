@@ -38,6 +38,7 @@ save_each() {
 
 seed_kir() {
   matches '(?s)program \w+ (\{(?:[^{}]++|(?1))*\})' tests docs | save_each "$1/program"
+  matches '(?sm)^fn .*?^program \w+ (\{(?:[^{}]++|(?1))*\})' docs tools/bench/kernels tests/compat | save_each "$1/functions"
   # The tests of the parser and the validator give single statements, over these names.
   local start='program p { const tile = 4; param n: u32; param s: i32; param x: f32; param c: bool
 buffer source: read f32[n]; buffer out: write f32[n] = 0; buffer m: scratch u32[n, 2] = 1

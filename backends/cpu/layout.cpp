@@ -51,6 +51,8 @@ class Demand {
   unsigned held = 0;        ///< Registers that the hungriest innermost loop keeps from trip to trip.
   unsigned operations = 0;  ///< Vector operations in the whole kernel.
   std::uint64_t private_bytes = 0;
+  bool sums_lanes =
+      false;  ///< Such a loop adds its lanes into one atomic, which costs far more than a spill.
 
  private:
   /// Returns whether there is a loop under `block`.
@@ -76,6 +78,10 @@ class Demand {
     unsigned registers = 0;
     walk(loop.blocks[0], [&](const Stmt& stmt) {
       if (stmt.declares()) seen.insert(stmt.symbol.get());
+      if (stmt.kind == StmtKind::evaluate && is_float(stmt.value()->type)) {
+        const Expr& index = stmt.value()->args[0];
+        sums_lanes = sums_lanes || (index->op == Op::ref && !divergence_.varies(*index->symbol));
+      }
       walk_exprs(stmt, [&](const Expr& expr) {
         if (expr->op != Op::ref || !divergence_.varies(*expr->symbol) ||
             !seen.insert(expr->symbol.get()).second)
@@ -97,8 +103,10 @@ unsigned choose_width(const Layout& layout, const Demand& demand, const VectorUn
   unsigned width = std::min(max_parts * unit.lanes, std::bit_ceil(layout.row_length));
   const auto too_wide = [&] {
     const unsigned parts = width / unit.lanes;
-    return (demand.held + 1) * parts > unit.registers || demand.operations * parts > code_budget ||
-           demand.private_bytes * width > private_budget || layout.row_length % width != 0;
+    const unsigned slack = demand.sums_lanes ? 4 : 1;
+    return (demand.held + 1) * parts > slack * unit.registers ||
+           demand.operations * parts > slack * code_budget || demand.private_bytes * width > private_budget ||
+           layout.row_length % width != 0;
   };
   while (width > unit.lanes && too_wide()) width /= 2;
   return width;

@@ -20,12 +20,27 @@ Shader readable(const Program& program, const CompileOptions& options) {
   return compile(ir::module_of(program), options, {.bugs = {}});
 }
 
+/// Words of HLSL or MSL that SPIRV-Cross does not know to avoid. A type's may end in its sizes, as `float4x4`
+/// does.
+bool is_taken(std::string_view name) {
+  constexpr std::string_view words =
+      " bool char short int long uchar ushort uint ulong dword half float double asfloat asint asuint "
+      "asdouble cbuffer tbuffer"
+      " groupshared register packoffset numthreads linear centroid nointerpolation point line lineadj "
+      "triangle triangleadj"
+      " matrix vector string texture sampler technique pass compile export snorm unorm mad rsqrt countbits "
+      "firstbithigh ";
+  const std::string stem(name.substr(0, name.find_first_of("0123456789")));
+  return words.find(" " + stem + " ") != std::string_view::npos;
+}
+
 /// SPIRV-Cross would put a value that is used once into its user, and lose its name.
 template <class Compiler>
 class KeepingNames : public Compiler {
  public:
   explicit KeepingNames(const std::vector<std::uint32_t>& words) : Compiler(words) {
-    for (const auto& [id, meta] : this->ir.meta) {
+    for (auto& [id, meta] : this->ir.meta) {
+      if (is_taken(meta.decoration.alias)) meta.decoration.alias += '_';
       if (!meta.decoration.alias.empty() && this->ir.ids[id].empty()) this->forced_temporaries.insert(id);
     }
   }

@@ -27,17 +27,28 @@ bool is_paired_with_store(const Outline& outline, const Stmt& load) {
   return search(at, block.end()) || search(std::make_reverse_iterator(at), block.rend());
 }
 
-/// Whether the atom can be computed ahead of `around`, by a few operations.
-bool is_known_before(const Outline& outline, const Expr& atom, const Stmt& around, int& budget) {
+/// Whether the atom can be computed ahead of `around` by a few operations, given the counters of `axes`.
+bool is_known_before(const Outline& outline, const Expr& atom, const Stmt& around,
+                     const std::vector<const Stmt*>& axes, int& budget) {
   const Stmt* declaration = outline.declaration(atom);
-  if (declaration == nullptr || (declaration != &around && !outline.holds(around, *declaration))) return true;
+  if (declaration == nullptr || (declaration != &around && !outline.holds(around, *declaration)) ||
+      std::ranges::count(axes, declaration) > 0)
+    return true;
   const Expr value = outline.pure_definition(atom);
   return value && --budget > 0 && std::ranges::all_of(value->args, [&](const Expr& arg) {
-           return is_known_before(outline, arg, around, budget);
+           return is_known_before(outline, arg, around, axes, budget);
          });
 }
 
-Accumulation place(const Outline& outline, const Stmt& load, const Owner& owner) {
+/// Of a loop from 0 to a constant, in steps of 1; otherwise 0.
+std::uint64_t constant_trips(const Stmt& loop) {
+  const bool is_plain = loop.kind == StmtKind::for_ && as_constant(loop.exprs[0]) == Scalar(0U) &&
+                        as_constant(loop.exprs[2]) == Scalar(1U);
+  return is_plain && loop.exprs[1]->op == Op::constant ? loop.exprs[1]->bits : 0;
+}
+
+/// `room` is the most elements to gather in.
+Accumulation place(const Outline& outline, const Stmt& load, const Owner& owner, std::uint64_t room) {
   const Outline::Object& array = outline.object(load);
   const std::span<const Expr> indices = indices_in(load);
   // Where the kernel writes the array, an invocation may have the element to itself.
@@ -45,12 +56,21 @@ Accumulation place(const Outline& outline, const Stmt& load, const Owner& owner)
       owner.local.empty() && (array.last_write == 0 || outline.place(load).is_converged) &&
       std::ranges::all_of(indices, [&](const Expr& index) { return outline.is_uniform(index); });
   Accumulation best{.is_summed = may_sum && outline.place(load).is_converged};
+  std::vector<const Stmt*> axes;
   for (const Stmt* around = outline.place(load).parent; around != nullptr;
        around = outline.place(*around).parent) {
-    int budget = 32;
-    if (!std::ranges::all_of(
-            indices, [&](const Expr& index) { return is_known_before(outline, index, *around, budget); }))
-      break;
+    const auto is_known = [&] {
+      int budget = 32;
+      return std::ranges::all_of(
+          indices, [&](const Expr& index) { return is_known_before(outline, index, *around, axes, budget); });
+    };
+    if (!is_known()) {
+      const std::uint64_t trips = constant_trips(*around);
+      axes.push_back(around);
+      if (trips == 0 || trips > room || !is_known()) break;
+      room /= trips;
+      continue;
+    }
     const auto writes_inside = [&](const Stmt* access) {
       return is_write(*access) && outline.holds(*around, *access);
     };
@@ -59,7 +79,7 @@ Accumulation place(const Outline& outline, const Stmt& load, const Owner& owner)
       break;
     const bool is_summed = may_sum && outline.place(*around).is_converged;
     if ((around->is_loop() && is_summed >= best.is_summed) || (is_summed && !best.is_summed))
-      best = {around, is_summed};
+      best = {.across = around, .is_summed = is_summed, .axes = axes};
   }
   return best;
 }
@@ -121,13 +141,20 @@ std::unordered_map<const Stmt*, Accumulation> plan_accumulations(const Outline& 
   std::unordered_map<const Symbol*, std::set<std::string>>
       adders;  // By array: who adds to it, or "" for anyone.
   std::vector<const Stmt*> contested;
-  for (const auto& [load, owner] : owners) {
+  std::map<std::size_t, const Stmt*> in_order;
+  for (const auto& [access, owner] : owners) in_order.emplace(outline.place(*access).position, access);
+  int arrays_left = 16;
+  for (const auto& [position, load] : in_order) {
+    const Owner& owner = owners.at(load);
     if (is_write(*load) || !active.contains(load->symbol.get())) continue;
     plans[load] = {};
     if (outline.object(*load).last_write != 0 && is_paired_with_store(outline, *load)) continue;
     const Symbol& root = accessed(*load)->root();
-    const std::string local =
-        (plans[load] = place(outline, *load, owner)).is_summed ? first_invocation : owner.local;
+    const bool may_gather =
+        arrays_left > 0 && (owner.local.empty() || (owner.group.empty() && root.kind == SymbolKind::buffer));
+    const Accumulation& plan = plans[load] = place(outline, *load, owner, may_gather ? 64 : 0);
+    arrays_left -= plan.axes.empty() ? 0 : 1;
+    const std::string local = plan.is_summed ? first_invocation : owner.local;
     const std::string group = root.kind == SymbolKind::shared_array ? "own" : owner.group;
     adders[&root].insert(local.empty() || group.empty() ? "" : local + group);
     contested.push_back(load);

@@ -12,6 +12,9 @@ struct Accumulation {
   const ir::Stmt* across = nullptr;
   bool is_summed = false;  ///< The workgroup adds its parts up, and its first invocation adds that to memory.
   bool is_atomic = false;
+  /// Short loops within `across` whose counters choose the element. The variable is an array with an axis for
+  /// each.
+  std::vector<const ir::Stmt*> axes = {};
 };
 
 /// For each active load from a buffer or a shared array.

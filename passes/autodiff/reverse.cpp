@@ -73,16 +73,32 @@ class Reverser : public Replayer {
       for (const Stmt* load : loads) {
         const auto twin = std::ranges::find_if(distinct, [&](const Stmt* other) {
           return outline_.is_same_element(*load, *other) &&
-                 plans_.at(load).is_summed == plans_.at(other).is_summed;
+                 plans_.at(load).is_summed == plans_.at(other).is_summed &&
+                 plans_.at(load).axes == plans_.at(other).axes;
         });
-        gathered_[load] = twin != distinct.end() ? gathered_.at(*twin)
-                                                 : var(name_for(*accessed(*distinct.emplace_back(load))),
-                                                       zero_for(load->symbol->type));
+        gathered_[load] =
+            twin != distinct.end() ? gathered_.at(*twin) : declare_gathered(*distinct.emplace_back(load));
       }
       block_ = &block;
       adjoint(stmt);
-      for (const Stmt* load : distinct) add_to_memory(*load, read(gathered_.at(load)));
+      for (const Stmt* load : distinct) {
+        const SymbolRef& sums = gathered_.at(load);
+        each_element(*sums, false, [&](const std::vector<Expr>& at) {
+          for (std::size_t axis = 0; axis < at.size(); ++axis)
+            substitute(plans_.at(load).axes[axis]->symbol, at[axis]);
+          add_to_memory(*load, current(sums, at));
+        });
+      }
     }
+  }
+
+  SymbolRef declare_gathered(const Stmt& load) {
+    Symbol sums{SymbolKind::variable, name_for(*accessed(load)), adjoint_type(load.symbol->type), load.where};
+    for (const Stmt* loop : plans_.at(&load).axes) sums.dims.push_back(loop->exprs[1]);
+    if (!sums.dims.empty()) sums.kind = SymbolKind::private_array;
+    SymbolRef symbol = make_symbol(sums);
+    emit({StmtKind::var, load.where, symbol, {zero_for(sums.type)}});
+    return symbol;
   }
 
   void declare_adjoint(const Stmt& stmt) {
@@ -201,14 +217,17 @@ class Reverser : public Replayer {
     if (plan != plans_.end() && plan->second.across == nullptr) return add_to_memory(load, d);
     const SymbolRef& adjoint =
         plan != plans_.end() ? gathered_.at(&load) : adjoints_.at(accessed(load).get());
-    const std::vector<Expr> at = plan != plans_.end() ? std::vector<Expr>() : rewritten(indices_in(load));
+    std::vector<Expr> at = plan != plans_.end() ? std::vector<Expr>() : rewritten(indices_in(load));
+    for (std::size_t axis = 0; at.size() < adjoint->dims.size(); ++axis)
+      at.push_back(rewrite(ref(plan->second.axes[axis]->symbol)));
     assign(adjoint, at, current(adjoint, at) + d);
   }
 
   /// An index of the load, computed again outside the statement that its gradient was gathered across.
   Expr outside(const Expr& index, const Stmt* across) {
     const Stmt* let = outline_.declaration(index);
-    if (across == nullptr || let == nullptr || !outline_.holds(*across, *let)) return rewrite(index);
+    if (across == nullptr || let == nullptr || let->is_loop() || !outline_.holds(*across, *let))
+      return rewrite(index);
     std::vector<Expr> operands;
     for (const Expr& operand : let->value()->args) operands.push_back(outside(operand, across));
     return atom(with_args(let->value(), operands));

@@ -1,11 +1,12 @@
-// Any text is refused, or is a program that prints and reads back, runs on the reference, and goes through
-// the passes with its results unchanged.
+// Any text is refused, or is a program that prints and reads back, has a gradient or is refused one, runs on
+// the reference, and goes through the passes with its results unchanged.
 
 #include <array>
 #include <cmath>
 
 #include <kiln/evaluate.h>
 
+#include <kiln/gradient.h>
 #include "backends/pipelines.h"
 #include "ir/core/validate.h"
 #include "ir/launch/sizes.h"
@@ -69,6 +70,7 @@ void check_same(const TensorMap& got, const TensorMap& expected) {
 void check(const Program& program) {
   const std::string text = program.to_text();
   fuzz::require(parse(text).to_text() == text, "the program changes when it is printed and read back");
+  fuzz::accepts([&] { gradient(program); });
 
   std::optional<Arguments> arguments;
   std::optional<TensorMap> expected;

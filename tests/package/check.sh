@@ -101,6 +101,13 @@ exports_at_build_time() {
   sed -i 's/f32 = 0.5/f32 = 2/' 'my engine/embed.kir'
   quietly cmake --build 'my engine/build'
   expect 0 '^22 6 $' 'my engine/build/engine'
+  echo 'const gain = 2' >'my engine/the gain.kir'
+  sed -i -e '1i import "the gain.kir"' -e 's/f32 = 2/f32 = gain/' 'my engine/embed.kir'
+  quietly cmake --build 'my engine/build'
+  expect 0 'no work to do' cmake --build 'my engine/build'
+  echo 'const gain = 4' >'my engine/the gain.kir'
+  quietly cmake --build 'my engine/build'
+  expect 0 '^44 12 $' 'my engine/build/engine'
   echo 'kiln_add_kernel(engine embed.kir BACKEND metal)' >>'my engine/CMakeLists.txt'
   expect 1 'no back end .metal. Fix:' cmake 'my engine/build'
 }

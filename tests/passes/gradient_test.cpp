@@ -11,6 +11,7 @@
 
 #include "tests/support/checks.h"
 #include "tests/support/folder.h"
+#include "tests/support/random_expressions.h"
 #include "tests/support/random_program.h"
 #include "tests/support/random_smooth.h"
 #include "tests/support/shrink.h"
@@ -103,6 +104,60 @@ TEST_CASE("random programs have the gradients that finite differences give, and 
   });
 }
 
+TEST_CASE("whatever the indices, an element that several invocations reach keeps its atomic") {
+  int without_atomics = 0;
+  for_each_seed(600, [&](std::uint64_t seed) {
+    Dice dice(seed);
+    const auto index = [&] {
+      std::vector<std::string> parts = {
+          "local_id.x",  "local_id.y",  "group_id.x",      "group_id.y",      "i",    "j",
+          "global_id.x", "local_index", "global_id.x / 2", "global_id.x % 2", "i / w"};
+      std::string sum = dice.number(0, 1);
+      for (std::size_t part = 0; part < parts.size(); ++part) {
+        if (dice.percent(part < 6 ? 70 : 12))
+          sum += fill(" + #0 * #1",
+                      {parts[part], dice.word({"1", "1", "2", "4", "4", "8", "16", "w", "(4 * w)"})});
+      }
+      return dice.percent(10) ? fill("(#0) #1", {sum, dice.word({"% 5", "/ 2", "& 6", ">> 1"})}) : sum;
+    };
+    const auto load = [&] {
+      return dice.percent(50)
+                 ? fill("x[#0]", {index()})
+                 : fill("v[#0, #1]", {dice.word({"0", "group_id.x", "local_id.x", "j"}), index()});
+    };
+    const std::string first = load(), second = dice.percent(25) ? load() : first;
+    const std::string store =
+        dice.percent(30) ? fill("y[me + 64 * ((#0) % 4)] = t", {index()})
+                         : fill("y[me * 4 + #0] #1 t",
+                                {dice.word({"0", "j", "j / 2", "i % 2 + j"}), dice.word({"=", "=", "+="})});
+    const Program program = parse(
+        fill(R"(program p { param w: u32 = #0; buffer x: read f64[1536]; buffer y: write f64[256] = 0
+      view v: f64[4, 1024] of x strides(#1, 1)
+      kernel k workgroup(#2, #3) groups(#4, #5) {
+        let me = (group_id.y * 2 + group_id.x) * 8 + local_index
+        for i in #6 { for j in 0..#7 { if #8 { let t = #9; )",
+             {dice.number(0, 3), dice.word({"0", "1", "64", "w"}), dice.word({"1", "2", "4"}),
+              dice.word({"1", "1", "2"}), dice.number(1, 2), dice.word({"1", "1", "2"}),
+              dice.word({"0..1", "0..w", "local_index..8 step 4", "local_id.x..w + 4 step 2",
+                         "group_id.x * 4..min(group_id.x * 4 + 5, 4 * w) step 4"}),
+              dice.number(1, 3),
+              dice.word({"true", "local_index == 0", "local_id.x < 2", "local_id.y == 0", "group_id.x == j"}),
+              first + " * " + second}) +
+        store + " } } } } }");
+    const Program derived = gradient(program);
+    without_atomics += has(derived.to_text(), "atomic_") ? 0 : 1;
+    CAPTURE(program.to_text());
+    const TensorMap inputs = {{"x", random_tensor(f64, {1536}, seed)}};
+    try {
+      evaluate(program, inputs, {.threads = 1});
+    } catch (const Error&) {
+      return;  // Its own stores race.
+    }
+    CHECK_EQ(misjudged(program, derived, inputs, seed), "");
+  });
+  CHECK_GT(without_atomics, 50);
+}
+
 TEST_CASE("a call computes what its function does when written out") {
   for_each_seed(100, [](std::uint64_t seed) {
     const SmoothProgram made = random_smooth_program(seed);
@@ -189,7 +244,7 @@ TEST_CASE("a loop past its tape is a fault, and the tape can be made longer") {
       gradient(small("var a = x[0]\nvar i = 0.0\nwhile i < 2000 { a *= x[1]; i += 1 }\ny[0] = a"));
   Arguments arguments = {{"x", pair(3, 1)}, {"grad_y", pair(1, 1)}};
   CHECK(has(error_of([&] { evaluate(derived, arguments); }).message, "max_trips"));
-  arguments.push_back({"max_trips", 2000});
+  arguments.push_back({"max_trips", 2001});
   CHECK_EQ(difference(evaluate(derived, arguments), {{"grad_x", pair(1, 6000)}}), "");
 }
 

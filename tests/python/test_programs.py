@@ -163,7 +163,7 @@ def test_dumps_and_exports(tmp_path):
     assert error_of(saxpy.dump, fixed={"m": 1}).code == "unknown-name"
     softmax = kiln.op("softmax", input="f32[rows,1024]")
     assert softmax.dump(target="cuda") != softmax.dump(target="cpu")
-    softmax.export("cuda", tmp_path / "out", name="rows")
+    softmax.export("cuda", tmp_path / "out", name="rows", line_info=True)
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["rows.h", "rows.json", "rows.ptx"]
     assert json.loads((tmp_path / "out/rows.json").read_text())["format_version"] == 1
     assert (tmp_path / "out/rows.ptx").read_text() == softmax.dump("ptx")
@@ -219,3 +219,35 @@ def test_a_tuning_file_reaches_ops_kernels_and_exports(tmp_path):
     assert ".target sm_90" in (tmp_path / "add.ptx").read_text()
     assert "ntid 512" in (tmp_path / "add.ptx").read_text()
     assert error_of(lambda: add.dump(tuning=tmp_path / "add.ptx")).code == "invalid-file"
+
+
+def test_a_program_is_an_op_with_a_gradient():
+    text = """program cube { param n: u32; param gain: f32 = 1; buffer x: read f32[n]; buffer y: write f32[n]
+      kernel k workgroup(1) groups(n) { let v = x[group_id.x]; y[group_id.x] = gain * v * v * v } }"""
+    program = kiln.parse(text)
+    assert np.asarray(kiln.evaluate(kiln.gradient(program, wrt=["x"]), x=[2], grad_y=[1])["grad_x"]) == [12]
+    assert error_of(lambda: kiln.add_op(program, [({"x": [2]}, {"y": [9]})])).code == "mismatch"
+    assert "cube" not in kiln.ops()
+    kiln.add_op(
+        program, [({"x": [2], "gain": 2}, {"y": [16]}), ({"x": [2], "grad_y": [1]}, {"grad_x": [12]})]
+    )
+    assert np.asarray(kiln.evaluate("cube_backward", x=[1], grad_y=[1], gain=5)["grad_x"]) == [15]
+
+
+def test_text_imports_only_with_leave(tmp_path):
+    (tmp_path / "sizes.kir").write_text("const size = 3")
+    text, name = 'import "sizes.kir"\nprogram p { buffer y: write u32[size] = 1 }', str(tmp_path / "p.kir")
+    assert error_of(lambda: kiln.parse(text, file_name=name)).code == "invalid-program"
+    assert kiln.parse(text, file_name=name, allow_imports=True).buffers[0].dims == ("3",)
+
+
+def test_the_memory_report_and_the_profile():
+    program = kiln.parse(SAXPY)
+    x, y = np.ones(128, np.float32), np.ones(128, np.float32)
+    report = kiln.memory_report(program, x=x, y=y)
+    assert [each.sectors_per_request for each in report.accesses] == [4, 4, 4]
+    assert (report.buffer_bytes, report.flops) == (3 * 512, 256)
+    assert "4 sectors" in str(report)
+    profile = kiln.Device("cpu").compile(program, line_info=True).bind(x=x, y=y).profile(3)
+    assert [(step.kernel, step.count, step.bytes) for step in profile.steps] == [("main", 1, 3 * 512)]
+    assert json.loads(profile.to_trace())["traceEvents"][0]["name"] == "main"

@@ -182,6 +182,14 @@ def test_it_stops_at_the_end_of_the_text(small, tokenizer, tmp_path):
     assert check_generation(path, model, tokenizer, tmp_path, "Hello", 9).tolist() == [tokenizer.eos_token_id]
 
 
+def test_a_profile_follows_the_same_text(folder):
+    plain, profiled = (
+        run(GENERATE, folder, "One, two,", "--tokens", 3, *flags).stdout for flags in ([], ["--profile"])
+    )
+    assert profiled.startswith(plain)
+    assert "attention" in profiled.partition("The last token:")[2]
+
+
 def test_the_manual(tmp_path):
     fetch = re.search(r"`(hf download .*) FOLDER`", refusal(GENERATE, tmp_path, "Hello"))[1]
     blocks = code_blocks("generate.md", "console")

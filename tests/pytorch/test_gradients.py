@@ -52,11 +52,17 @@ def test_a_kernels_gradient_is_autograds(case, backend):
     torch.autograd.backward(list(results.values()), [seed.double() for seed in seeds.values()])
     derived = kiln.gradient(case.program())
     given = inputs | seeds
-    found = kiln.evaluate(derived, **given) if backend == "reference" else kiln.Device(backend).compile(derived)(**given)
+    found = (
+        kiln.evaluate(derived, **given)
+        if backend == "reference"
+        else kiln.Device(backend).compile(derived)(**given)
+    )
     expected = {f"grad_{name}": x.grad for name, x in exact.items() if x.is_floating_point()}
     assert found.keys() == expected.keys()
     for name, x in expected.items():
-        torch.testing.assert_close(torch.from_dlpack(found[name]).double(), x, rtol=0, atol=2e-5 * x.abs().max().item())
+        torch.testing.assert_close(
+            torch.from_dlpack(found[name]).double(), x, rtol=0, atol=2e-5 * x.abs().max().item()
+        )
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("f16", torch.float16), ("bf16", torch.bfloat16)])
@@ -81,7 +87,9 @@ def test_a_custom_op_works_under_compile():
     compiled = torch.compile(loss, fullgraph=True, dynamic=True)
     for tokens in (5, 7):
         inputs = scan_inputs(tokens)
-        torch.testing.assert_close(torch.autograd.grad(compiled(*inputs), inputs[:3]), torch.autograd.grad(loss(*inputs), inputs[:3]))
+        torch.testing.assert_close(
+            torch.autograd.grad(compiled(*inputs), inputs[:3]), torch.autograd.grad(loss(*inputs), inputs[:3])
+        )
 
 
 class Model(torch.nn.Module):
@@ -108,7 +116,9 @@ BATCHES = [torch.linspace(-1, end, 6, dtype=torch.float64) for end in (0, 2)]
 
 def train_one_rank(rank, folder):
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
-    torch.save(train(torch.nn.parallel.DistributedDataParallel(Model()), [BATCHES[rank]]), folder / f"{rank}.pt")
+    torch.save(
+        train(torch.nn.parallel.DistributedDataParallel(Model()), [BATCHES[rank]]), folder / f"{rank}.pt"
+    )
     dist.destroy_process_group()
 
 

@@ -110,6 +110,12 @@ def test_other_sizes(data, tmp_path, monkeypatch, count, flags):
     check_against_pytorch(train(some, tmp_path, *flags), some, monkeypatch)
 
 
+def test_a_profile_names_the_ops_and_changes_no_weight(usual, data, tmp_path):
+    profiled = train(data, tmp_path, "--profile")
+    assert re.search(r"%.* network\.cpp:\d+ .*conv2d_backward", profiled.printed)
+    assert profiled.weights.read_bytes() == usual.weights.read_bytes()
+
+
 def test_the_manual(tmp_path):
     """The figures depend on the processor's vectors, so only the words are compared."""
     for block in code_blocks("train.md", "console"):

@@ -37,6 +37,7 @@ class Generator {
     SmoothProgram made{fill(R"(#0program smooth {
 param n: u32
 param m: u32
+param max_trips: u32 = 7
 buffer x: read f64[n]
 buffer w: read f64[m, 2]
 buffer pick: read u32[n]

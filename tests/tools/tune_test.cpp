@@ -76,10 +76,12 @@ TEST_CASE_FIXTURE(Shell,
 }
 
 TEST_CASE_FIXTURE(Shell, "Ctrl-C keeps what has been found") {
-  const Result result = run(
-      "timeout -s INT 1 ir-eval matmul lhs=f32[700,700] rhs=f32[700,700] --tune t.json --tune-seconds 600");
-  CHECK_EQ(result.status, 124);
-  if (has(result.err, "tuning matmul")) CHECK(has(contents_of(path("t.json")), "m=700"));
+  const Result result =
+      run("touch log; timeout 300 ir-eval matmul lhs=f32[700,700] rhs=f32[700,700] --tune t.json "
+          "--tune-seconds 600 2>log &\n"
+          "while kill -0 $! && ! grep -qF '[2/' log; do sleep 0.01; done; kill -INT $!; wait $!");
+  CHECK_EQ(result.status, 130);
+  CHECK(has(contents_of(path("t.json")), "m=700"));
 }
 
 TEST_CASE_FIXTURE(Shell, "a bad request or file is refused before any work, and the file is left as it is") {

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import kiln
 import numpy as np
 import torch
 from torch import Tensor
-
-import kiln
+from torch.utils.dlpack import from_dlpack
 
 from .contenders import BenchmarkError, Contender, use_every_core
 from .machine import CORES, processor_name
@@ -67,7 +67,9 @@ def delta_inputs(heads: int, tokens: int, size: int) -> Named:
 def gated_delta(**given: Tensor) -> Named:
     """Token by token."""
     state, outs = given["initial"], []
-    for q, k, v, beta, log_decay in zip(*(given[name].unbind(1) for name in ("q", "k", "v", "beta", "log_decay")), strict=True):
+    for q, k, v, beta, log_decay in zip(
+        *(given[name].unbind(1) for name in ("q", "k", "v", "beta", "log_decay")), strict=True
+    ):
         state = state * log_decay.exp()[:, None, None]
         correction = (v - (state * k[..., None]).sum(1)) * beta[:, None]
         state = state + k[..., None] * correction[:, None]
@@ -98,10 +100,12 @@ def scan_steps(h: Tensor, a: Tensor, *tokens: Tensor) -> tuple[Tensor, Tensor]:
     return h, torch.stack(outs, 1)
 
 
-def selective_scan(steps: Callable[..., tuple[Tensor, Tensor]] = scan_steps, run: int = 16, **given: Tensor) -> Named:
+def selective_scan(
+    steps: Callable[..., tuple[Tensor, Tensor]] = scan_steps, run: int = 16, **given: Tensor
+) -> Named:
     """In runs of tokens, since `torch.compile` unrolls a loop and cannot compile a whole sequence."""
     h, outs = given["a"].new_zeros(len(given["x"]), *given["a"].shape), []
-    for tokens in zip(*(given[name].split(run, 1) for name in ("x", "delta", "b", "c")), strict=True):
+    for tokens in zip(*(torch.split(given[name], run, 1) for name in ("x", "delta", "b", "c")), strict=True):
         h, y = steps(h, given["a"], *tokens)
         outs.append(y)
     return {"out": torch.cat(outs, 1)}
@@ -162,14 +166,27 @@ def scan_peers(inputs: Named, seed: Tensor, expected: Named) -> list[Contender]:
 
     def in_torch(run: int) -> Callable[[], dict[str, Any]]:
         steps = torch.compile(scan_steps, dynamic=False)
-        return lambda: dict(zip(leaves, torch.autograd.grad(selective_scan(steps, run, **leaves)["out"], list(leaves.values()), seed), strict=True))
+        return lambda: dict(
+            zip(
+                leaves,
+                torch.autograd.grad(selective_scan(steps, run, **leaves)["out"], list(leaves.values()), seed),
+                strict=True,
+            )
+        )
 
     @jax.jit
     def in_jax(given: dict[str, Any], cotangent: Any) -> Any:
         out, pull_back = jax.vjp(scan_in_jax, given)
         return out, pull_back(cotangent)[0]
 
-    forms = [("torch.compile", in_torch(4)), ("torch.compile", in_torch(16)), ("jax.jit", lambda: jax.block_until_ready(in_jax(arrays, cotangent))[1])]
+    forms = [
+        ("torch.compile", in_torch(4)),
+        ("torch.compile", in_torch(16)),
+        (
+            "jax.jit",
+            lambda: {name: x.block_until_ready() for name, x in in_jax(arrays, cotangent)[1].items()},
+        ),
+    ]
     for peer, form in forms:
         for name, found in form().items():
             ours = expected[f"grad_{name}"].numpy()
@@ -188,11 +205,14 @@ def row(case: Case, device: kiln.Device) -> str:
     contenders = [timed("forward", forward.time_ms), timed("gradient", backward.time_ms)]
     if case is SCAN:
         backward.time_ms()
-        contenders += scan_peers(inputs, seeds["grad_out"], {name: torch.from_dlpack(x) for name, x in backward.outputs.items()})
+        contenders += scan_peers(
+            inputs, seeds["grad_out"], {name: from_dlpack(x) for name, x in backward.outputs.items()}
+        )
     ms = race(contenders, ROUNDS)
     ours, derived = ms.pop("forward"), ms.pop("gradient")
     peers = ", ".join(f"{time / (ours + derived):.1f} times {peer}" for peer, time in ms.items())
-    return f"| `{case.name}`, {'x'.join(map(str, case.large))} | {ours:.2f} | {derived:.2f} | {derived / ours:.1f} | {peers} |"
+    sizes = "x".join(map(str, case.large))
+    return f"| `{case.name}`, {sizes} | {ours:.2f} | {derived:.2f} | {derived / ours:.1f} | {peers} |"
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 namespace kiln::vulkan {
 
-Context::Context(std::size_t index, const std::function<void(Capabilities&)>& restrict) {
+Context::Context(std::size_t index, const std::function<void(Capabilities&)>& restrict, bool only_compiles) {
   const std::vector<Physical> devices = usable_devices(*instance_);
   if (index >= devices.size()) throw_unavailable("the Vulkan device has gone");
   physical_ = devices[index];
@@ -11,6 +11,7 @@ Context::Context(std::size_t index, const std::function<void(Capabilities&)>& re
   cleanup_.add([this] { api().vkDestroyDevice(device_, nullptr); });
   allocator_ = std::make_unique<Allocator>(api(), physical_, device_);
   cleanup_.add([this] { allocator_->free_all(); });
+  if (only_compiles) return;
   api().vkGetDeviceQueue(device_, physical_.queue_family, 0, &queue_);
   const VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                           VK_SEMAPHORE_TYPE_TIMELINE, 0};

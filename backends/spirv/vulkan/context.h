@@ -16,7 +16,8 @@ using Ticket = std::uint64_t;
 /// An open device and its one queue. Any thread may use it.
 class Context {
  public:
-  Context(std::size_t index, const std::function<void(Capabilities&)>& restrict);
+  /// One that `only_compiles` can run nothing, and so opens on a driver that stands in for an absent card.
+  Context(std::size_t index, const std::function<void(Capabilities&)>& restrict, bool only_compiles = false);
 
   /// Throws if the device was opened before a `fork`.
   const Api& api() const;

@@ -39,11 +39,14 @@ std::string statistics_of(const Context& context, VkPipeline pipeline) {
 /// For each kernel, what the first device's driver says of it, or why it says nothing.
 std::function<std::string(std::size_t)> ask_driver(const ir::Module& module,
                                                    const CompileOptions& options) try {
-  const auto context = std::make_shared<Context>(0, [](Capabilities& device) {
-    if (device.has_statistics) return;
-    throw Error(ErrorCode::unsupported, fmt::format("{} does not report them", device.description),
-                "use another driver.");
-  });
+  const auto context = std::make_shared<Context>(
+      0,
+      [](Capabilities& device) {
+        if (device.has_statistics) return;
+        throw Error(ErrorCode::unsupported, fmt::format("{} does not report them", device.description),
+                    "use another driver.");
+      },
+      true);
   const auto pipelines = std::make_shared<const Pipelines>(
       context, spirv::compile(module, options, context->capabilities().profile),
       VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR);

@@ -124,7 +124,9 @@ def op(op_id: str, /, **values: object) -> Program:
     return Program(partial(Applied, op_id, inputs, attributes))
 
 
-def add_op(program: Program, fixtures: Sequence[tuple[Mapping[str, object], Mapping[str, object]]] = ()) -> None:
+def add_op(
+    program: Program, fixtures: Sequence[tuple[Mapping[str, object], Mapping[str, object]]] = ()
+) -> None:
     """Makes the program an op under its name, and its gradient the op NAME_backward.
 
     A fixture is a pair: inputs and attributes, and the expected outputs. If one fails, nothing is added.

@@ -184,12 +184,16 @@ def as_kir(overrides: Overrides | None) -> dict[str, str]:
     return {name: str(x).lower() if isinstance(x, bool) else str(x) for name, x in (overrides or {}).items()}
 
 
-def parse(text: str, *, file_name: str = "<text>", overrides: Overrides | None = None, allow_imports: bool = False) -> Program:
+def parse(
+    text: str, *, file_name: str = "<text>", overrides: Overrides | None = None, allow_imports: bool = False
+) -> Program:
     """Reads `.kir` text. `overrides` replaces any `const` or `type`: {"tile": 32, "F": "f16"}.
 
     With `allow_imports`, `import` reads files, relative to the folder of `file_name`.
     """
-    return from_text(_native.Program.parse(text, file_name, as_kir(overrides), allow_imports), as_kir(overrides))
+    return from_text(
+        _native.Program.parse(text, file_name, as_kir(overrides), allow_imports), as_kir(overrides)
+    )
 
 
 def read_kir(path: FilePath, *, overrides: Overrides | None = None) -> Program:
@@ -200,7 +204,7 @@ def read_kir(path: FilePath, *, overrides: Overrides | None = None) -> Program:
 def gradient(program: Program, *, wrt: Sequence[str] = ()) -> Program:
     """The reverse-mode derivative, for the inputs that `wrt` names, or else for all that are floats.
 
-    It takes the same params and inputs, and `grad_NAME` for each float result. It gives `grad_NAME` for each input.
+    It takes the same params and inputs, and `grad_NAME` for each float result. It gives the inputs'.
     """
     names = [wrt] if isinstance(wrt, str) else list(wrt)
     return Program(lambda target, tuning: Text(program._build(target, tuning).program.gradient(names)))

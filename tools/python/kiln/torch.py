@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from ._device import Device, Executable
 from ._error import Error
@@ -51,17 +52,25 @@ class _Op:
         return ", ".join(words)
 
     def named(self, arguments: Sequence[Any]) -> dict[str, Any]:
-        return {param.name: param.default for param in self.params} | dict(zip(self.names, arguments, strict=False))
+        return {param.name: param.default for param in self.params} | dict(
+            zip(self.names, arguments, strict=False)
+        )
 
     def run(self, values: dict[str, Any], wrt: tuple[str, ...], results: Sequence[str]) -> list[torch.Tensor]:
         """The program, or its gradient if `wrt` names anything."""
         place = values[self.names[0]].device
-        device = _open(place, torch.cuda.current_stream(place) if place.type == "cuda" else None, torch.get_num_threads())
+        device = _open(
+            place, torch.cuda.current_stream(place) if place.type == "cuda" else None, torch.get_num_threads()
+        )
         if (device, wrt) not in self.executables:
-            self.executables[device, wrt] = device.compile(gradient(self.program, wrt=wrt) if wrt else self.program)
-        given = {name: x.detach().contiguous() if isinstance(x, torch.Tensor) else x for name, x in values.items()}
+            self.executables[device, wrt] = device.compile(
+                gradient(self.program, wrt=wrt) if wrt else self.program
+            )
+        given = {
+            name: x.detach().contiguous() if isinstance(x, torch.Tensor) else x for name, x in values.items()
+        }
         outputs = self.executables[device, wrt](**given)
-        return [torch.from_dlpack(outputs[name]) for name in results]
+        return [from_dlpack(outputs[name]) for name in results]
 
     def forward(self, *arguments: Any) -> Any:
         results = self.run(self.named(arguments), (), [x.name for x in self.outputs])
@@ -78,15 +87,24 @@ class _Op:
             if dim in sizes or dim.isdigit():
                 return sizes[dim] if dim in sizes else int(dim)
             # A formula needs numbers, which ties a compiled graph to these sizes.
-            numbers = {key: int(x) if isinstance(x, torch.SymInt) else x for key, x in sizes.items() if key in known}
-            return self.program._for_reference.program.shapes(compile_options(numbers, False, "", False))[name][axis]
+            numbers = {
+                key: int(x) if isinstance(x, torch.SymInt) else x for key, x in sizes.items() if key in known
+            }
+            return self.program._for_reference.program.shapes(compile_options(numbers, False, "", False))[
+                name
+            ][axis]
 
         results = [
-            arguments[0].new_empty([size(x.name, *each) for each in enumerate(x.dims)], dtype=_DTYPES[x.dtype]) for x in self.outputs
+            arguments[0].new_empty(
+                [size(x.name, *each) for each in enumerate(x.dims)], dtype=_DTYPES[x.dtype]
+            )
+            for x in self.outputs
         ]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def backward(self, gradients: list[torch.Tensor], wanted: list[bool], *arguments: Any) -> list[torch.Tensor]:
+    def backward(
+        self, gradients: list[torch.Tensor], wanted: list[bool], *arguments: Any
+    ) -> list[torch.Tensor]:
         names = [f"grad_{x.name}" for x in self.outputs if _DTYPES[x.dtype].is_floating_point]
         wrt = tuple(x.name for x, is_wanted in zip(self.inputs, wanted, strict=True) if is_wanted)
         values = self.named(arguments) | dict(zip(names, gradients, strict=True))
@@ -104,10 +122,16 @@ def custom_op(program: Program, name: str = "") -> Callable[..., Any]:
     """
     op = _Op(program)
     if not op.inputs or not op.outputs:
-        raise Error("invalid-argument", f"program {program.name} lacks an input or an output", "give it a `read` and a `write` buffer.")
+        raise Error(
+            "invalid-argument",
+            f"program {program.name} lacks an input or an output",
+            "give it a `read` and a `write` buffer.",
+        )
     name = f"kiln::{name or program.name}"
     returns = "Tensor" if len(op.outputs) == 1 else f"({', '.join(['Tensor'] * len(op.outputs))})"
-    forward = torch.library.custom_op(name, op.forward, mutates_args=(), schema=f"({op.signature(True)}) -> {returns}")
+    forward = torch.library.custom_op(
+        name, op.forward, mutates_args=(), schema=f"({op.signature(True)}) -> {returns}"
+    )
     forward.register_fake(op.fake_forward)
     schema = f"(Tensor[] kiln_gradients, bool[] kiln_wanted, {op.signature(False)}) -> Tensor[]"
     backward = torch.library.custom_op(f"{name}_backward", op.backward, mutates_args=(), schema=schema)
@@ -118,7 +142,9 @@ def custom_op(program: Program, name: str = "") -> Callable[..., Any]:
         ctx.params = inputs[len(op.inputs) :]
 
     def differentiate(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        floats = [x for x, each in zip(gradients, op.outputs, strict=True) if _DTYPES[each.dtype].is_floating_point]
+        floats = [
+            x for x, each in zip(gradients, op.outputs, strict=True) if _DTYPES[each.dtype].is_floating_point
+        ]
         wanted = list(ctx.needs_input_grad[: len(op.inputs)])
         results = iter(backward(floats, wanted, *ctx.saved_tensors, *ctx.params))
         return tuple(next(results) if is_wanted else None for is_wanted in wanted + [False] * len(op.params))
