@@ -13,6 +13,7 @@
 #include <cmath>
 #include <map>
 #include <random>
+#include <utility>
 
 #include "ir/core/checks.h"
 #include "ir/core/work.h"

@@ -217,6 +217,7 @@ Function* Functions::find(std::string_view name) {
 
 std::vector<std::string> Functions::names() const {
   std::vector<std::string> known;
+  known.reserve(by_name_.size());
   for (const auto& [name, function] : by_name_) known.emplace_back(name);
   for (const OpInfo& row : all_ops()) {
     if (row.form >= Form::function) known.emplace_back(row.name);

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -139,7 +140,7 @@ class Inliner::Statement {
     const std::size_t next = frame.args.size();
     if (next == 0 || !is_lazy(frame.node->op) || !holding_.contains(frame.node->args[next].get()))
       return frame.guard;
-    const Expr condition = frame.args[0] = emit_let(out_, both(frame.guard, frame.args[0]));
+    Expr condition = frame.args[0] = emit_let(out_, both(frame.guard, frame.args[0]));
     if (next == 1 && frame.node->op != Op::logical_or) return condition;
     return emit_let(out_, both(frame.guard, apply(Op::logical_not, {condition}, condition->where)));
   }

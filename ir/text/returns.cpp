@@ -112,7 +112,7 @@ class ReturnRemover {
     }
     const auto found = std::ranges::find(block, StmtKind::return_, &Stmt::kind);
     if (found == block.end()) return;
-    const Stmt exit = *found;
+    const Stmt exit = std::move(*found);
     block.erase(found, block.end());
     if (result_) block.push_back({StmtKind::assign, exit.where, result_, exit.exprs});
     if (done_) block.push_back({StmtKind::assign, exit.where, done_, {constant(true)}});

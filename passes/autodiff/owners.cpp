@@ -14,6 +14,7 @@
 #include <bit>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include <fmt/format.h>
 

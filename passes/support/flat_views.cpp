@@ -49,7 +49,8 @@ SymbolRef FlatViews::of(const SymbolRef& buffer, DType type) {
 
 std::string FreshNames::take(const std::string& stem) {
   std::string name = stem;
-  for (int n = 2; !taken_.insert(name).second; ++n) name = fmt::format("{}{}", stem, n);
+  while (!taken_.insert(name).second)
+    name = fmt::format("{}{}", stem, ++numbers_.try_emplace(stem, 1).first->second);
   return name;
 }
 

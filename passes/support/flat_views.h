@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include <unordered_map>
 #include "ir/core/module.h"
 
 namespace kiln::passes {
@@ -19,6 +20,7 @@ class FreshNames {
 
  private:
   std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int> numbers_;  ///< By stem, the last that was tried.
 };
 
 /// The views of rank 1 that cover whole buffers, one for each element type that is wanted.

@@ -1,5 +1,6 @@
 #include "tests/support/random_smooth.h"
 
+#include <utility>
 #include <vector>
 
 #include "tests/support/checks.h"
