@@ -3,9 +3,9 @@ set -euo pipefail
 # shellcheck source=tools/setup.sh
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
-usage="usage: tools/fuzz.sh [--short] [kir|npy|safetensors|values ...] [-LIBFUZZER_OPTION=VALUE ...]
+usage="usage: tools/fuzz.sh [--short] [kir|npy|safetensors|gguf|values ...] [-LIBFUZZER_OPTION=VALUE ...]
 
-Fuzzes the parsers under ASan and UBSan: those named, or all four, for ten minutes each.
+Fuzzes the parsers under ASan and UBSan: those named, or all, for ten minutes each.
 The seeds come from the tests and the manual. What is learnt stays in build-address/fuzz/ for the next run.
 --short starts from the seeds alone, and tries a fixed number of inputs from a fixed random seed."
 
@@ -15,14 +15,14 @@ options=()
 for argument in "$@"; do
   case $argument in
     --short) short=true ;;
-    kir | npy | safetensors | values) names+=("$argument") ;;
+    kir | npy | safetensors | gguf | values) names+=("$argument") ;;
     -h | --help) echo "$usage" && exit ;;
     -[a-z]*=*) options+=("$argument") ;;
     *) printf 'kiln: error: unknown argument %s\n%s\n' "$argument" "$usage" >&2 && exit 2 ;;
   esac
 done
-((${#names[@]})) || names=(kir npy safetensors values)
-declare -A short_runs=([kir]=10000 [npy]=30000 [safetensors]=20000 [values]=3000)
+((${#names[@]})) || names=(kir npy safetensors gguf values)
+declare -A short_runs=([kir]=10000 [npy]=30000 [safetensors]=20000 [gguf]=20000 [values]=3000)
 
 # matches PATTERN PATH...: each distinct match of a Perl pattern in these files, ended by a zero byte.
 matches() { (cd "$kiln_root" && LC_ALL=C grep -rIohPz --exclude-dir=__pycache__ "$@") | LC_ALL=C sort -zu; }
@@ -49,11 +49,12 @@ kernel k workgroup(2) groups(1) {
 }
 seed_npy() { cp "$kiln_root"/tests/ir/data/*.np[yz] "$1"; }
 seed_safetensors() { cp "$kiln_root"/tests/ir/data/*.safetensors "$1"; }
+seed_gguf() { cp "$kiln_root"/tests/compat/tensors/*.gguf "$1"; }
 seed_values() { matches '[ "]\K\w+=[^\s"]+' tests/tools docs | save_each "$1/word"; }
 
 # dictionary NAME: the short strings in the parser's source, which are the words that it knows.
 dictionary() {
-  local -A sources=([kir]="ir/text ir/core/op.cpp ir/support/dtype.cpp" [npy]=ir/files/npy.cpp
+  local -A sources=([kir]="ir/text ir/core/op.cpp ir/support/dtype.cpp" [npy]=ir/files/npy.cpp [gguf]=ir/files/gguf.cpp
     [safetensors]=ir/files/safetensors.cpp [values]="tools/cli/values.cpp ir/text/literal.cpp ir/support/dtype.cpp")
   local paths
   read -ra paths <<<"${sources[$1]}"

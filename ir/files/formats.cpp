@@ -11,8 +11,8 @@ void reject_known_format(const InputFile& file) {
                 "run `git lfs install` and `git lfs pull` in its repository, or download the file itself.");
   }
   if (start.starts_with("GGUF")) {
-    file.reject("this is a GGUF file, which kiln does not read",
-                "use the model's safetensors files, or convert it with Python's `gguf` package.");
+    file.reject("this is a GGUF file",
+                "give it a name that ends in `.gguf`, or in C++ open it as a `GgufFile`.");
   }
   if (start.starts_with("\x93NUMPY")) {
     file.reject("this is a .npy file", "read it as a single tensor, under a name that ends in `.npy`.");

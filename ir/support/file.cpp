@@ -1,6 +1,7 @@
 #include "ir/support/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -91,6 +92,14 @@ std::string InputFile::text(std::uint64_t offset, std::uint64_t count) const {
   std::string result(offset < size_ ? std::min(count, size_ - offset) : 0, '\0');
   read(offset, std::as_writable_bytes(std::span(result)));
   return result;
+}
+
+std::shared_ptr<void> InputFile::map(std::uint64_t offset, std::uint64_t count) const {
+  const std::uint64_t ahead = offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  void* pages = mmap(nullptr, ahead + count, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                     descriptor_.get(), static_cast<off_t>(offset - ahead));
+  if (pages == MAP_FAILED) io_error("map", path_, errno);
+  return {static_cast<std::byte*>(pages) + ahead, [=](void*) { munmap(pages, ahead + count); }};
 }
 
 void InputFile::reject(std::string message, std::string fix) const {

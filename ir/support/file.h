@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -43,6 +44,8 @@ class InputFile {
   void read(std::uint64_t offset, std::span<std::byte> into) const;
   /// Up to `count` bytes: fewer where the file ends.
   std::string text(std::uint64_t offset, std::uint64_t count) const;
+  /// Of a file on disk, at least one byte. What is written there is private.
+  std::shared_ptr<void> map(std::uint64_t offset, std::uint64_t count) const;
   /// Throws `invalid_file`.
   [[noreturn]] void reject(std::string message, std::string fix) const;
 

@@ -22,5 +22,6 @@ kiln_fuzzer(kir)
 target_link_libraries(kir_fuzzer PRIVATE kiln_reference kiln_pipelines)
 kiln_fuzzer(npy)
 kiln_fuzzer(safetensors)
+kiln_fuzzer(gguf)
 # Just these files, since their libraries are large, and one needs LLVM.
 kiln_fuzzer(values tools/cli/values.cpp tools/cli/tensor_file.cpp ops/core/attributes.cpp ops/core/tensor_spec.cpp)

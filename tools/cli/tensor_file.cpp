@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 #include <kiln/error.h>
 #include <kiln/files.h>
+#include <kiln/gguf.h>
 
 #ifdef KILN_HAS_MINIZIP
 #include <minizip/unzip.h>
@@ -85,6 +86,10 @@ TensorFile::TensorFile(const std::string& path) : path_(path) {
     std::ranges::sort(names_);
     read_ = [file](const std::string& name) { return file->read(name); };
   };
+  if (path.ends_with(".gguf")) {
+    open(std::make_shared<GgufFile>(path));
+    return;
+  }
   if (!path.ends_with(".npz")) {
     open(std::make_shared<SafetensorsFile>(path));
     return;

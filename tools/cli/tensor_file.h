@@ -8,7 +8,7 @@
 
 namespace kiln::cli {
 
-/// A file of named tensors: safetensors, the index of a sharded checkpoint, or NumPy's `.npz`.
+/// A file of named tensors: safetensors, the index of a sharded checkpoint, GGUF, or NumPy's `.npz`.
 class TensorFile {
  public:
   explicit TensorFile(const std::string& path);

@@ -103,7 +103,7 @@ class ListParser {
 
 std::optional<Tensor> file_value(const Setting& setting) {
   const std::string& value = setting.value;
-  for (const std::string extension : {".safetensors", ".json", ".npz"}) {
+  for (const std::string extension : {".safetensors", ".json", ".npz", ".gguf"}) {
     if (const std::size_t at = value.find(extension + ":"); at != std::string::npos) {
       const std::size_t end = at + extension.size();
       return TensorFile(value.substr(0, end)).read(value.substr(end + 1));

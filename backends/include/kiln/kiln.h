@@ -9,6 +9,7 @@
 #include <kiln/evaluate.h>
 #include <kiln/export.h>
 #include <kiln/files.h>
+#include <kiln/gguf.h>
 #include <kiln/gradient.h>
 #include <kiln/graph.h>
 #include <kiln/graph_ops.h>
