@@ -79,16 +79,37 @@ def avg_pool2d(draw):
     return Trial(partial(functional.avg_pool2d, **attributes), {"input": draw.normal(shape)}, attributes)
 
 
-def blocks(draw, leading):
-    """Random weights as the gguf package packs and unpacks them."""
-    name = draw.choice("q4_0", "q8_0")
+# Where each format's block has its f16s.
+SCALES = {
+    "q4_0": [0],
+    "q4_1": [0, 2],
+    "q5_0": [0],
+    "q5_1": [0, 2],
+    "q8_0": [0],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
+    "q6_k": [208],
+}
+
+
+def blocks(draw, leading, name=None):
+    """Random blocks, and the weights that the gguf package finds in them."""
+    name = name or draw.choice(*SCALES)
     kind = gguf.GGMLQuantizationType[name.upper()]
-    width = 32 * draw.size(9)
-    packed_shape = (*leading, gguf.quant_shape_to_byte_shape((width,), kind)[0])
-    if 0 in packed_shape:
-        return torch.zeros(packed_shape, dtype=torch.uint8), torch.zeros((*leading, width)), {"format": name}
-    packed = gguf.quantize(draw.normal((*leading, width), dtype=torch.float32).numpy(), kind)
-    return torch.tensor(packed), torch.tensor(gguf.dequantize(packed, kind)), {"format": name}
+    weights, size = gguf.GGML_QUANT_SIZES[kind]
+    count = draw.size(9 if weights == 32 else 3)
+    packed = (draw.normal((*leading, count, size), dtype=torch.float32) * 1e4).long().to(torch.uint8)
+    if packed.numel() == 0:
+        return packed.flatten(-2), torch.zeros((*leading, count * weights)), {"format": name}
+    for at in SCALES[name]:
+        packed[..., at : at + 2] = (
+            (draw.normal((*leading, count, 1), dtype=torch.float32) / 256).half().view(torch.uint8)
+        )
+    return (
+        packed.flatten(-2),
+        torch.tensor(gguf.dequantize(packed.flatten(-2).numpy(), kind)),
+        {"format": name},
+    )
 
 
 def quantized_linear(draw):
@@ -109,10 +130,22 @@ test_ops = against_pytorch(
 )
 
 
-@pytest.mark.parametrize(("seed", "dtype"), [(0, "f32"), (1, "f32"), (2, "f16"), (3, "bf16")])
-def test_dequantize_gives_the_bits_of_gguf(kiln, seed, dtype):
-    draw = Draw(dtype, seed)
-    packed, weights, attributes = blocks(draw, draw.shape(0, 2, elements=9))
+@pytest.mark.parametrize("name", SCALES)
+def test_each_format_multiplies_many_rows_and_one(kiln, name):
+    draw = Draw("f32", 1)
+    packed, weights, attributes = blocks(draw, (9,), name)
+    x = draw.normal((13, weights.shape[1]))
+    out = kiln.run("quantized_linear", {"input": x, "weight": packed}, **attributes)["out"]
+    expected = functional.linear(x.double(), weights.double())
+    torch.testing.assert_close(out.double(), expected, rtol=0, atol=2e-6 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "f32") for name in SCALES), ("q4_0", "f16"), ("q6_k", "bf16")]
+)
+def test_dequantize_gives_the_bits_of_gguf(kiln, name, dtype):
+    draw = Draw(dtype, 0)
+    packed, weights, attributes = blocks(draw, draw.shape(0, 2, elements=9), name)
     out = kiln.run("dequantize", {"input": packed}, dtype=dtype, **attributes)["out"]
     assert torch.equal(out.view(torch.uint8), weights.to(draw.dtype).view(torch.uint8))
 
