@@ -90,9 +90,19 @@ class Fusion {
            cost(values_[id]) >= cost_of_math;
   }
 
+  /// Whether it only widens a run of stored halves. Ops compute those in f32 anyway.
+  bool is_widening(ExprId formula) const {
+    const ExprPool::Entry* entry = &pool_[formula];
+    if (entry->op != ir::Op::cast) return false;
+    while (entry->op == ir::Op::cast && entry->type == f32) entry = &pool_[entry->args[0]];
+    return entry->is_hole() && (entry->type == f16 || entry->type == bf16) &&
+           !is_scattered(pool_, plan_.leaf(entry->bits).walk);
+  }
+
   /// Whether computing it is no slower than loading it.
   bool is_free(ExprId formula) const {
     if (!options_.fuse) return pool_[formula].op == ir::Op::constant;
+    if (is_widening(formula)) return true;
     const auto counts = [&](std::size_t leaf) { return plan_.slots[plan_.leaf(leaf).slot].is_arange; };
     return cost(formula) <= max_cost_to_repeat && std::ranges::all_of(leaves(formula), counts);
   }
@@ -167,8 +177,10 @@ class Fusion {
   /// Whether an op can take the node as it is, for an input that it may read many times.
   bool is_plain(NodeId id) {
     const ExprPool::Entry& entry = pool_[values_[id]];
-    if (!entry.is_hole()) return is_free(values_[id]);
-    return strides_over(pool_, plan_.leaf(entry.bits).walk, recording_.type(id).shape).has_value();
+    if (!entry.is_hole() && !is_free(values_[id])) return false;
+    if (!entry.is_hole() && !is_widening(values_[id])) return true;
+    const Strided& walk = plan_.leaf(leaves(values_[id])[0]).walk;
+    return strides_over(pool_, walk, recording_.type(id).shape).has_value();
   }
 
   void call(CallId id) {

@@ -232,6 +232,34 @@ TEST_CASE("a cache is written in place, and copied only if its old value is stil
   CHECK_EQ(results["change"].to_vector<float>(), Floats{0, 0, 0, 0, 6, 7, 8, 9});
 }
 
+TEST_CASE("half weights and caches are widened as they are loaded, in a gradient too") {
+  for (const DType type : {f16, bf16}) {
+    // The second graph is given the same numbers in f32.
+    std::vector<TensorMap> results;
+    std::vector<std::size_t> counts;
+    for (const DType stored : {type, f32}) {
+      Graph graph("mixed");
+      const Value x = graph.input("x", f32, {"rows", 24});
+      const auto wide = [&](const char* name, const std::vector<Dim>& shape) {
+        const Value given = graph.input(name, stored, shape);
+        return stored == f32 ? given : cast(f32, given);
+      };
+      const Value w = wide("w", {16, 24}), cache = wide("cache", {10, 16});
+      const Value out = attention(linear(x, w), cache, cache);
+      graph.output("out", out);
+      graph.output("slope", gradients(sum(out * out), {x})[0]);
+      const Program program = graph.program();
+      for (const BufferInfo& buffer : program.buffers()) CHECK_FALSE(buffer.name.starts_with("cast"));
+      counts.push_back(kernels(program));
+      results.push_back(evaluate(program, {{"x", random_tensor(f32, {3, 24}, 1)},
+                                           {"w", random_tensor(type, {16, 24}, 2).cast(stored)},
+                                           {"cache", random_tensor(type, {10, 16}, 3).cast(stored)}}));
+    }
+    CHECK_EQ(counts[0], counts[1]);
+    CHECK_EQ(test::difference(results[0], results[1]), "");
+  }
+}
+
 TEST_CASE("updates all see the old values") {
   Graph graph("swap");
   const Value a = graph.input("a", f32, {2, 2}), b = graph.input("b", f32, {2, 2});
