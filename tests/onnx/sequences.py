@@ -32,8 +32,9 @@ def scores_of(kiln, q, k, mask, past, causal, scale, mode):
 
 @operator("Attention")
 def attention(kiln, q, k, v, mask=None, past_k=None, past_v=None, lengths=None, **attributes):
-    if attributes.get("softcap"):
-        raise LeftOutError("attention with a soft cap on its scores")
+    softcap = attributes.get("softcap") or None
+    if softcap and mask is not None:
+        raise LeftOutError("a soft cap that is applied after the mask")
     is_flat = q.ndim == 3
     if is_flat:
         q = by_head(kiln, q, attributes["q_num_heads"])
@@ -46,7 +47,9 @@ def attention(kiln, q, k, v, mask=None, past_k=None, past_v=None, lengths=None, 
     past = 0 if past_k is None else past_k.shape[2]
     if causal and past:
         lengths = np.array(past + q.shape[2])
-    out = kiln.attention(q=q, k=k, v=v, mask=mask, key_length=lengths, causal=causal, scale=scale)
+    out = kiln.attention(
+        q=q, k=k, v=v, mask=mask, key_length=lengths, causal=causal, scale=scale, softcap=softcap
+    )
     mode = attributes.get("qk_matmul_output_mode", 0)
     return (
         by_token(kiln, out) if is_flat else out,

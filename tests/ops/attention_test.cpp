@@ -29,9 +29,16 @@ struct Case {
   Shape mask = {};  ///< Of rank 4, if there is one.
   DType mask_type = boolean;
   Lengths lengths = {};
+  std::int64_t window = 0;
+  double softcap = 0;
 
   std::int64_t used(std::int64_t b) const { return lengths.empty() ? keys : lengths[b]; }
-  Attributes attributes() const { return {{"causal", causal}}; }
+  Attributes attributes() const {
+    Attributes all = {{"causal", causal}};
+    if (window != 0) all.set("window", window);
+    if (softcap != 0) all.set("softcap", softcap);
+    return all;
+  }
 };
 
 /// What is not in use of the cache holds NaN, and the mask's first row hides everything.
@@ -73,11 +80,16 @@ TensorMap plain_loops(const Case& c, const TensorMap& inputs) {
     const std::int64_t first = (b * c.key_heads + h / (c.heads / c.key_heads)) * c.keys;
     const std::int64_t shift = c.lengths.empty() ? 0 : c.used(b) - c.queries;
     const std::int64_t seen = c.causal ? std::clamp<std::int64_t>(i + 1 + shift, 0, c.used(b)) : c.used(b);
-    Doubles weights(seen), slopes(seen);
+    Doubles weights(seen), slopes(seen), scales(seen, scale);
     double total = 0;
     for (std::int64_t j = 0; j < seen; ++j) {
       double score = 0;
       for (std::int64_t x = 0; x < c.d; ++x) score += q[row * c.d + x] * k[(first + j) * c.d + x] * scale;
+      if (c.window != 0 && i + shift - j >= c.window) continue;
+      if (c.softcap != 0) {
+        scales[j] /= std::pow(std::cosh(score / c.softcap), 2);
+        score = c.softcap * std::tanh(score / c.softcap);
+      }
       if (!mask.empty()) {
         const Shape& m = c.mask;
         const double given = mask[((b % m[0] * m[1] + h % m[1]) * m[2] + i % m[2]) * m[3] + j % m[3]];
@@ -99,8 +111,8 @@ TensorMap plain_loops(const Case& c, const TensorMap& inputs) {
     }
     for (std::int64_t j = 0; j < seen; ++j) {
       for (std::int64_t x = 0; x < c.d; ++x) {
-        grad_q[row * c.d + x] += weights[j] * (slopes[j] - mean) * scale * k[(first + j) * c.d + x];
-        grad_k[(first + j) * c.d + x] += weights[j] * (slopes[j] - mean) * scale * q[row * c.d + x];
+        grad_q[row * c.d + x] += weights[j] * (slopes[j] - mean) * scales[j] * k[(first + j) * c.d + x];
+        grad_k[(first + j) * c.d + x] += weights[j] * (slopes[j] - mean) * scales[j] * q[row * c.d + x];
       }
     }
   }
@@ -191,6 +203,28 @@ TEST_CASE("attention_backward gives the gradients, with the forward's results or
       if (is_reference || i == 1) check_backward(cases[i], place, true);
     }
   });
+}
+
+TEST_CASE("a sliding window and a soft cap follow their formulas") {
+  const std::vector<Case> cases = {
+      {"both, over a cache", 3, 4, 2, 70, 200, 8, 4, true, f32, {1, 1, 70, 200}, f32, {190, 30, 0}, 45, 1.5},
+      {"queries past the last key's window", 1, 1, 1, 150, 70, 4, 4, true, f32, {}, boolean, {}, 9},
+      {"one query, keys in parts", 1, 1, 1, 1, 1100, 4, 4, true, f32, {}, boolean, {1090}, 700, 0.5}};
+  test::in_each_place([&](const test::Place& place) {
+    for (const Case& c : cases) {
+      if (!is_affordable(place)) return;
+      check_forward(c, place);
+      if (place.backend == "reference" || &c == cases.data()) check_backward(c, place, &c != cases.data());
+    }
+  });
+  for (const Attributes& bad : {Attributes{{"window", 3}},
+                                {{"window", 0}, {"causal", true}},
+                                {{"softcap", 0}},
+                                {{"softcap", 1e-44}}}) {
+    const OpInputs inputs = to_inputs(random_inputs(cases[1]));
+    CHECK_EQ(test::error_of([&] { const OpProgram built(op("attention"), inputs, bad); }).code,
+             ErrorCode::invalid_argument);
+  }
 }
 
 TEST_CASE("the other targets' tilings, and those for the widest heads, are right") {

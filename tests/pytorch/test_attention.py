@@ -56,6 +56,38 @@ def cached(draw):
     return Trial(function, inputs, {"causal": True})
 
 
+def windowed(draw):
+    inputs = operands(draw, draw.choice(1, draw.size(150), 140))
+    queries, keys = inputs["q"].shape[-2], inputs["k"].shape[-2]
+    window = draw.choice(1, draw.integer(2, 20), draw.integer(21, 150), 2**40)
+    if draw.flag():
+        inputs["key_length"] = draw.integers(inputs["q"].shape[:-3], 0, keys)
+
+    def function(q, k, v, used=None):
+        position = torch.arange(queries)[:, None]
+        if used is not None:
+            position = position - queries + (used[..., None, None, None] if used.ndim else used)
+        age = position - torch.arange(keys)
+        return attend(q, k, v, attn_mask=(age >= 0) & (age < window))
+
+    return Trial(function, inputs, {"causal": True, "window": window})
+
+
+def capped(draw):
+    inputs = operands(draw, draw.choice(1, draw.size(150)))
+    inputs["mask"] = draw.normal((inputs["q"].shape[-2], inputs["k"].shape[-2]))
+    cap = draw.choice(0.5, 2.0, 50.0)
+
+    def function(q, k, v, mask):
+        dtype = q.dtype
+        q, k, v, mask = (x.to(torch.promote_types(dtype, torch.float32)) for x in (q, k, v, mask))
+        if q.ndim > 2 and q.shape[-3] != k.shape[-3]:
+            k, v = (x.repeat_interleave(q.shape[-3] // k.shape[-3], -3) for x in (k, v))
+        return (torch.softmax(cap * torch.tanh(q @ k.mT * 0.2 / cap) + mask.detach(), -1) @ v).to(dtype)
+
+    return Trial(function, inputs, {"softcap": cap, "scale": 0.2})
+
+
 def rope(draw):
     leading = draw.shape(0, 3, elements=200)
     pairs = draw.size(70)
@@ -98,6 +130,8 @@ test_ops = against_pytorch(
         Case("attention", plain, allowances=CANCELS),
         Case("attention", masked, allowances=CANCELS, label="masked"),
         Case("attention", cached, allowances=CANCELS, label="cached"),
+        Case("attention", windowed, allowances=CANCELS, label="windowed"),
+        Case("attention", capped, allowances=CANCELS, label="capped"),
         Case("rope", rope),
     ]
 )

@@ -65,6 +65,22 @@ def update_slice(draw):
     return Trial(lambda x, src, _: x.slice_scatter(src, axis, first, first + length), inputs, {"axis": axis})
 
 
+def update_each_sequence(draw):
+    shape = draw.shape(least_rank=2)
+    axis = draw.integer(1, len(shape) - 1)
+    length = draw.integer(0, shape[axis])
+    inputs = {"input": draw.normal(shape), "src": draw.normal(replaced(shape, axis, length))}
+    inputs["start"] = draw.integers(shape[:1], 0, shape[axis] - length)
+
+    def function(x, src, start):
+        steps = torch.arange(length).reshape(replaced((1,) * x.ndim, axis, length))
+        return x.scatter(
+            axis, (start.long().reshape(len(x), *(1,) * (x.ndim - 1)) + steps).expand(src.shape), src
+        )
+
+    return Trial(function, inputs, {"axis": axis})
+
+
 def padded(x, pad, mode, value):
     """PyTorch wants a batch and channels in front of what it pads, in the modes that copy."""
     if mode == "constant":
@@ -147,6 +163,7 @@ test_ops = against_pytorch(
         Case("slice", slice_, ALL),
         Case("concat", concat, ALL),
         Case("update_slice", update_slice, ALL),
+        Case("update_slice", update_each_sequence, ALL, label="each"),
         Case("pad", partial(pad, "constant"), ALL),
         *(
             Case("pad", partial(pad, mode), ALL, label=mode, differs_at_edges=EMPTY_AXES)

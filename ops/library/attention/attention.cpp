@@ -55,7 +55,15 @@ void add_attention(Registry& registry) {
       {"scale",
        Attribute::Kind::number,
        {},
-       "What the dot products are multiplied by: 1 / sqrt(d) if absent."}};
+       "What the dot products are multiplied by: 1 / sqrt(d) if absent."},
+      {"window",
+       Attribute::Kind::integer,
+       {},
+       "With `causal`, a query sees only this many keys, its own included."},
+      {"softcap",
+       Attribute::Kind::number,
+       {},
+       "Each scaled product s becomes softcap * tanh(s / softcap), before the mask."}};
   OpDef forward = {
       .id = "attention",
       .category = "sequences",

@@ -3,6 +3,8 @@
 //   dP = grad_out v^T        grad_v = P^T grad_out
 //   dS = P (dP - mean)       grad_q = dS k * scale        grad_k = dS^T q * scale
 //
+// A soft cap multiplies dS by its derivative, which is done by moving dP towards `mean`.
+//
 // One kernel owns queries and one owns keys, and each computes P and dS again, a block at a time. So every
 // sum has one owner, and all that passes between the kernels is three numbers for each query.
 
@@ -77,11 +79,18 @@ void query_gradient(const Place& at, const View& grad_out, const std::optional<S
   const std::vector<Var> means = at.variables("mean", 0);
   const Statistics<const std::vector<Var>&> own = {softmax.peaks, softmax.totals, means};
   using Use = std::function<void(const Span&, const Lines& keys, const Array& scores, const Array& slopes)>;
-  const auto each_block = [&](const Use& use) {
+  const auto each_block = [&](const Expr& knows_means, const Use& use) {
     queries.each_step([&](const Span& step) {
       const Lines keys = queries.fetch(p.k, step);
-      const Array scores = queries.scores(keys, step);
-      use(step, keys, scores, at.tiles.dots(gradients, queries.fetch(p.v, step), 1));
+      const Array scores = queries.products(keys);
+      const Array slopes = at.tiles.dots(gradients, queries.fetch(p.v, step), 1);
+      at.cap(scores, step, [&](const Cell& cell, const Expr& derivative) {
+        const Expr slope = k.let("slope", slopes.at(cell.at));
+        slopes.at(cell.at) =
+            select(knows_means, fma(slope - means[cell.slot], derivative, means[cell.slot]), slope);
+      });
+      queries.mask(scores, step);
+      use(step, keys, scores, slopes);
     });
   };
   const Use add_gradient = [&](const Span& step, const Lines& keys, const Array& scores,
@@ -125,7 +134,7 @@ void query_gradient(const Place& at, const View& grad_out, const std::optional<S
   }
   // A loop, so that the products are compiled once.
   k.for_("pass", cast(u32, known), 2, [&](const Expr& pass) {
-    each_block([&](const Span& step, const Lines& keys, const Array& scores, const Array& slopes) {
+    each_block(pass != 0, [&](const Span& step, const Lines& keys, const Array& scores, const Array& slopes) {
       k.if_(
           pass == 0, [&] { measure(step, scores, slopes); },
           [&] { add_gradient(step, keys, scores, slopes); });
@@ -151,6 +160,14 @@ Expr first_seeing(const Place& at, const Expr& key) {
   return p.key_length ? p.queries - min(at.used - key, p.queries) : key;
 }
 
+/// The first query whose window has left that key behind.
+Expr past_seeing(const Place& at, const Expr& key) {
+  const Problem& p = at.p;
+  if (!p.window) return p.queries;
+  if (!p.key_length) return min(key, p.queries) + min(p.queries - min(key, p.queries), *p.window);
+  return p.queries - min(at.used - key - min(at.used - key, *p.window), p.queries);
+}
+
 void key_gradients(const Place& at, const View& grad_out, const Statistics<Array>& statistics,
                    const Sink& grad_k, const Sink& grad_v) {
   Kernel& k = at.k;
@@ -169,18 +186,25 @@ void key_gradients(const Place& at, const View& grad_out, const Statistics<Array
       const auto token = [&](const Cell& cell) { return step.first + min(cell.other, step.count - 1); };
       const Lines queries = tiles.fetch(at.lines(p.q, head, step));
       const Array scores = tiles.dots(keys, queries, p.early_scale());
+      const Lines gradients = tiles.fetch(at.lines(grad_out, head, step));
+      const Array slopes = tiles.dots(values, gradients, 1);
+      at.cap(scores, step, [&](const Cell& cell, const Expr& derivative) {
+        const Expr mean = k.let("mean", statistics.mean(at.batch, head, token(cell)));
+        slopes.at(cell.at) = fma(slopes.at(cell.at) - mean, derivative, mean);
+      });
       if (p.bias) {
         tiles.each(step.count, [&](const Cell& cell) {
           scores.at(cell.at) += p.bias->load({at.batch, head, token(cell), own_keys[cell.slot]});
         });
       }
-      k.if_(step.first < first_seeing(at, own.first + (own.count - 1)) || step.count < at.launch.tiling.step,
-            [&] {
-              at.hide(scores, step,
-                      [&](const Cell& cell) { return token(cell) >= first_seeing(at, own_keys[cell.slot]); });
-            });
-      const Lines gradients = tiles.fetch(at.lines(grad_out, head, step));
-      const Array slopes = tiles.dots(values, gradients, 1);
+      const Expr is_cut =
+          step.first < first_seeing(at, own.first + (own.count - 1)) || step.count < at.launch.tiling.step;
+      k.if_(p.window ? is_cut || past_seeing(at, own.first) < step.first + step.count : is_cut, [&] {
+        at.hide(scores, step, [&](const Cell& cell) {
+          const Expr is_later = token(cell) >= first_seeing(at, own_keys[cell.slot]);
+          return p.window ? is_later & (token(cell) < past_seeing(at, own_keys[cell.slot])) : is_later;
+        });
+      });
       tiles.each(step.count, [&](const Cell& cell) {
         const Statistics<Expr> query = load(k, statistics, {at.batch, head, token(cell)});
         const Expr probability = k.let("probability", weight(p, scores.at(cell.at), query));
@@ -193,8 +217,8 @@ void key_gradients(const Place& at, const View& grad_out, const Statistics<Array
     k.for_("member", 0, p.group, [&](const Expr& member) {
       const Expr head = k.let("head", at.key_head * p.group + member);
       k.if_(head < p.heads, [&] {
-        at.each_step(k.let("from", first_seeing(at, own.first)), p.queries, p.queries,
-                     [&](const Span& step) { meet(head, step); });
+        at.each_step(k.let("from", first_seeing(at, own.first)), past_seeing(at, own.first + (own.count - 1)),
+                     p.queries, [&](const Span& step) { meet(head, step); });
       });
     });
   });

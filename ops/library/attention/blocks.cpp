@@ -59,6 +59,16 @@ void Place::hide(const Array& block, const Span& step,
   });
 }
 
+void Place::cap(const Array& block, const Span& step,
+                const std::function<void(const Cell&, const Expr&)>& chain) const {
+  if (!p.softcap) return;
+  tiles.each(step.count, [&, limit = *p.softcap](const Cell& cell) {
+    const Expr capped = k.let("capped", tanh(block.at(cell.at)));
+    block.at(cell.at) = capped * limit;
+    if (chain) chain(cell, fma(-capped, capped, 1));
+  });
+}
+
 std::vector<Var> Place::variables(const std::string& name, double initial) const {
   std::vector<Var> result;
   while (result.size() < tiles.slots().size()) result.push_back(k.var(name, p.type, initial));
@@ -115,6 +125,8 @@ Tiling block_tiling(const OpCall& call, const Problem& p, const std::string& ker
 }
 
 QueryBlock::QueryBlock(const Place& place) : at_(place), queries_(hold(place.p.q)), horizons_(place.slots()) {
+  if (at_.p.window) earliest_ = horizons_;
+  for (Expr& line : earliest_) line = at_.k.let("earliest", earliest(line));
   for (Expr& line : horizons_) line = at_.k.let("horizon", horizon(line));
 }
 
@@ -141,13 +153,20 @@ Expr QueryBlock::horizon(const Expr& line) const {
   return at_.used - min(at_.p.queries - 1 - token, at_.used);
 }
 
+Expr QueryBlock::earliest(const Expr& line) const {
+  if (!at_.p.window) return cast(u32, 0);
+  const Expr end = at_.p.key_length ? horizon(line) : index(line)[2] + 1;
+  return min(end - min(end, *at_.p.window), at_.used);
+}
+
 void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const {
   Kernel& k = at_.k;
   const Expr end = k.let("end", horizon(at_.own.count - 1));
-  if (fixed(at_.launch.parts) == 1) return at_.each_step(cast(u32, 0), end, at_.p.keys, visit);
+  const Expr begin = at_.p.window ? k.let("begin", earliest(cast(u32, 0))) : cast(u32, 0);
+  if (fixed(at_.launch.parts) == 1) return at_.each_step(begin, end, at_.p.keys, visit);
   const std::int64_t step = at_.launch.tiling.step;
-  const Expr share = k.let("share", ceil_div(ceil_div(end, step), at_.launch.parts) * step);
-  const Expr from = k.let("from", at_.part * share);
+  const Expr share = k.let("share", ceil_div(ceil_div(end - begin, step), at_.launch.parts) * step);
+  const Expr from = k.let("from", begin + at_.part * share);
   at_.each_step(from, k.let("to", min(from + share, end)), at_.p.keys, visit);
 }
 
@@ -155,10 +174,13 @@ Lines QueryBlock::fetch(const View& view, const Span& step) const {
   return at_.tiles.fetch(at_.lines(view, at_.key_head, step));
 }
 
-Array QueryBlock::scores(const Lines& keys, const Span& step) const {
+Array QueryBlock::products(const Lines& keys) const {
+  return at_.tiles.dots(queries_, keys, at_.p.early_scale());
+}
+
+void QueryBlock::mask(const Array& block, const Span& step) const {
   const Problem& p = at_.p;
   const Tiles& tiles = at_.tiles;
-  const Array block = tiles.dots(queries_, keys, p.early_scale());
   if (p.bias) {
     Reader bias = [&](const Expr& line, const Expr& key) {
       const Expr row = p.bias_differs_by_query ? min(line, at_.own.count - 1) : cast(u32, 0);
@@ -169,10 +191,13 @@ Array QueryBlock::scores(const Lines& keys, const Span& step) const {
       block.at(cell.at) += bias(tiles.slots()[cell.slot], min(cell.other, step.count - 1));
     });
   }
-  at_.k.if_(horizon(cast(u32, 0)) < step.first + at_.launch.tiling.step, [&] {
-    at_.hide(block, step, [&](const Cell& cell) { return step.first + cell.other < horizons_[cell.slot]; });
+  const Expr is_cut = horizon(cast(u32, 0)) < step.first + at_.launch.tiling.step;
+  at_.k.if_(p.window ? is_cut || step.first < earliest(at_.own.count - 1) : is_cut, [&] {
+    at_.hide(block, step, [&](const Cell& cell) {
+      const Expr key = step.first + cell.other, is_earlier = key < horizons_[cell.slot];
+      return p.window ? is_earlier & (key >= earliest_[cell.slot]) : is_earlier;
+    });
   });
-  return block;
 }
 
 void QueryBlock::each_line(const std::function<void(std::size_t, const Expr&)>& visit) const {

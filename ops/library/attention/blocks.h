@@ -45,6 +45,9 @@ struct Place {
                  const std::function<void(const Span&)>& visit) const;
   /// Sets cells to -inf unless they are `visible`.
   void hide(const Array& block, const Span& step, const std::function<Expr(const Cell&)>& visible) const;
+  /// Applies the soft cap, if there is one, and then tells `chain` its derivative at each cell.
+  void cap(const Array& block, const Span& step,
+           const std::function<void(const Cell&, const Expr& derivative)>& chain = {}) const;
   /// A variable for each slot.
   std::vector<Var> variables(const std::string& name, double initial) const;
   /// Replaces each by its combination over the invocations that share its line.
@@ -71,18 +74,21 @@ class QueryBlock {
   /// Steps through this part of the keys that any own query sees.
   void each_step(const std::function<void(const Span&)>& visit) const;
   Lines fetch(const View& view, const Span& step) const;
-  /// Scaled and masked.
-  Array scores(const Lines& keys, const Span& step) const;
+  /// Scaled. They become scores by `Place::cap`, and then `mask`.
+  Array products(const Lines& keys) const;
+  void mask(const Array& block, const Span& step) const;
   /// Calls `visit` once for each own line, in the whole kernel.
   void each_line(const std::function<void(std::size_t slot, const Expr& line)>& visit) const;
 
  private:
   /// A query sees the keys below this.
   Expr horizon(const Expr& line) const;
+  /// And none below this.
+  Expr earliest(const Expr& line) const;
 
   const Place& at_;
   Lines queries_;
-  std::vector<Expr> horizons_;  // By slot.
+  std::vector<Expr> horizons_, earliest_;  // By slot.
 };
 
 /// The statistics of a softmax whose terms come a block at a time.

@@ -40,7 +40,9 @@ void attend(const Place& at, const Results& results, const std::optional<Parts>&
   const OnlineSoftmax softmax(at);
   const Sums sums = at.tiles.sums(p.value_depth);
   queries.each_step([&](const Span& step) {
-    const Array block = queries.scores(queries.fetch(p.k, step), step);
+    const Array block = queries.products(queries.fetch(p.k, step));
+    at.cap(block, step);
+    queries.mask(block, step);
     const std::vector<Expr> keep = softmax.absorb(block, step);
     at.tiles.accumulate(sums, block, queries.fetch(p.v, step), keep);
   });

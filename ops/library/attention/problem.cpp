@@ -1,5 +1,6 @@
 #include "ops/library/attention/problem.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -83,6 +84,31 @@ View lengths_of(const OpCall& call, const Problem& p) {
           }};
 }
 
+std::uint32_t window_of(const Attributes& attributes) {
+  const std::int64_t window = attributes.integer("window");
+  if (window < 1)
+    throw Error(ErrorCode::invalid_argument,
+                fmt::format("the attribute `window` must be at least 1, but is {}", window),
+                "count the query's own key, or leave `window` out to see every earlier key.");
+  if (!attributes.flag("causal"))
+    throw Error(ErrorCode::invalid_argument, "the attribute `window` needs `causal`",
+                "set `causal`, or give a `mask` for a window on both sides.");
+  return static_cast<std::uint32_t>(
+      std::min<std::int64_t>(window, std::numeric_limits<std::uint32_t>::max()));
+}
+
+double softcap_of(const Attributes& attributes, const Problem& p) {
+  const double cap = attributes.number("softcap");
+  const auto fits = [&](double x) { return std::isfinite(Scalar(x).cast(p.type).to_double()); };
+  if (cap > 0 && fits(cap) && fits(p.scale / cap)) return cap;
+  throw Error(
+      ErrorCode::invalid_argument,
+      fmt::format(
+          "the attribute `softcap` must be above 0, and it and `scale` over it finite in {}, but it is {}",
+          name_of(p.type), cap),
+      "give a number such as 50, or leave it out for no cap.");
+}
+
 }  // namespace
 
 Problem checked_problem(const OpCall& call) {
@@ -126,6 +152,8 @@ Problem checked_problem(const OpCall& call) {
         fmt::format("the attribute `scale` must be finite in {}, but is {}", name_of(p.type), p.scale),
         "give a smaller number, or leave it out for 1 / sqrt(d).");
   }
+  if (attributes.contains("window")) p.window = window_of(attributes);
+  if (attributes.contains("softcap")) p.softcap = softcap_of(attributes, p);
   if (call.has("mask")) {
     p.bias = bias_of(call, p, with_last(q, keys));
     const Dims& mask = call.type("mask").shape;
@@ -133,7 +161,7 @@ Problem checked_problem(const OpCall& call) {
                               (fixed(heads_of(mask)) != 1 && fixed(p.group) != 1);
   }
   const bool is_added_to = call.has("mask") && call.type("mask").dtype != boolean;
-  if (!is_added_to && p.scale > 0x1p-20 && p.scale < 1) p.late_scale = p.scale;
+  if (!is_added_to && !p.softcap && p.scale > 0x1p-20 && p.scale < 1) p.late_scale = p.scale;
   if (call.has("key_length")) p.key_length = lengths_of(call, p);
   return p;
 }

@@ -23,11 +23,14 @@ struct Problem {
   bool bias_differs_by_query;      ///< Among the queries of one key head.
   std::optional<View> key_length;  ///< [batch]
   bool causal;
+  std::optional<std::uint32_t> window = {};  ///< The most keys that a query sees.
+  std::optional<double> softcap = {};
   double scale;
   /// The part of `scale` that is left out of the scores, for `exponential` to apply at no cost.
   double late_scale = 1;
 
-  double early_scale() const { return scale / late_scale; }
+  /// What the dot products are multiplied by. A soft cap divides them first.
+  double early_scale() const { return scale / softcap.value_or(late_scale); }
   /// The softmax's term for a score, less the peak.
   Expr exponential(const Expr& difference) const {
     return exp2(difference * (late_scale * std::numbers::log2e));

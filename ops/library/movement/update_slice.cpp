@@ -14,7 +14,7 @@ namespace {
 
 class Part {
  public:
-  explicit Part(const OpCall& call) : axis(checked_axis(call)), start_(scalar_input(call, "start")) {
+  explicit Part(const OpCall& call) : axis(checked_axis(call)), start_(starts(call, axis)) {
     length_ = call.type("src").shape[axis];
     size_ = call.type("input").shape[axis];
     call.require(length_ <= size_,
@@ -24,8 +24,8 @@ class Part {
   }
 
   /// The part's first position along the axis. One from which it does not fit is a fault.
-  Expr first(Kernel& k) const {
-    const Expr start = k.let("start", start_.load({}));
+  Expr first(Kernel& k, const Dims& at) const {
+    const Expr start = k.let("start", start_.load({min(at[0], start_.shape()[0] - 1)}));
     const DType type = size_of(start.type()) == 8 ? u64 : u32;
     const Expr is_natural = is_signed(start.type()) ? start >= 0 : Expr(true);
     k.assert_(is_natural && cast(type, start) <= cast(type, size_ - length_),
@@ -48,6 +48,17 @@ class Part {
     return axis;
   }
 
+  static View starts(const OpCall& call, std::size_t axis) {
+    const Dims& shape = call.type("start").shape;
+    if (axis == 0 || shape.size() != 1 || fixed(shape[0]) == 1)
+      return scalar_input(call, "start").reshape({1});
+    call.require(
+        shape[0] == call.type("input").shape[0] || shape[0] == 1,
+        fmt::format("`start` is {}, but `input` is {}", format(shape), format(call.type("input").shape)),
+        ErrorCode::shape_mismatch, "give one `start`, or one for each index of the first axis.");
+    return call.input("start");
+  }
+
   View start_;
   Expr length_, size_;
 };
@@ -57,7 +68,7 @@ void update_slice(const OpCall& call) {
   const View src = call.input("src");
   const Sink out = call.output_over("out", "input");
   for_each(call, src.shape(), [&](Kernel& k, const Dims& at) {
-    out.store(replaced(at, part.axis, part.first(k) + at[part.axis]), src.load(at));
+    out.store(replaced(at, part.axis, part.first(k, at) + at[part.axis]), src.load(at));
   });
 }
 
@@ -68,7 +79,7 @@ void update_slice_backward(const OpCall& call) {
   const Sink grad_src = call.output("grad_src", call.type("src"));
   for_each(call, gradient.shape(), [&](Kernel& k, const Dims& at) {
     // Before the part, the distance wraps.
-    const Expr distance = k.let("distance", at[part.axis] - part.first(k));
+    const Expr distance = k.let("distance", at[part.axis] - part.first(k, at));
     const Expr is_inside = k.let("is_inside", distance < grad_src.shape()[part.axis]);
     const Expr value = k.let("value", gradient.load(at));
     grad_input.store(at, select(is_inside, cast(value.type(), 0), value));
@@ -85,7 +96,8 @@ void add_update_slice(Registry& registry) {
        .category = "movement",
        .summary =
            "`input`, in place, with `src` written over it from position `start` of an axis. `start` is "
-           "one integer, and a fault if `src` does not fit from there.",
+           "one integer or, if the axis is not the first, one for each index of that. It is a fault if `src` "
+           "does not fit from there.",
        .inputs = {{"input"}, read_once("src"), {"start", false, i64}},
        .outputs = {"out"},
        .attributes = {{"axis", Attribute::Kind::integer, 0, "The axis along which `src` may be shorter."}},
