@@ -11,7 +11,8 @@ add_library(kiln_example_command STATIC command/command.cpp)
 target_include_directories(kiln_example_command INTERFACE command)
 target_link_libraries(kiln_example_command PUBLIC kiln::kiln PRIVATE CLI11::CLI11)
 
-add_executable(kiln-generate generate/main.cpp generate/gpt2.cpp generate/model_folder.cpp generate/tokenizer.cpp)
+add_executable(kiln-generate generate/main.cpp generate/checkpoint.cpp generate/decoder.cpp generate/gpt2.cpp generate/llama.cpp
+  generate/model.cpp generate/model_folder.cpp generate/model_gguf.cpp generate/sampler.cpp generate/tokenizer.cpp)
 target_link_libraries(kiln-generate PRIVATE kiln_example_command ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 add_executable(kiln-train train/main.cpp train/digits.cpp train/network.cpp)

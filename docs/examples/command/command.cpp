@@ -69,6 +69,7 @@ int run_command(const Command& command, std::span<char*> words,
   Command whole = command;
   whole.flags.push_back({"--backend", &backend, "cpu, vulkan or cuda"});
   whole.flags.push_back({"--device", &options.device, "Which GPU: its number, or part of its name"});
+  whole.flags.push_back({"--cpu", &options.cpu, "The processor to compile for, if not this one"});
   whole.flags.push_back({"--threads", &options.threads, "For the CPU; 0 is every core"});
   try {
     if (parse(whole, words)) body(kiln::Device::open(backend, options));

@@ -1,14 +1,17 @@
-// kiln-generate: continues a text with a GPT-2, taking the likeliest token each time.
+// kiln-generate: continues a text with a Llama or a GPT-2.
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 
 #include <fmt/ranges.h>
 #include <kiln/error.h>
+#include <kiln/files.h>
 
 #include "command.h"
-#include "gpt2.h"
+#include "decoder.h"
+#include "sampler.h"
 #include "tokenizer.h"
 
 using kiln::Error;
@@ -17,8 +20,9 @@ using kiln::ErrorCode;
 namespace {
 
 struct Options {
-  std::string folder, prompt, trace;
-  int tokens = 32;
+  std::string model, prompt, trace;
+  int tokens = 32, chunk = 512;
+  Sampling sampling;
   bool file = false, tokenize = false, check = false, bench = false, profile = false;
 };
 
@@ -43,42 +47,61 @@ void check_length(std::int64_t prompt, std::int64_t more, std::int64_t context) 
                                : fmt::format("give --tokens {} or less.", context + 1 - prompt));
 }
 
+std::vector<float> read_in_chunks(Decoder& decoder, std::span<const int> tokens, int position, int chunk) {
+  for (; std::ssize(tokens) > chunk; tokens = tokens.subspan(chunk), position += chunk)
+    decoder.read(tokens.first(chunk), position);
+  return decoder.read(tokens, position);
+}
+
 /// Times the prompt, and the steps that follow it, once the memory that they use is warm.
-void bench(Gpt2& model, const std::vector<int>& prompt, int tokens) {
+void bench(Decoder& decoder, const std::vector<int>& prompt, const Options& options) {
   constexpr int repeats = 5;
+  Sampler sampler(options.sampling);
   std::vector<double> prompts(repeats);
   std::vector<double> steps;
   int next = 0;
-  for (double& ms : prompts) ms = time_ms([&] { next = model.read(prompt, 0); });
-  for (int i = 0; i + 1 < tokens; ++i)
-    steps.push_back(time_ms([&] { next = model.read({next}, static_cast<int>(prompt.size()) + i); }));
+  for (double& ms : prompts)
+    ms = time_ms([&] { next = sampler.pick(read_in_chunks(decoder, prompt, 0, options.chunk)); });
+  for (int i = 0; i + 1 < options.tokens; ++i)
+    steps.push_back(
+        time_ms([&] { next = sampler.pick(decoder.read({&next, 1}, static_cast<int>(prompt.size()) + i)); }));
   show(fmt::format("{{\"prompt_ms\": {:.3f}, \"token_ms\": {:.3f}}}\n", median(prompts), median(steps)));
 }
 
 void generate(const Options& options, const kiln::Device& device) {
   check_output(options.trace);
-  const ModelFolder folder(options.folder);
-  const Config& config = folder.config();
-  const Tokenizer tokenizer(folder);
+  if (options.sampling.top_p > 1)
+    throw Error(ErrorCode::usage, "--top-p is a probability, but is above 1", "give a number such as 0.9.");
+  std::error_code unknown;
+  const bool is_file =
+      std::filesystem::is_regular_file(options.model, unknown) || options.model.ends_with(".gguf");
+  const std::unique_ptr<Checkpoint> checkpoint =
+      is_file ? open_gguf(options.model) : open_folder(options.model);
+  const Config& config = checkpoint->config();
+  const Tokenizer tokenizer(*checkpoint);
   std::vector<int> tokens = tokenizer.encode(options.file ? text_in(options.prompt) : options.prompt);
   if (options.tokenize) return show(fmt::format("{}\n", fmt::join(tokens, " ")));
-  if (tokens.empty()) tokens = {config.end_of_text};
+  if (tokens.empty()) tokens = {config.ends[0]};
   check_length(std::ssize(tokens), options.tokens, config.context);
 
-  Gpt2 model(folder, device, options.check);
-  if (options.bench) return bench(model, tokens, options.tokens);
+  const int length = static_cast<int>(tokens.size()) + std::max(options.tokens - 1, 0);
+  Decoder decoder(Model(*checkpoint, device, length), device, options.check);
+  if (options.bench) return bench(decoder, tokens, options);
+  Sampler sampler(options.sampling);
   std::vector<float> logits;
   std::string unfinished, profiles;
   for (int made = 0, position = 0; made < options.tokens; ++made) {
-    const int next = model.read({tokens.begin() + position, tokens.end()}, position);
+    const std::vector<float> scores =
+        read_in_chunks(decoder, std::span(tokens).subspan(position), position, options.chunk);
+    const int next = sampler.pick(scores);
+    const bool is_end = std::ranges::count(config.ends, next) != 0;
     position = static_cast<int>(tokens.size());
-    if (options.profile && (made == 0 || made + 1 == options.tokens || next == config.end_of_text))
+    if (options.profile && (made == 0 || made + 1 == options.tokens || is_end))
       profiles +=
-          fmt::format("\n{}:\n{}", made == 0 ? "The prompt" : "The last token", model.profile().to_text());
+          fmt::format("\n{}:\n{}", made == 0 ? "The prompt" : "The last token", decoder.profile().to_text());
     tokens.push_back(next);
-    if (!options.trace.empty())
-      std::ranges::copy(model.logits().to_vector<float>(), std::back_inserter(logits));
-    if (next == config.end_of_text) break;
+    if (!options.trace.empty()) logits.insert(logits.end(), scores.begin(), scores.end());
+    if (is_end) break;
     unfinished += tokenizer.bytes_of(next);
     show(take_text(unfinished, true));
   }
@@ -95,10 +118,17 @@ int main(int count, char** words) {
   Options options;
   const Command command = {
       "kiln-generate",
-      "Continues a text with a GPT-2 such as distilbert/distilgpt2.",
-      {{"FOLDER", &options.folder, "It holds config.json, model.safetensors and tokenizer.json", 0, true},
+      "Continues a text with a Llama or a GPT-2, such as HuggingFaceTB/SmolLM2-135M-Instruct.",
+      {{"MODEL", &options.model,
+        "A GGUF file, or a folder of config.json, model.safetensors and tokenizer.json", 0, true},
        {"PROMPT", &options.prompt, "The text. Put -- ahead of one that starts with a dash", 0, true},
        {"--tokens", &options.tokens, "How many to add, unless the model ends the text sooner"},
+       {"--temperature", &options.sampling.temperature,
+        "Above 0, tokens are drawn at random, and more freely as it rises"},
+       {"--top-k", &options.sampling.top_k, "Draws only from this many of the likeliest; 0 is all"},
+       {"--top-p", &options.sampling.top_p, "Draws only from the likeliest whose chances add up to this"},
+       {"--seed", &options.sampling.seed, "Of the draws"},
+       {"--chunk", &options.chunk, "Reads the prompt this many tokens at a time", 1},
        {"--file", &options.file, "PROMPT names a file that holds the text"},
        {"--tokenize", &options.tokenize, "Only prints the prompt's tokens"},
        {"--trace", &options.trace, "Saves the tokens and each step's logits in this safetensors file"},

@@ -3,9 +3,9 @@
 #include <unicode/regex.h>
 #include <unicode/utf8.h>
 
+#include <algorithm>
 #include <memory>
 #include <set>
-#include <unordered_map>
 
 #include <fmt/core.h>
 #include <kiln/error.h>
@@ -29,11 +29,17 @@ std::map<UChar32, char> bytes_by_spelling() {
   return bytes;
 }
 
-std::vector<std::string> words_of(std::string_view text) {
+constexpr const char* gpt2_words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+/// The same, where a digit stands alone and ends the text before it.
+constexpr const char* smollm_words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?![^\s\p{N}])|\s+)";
+
+std::vector<std::string> words_of(std::string_view text, Vocabulary::Words kind) {
+  icu::UnicodeString pattern =
+      std::array{gpt2_words, smollm_words, llama3_words}.at(static_cast<std::size_t>(kind));
   // ICU's \s is not quite Unicode's White_Space.
-  const icu::UnicodeString pattern =
-      uR"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\p{WSpace}\p{L}\p{N}]+)"
-      uR"(|\p{WSpace}+(?!\P{WSpace})|\p{WSpace}+)";
+  pattern.findAndReplace(R"(\s)", R"(\p{WSpace})").findAndReplace(R"(\S)", R"(\P{WSpace})");
   const auto characters = icu::UnicodeString::fromUTF8(text);
   UErrorCode status = U_ZERO_ERROR;
   icu::RegexMatcher matcher(pattern, characters, 0, status);
@@ -50,32 +56,42 @@ std::vector<std::string> words_of(std::string_view text) {
 
 }  // namespace
 
-Tokenizer::Tokenizer(const ModelFolder& folder) : end_of_text_(folder.config().end_of_text) {
-  const Vocabulary vocabulary = folder.vocabulary();
+std::pair<std::string, std::string> split_merge(const std::string& both) {
+  return {both.substr(0, both.find(' ')), both.substr(both.find(' ') + 1)};
+}
+
+Tokenizer::Tokenizer(const Checkpoint& checkpoint) {
+  const Vocabulary vocabulary = checkpoint.vocabulary();
+  words_ = vocabulary.words;
+  first_ = vocabulary.first;
   const std::map<UChar32, char> spelled = bytes_by_spelling();
-  std::unordered_map<std::string, int> ids;
-  for (const std::string& token : vocabulary.tokens) {
-    ids[token] = static_cast<int>(bytes_.size());
-    std::string& bytes = bytes_.emplace_back();
+  const auto bytes_in = [&](const std::string& token) {
+    std::string bytes;
     for (std::size_t at = 0; at < token.size();) {
       const auto found = spelled.find(next_character(token, at));
-      if (found == spelled.end()) folder.reject("the tokeniser's tokens are not spelled as a GPT-2's are");
+      if (found == spelled.end())
+        checkpoint.reject("the tokeniser's tokens are not spelled as a GPT-2's are");
       bytes += found->second;
     }
+    return bytes;
+  };
+  const std::set<int> added(vocabulary.added.begin(), vocabulary.added.end());
+  for (int id = 0; id < std::ssize(vocabulary.tokens); ++id) {
+    const std::string& token = vocabulary.tokens[id];
+    bytes_.push_back(added.contains(id) ? token : bytes_in(token));
+    if (token.empty()) continue;
+    if (added.contains(id)) added_[static_cast<unsigned char>(token[0])].push_back(id);
+    ids_.emplace(bytes_.back(), id);
   }
   const auto id_of = [&](const std::string& token) {
-    if (token.empty() || !ids.contains(token))
-      folder.reject("the tokeniser lacks a byte, or a token that it merges");
-    return ids[token];
+    const auto found = ids_.find(bytes_in(token));
+    if (found == ids_.end()) checkpoint.reject("the tokeniser lacks a token that it merges");
+    return found->second;
   };
-  for (const auto& [character, byte] : spelled) {
-    std::string token;
-    token_of_byte_[static_cast<unsigned char>(byte)] =
-        id_of(icu::UnicodeString(character).toUTF8String(token));
-  }
   for (const auto& [left, right] : vocabulary.merges)
     merges_.insert({{id_of(left), id_of(right)}, {merges_.size(), id_of(left + right)}});
-  if (bytes_of(end_of_text_).empty()) folder.reject("the tokeniser lacks the token that ends a text");
+  if (bytes_of(checkpoint.config().ends[0]).empty())
+    checkpoint.reject("the tokeniser lacks the token that ends a text");
 }
 
 std::vector<int> Tokenizer::encode(std::string_view text) const {
@@ -86,14 +102,32 @@ std::vector<int> Tokenizer::encode(std::string_view text) const {
                         "convert it, for example with `iconv -f latin1 -t utf-8`.");
     }
   }
-  const std::string& separator = bytes_of(end_of_text_);
   std::vector<int> tokens;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    for (const std::string& word : words_of(text.substr(0, end))) encode_word(word, tokens);
-    if (end == std::string_view::npos) return tokens;
-    tokens.push_back(end_of_text_);
-    text.remove_prefix(end + separator.size());
+  if (first_) tokens.push_back(*first_);
+  for (std::size_t at = 0; at < text.size();) {
+    std::optional<int> longest;
+    for (const int id : added_[static_cast<unsigned char>(text[at])]) {
+      if (text.substr(at).starts_with(bytes_of(id)) &&
+          (!longest || bytes_of(id).size() > bytes_of(*longest).size()))
+        longest = id;
+    }
+    if (!longest) {
+      ++at;
+      continue;
+    }
+    encode_plain(text.substr(0, at), tokens);
+    tokens.push_back(*longest);
+    text.remove_prefix(std::exchange(at, 0) + bytes_of(*longest).size());
+  }
+  encode_plain(text, tokens);
+  return tokens;
+}
+
+void Tokenizer::encode_plain(std::string_view text, std::vector<int>& tokens) const {
+  for (const std::string& word : words_of(text, words_)) {
+    // Llama 3 has tokens for words that its merges would not reach.
+    const auto whole = words_ == Vocabulary::Words::llama3 ? ids_.find(word) : ids_.end();
+    whole == ids_.end() ? encode_word(word, tokens) : tokens.push_back(whole->second);
   }
 }
 
@@ -108,8 +142,9 @@ void Tokenizer::encode_word(const std::string& word, std::vector<int>& tokens) c
   const auto consider = [&](auto left) {
     if (const Merge* merge = merge_at(left)) queue.insert({merge->rank, left->first});
   };
-  for (std::size_t i = 0; i < word.size(); ++i)
-    parts[i] = token_of_byte_[static_cast<unsigned char>(word[i])];
+  for (std::size_t i = 0; i < word.size(); ++i) {
+    if (const auto byte = ids_.find(word.substr(i, 1)); byte != ids_.end()) parts[i] = byte->second;
+  }
   for (auto part = parts.begin(); part != parts.end(); ++part) consider(part);
   while (!queue.empty()) {
     const auto [rank, start] = queue.extract(queue.begin()).value();

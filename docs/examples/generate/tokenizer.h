@@ -1,19 +1,31 @@
 #pragma once
 
-// GPT-2's tokeniser: it cuts a text into words, and merges the bytes of each word in pairs.
+// Byte-level BPE: it cuts a text into words, and merges the bytes of each word in pairs.
 
 #include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "model_folder.h"
+#include "checkpoint.h"
+
+/// The pattern of a word, as a tokenizer.json has it.
+inline constexpr const char* llama3_words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+)"
+    R"(|\s+(?!\S)|\s+)";
+inline constexpr const char* unknown_words =
+    "the tokeniser is not of the kind that GPT-2, SmolLM or Llama 3 has";
+
+/// From two tokens with a space between them.
+std::pair<std::string, std::string> split_merge(const std::string& both);
 
 class Tokenizer {
  public:
-  explicit Tokenizer(const ModelFolder& folder);
+  explicit Tokenizer(const Checkpoint& checkpoint);
 
   /// Throws unless the text is UTF-8.
   std::vector<int> encode(std::string_view text) const;
@@ -26,12 +38,16 @@ class Tokenizer {
     int token;
   };
 
+  /// It holds no added token.
+  void encode_plain(std::string_view text, std::vector<int>& tokens) const;
   void encode_word(const std::string& word, std::vector<int>& tokens) const;
 
   std::vector<std::string> bytes_;
-  std::array<int, 256> token_of_byte_ = {};
+  std::unordered_map<std::string, int> ids_;  // By their bytes.
+  std::array<std::vector<int>, 256> added_;   // By their first byte.
   std::map<std::pair<int, int>, Merge> merges_;
-  int end_of_text_;
+  Vocabulary::Words words_;
+  std::optional<int> first_;
 };
 
 /// Takes the whole characters from the front of `bytes`, with U+FFFD for what is not UTF-8. If `more` may

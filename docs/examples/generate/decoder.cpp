@@ -1,0 +1,34 @@
+#include "decoder.h"
+
+#include <numeric>
+
+#include <kiln/evaluate.h>
+
+using kiln::Tensor;
+
+Decoder::Decoder(const Model& model, kiln::Device device, bool check)
+    : device_(std::move(device)),
+      check_(check),
+      tensors_(model.tensors),
+      program_(model.graph.program({.target = device_.target()})),
+      compiled_(device_.compile(program_)) {}
+
+std::vector<float> Decoder::read(std::span<const int> tokens, int position) {
+  if (!step_ || tensors_["tokens"].size() != tokens.size()) {
+    for (const char* name : {"tokens", "positions"})
+      tensors_.set(name, device_.zeros(kiln::i32, {std::ssize(tokens)}));
+    step_ = compiled_.bind(tensors_);
+  }
+  std::vector<int> positions(tokens.size());
+  std::iota(positions.begin(), positions.end(), position);
+  tensors_["tokens"].copy_from(Tensor::of(std::vector(tokens.begin(), tokens.end())));
+  tensors_["positions"].copy_from(Tensor::of(positions));
+  if (check_) {
+    kiln::TensorMap on_host;
+    for (const auto& [name, tensor] : tensors_)
+      on_host.set(name, tensor.device() == "cpu" ? tensor : tensor.to_host());
+    evaluate(program_, on_host);
+  }
+  step_->start();
+  return step_->outputs()["logits"].to_vector<float>();
+}
