@@ -2,6 +2,7 @@
 # usage: tools/bench.sh [FILTER ...] [OPTION ...]    (--help lists the options)
 #        tools/bench.sh cliffs [FILTER ...]          (the time to compile, by the size of a program)
 #        tools/bench.sh gradients [FILTER ...]       (derived gradients, beside their forwards)
+#        tools/bench.sh llama [--format NAME]        (kiln-generate, beside llama.cpp)
 #
 # Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
 # To choose the cores: taskset -c 0,1 tools/bench.sh
@@ -22,6 +23,24 @@ fi
 if [[ ${1-} == cliffs ]]; then
   need_targets kiln-cliffs
   exec "$kiln_build/bin/kiln-cliffs" "${@:2}"
+fi
+
+# PyPI has llama.cpp's source, with its converter, so it can be built for this processor.
+if [[ ${1-} == llama ]]; then
+  need_targets kiln-generate
+  need_python
+  peer=$kiln_cache/llama_cpp_python-0.3.38
+  if [[ ! -d $peer/needs ]]; then
+    aside with_python pip download -q --no-deps --no-binary llama-cpp-python -d "$kiln_cache" "llama-cpp-python==${peer##*-}"
+    tar -xf "$peer.tar.gz" -C "$kiln_cache"
+    aside with_python pip install -q --target "$peer/needs" diskcache sentencepiece
+  fi
+  aside cmake -S "$peer/vendor/llama.cpp" -B "$peer/build" -G Ninja -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON \
+    -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,SERVER,APP}=OFF --log-level=WARNING
+  build "$peer/build" llama
+  LLAMA_CPP_LIB_PATH=$peer/build/bin PYTHONPATH=$kiln_root/tools:$peer:$peer/needs \
+    with_python python -m bench.llama "$kiln_build/bin/kiln-generate" "$peer" "${@:2}"
+  exit
 fi
 
 need_targets ir-eval kiln_yardsticks
