@@ -81,6 +81,24 @@ Dims lines_from(Kernel& k, const Expr& first, std::int64_t count, const Expr& to
   return lines;
 }
 
+Streams::Streams(Builder& builder, const Expr& total, std::int64_t count, bool far_apart)
+    : groups(settled(builder, "groups", ceil_div(total, count))),
+      total_(total),
+      count_(count),
+      far_apart_(far_apart) {}
+
+Expr Streams::line(const Expr& group, const Expr& number) const {
+  return far_apart_ ? group + number * groups : group * count_ + number;
+}
+
+Dims Streams::lines(Kernel& k, const Expr& group) const {
+  if (!far_apart_) return lines_from(k, k.let("first", group * count_), count_, total_);
+  Dims all;
+  for (std::int64_t i = 0; i < count_; ++i)
+    all.push_back(k.let("line", min(line(group, cast(u32, i)), total_ - 1)));
+  return all;
+}
+
 RegisterTile::RegisterTile(Kernel& k, const TileShape& shape, const Line& initial) : k_(k), shape_(shape) {
   for (std::int64_t row = 0; row < shape.rows; ++row) {
     const Expr value = initial(row);

@@ -44,6 +44,26 @@ void for_in_runs(Kernel& k, const Expr& first, const Expr& end, std::int64_t run
 /// `count` of `total` lines, from `first` on. Those past the last repeat it.
 Dims lines_from(Kernel& k, const Expr& first, std::int64_t count, const Expr& total);
 
+/// Deals `total` lines to workgroups, `count` to each. If they are `far_apart`, each of a workgroup's lines
+/// goes on in memory where one of the workgroup before ended. A CPU's prefetcher then sees a few long
+/// streams, however short the lines are.
+class Streams {
+ public:
+  Streams(Builder& builder, const Expr& total, std::int64_t count, bool far_apart);
+
+  /// It may be past the last.
+  Expr line(const Expr& group, const Expr& number) const;
+  /// Those past the last repeat it.
+  Dims lines(Kernel& k, const Expr& group) const;
+
+  const Expr groups;
+
+ private:
+  Expr total_;
+  std::int64_t count_;
+  bool far_apart_;
+};
+
 /// One invocation's part of a tile, in variables.
 class RegisterTile {
  public:

@@ -144,6 +144,7 @@ TEST_CASE("products of several blocks, chunks and parts match the loop nest") {
                             {70, 40, 600, true, false},
                             {3, 2100, 300},
                             {1, 520, 1500},
+                            {1, 131, 600, false, true},
                             {2, 7, 17'000, false, true},
                             {1, 1, 20'000},
                             {300, 2, 300},

@@ -33,17 +33,19 @@ void multiply_by_dots(const OpCall& call, const std::string& name, const Product
   Builder& b = call.builder();
   const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), part_depth), 1));
   const SplitK sums(call, name, parts, p.out);
-  const Grid grid = {
-      {shape.lanes},
-      {ceil_div(p.rows(), shape.rows), ceil_div(p.columns(), shape.columns), p.batch() * parts}};
+  const Extents e = p.extents(call.target());
+  // One row reads the right side once, from memory if it is large. Lines of a page or two are over before a
+  // prefetcher has caught up with them.
+  const bool far_apart = shape.rows == 1 && e.depth <= 2048 && e.depth * e.columns >= 1 << 16;
+  const Streams streams(b, p.columns(), shape.columns, far_apart);
+  const Grid grid = {{shape.lanes}, {ceil_div(p.rows(), shape.rows), streams.groups, p.batch() * parts}};
   b.kernel(name, grid, [&](Kernel& k) {
     const Expr lane = k.local_id.x;
     const Expr batch = k.let("batch", k.group_id.z / parts);
     const Expr part = k.let("part", k.group_id.z % parts);
     const Expr top = k.let("top", k.group_id.x * shape.rows);
-    const Expr left = k.let("left", k.group_id.y * shape.columns);
     const Dims rows = lines_from(k, top, shape.rows, p.rows());
-    const Dims columns = lines_from(k, left, shape.columns, p.columns());
+    const Dims columns = streams.lines(k, k.group_id.y);
     const RegisterTile tile(k, shape, p.type());
     const Expr begin = k.let("begin", part * part_depth);
     k.for_("step", begin + lane, min(begin + part_depth, p.depth()), shape.lanes, [&](const Expr& step) {
@@ -63,9 +65,11 @@ void multiply_by_dots(const OpCall& call, const std::string& name, const Product
     });
     k.barrier();
     k.for_("row", 0, min(p.rows() - top, shape.rows), [&](const Expr& row) {
-      k.for_("column", lane, min(p.columns() - left, shape.columns), shape.lanes, [&](const Expr& column) {
-        sums.store(k, part, [&](const Sink& out) {
-          out.store({batch, top + row, left + column}, totals(row, column));
+      k.for_("number", lane, shape.columns, shape.lanes, [&](const Expr& number) {
+        const Expr column = k.let("column", streams.line(k.group_id.y, number));
+        k.if_(column < p.columns(), [&] {
+          sums.store(k, part,
+                     [&](const Sink& out) { out.store({batch, top + row, column}, totals(row, number)); });
         });
       });
     });
