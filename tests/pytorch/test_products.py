@@ -131,10 +131,11 @@ test_ops = against_pytorch(
 
 
 @pytest.mark.parametrize("name", SCALES)
-def test_each_format_multiplies_many_rows_and_one(kiln, name):
+@pytest.mark.parametrize("rows", [2, 13])
+def test_each_format_multiplies_few_rows_and_many(kiln, name, rows):
     draw = Draw("f32", 1)
     packed, weights, attributes = blocks(draw, (9,), name)
-    x = draw.normal((13, weights.shape[1]))
+    x = draw.normal((rows, weights.shape[1]))
     out = kiln.run("quantized_linear", {"input": x, "weight": packed}, **attributes)["out"]
     expected = functional.linear(x.double(), weights.double())
     torch.testing.assert_close(out.double(), expected, rtol=0, atol=2e-6 * expected.abs().max().item())

@@ -27,16 +27,17 @@ struct Block {
 Expr level(const Expr& digit, int zero = 0) { return bitcast(f32, digit | 0x4b000000) - (0x1p23 + zero); }
 
 /// Sixteen bytes, with the first sixteen weights in their low halves. The high halves count in ones under
-/// 2^19.
-std::array<Expr, 2> four_bits(const Block& b, std::uint32_t at, int zero) {
-  const Expr both = b.byte(at + b.i);
-  return {level(both & 0x0f, zero), bitcast(f32, (both & 0xf0) | 0x49000000) - (0x1p19 + zero)};
-}
-
-/// The same, after a u32 that has each weight's fifth bit.
-std::array<Expr, 2> five_bits(const Block& b, std::uint32_t at, int zero) {
-  const Expr both = b.byte(at + 4 + b.i), fifths = (b.word(at) | b.word(at + 2) << 16) >> b.i;
-  return {level((both & 0x0f) | (fifths << 4 & 0x10), zero), level(both >> 4 | (fifths >> 12 & 0x10), zero)};
+/// 2^19, whose bits are among those of 2^23. `fifths` is a u32 with a further bit for each weight.
+std::array<Expr, 2> nibbles(const Block& b, std::uint32_t at, int zero,
+                            const std::optional<Expr>& fifths = {}) {
+  const Expr both = b.byte(at + b.i) | 0x4b000000;
+  const auto one = [&](std::uint32_t mask, double base, std::uint32_t first) {
+    const Expr digit = bitcast(f32, both & mask);
+    if (!fifths) return digit - (base + zero);
+    return digit -
+           select(bitcast(i32, *fifths << (31 - first - b.i)) < 0, cast(f32, base + zero - 16), base + zero);
+  };
+  return {one(0x4b00000f, 0x1p23, 0), one(0x490000f0, 0x1p19, half)};
 }
 
 /// Two f16s multiply a 6-bit scale and minimum for each run, which twelve bytes hold. Then perhaps 32 bytes
@@ -78,10 +79,14 @@ struct Format {
 namespace {
 
 constexpr auto formats = std::to_array<Format>({
-    {"q4_0", 18, 1, [](const Block& b) { return Pair{four_bits(b, 2, 8), b.scale(0)}; }},
-    {"q4_1", 20, 1, [](const Block& b) { return Pair{four_bits(b, 4, 0), b.scale(0), b.scale(2)}; }},
-    {"q5_0", 22, 1, [](const Block& b) { return Pair{five_bits(b, 2, 16), b.scale(0)}; }},
-    {"q5_1", 24, 1, [](const Block& b) { return Pair{five_bits(b, 4, 0), b.scale(0), b.scale(2)}; }},
+    {"q4_0", 18, 1, [](const Block& b) { return Pair{nibbles(b, 2, 8), b.scale(0)}; }},
+    {"q4_1", 20, 1, [](const Block& b) { return Pair{nibbles(b, 4, 0), b.scale(0), b.scale(2)}; }},
+    {"q5_0", 22, 1,
+     [](const Block& b) { return Pair{nibbles(b, 6, 16, b.word(2) | b.word(4) << 16), b.scale(0)}; }},
+    {"q5_1", 24, 1,
+     [](const Block& b) {
+       return Pair{nibbles(b, 8, 0, b.word(4) | b.word(6) << 16), b.scale(0), b.scale(2)};
+     }},
     {"q8_0", 34, 1,
      [](const Block& b) {
        return Pair{{b.signed_byte(2 + b.i), b.signed_byte(2 + half + b.i)}, b.scale(0)};

@@ -21,13 +21,10 @@ namespace {
 
 using quantized::Blocks, quantized::half, quantized::Pair, quantized::run_size;
 
-void dequantize(const OpCall& call) {
-  const Blocks blocks(call, "input");
-  TensorType result = {*dtype_named(call.attributes().word("dtype")), call.type("input").shape};
-  result.shape.back() = blocks.width();
-  const Sink out = call.output("out", result).reshape({blocks.rows(), blocks.runs(), run_size});
+/// `out` is [rows, runs, 32], for as many of the rows as are wanted.
+void unpack(const OpCall& call, const Blocks& blocks, const Sink& out) {
   constexpr std::int64_t together = 8;
-  const Grid grid = {{half, together}, {ceil_div(blocks.runs(), together), blocks.rows()}};
+  const Grid grid = {{half, together}, {ceil_div(blocks.runs(), together), out.shape()[0]}};
   call.builder().kernel("blocks", grid, [&](Kernel& k) {
     const Expr &row = k.group_id.y, &i = k.local_id.x;
     const Expr run = k.let("run", k.group_id.x * together + k.local_id.y);
@@ -37,6 +34,13 @@ void dequantize(const OpCall& call) {
       out.store({row, run, half + i}, pair.weight(1));
     });
   });
+}
+
+void dequantize(const OpCall& call) {
+  const Blocks blocks(call, "input");
+  TensorType result = {*dtype_named(call.attributes().word("dtype")), call.type("input").shape};
+  result.shape.back() = blocks.width();
+  unpack(call, blocks, call.output("out", result).reshape({blocks.rows(), blocks.runs(), run_size}));
 }
 
 /// A product that has been checked.
@@ -71,78 +75,71 @@ std::vector<Tiling> candidates(const Target& target) {
   return {{4, 1}, {2, 1}, {3, 1}, {6, 1}, {8, 1}};
 }
 
-/// A workgroup takes so many rows of weights against so many vectors. It unpacks each weight once for all of
-/// those.
-void add_tiles(const OpCall& call, const Linear& p, const View& input, const Sink& out, const Tiling& tiling,
-               std::int64_t vectors, const Expr& first_vector, const Expr& tiles) {
+/// A workgroup takes a few rows of weights against one of the first `vectors`.
+void multiply_each(const OpCall& call, const Linear& p, const Sink& out, const Expr& vectors) {
   const Blocks& weight = p.weight;
-  const std::int64_t rows = tiling.rows;
-  call.builder().kernel(
-      vectors == 1 ? "product" : "tiles", {{half, tiling.ways}, {tiles, ceil_div(weight.rows(), rows)}},
-      [&](Kernel& k) {
-        const Expr& i = k.local_id.x;
-        const Expr first = k.let("first", k.group_id.y * rows),
-                   vector = k.let("vector", first_vector + k.group_id.x * vectors);
-        const Dims lines = lines_from(k, first, rows, weight.rows());
-        std::vector<Var> sums;
-        while (std::ssize(sums) < rows * vectors) sums.push_back(k.var("sum", f32, 0));
-        const auto add_run = [&](const Expr& block, const Expr& run) {
-          const auto x = [&](std::int64_t v, std::int64_t side) {
-            return k.let(
-                "x",
-                widened(input.load({vector + v, block * weight.runs_per_block() + run, side * half + i})));
-          };
-          std::vector<Pair> pairs;
-          for (const Expr& line : lines) pairs.push_back(weight.pair(line, block, run, i));
-          if (vectors == 1 && !pairs[0].offset && !pairs[0].second_scale) {
-            const Expr low = x(0, 0), high = x(0, 1);
-            for (std::int64_t row = 0; row < rows; ++row)
-              sums[row] = fma(pairs[row].scale, fma(pairs[row].levels[0], low, pairs[row].levels[1] * high),
-                              sums[row]);
-            return;
-          }
-          for (const std::int64_t side : {0, 1}) {
-            Dims weights;
-            for (const Pair& pair : pairs) weights.push_back(k.let("weight", pair.weight(side)));
-            for (std::int64_t v = 0; v < vectors; ++v) {
-              const Expr element = x(v, side);
-              for (std::int64_t row = 0; row < rows; ++row)
-                sums[v * rows + row] = fma(weights[row], element, sums[v * rows + row]);
-            }
-          }
-        };
-        k.for_("block", k.local_id.y, weight.blocks(), tiling.ways, [&](const Expr& block) {
-          if (weight.runs_per_block() == 1) return add_run(block, cast(u32, 0));
-          k.for_("run", 0, weight.runs_per_block(), [&](const Expr& run) { add_run(block, run); });
-        });
-        for (std::int64_t v = 0; v < vectors; ++v) {
-          const Var own = k.var("own", f32, 0);
-          for (std::int64_t row = 0; row < rows; ++row)
-            own = select(k.local_index == row, k.let("total", workgroup_sum(sums[v * rows + row])), own);
-          k.if_(k.local_index < rows && first + k.local_index < weight.rows(),
-                [&] { out.store({vector + v, first + k.local_index}, own); });
-        }
-      });
-}
-
-/// Whole tiles of vectors come first, and what is left goes one vector at a time.
-void linear(const OpCall& call) {
-  const Linear p(call);
-  const View input = call.input("input").reshape({p.vectors, p.weight.runs(), run_size});
-  const Sink out = call.output("out", p.result).reshape({p.vectors, p.weight.rows()});
-  const Dims sizes = {p.vectors, p.weight.rows(), p.weight.width()};
+  const View input = call.input("input").reshape({p.vectors, weight.runs(), run_size});
+  const Dims sizes = {p.vectors, weight.rows(), weight.width()};
   const Tiling tiling = choose(call, describe(call, call.attributes().word("format"), p.input.dtype, sizes),
                                candidates(call.target()));
-  // A CPU's sums must leave registers for the weights.
-  const std::int64_t sums =
-      is_simt(call.target()) ? 16
-                             : call.target().vector_registers() * call.target().vector_lanes() / half * 3 / 4;
-  const Tiling wide = {sums >= 16 ? 4 : 2, tiling.ways};
-  const std::int64_t vectors = std::max<std::int64_t>(2, sums / wide.rows);
-  const Expr tiles = settled(call.builder(), "tiles", p.vectors / vectors);
-  if (fixed(tiles) != 0) add_tiles(call, p, input, out, wide, vectors, cast(u32, 0), tiles);
-  if (fixed(p.vectors % vectors) != 0 || fixed(tiles) == 0)
-    add_tiles(call, p, input, out, tiling, 1, tiles * vectors, p.vectors % vectors);
+  const Streams streams(call.builder(), weight.rows(), tiling.rows, !is_simt(call.target()));
+  call.builder().kernel("product", {{half, tiling.ways}, {vectors, streams.groups}}, [&](Kernel& k) {
+    const Expr &i = k.local_id.x, &vector = k.group_id.x;
+    const Dims rows = streams.lines(k, k.group_id.y);
+    std::vector<Var> sums;
+    while (sums.size() < rows.size()) sums.push_back(k.var("sum", f32, 0));
+    const auto add_run = [&](const Expr& block, const Expr& run) {
+      const auto x = [&](const Expr& at) {
+        return k.let("x", widened(input.load({vector, block * weight.runs_per_block() + run, at})));
+      };
+      const Expr low = x(i), high = x(half + i);
+      for (std::size_t row = 0; row < rows.size(); ++row) {
+        const Pair pair = weight.pair(rows[row], block, run, i);
+        sums[row] = pair.offset || pair.second_scale
+                        ? fma(pair.weight(0), low, fma(pair.weight(1), high, sums[row]))
+                        : fma(pair.scale, fma(pair.levels[0], low, pair.levels[1] * high), sums[row]);
+      }
+    };
+    k.for_("block", k.local_id.y, weight.blocks(), tiling.ways, [&](const Expr& block) {
+      if (weight.runs_per_block() == 1) return add_run(block, cast(u32, 0));
+      k.for_("run", 0, weight.runs_per_block(), [&](const Expr& run) { add_run(block, run); });
+    });
+    const Var own = k.var("own", f32, 0);
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      own = select(k.local_index == row, k.let("total", workgroup_sum(sums[row])), own);
+    const Expr row = k.let("row", streams.line(k.group_id.y, k.local_index));
+    k.if_(k.local_index < tiling.rows && row < weight.rows(), [&] { out.store({vector, row}, own); });
+  });
+}
+
+/// An ordinary matrix product, `times` times: once or never. A GPU unpacks the weights on their way to shared
+/// memory. A CPU packs its panels with a lane for each row, where it could not, so it unpacks them first.
+void multiply_all(const OpCall& call, const Linear& p, const Sink& out, const Expr& times) {
+  const Blocks& weight = p.weight;
+  const Dims shape = {times, weight.rows(), weight.width()};
+  View weights = {{f32, shape},
+                  [all = weight.weights()](const Dims& at) { return all.load({at[1], at[2]}); }};
+  if (!is_simt(call.target())) {
+    const Array unpacked = call.builder().scratch("unpacked", f32, shape);
+    unpack(call, weight, Sink(unpacked).reshape({times * weight.rows(), weight.runs(), run_size}));
+    weights = unpacked;
+  }
+  matmul::multiply(call, "products", {call.input("input").reshape({p.vectors, weight.width()})},
+                   {weights, true},
+                   {{f32, {times, p.vectors, weight.rows()}},
+                    [&](const Dims& at, const Expr& sum) { out.store({at[1], at[2]}, sum); }});
+}
+
+void linear(const OpCall& call) {
+  constexpr std::int64_t few_vectors = 6, max_unpacked = 1 << 28;
+  const Linear p(call);
+  const Sink out = call.output("out", p.result).reshape({p.vectors, p.weight.rows()});
+  // Each is 0 or 1, by arithmetic, which the builder does at once for fixed sizes.
+  const Expr fits = min(max_unpacked / max(p.weight.width(), 1) / max(p.weight.rows(), 1), 1);
+  const Expr is_many = min(p.vectors / (few_vectors + 1), 1);
+  const Expr many = fixed(is_many) == 0 ? is_many : settled(call.builder(), "many", is_many * fits);
+  if (fixed(many) != 0) multiply_all(call, p, out, many);
+  if (fixed(many) != 1) multiply_each(call, p, out, settled(call.builder(), "few", (1 - many) * p.vectors));
 }
 
 void linear_backward(const OpCall& call) {
@@ -180,7 +177,7 @@ void add_quantized(Registry& registry) {
   using Kind = Attribute::Kind;
   const AttributeInfo format = {"format", Kind::word, "q4_0", "The GGUF type of the blocks.",
                                 quantized::format_names()};
-  OpDef unpack = {
+  OpDef unpacking = {
       .id = "dequantize",
       .category = "quantised",
       .summary =
@@ -201,7 +198,7 @@ void add_quantized(Registry& registry) {
                    .tolerance = {.rtol = 1e-4, .atol = 1e-4},
                    .emit = linear};
   for (const auto& [attributes, bytes, weights] : examples()) {
-    unpack.fixtures.push_back({{{"input", bytes}}, attributes, {{"out", floats(weights, {1, run_size})}}});
+    unpacking.fixtures.push_back({{{"input", bytes}}, attributes, {{"out", floats(weights, {1, run_size})}}});
     std::vector<float> input(run_size);
     input[1] = 3;
     input[20] = -1;
@@ -210,7 +207,7 @@ void add_quantized(Registry& registry) {
          attributes,
          {{"out", floats({3 * weights[1] - weights[20]})}, {"grad_input", floats(weights)}}});
   }
-  registry.add(unpack);
+  registry.add(unpacking);
   registry.add(with_backward(product, {"input"}, linear_backward));
 }
 
