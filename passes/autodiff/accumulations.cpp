@@ -16,7 +16,7 @@ bool is_paired_with_store(const Outline& outline, const Stmt& load) {
   const auto is_its_store = [&](const Stmt& each) {
     return each.kind == StmtKind::assign && outline.is_same_element(each, load);
   };
-  const auto search = [&](auto first, auto last) {
+  const auto search = [&](const auto& first, auto last) {
     constexpr std::ptrdiff_t furthest = 256;
     last = first + std::min(last - first, furthest);
     const auto found = std::find_if(
@@ -35,7 +35,9 @@ bool is_known_before(const Outline& outline, const Expr& atom, const Stmt& aroun
       std::ranges::count(axes, declaration) > 0)
     return true;
   const Expr value = outline.pure_definition(atom);
-  return value && --budget > 0 && std::ranges::all_of(value->args, [&](const Expr& arg) {
+  if (!value) return false;
+  --budget;
+  return budget > 0 && std::ranges::all_of(value->args, [&](const Expr& arg) {
            return is_known_before(outline, arg, around, axes, budget);
          });
 }

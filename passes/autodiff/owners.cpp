@@ -185,7 +185,7 @@ class Decoder {
                                                            : term->factor   ? term->factor
                                                                             : constant(1U)));
       if (term->loop != nullptr) counted_.insert(term->loop);
-      if (term->value) learn(term->value, way + "/" + step);
+      if (term->value) learn(term->value, fmt::format("{}/{}", way, step));
       if (!is_offset(*term) || as_constant(term->value) != Scalar(0).cast(rest->type))
         way += (is_offset(*term) ? "-" : "%") + step;
       rest = term->is_negative ? rest + term->whole : rest - term->whole;

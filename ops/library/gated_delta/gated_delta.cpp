@@ -9,6 +9,8 @@
 
 #include "ops/library/gated_delta/gated_delta.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <limits>

@@ -109,8 +109,7 @@ class Stream {
  public:
   Stream(Kernel& k, const Target& target, const Tile& tile, const Side& side, const Factor& factor,
          const Expr& batch, const Expr& first_line)
-      : k_(k),
-        side_(side),
+      : side_(side),
         factor_(factor),
         matrix_(k.let("matrix", factor.pick(batch))),
         first_line_(first_line),
@@ -145,7 +144,6 @@ class Stream {
     return {tile.slice, side_.lines, gpu::pack_width(target, factor_.lines(), most), true};
   }
 
-  Kernel& k_;
   Side side_;
   const Factor& factor_;
   Expr matrix_;
