@@ -174,7 +174,8 @@ TEST_CASE_FIXTURE(Shell, "a graph's report, drawing and profile name its calls")
   graph.output("y", x);
   const std::string report = dump(graph.program(), "report");
   CHECK_MESSAGE(matches(report, "...cast...matmul...relu..."), report);
-  CHECK_MESSAGE(has(report, "`matmul` needs its `rhs` in memory"), report);
+  CHECK_MESSAGE(has(report, "`matmul` needs its `lhs` in memory"), report);
+  CHECK_MESSAGE(!has(report, "stored cast"), report);
   write("g.dot", dump(graph.program(), "dot"));
   CHECK(has(output("dot -Tplain g.dot"), "edge w "));
 
