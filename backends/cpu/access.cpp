@@ -101,10 +101,16 @@ Value Accessor::load_vector(const Array& array, const Lanes& index, const Active
   const bool backwards = at.stride < 0;
   const Value start = b_.offset(address(array, at), b_.memory_type(array.type),
                                 backwards ? 1 - std::int64_t{ops_.width()} : 0);
-  const Value loaded =
-      mask ? b_.masked_load(vector_type(array), start, backwards ? reversed(mask) : mask, alignment(array))
-           : b_.load(vector_type(array), start, alignment(array));
+  const Value loaded = load_whole(array, start, mask && backwards ? reversed(mask) : mask);
   return backwards ? reversed(loaded) : loaded;
+}
+
+// LLVM 22 merges a masked load with a later select on the same mask, and loads at the select, even past a
+// store to the same elements. It does not look through a freeze.
+Value Accessor::load_whole(const Array& array, Value address, Value mask) {
+  if (!mask) return b_.load(vector_type(array), address, alignment(array));
+  const Value loaded = b_.masked_load(vector_type(array), address, mask, alignment(array));
+  return array.is_writable ? b_.freeze(loaded) : loaded;
 }
 
 // Loads whole vectors and picks the lanes' elements out of them. Without a mask, all that lies between the
@@ -126,9 +132,7 @@ Value Accessor::load_shuffled(const Array& array, const Lanes& index, Value mask
     }
     const Value at = b_.offset(first, b_.memory_type(array.type), start);
     const Value loaded =
-        mask ? b_.masked_load(vector_type(array), at, b_.shuffle(mask, b_.zero(mask.getType()), owners),
-                              alignment(array))
-             : b_.load(vector_type(array), at, alignment(array));
+        load_whole(array, at, mask ? b_.shuffle(mask, b_.zero(mask.getType()), owners) : mask);
     result = b_.shuffle(result, loaded, picks);
   }
   return result;

@@ -20,6 +20,7 @@ struct Array {
   DType type = f32;
   Kind kind = Kind::buffer;
   std::optional<std::uint64_t> elements = {};  ///< If known when compiling.
+  bool is_writable = true;
   Value streams = {};  ///< Whether whole cache lines are to be stored past the caches; null for never.
 };
 
@@ -55,6 +56,7 @@ class Accessor {
   static constexpr std::int64_t longest_shuffled_stride = 4;
 
   Value load_vector(const Array& array, const Lanes& index, const Active& active);
+  Value load_whole(const Array& array, Value address, Value mask);
   Value load_shuffled(const Array& array, const Lanes& index, Value mask);
   /// Whether one more access may have an instruction for each lane.
   bool may_write_out_lanes();

@@ -181,6 +181,7 @@ Array Strip::memory_of(const Symbol& symbol) {
   } else if (const auto known = frame_.known_sizes.find(&symbol); known != frame_.known_sizes.end()) {
     array.elements = known->second;
   }
+  array.is_writable = symbol.access != BufferAccess::read;
   if (frame_.only_stored.contains(&symbol.root())) array.streams = frame_.streams;
   return array;
 }

@@ -226,6 +226,8 @@ void LlvmBuilder::masked_store(Value value, Value address, Value mask, unsigned 
   make<LLVM::MaskedStoreOp>(value, address, mask, alignment);
 }
 
+Value LlvmBuilder::freeze(Value value) { return make<LLVM::FreezeOp>(value); }
+
 Value LlvmBuilder::gather(Type type, Value addresses, unsigned alignment) {
   const Value every = number(like(integer(1), addresses), 1);
   return make<LLVM::masked_gather>(type, addresses, every, mlir::ValueRange(), alignment);

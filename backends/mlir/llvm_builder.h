@@ -144,6 +144,7 @@ class LlvmBuilder {
   /// These two leave alone the memory of lanes that are masked off, which load as 0.
   Value masked_load(Type type, Value address, Value mask, unsigned alignment);
   void masked_store(Value value, Value address, Value mask, unsigned alignment);
+  Value freeze(Value value);
   Value gather(Type type, Value addresses, unsigned alignment);
   void scatter(Value value, Value addresses, unsigned alignment);
   Value to_memory(Value value, DType type);

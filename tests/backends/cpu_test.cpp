@@ -145,6 +145,41 @@ TEST_CASE("a narrowed value that only one lane stores leaves the next elements a
   }
 }
 
+TEST_CASE("under a condition, a load gives the value from before the store that follows it") {
+  for (const char* type : {"f32", "f64", "u32", "u8"}) {
+    for (const char* memory : {"out[i]", "tile[local_index]"}) {
+      const Program program = parse(fmt::format(R"(program p {{
+        buffer a: read {0}[64]; buffer out: read_write {0}[64]; buffer old: write {0}[64]
+        kernel main workgroup(64) groups(1) {{
+          let i = global_id.x
+          shared tile: {0}[64]
+          tile[local_index] = out[i]
+          barrier
+          var taken = {0}(7)
+          if f32(a[i]) > 0 {{ let before = {1}; {1} = 9; taken = before }}
+          old[i] = taken
+          barrier
+          if i < 32 {{ out[i] = tile[63 - local_index] }}
+        }}
+      }})",
+                                                type, memory));
+      std::vector<std::uint32_t> chosen(64), given(64), old(64);
+      for (std::uint32_t i = 0; i < 64; ++i) {
+        chosen[i] = i % 3;
+        given[i] = 100 + i;
+        old[i] = i % 3 > 0 ? 100 + i : 7;
+      }
+      const auto typed = [&](const auto& values) {
+        return Tensor::of<std::uint32_t>(values).cast(program.buffers()[0].type);
+      };
+      const TensorMap results =
+          Device::open("cpu").compile(program).run({{"a", typed(chosen)}, {"out", typed(given)}});
+      CHECK_MESSAGE(test::difference({{"old", results["old"]}}, {{"old", typed(old)}}) == "",
+                    std::string(type), " ", std::string(memory));
+    }
+  }
+}
+
 TEST_CASE("control flow agrees with the reference in every layout of strips") {
   const std::array bodies = {
       // Counters at the very top of their type, and lanes whose start has wrapped.

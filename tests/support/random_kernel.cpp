@@ -123,7 +123,7 @@ class KernelGenerator : RandomFrame {
     if (--scope_.budget > 0 && place.depth < 3 && dice_.percent(45 - 8 * place.depth)) return compound(place);
     if (place.converged && dice_.percent(35)) return exchange(place);
     if (dice_.percent(place.may_leave_loop ? 25 : 5)) return leave(place);
-    if (dice_.percent(30)) return store(place);
+    if (dice_.percent(30)) return dice_.percent(20) ? swap(place) : store(place);
     if (dice_.percent(25)) return assign(place);
     if (dice_.percent(15)) return accumulate(place);
     if (dice_.percent(15)) return private_array(place);
@@ -238,9 +238,25 @@ class KernelGenerator : RandomFrame {
     return fill("#0 #1= #2\n", {target, op, scope_.any(type, wanted)});
   }
 
-  std::string store(const Place& place) {
+  NamedArray assignable_array() {
     NamedArray array = dice_.pick(scope_.arrays);
     while (!array.assignable) array = dice_.pick(scope_.arrays);
+    return array;
+  }
+
+  /// Under a condition, a variable and an element trade values, so the load must stay ahead of the store.
+  std::string swap(const Place& place) {
+    const NamedArray array = assignable_array();
+    const std::string element = without_marks(scope_.element(array, {1}));
+    const std::string condition = scope_.any(boolean, demand(place.inner(false)));
+    const std::string variable = define("var", array.type, scope_.any(array.type, demand(place)), false);
+    const std::string trade = fill("if #0 {\nlet #1 = #2\n#2 = #3\n#3 = #1\n}\n",
+                                   {condition, fresh("old"), element, scope_.values.back().name});
+    return variable + (array.guard.empty() ? trade : fill("if #0 {\n#1}\n", {array.guard, trade}));
+  }
+
+  std::string store(const Place& place) {
+    const NamedArray array = assignable_array();
     const Place inner = place.inner(array.guard.empty());
     const std::string target = scope_.element(array, demand(inner));
     const std::string text = update(target, array.type, demand(inner));
