@@ -74,7 +74,7 @@ mlir::Value NvvmBuilder::load_whole(mlir::Type type, mlir::Value address, unsign
   auto result = create<LLVM::LoadOp>(*this, type, address, alignment);
   result.setInvariant(is_unchanging);
   // LLVM splits a vector's load if only its elements are used, unless this stands between.
-  return lanes_of(type) == 0 ? mlir::Value(result) : create<LLVM::FreezeOp>(*this, mlir::Value(result));
+  return lanes_of(type) == 0 ? mlir::Value(result) : freeze(result);
 }
 
 mlir::Value NvvmBuilder::static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment) {

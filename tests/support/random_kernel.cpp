@@ -244,6 +244,10 @@ class KernelGenerator : RandomFrame {
     return array;
   }
 
+  static std::string under_guard(const NamedArray& array, const std::string& text) {
+    return array.guard.empty() ? text : fill("if #0 {\n#1}\n", {array.guard, text});
+  }
+
   /// Under a condition, a variable and an element trade values, so the load must stay ahead of the store.
   std::string swap(const Place& place) {
     const NamedArray array = assignable_array();
@@ -252,15 +256,14 @@ class KernelGenerator : RandomFrame {
     const std::string variable = define("var", array.type, scope_.any(array.type, demand(place)), false);
     const std::string trade = fill("if #0 {\nlet #1 = #2\n#2 = #3\n#3 = #1\n}\n",
                                    {condition, fresh("old"), element, scope_.values.back().name});
-    return variable + (array.guard.empty() ? trade : fill("if #0 {\n#1}\n", {array.guard, trade}));
+    return variable + under_guard(array, trade);
   }
 
   std::string store(const Place& place) {
     const NamedArray array = assignable_array();
     const Place inner = place.inner(array.guard.empty());
     const std::string target = scope_.element(array, demand(inner));
-    const std::string text = update(target, array.type, demand(inner));
-    return array.guard.empty() ? text : fill("if #0 {\n#1}\n", {array.guard, text});
+    return under_guard(array, update(target, array.type, demand(inner)));
   }
 
   std::string assign(const Place& place) {
