@@ -30,7 +30,9 @@ Pipeline cpu::pipeline(const Target& target, const CompileOptions& options) {
 }
 
 Pipeline ptx::pipeline(const Target& target, const CompileOptions& options) {
-  Pipeline result = common_pipeline(target, options);
+  Pipeline result = common_pipeline(
+      target, options,
+      target.has(Target::Feature::matrix_units) && !options.exact ? MatrixUnits::warp : MatrixUnits::none);
   add_expansions(result, false, Arithmetic::llvm);
   result.whole_program = {
       {"stop_after_faults", stop_after_faults},
@@ -40,7 +42,7 @@ Pipeline ptx::pipeline(const Target& target, const CompileOptions& options) {
 
 Pipeline spirv::pipeline(const Target& target, const CompileOptions& options, const DriverBugs& bugs,
                          bool keeps_specials) {
-  Pipeline result = common_pipeline(target, options, bugs.max_unrolled_accesses);
+  Pipeline result = common_pipeline(target, options, MatrixUnits::none, bugs.max_unrolled_accesses);
   add_expansions(result, false, Arithmetic::portable);
   // From here on nothing may be folded.
   result.per_kernel.insert(

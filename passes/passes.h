@@ -21,9 +21,19 @@ ir::Module fix_params(const ir::Module& module, const std::map<std::string, Scal
 /// can be duplicates. Needs: nothing. Keeps: every symbol but those views'.
 ir::Module hide_offsets(ir::Module module);
 
+/// What `tile_product` becomes.
+enum class MatrixUnits : std::uint8_t {
+  none,  ///< Ordinary arithmetic.
+  warp,  ///< `matrix_load` and `matrix_step` (ir/core/tiles.h).
+};
+
+/// Shares out tiles and parallel loops among the invocations, and marks the shared arrays that products read.
+/// Needs: nothing. Keeps: every bit, as the reference runs its result.
+ir::Module expand_tiles(const ir::Module& module, const Target& target, MatrixUnits units);
+
 /// Gives each operation a `let` of its own, so that all operands are atoms, and moves `shared` declarations
 /// to the top. Removes `+=`, `else if`, `&&`, `||`, lazy `?:`, `while` conditions and `print`, and guards
-/// each `for` whose step may not be positive. Needs: nothing. Keeps: all but what is printed.
+/// each `for` whose step may not be positive. Needs: expand_tiles. Keeps: all but what is printed.
 ir::Module normalize(const ir::Module& module);
 /// The same, but it keeps `detach` and `with_gradient`.
 ir::Module normalize_for_gradient(const ir::Module& module);
@@ -70,8 +80,9 @@ ir::Module remove_asserts(const ir::Module& module);
 /// bounds. Needs: normalize. Keeps: the order in which values are combined.
 ir::Module expand_collectives(const ir::Module& module, const Target& target);
 
-/// Gives every access one u32 index into a dense array of rank 1, adding views of the buffers where needed.
-/// Needs: normalize, and accesses that are in bounds. Keeps: the declarations of buffers and views.
+/// Gives every access one u32 index into a dense array of rank 1, adding views of the buffers where needed,
+/// and padding the shared arrays that ask for it. Needs: normalize, and accesses that are in bounds. Keeps:
+/// the declarations of buffers and views.
 ir::Module flatten(const ir::Module& module);
 
 /// Replaces each math function by its definition, but for `exp` and `exp2` if they are to be kept.

@@ -47,6 +47,10 @@ void Machine::attach_arrays() {
     const ir::Symbol& root = array.symbol->root();
     if (root.kind == SymbolKind::private_array) {
       storage_.push_back({.data = private_.data() + array.private_offset * lanes_, .kind = root.kind});
+    } else if (root.kind == SymbolKind::tile) {
+      std::vector<std::byte>& data = shared_.emplace_back().data;
+      data.resize(array.geometry.elements * size_of(root.type));
+      storage_.push_back({.data = data.data(), .kind = root.kind});
     } else if (root.kind == SymbolKind::shared_array) {
       SharedArray& shared = shared_.emplace_back();
       shared.data.resize(array.geometry.elements * size_of(root.type));
@@ -178,7 +182,8 @@ void Machine::show_to_watch(const Site& site, Lanes lanes, Touch touch, const El
 }
 
 Access Machine::describe(const Site& site, std::uint32_t lane, Touch touch) {
-  return {place(site, lane), touch, operands_of(site, lane), clock_.now};
+  return {place(site, lane), touch, operands_of(site, lane), clock_.last_barrier,
+          (clock_.now & Clock::strangers) != 0 ? clock_.now : 0};
 }
 
 void Machine::load(const Instruction& instruction) {

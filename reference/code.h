@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -64,6 +65,8 @@ enum class Opcode : std::uint8_t {
   fill,          ///< the site's private array = in[0]
   collective,    ///< out = the site's operation over `in`, combining by `function`
   barrier,
+  enter,  ///< Until `leave`, the invocations are strangers (Clock).
+  leave,
   assert_,  ///< in[0]
   print,
 
@@ -146,6 +149,7 @@ struct Region {
 struct Code {
   const ir::Module* module = nullptr;
   const ir::Kernel* kernel = nullptr;
+  std::shared_ptr<const ir::Kernel> defined;  ///< What is run in its place, if it has tiles.
   std::array<std::uint32_t, 3> groups = {};
 
   std::vector<Instruction> instructions;

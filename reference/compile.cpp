@@ -7,6 +7,7 @@
 #include "ir/support/shape.h"
 #include "reference/assembler.h"
 #include "reference/code.h"
+#include "reference/tiles.h"
 
 namespace kiln::reference {
 
@@ -68,7 +69,7 @@ class Compiler {
     code_.local_index = out_.fresh(u32, true);
     out_.pin_values();
     for (std::size_t axis = 0; axis < 3; ++axis) global_id_.at(axis) = global_id(axis);
-    block(code_.kernel->body);
+    block((code_.defined ? *code_.defined : *code_.kernel).body);
     out_.finish();
   }
 
@@ -130,7 +131,7 @@ class Compiler {
 
   void count_access(ir::AccessKind kind, const ir::Symbol& array, std::vector<Operand> indices,
                     ir::Span where) {
-    if (extras_ != Extras::count || width_ == 0 || array.kind == SymbolKind::private_array) return;
+    if (extras_ != Extras::count || width_ == 0 || array.kind >= SymbolKind::private_array) return;
     emit({Opcode::count}, {.where = where,
                            .operands = std::move(indices),
                            .array = array_number(array),
@@ -261,6 +262,11 @@ class Compiler {
   }
 
   void region(const Stmt& stmt) {
+    if (stmt.hint == ir::Hint::parallel) {
+      emit({Opcode::enter}, {.where = stmt.where, .stmt = &stmt});
+      block(stmt.blocks[0]);
+      return out_.emit({Opcode::leave});
+    }
     const std::uint32_t outer = region_;
     region_ = static_cast<std::uint32_t>(code_.regions.size());
     code_.regions.push_back({stmt.text, outer});
@@ -439,6 +445,7 @@ Code compile(const ir::Module& module, std::size_t kernel, const ir::Sizes& size
   Code code;
   code.module = &module;
   code.kernel = &module.kernels.at(kernel);
+  code.defined = define_tiles(*code.kernel);
   code.groups = sizes.groups.at(kernel);
   Compiler(code, sizes, extras).kernel();
   plan_accesses(code);

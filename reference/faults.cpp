@@ -73,9 +73,13 @@ std::string_view participle_of(const Access& access) {
                                         : "atomically updated";
 }
 
+std::string party_of(const Access& access, const char* stranger = "some invocation") {
+  return access.batch != 0 ? stranger : fmt::format("invocation {}", access.place.lane);
+}
+
 /// "invocation 3 reads a[3]"
 std::string describe(const Access& access) {
-  return fmt::format("invocation {} {} {}", access.place.lane, verb_of(access), element_of(access));
+  return fmt::format("{} {} {}", party_of(access), verb_of(access), element_of(access));
 }
 
 void add_declaration(Diagnostic& fault, const Access& access) {
@@ -133,8 +137,8 @@ Diagnostic data_race(const Access& later, const Access* earlier) {
   const Place& other = earlier->place;
   const std::string message =
       later.place.group == other.group
-          ? fmt::format("{}, which invocation {} {} with no barrier between", describe(later), other.lane,
-                        verb_of(*earlier))
+          ? fmt::format("{}, which {} {} with no barrier between", describe(later),
+                        party_of(*earlier, "another"), verb_of(*earlier))
           : fmt::format(
                 "invocation {} of workgroup {} {} {}, which invocation {} of workgroup {} {} in the same "
                 "kernel",
@@ -158,6 +162,8 @@ Diagnostic failed_assertion(const Place& place, const std::vector<Scalar>& value
       fault_at(place, stmt.fault, stmt.text.empty() ? "an assertion failed" : stmt.text,
                stmt.fault == ErrorCode::out_of_bounds
                    ? "correct the index, or guard the access with an `if` that keeps it inside the shape."
+               : stmt.fault == ErrorCode::barrier_divergence
+                   ? "compute it from `group_id` and params alone, or pass it through a shared array."
                    : "give the program inputs for which the condition holds, or correct the kernel.");
   for (std::size_t i = 0; i < values.size(); ++i)
     fault.context +=
@@ -166,7 +172,10 @@ Diagnostic failed_assertion(const Place& place, const std::vector<Scalar>& value
 }
 
 Diagnostic barrier_divergence(const Place& place, std::size_t arrived, std::uint32_t absent, bool returned) {
-  const std::string_view what = ir::is_collective(place.site->op) ? ir::info(place.site->op).name : "barrier";
+  const ir::Stmt* stmt = place.site->stmt;
+  const std::string_view what = stmt == nullptr                      ? ir::info(place.site->op).name
+                                : stmt->kind == ir::StmtKind::region ? std::string_view(stmt->text)
+                                                                     : "barrier";
   return fault_at(place, ErrorCode::barrier_divergence,
                   fmt::format("only {} of {} invocations reach this `{}`: invocation {} {}", arrived,
                               place.code->kernel->invocations(), what, absent,

@@ -31,6 +31,11 @@ struct Access {
   std::vector<Scalar> indices;
   std::uint64_t
       time;  ///< The same for two accesses only if they are in one workgroup with no barrier between.
+  std::uint64_t batch = 0;  ///< Of a stranger (Clock); otherwise 0.
+
+  bool is_by_party_of(const Access& other) const {
+    return place.lane == other.place.lane && batch == other.batch;
+  }
 };
 
 struct Element {

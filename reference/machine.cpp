@@ -61,7 +61,8 @@ std::uint64_t Machine::bytes_for(const Code& code) {
   const std::uint64_t each_lane = code.private_bytes + 2 * sizeof(std::uint16_t) * code.depth;
   std::uint64_t bytes = code.register_bytes + each_lane * code.kernel->invocations();
   for (const Array& array : code.arrays) {
-    if (array.symbol->kind != ir::SymbolKind::shared_array) continue;
+    if (array.symbol->kind != ir::SymbolKind::shared_array && array.symbol->kind != ir::SymbolKind::tile)
+      continue;
     bytes += array.geometry.elements * (size_of(array.symbol->type) + sizeof(Shadow));
   }
   return bytes;
@@ -78,15 +79,15 @@ void Machine::start(const GroupId& group) {
   for (std::size_t axis = 0; axis < 3; ++axis)
     reference::set_uniform(address(code_.group_id[axis]), group[axis]);
   advance_clock();
-  clock_.group_start = clock_.now;
+  clock_.group_start = clock_.last_barrier = clock_.now;
   mask_.reset();
   steps_.reset();
 }
 
 void Machine::advance_clock() {
-  clock_.now += Clock::tick;
+  clock_.now = (clock_.now & ~Clock::strangers) + Clock::tick;
   if (clock_.now < Clock::end) return;
-  throw Error(ErrorCode::limit_exceeded, "the reference cannot follow more than 2^40 workgroups and barriers",
+  throw Error(ErrorCode::limit_exceeded, "the reference cannot follow more than 2^39 workgroups and barriers",
               "check the program on a smaller input.");
 }
 
@@ -135,7 +136,9 @@ void Machine::run(const GroupId& group) {
       case Opcode::atomic: atomic(now); break;
       case Opcode::fill: fill(now); break;
       case Opcode::collective: collective(now); break;
-      case Opcode::barrier: require_everyone(now); advance_clock(); break;
+      case Opcode::barrier: require_everyone(now); advance_clock(); clock_.last_barrier = clock_.now; break;
+      case Opcode::enter: require_everyone(now); advance_clock(); clock_.now |= Clock::strangers; break;
+      case Opcode::leave: advance_clock(); break;
       case Opcode::assert_: check_assertion(now); break;
       case Opcode::print: print(now); break;
       case Opcode::jump: go_on = false; break;

@@ -15,14 +15,20 @@ namespace kiln::reference {
 enum class Touch : std::uint8_t { read = 1, atomic = 2, write = 3 };
 
 /// One thread's time, which moves on at each workgroup and barrier. Its low bits are the thread's number.
+///
+/// Any invocation may take an element of a parallel loop, so each element must count as a party of its own.
+/// Time therefore also moves on for each batch of them, whose invocations are *strangers* to all that run at
+/// other times.
 struct Clock {
   static constexpr std::uint64_t max_threads = 128;
-  static constexpr std::uint64_t tick = max_threads;
+  static constexpr std::uint64_t strangers = max_threads;  ///< A bit of the time.
+  static constexpr std::uint64_t tick = 2 * strangers;
   static constexpr std::uint64_t end = std::uint64_t{1} << 47;
 
   std::uint64_t kernel_start = 0;
   std::uint64_t group_start = 0;
   std::uint64_t now = 0;
+  std::uint64_t last_barrier = 0;
 };
 
 /// All zeros is an element that nothing has touched.
@@ -62,12 +68,15 @@ class Shadow {
 
   Shadow after(Touch touch, std::uint64_t lane, const Clock& clock) const {
     const auto kind = static_cast<std::uint64_t>(touch);
-    const std::uint64_t other_group =
-        differs(time() % Clock::tick, clock.now % Clock::tick) | before(clock.group_start);
+    const std::uint64_t other_thread = differs(time() % Clock::max_threads, clock.now % Clock::max_threads);
+    const std::uint64_t other_group = other_thread | before(clock.group_start);
     const std::uint64_t groups =
         kind | (~before(clock.kernel_start) & (field(groups_at) | (other_group & several)));
-    const std::uint64_t recent = ~differs(time(), clock.now);
-    const std::uint64_t lanes = kind | (recent & (field(lanes_at) | (differs(lane, first_lane()) & several)));
+    const std::uint64_t recent = ~(other_thread | before(clock.last_barrier));
+    const std::uint64_t other_party =
+        differs(lane, first_lane()) |
+        (differs(time(), clock.now) & differs((time() | clock.now) & Clock::strangers, 0));
+    const std::uint64_t lanes = kind | (recent & (field(lanes_at) | (other_party & several)));
     const std::uint64_t first = (recent & first_lane()) | (~recent & lane);
     return Shadow(clock.now << time_at | first << first_lane_at | lanes << lanes_at | groups << groups_at |
                   (touch == Touch::read ? word_ & written : written));

@@ -8,7 +8,7 @@ namespace {
 
 bool race(const Access& a, const Access& b) {
   if (a.touch == b.touch && a.touch != Touch::write) return false;
-  return a.place.group != b.place.group || (a.time == b.time && a.place.lane != b.place.lane);
+  return a.place.group != b.place.group || (a.time == b.time && !a.is_by_party_of(b));
 }
 
 }  // namespace
@@ -22,9 +22,7 @@ void Watch::see(const Access& access) {
     if (other != seen->rend()) throw Fault{data_race(access, &*other)};
   }
   const auto same_kind = [&](const Access& other) { return other.touch == access.touch; };
-  const auto repeated = [&](const Access& other) {
-    return same_kind(other) && other.place.lane == access.place.lane;
-  };
+  const auto repeated = [&](const Access& other) { return same_kind(other) && other.is_by_party_of(access); };
   if (std::ranges::none_of(firsts_, same_kind)) firsts_.push_back(access);
   if (std::ranges::count_if(recent_, same_kind) < 2 && std::ranges::none_of(recent_, repeated)) {
     recent_.push_back(access);

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/core/tiles.h"
 #include "ir/support/messages.h"
 
 namespace kiln::ptx {
@@ -38,12 +39,14 @@ class EntryEmitter {
       if (launch_.has_dynamic_shared()) dynamic_shared_ = out_.dynamic_shared(shared_alignment);
       ir::walk(kernel_.body, [&](const Stmt& stmt) { note_uses(stmt); });
       emit(kernel_.body);
+      if (!streamed_.empty()) out_.wait_for_copies();
     });
   }
 
  private:
   void note_uses(const Stmt& stmt) {
     if (stmt.kind == StmtKind::shared) declare_shared(*stmt.symbol);
+    if (stmt.hint == ir::Hint::streamed) streamed_.insert(stmt.symbol.get());
     if (stmt.kind == StmtKind::assign) written_.insert(&stmt.symbol->root());
     if (stmt.kind == StmtKind::let) definitions_.emplace(stmt.symbol.get(), stmt.value());
     if (!stmt.exprs.empty() && is_atomic(stmt.value()->op)) written_.insert(&stmt.value()->symbol->root());
@@ -94,10 +97,25 @@ class EntryEmitter {
   // Statements.
 
   void emit(std::span<const Stmt> stmts) {
-    for (; !stmts.empty(); stmts = stmts.subspan(stmts[0].lanes)) {
+    for (std::size_t taken = 0; !stmts.empty(); stmts = stmts.subspan(taken)) {
       out_.locate(stmts[0].where);
-      stmts[0].lanes == 1 ? emit(stmts[0]) : vector_access(stmts.first(stmts[0].lanes));
+      taken = stmts[0].lanes;
+      if (stmts[0].kind == StmtKind::let && is_matrix_instruction(stmts[0].value()->op)) {
+        while (taken < stmts.size() && are_parts_of_one(stmts[0], stmts[taken])) ++taken;
+        matrix_instruction(stmts.first(taken));
+      } else {
+        taken == 1 ? emit(stmts[0]) : vector_access(stmts.first(taken));
+      }
     }
+  }
+
+  void matrix_instruction(std::span<const Stmt> parts) {
+    const Expr& first = parts[0].value();
+    const std::vector<Value> results =
+        first->op == Op::matrix_load
+            ? out_.matrix_load(address(*first->symbol, first->args), transposes(first))
+            : out_.matrix_step(evaluate(first->args), left_type(first), right_type(first));
+    for (const Stmt& part : parts) define(*part.symbol, results[part_of(part.value())]);
   }
 
   void define(const Symbol& symbol, Value value) {
@@ -115,7 +133,10 @@ class EntryEmitter {
       case StmtKind::if_: branch(stmt); break;
       case StmtKind::for_: counted_loop(stmt); break;
       case StmtKind::while_: open_loop(stmt); break;
-      case StmtKind::barrier: out_.barrier(); break;
+      case StmtKind::barrier:
+        if (!streamed_.empty()) out_.wait_for_copies();
+        out_.barrier();
+        break;
       case StmtKind::assert_: check(stmt); break;
       case StmtKind::region: emit(stmt.blocks[0]); break;
       default: ir::bug("a statement that should have been lowered reached the PTX back end");
@@ -219,9 +240,11 @@ class EntryEmitter {
   Value load_bits(const Symbol& symbol, Value at, unsigned lanes) {
     const mlir::Type type = out_.vector(out_.memory_type(symbol.type), lanes);
     const unsigned alignment = alignment_of(symbol.type) * std::max(lanes, 1U);
-    const bool is_unchanging =
-        symbol.root().kind == ir::SymbolKind::buffer && !written_.contains(&symbol.root());
-    return out_.load_whole(type, at, alignment, is_unchanging);
+    return out_.load_whole(type, at, alignment, is_unchanging(symbol));
+  }
+
+  bool is_unchanging(const Symbol& symbol) const {
+    return symbol.root().kind == ir::SymbolKind::buffer && !written_.contains(&symbol.root());
   }
 
   Value load(const Symbol& symbol, Value at) {
@@ -249,9 +272,24 @@ class EntryEmitter {
     return all;
   }
 
+  /// Whether the stores only pass on the latest vector load, and need not be done before the next barrier.
+  bool is_copy(std::span<const Stmt> stores) const {
+    const auto passes_on = [](const Stmt& store, const Stmt& load) {
+      return store.value()->symbol == load.symbol;
+    };
+    return streamed_.contains(stores[0].symbol.get()) &&
+           stores.size() * size_of(stores[0].symbol->type) >= 4 &&
+           std::ranges::equal(stores, latest_load_, passes_on) && is_unchanging(array_of(latest_load_[0]));
+  }
+
   void vector_access(std::span<const Stmt> members) {
     const Symbol& array = array_of(members[0]);
     const auto lanes = static_cast<unsigned>(members.size());
+    if (is_copy(members)) {  // LLVM removes the load, which is now unused.
+      const Expr& source = latest_load_[0].value();
+      return out_.copy_async(address(array, members[0].indices()), address(*source->symbol, source->args),
+                             alignment_of(array.type) * lanes);
+    }
     if (members[0].kind == StmtKind::assign) {
       Value all = out_.zero(out_.vector(out_.memory_type(array.type), lanes));
       for (unsigned lane = 0; lane < lanes; ++lane)
@@ -259,6 +297,7 @@ class EntryEmitter {
                           out_.constant(lane));
       return out_.store(all, address(array, members[0].indices()), alignment_of(array.type) * lanes);
     }
+    latest_load_ = members;
     const Value all = load_bits(array, address(array, members[0].value()->args), lanes);
     for (unsigned lane = 0; lane < lanes; ++lane) {
       const Value value = out_.from_memory(out_.extract(all, out_.constant(lane)), array.type);
@@ -280,6 +319,8 @@ class EntryEmitter {
       return load(*expr->symbol, address(*expr->symbol, expr->args));
     if (is_atomic(expr->op)) return atomic(expr);
     if (expr->op == Op::workgroup_shuffle) return exchange(expr);
+    if (expr->op == Op::exp2) return out_.approximate_exp2(evaluate(expr->args[0]));
+    if (expr->op == Op::cast && expr->type == bf16) return out_.round_to_bf16(evaluate(expr->args[0]));
     return out_.compute(expr->op, expr->type, expr->args.back()->type, evaluate(expr->args));
   }
 
@@ -352,6 +393,8 @@ class EntryEmitter {
   std::unordered_map<const Symbol*, Expr> definitions_;
   std::unordered_set<const Symbol*> written_;
   std::unordered_set<const Symbol*> holds_floats_;  ///< Under some view.
+  std::unordered_set<const Symbol*> streamed_;
+  std::span<const Stmt> latest_load_;
   const Symbol* own_faults_ = nullptr;
   Value status_;
   Value dynamic_shared_;

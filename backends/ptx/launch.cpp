@@ -24,7 +24,9 @@ std::uint64_t argument_bytes(const ir::KernelPlan& kernel) {
 }  // namespace
 
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
-  return passes::plan(module, pipeline(target_in(options.arch, Target::cuda()), options));
+  const Target generic =
+      Target::named(fmt::format("cuda,sm={}", capability_of(architecture_named(options.arch))));
+  return passes::plan(module, pipeline(target_in(options.arch, generic), options));
 }
 
 std::uint64_t shared_bytes_of(const ir::Symbol& array) {

@@ -1,5 +1,6 @@
 #include "backends/ptx/nvvm_builder.h"
 
+#include <fmt/core.h>
 #include <mlir/Dialect/LLVMIR/NVVMDialect.h>
 #include <mlir/IR/Builders.h>
 #include <mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h>
@@ -76,6 +77,48 @@ mlir::Value NvvmBuilder::load_whole(mlir::Type type, mlir::Value address, unsign
   // LLVM splits a vector's load if only its elements are used, unless this stands between.
   return lanes_of(type) == 0 ? mlir::Value(result) : freeze(result);
 }
+
+std::vector<mlir::Value> NvvmBuilder::four(const std::string& name, mlir::Type type,
+                                           const std::vector<mlir::Value>& arguments) {
+  const mlir::Value all =
+      intrinsic(name, LLVM::LLVMStructType::getLiteral(raw().getContext(), std::vector(4, type)), arguments);
+  std::vector<mlir::Value> parts(4);
+  for (std::int64_t i = 0; i < 4; ++i) parts[i] = create<LLVM::ExtractValueOp>(*this, all, llvm::ArrayRef(i));
+  return parts;
+}
+
+std::vector<mlir::Value> NvvmBuilder::matrix_load(mlir::Value address, bool transposed) {
+  return four(fmt::format("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{}.b16", transposed ? ".trans" : ""),
+              integer(32), {address});
+}
+
+std::vector<mlir::Value> NvvmBuilder::matrix_step(std::vector<mlir::Value> operands, DType left,
+                                                  DType right) {
+  for (std::size_t i = 0; left == f16 && i < 6; ++i)
+    operands[i] = bitcast(operands[i], vector(raw().getF16Type(), 2));
+  const auto byte = [](DType type) { return type == i8 ? ".s8" : ".u8"; };
+  const std::string kind = left == f16 ? "k16.row.col.f32.f32"
+                           : left == bf16
+                               ? "k16.row.col.bf16"
+                               : fmt::format("k32.row.col{}{}", byte(left), left == right ? "" : byte(right));
+  return four("llvm.nvvm.mma.m16n8" + kind, operands.back().getType(), operands);
+}
+
+mlir::Value NvvmBuilder::approximate_exp2(mlir::Value value) {
+  return intrinsic("llvm.nvvm.ex2.approx.ftz", value.getType(), {value});
+}
+
+mlir::Value NvvmBuilder::round_to_bf16(mlir::Value value) {
+  return bitcast(create<LLVM::FPTruncOp>(*this, raw().getBF16Type(), value), integer(16));
+}
+
+void NvvmBuilder::copy_async(mlir::Value to, mlir::Value from, unsigned bytes) {
+  // Only the widest can go past the first-level cache.
+  intrinsic(fmt::format("llvm.nvvm.cp.async.{}.shared.global.{}", bytes == 16 ? "cg" : "ca", bytes), {},
+            {to, from});
+}
+
+void NvvmBuilder::wait_for_copies() { intrinsic("llvm.nvvm.cp.async.wait.all", {}, {}); }
 
 mlir::Value NvvmBuilder::static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment) {
   return declare_shared(name, bytes, alignment, false);

@@ -36,12 +36,25 @@ class NvvmBuilder : public codegen::LlvmBuilder {
   /// goes through the read-only cache.
   mlir::Value load_whole(mlir::Type type, mlir::Value address, unsigned alignment, bool is_unchanging);
 
+  /// `ldmatrix.x4`, and `mma.sync` over four, two and four registers (ir/core/tiles.h).
+  std::vector<mlir::Value> matrix_load(mlir::Value address, bool transposed);
+  std::vector<mlir::Value> matrix_step(std::vector<mlir::Value> operands, DType left, DType right);
+  /// Both take an f32. The first flushes subnormal results.
+  mlir::Value approximate_exp2(mlir::Value value);
+  mlir::Value round_to_bf16(mlir::Value value);
+  /// Starts a copy of 4, 8 or 16 bytes from global to shared memory.
+  void copy_async(mlir::Value to, mlir::Value from, unsigned bytes);
+  void wait_for_copies();
+
   /// Declares shared memory, and returns its address.
   mlir::Value static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment);
   /// The address of the shared memory that the launch asks for.
   mlir::Value dynamic_shared(unsigned alignment);
 
  private:
+  /// Calls an intrinsic that has four results.
+  std::vector<mlir::Value> four(const std::string& name, mlir::Type type,
+                                const std::vector<mlir::Value>& arguments);
   mlir::Value declare_shared(const std::string& name, std::uint64_t bytes, unsigned alignment, bool dynamic);
 
   mlir::Operation* module_;

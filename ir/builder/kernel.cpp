@@ -5,6 +5,7 @@
 #include "ir/builder/call.h"
 #include "ir/core/names.h"
 #include "ir/core/reject.h"
+#include "ir/core/tiles.h"
 #include "ir/core/typing.h"
 
 namespace kiln {
@@ -69,6 +70,25 @@ void add_loop(Call call, const std::string& name, const std::array<Expr, 3>& ran
   add_compound(call, std::move(loop), [&] {
     if (body) body(call.wrap(counter));
   });
+}
+
+void add_parallel_loop(Call call, const std::string& name, const Operand& count,
+                       const Kernel::LoopBody& body) {
+  const Scalar end = constant_size(call, Build::value(count), "the end of a `parallel_for`");
+  add_loop(std::move(call), name, {0, end, 1}, ir::Hint::parallel, body);
+}
+
+void add_tile_operation(Call call, ir::Op op, const Array& target, const std::vector<TileOperand>& slices) {
+  std::vector<ir::Expr> operands;
+  for (const TileOperand& each : slices) {
+    operands.push_back(ir::slice(call.take(Build::storage(each.array)), call.typed_each(each.leading),
+                                 each.transposed, call.span()));
+    call.recorder()->made(operands.back());
+  }
+  const ir::Expr node =
+      ir::tile_operation(op, call.take(Build::storage(target)), std::move(operands), call.span());
+  call.recorder()->made(node);
+  call.recorder()->add({.kind = StmtKind::evaluate, .where = call.span(), .exprs = {node}});
 }
 
 void add_plain(const Call& call, StmtKind kind) {
@@ -174,6 +194,42 @@ void Kernel::continue_(const Site& site) {
 }
 
 void Kernel::return_(const Site& site) { add_plain(Call(Build::where(site), recorder_), StmtKind::return_); }
+
+Array Kernel::tile(const std::string& name, DType type, const Dims& shape, const Operand& fill) {
+  Call call(Build::where(fill), recorder_);
+  const ir::SymbolRef symbol = local(call, SymbolKind::tile, name, type, constant_dims(call, name, shape));
+  return Build::handle<Array>(declare(call, symbol, fill, shape));
+}
+
+void Kernel::parallel_for(const Operand& rows, const LoopBody& body) {
+  add_parallel_loop(Call(Build::where(rows), recorder_), "i", rows, body);
+}
+
+void Kernel::parallel_for(const Operand& rows, const Operand& columns,
+                          const std::function<void(Expr, Expr)>& body) {
+  parallel_for(rows, [&](const Expr& row) {
+    add_parallel_loop(Call(Build::where(columns), recorder_), "j", columns, [&](const Expr& column) {
+      if (body) body(row, column);
+    });
+  });
+}
+
+void Kernel::tile_product(const Array& sums, const TileOperand& left, const TileOperand& right,
+                          const Site& site) {
+  add_tile_operation(Call(Build::where(site), recorder_), ir::Op::tile_product, sums, {left, right});
+}
+
+void Kernel::tile_sum(const Array& rows, const Array& tile, const Site& site) {
+  add_tile_operation(Call(Build::where(site), recorder_), ir::Op::tile_sum, rows, {tile});
+}
+
+void Kernel::tile_min(const Array& rows, const Array& tile, const Site& site) {
+  add_tile_operation(Call(Build::where(site), recorder_), ir::Op::tile_min, rows, {tile});
+}
+
+void Kernel::tile_max(const Array& rows, const Array& tile, const Site& site) {
+  add_tile_operation(Call(Build::where(site), recorder_), ir::Op::tile_max, rows, {tile});
+}
 
 void Kernel::barrier(const Site& site) { add_plain(Call(Build::where(site), recorder_), StmtKind::barrier); }
 

@@ -14,7 +14,7 @@ std::string out_of_bounds_text(AccessKind kind, const Symbol& array) {
 void walk_own_accesses(const Stmt& stmt, const std::function<void(const Symbol&, AccessKind, Span)>& visit) {
   walk_exprs(stmt, [&](const Expr& expr) {
     if (!expr->symbol || !expr->symbol->is_array()) return;
-    visit(*expr->symbol, expr->op == Op::load ? AccessKind::load : AccessKind::atomic,
+    visit(*expr->symbol, is_atomic(expr->op) ? AccessKind::atomic : AccessKind::load,
           expr->where.line != 0 ? expr->where : stmt.where);
   });
   if (stmt.kind != StmtKind::assign || !stmt.symbol->is_array()) return;

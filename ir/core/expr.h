@@ -74,6 +74,7 @@ enum class SymbolKind : std::uint8_t {
   view,
   shared_array,
   private_array,
+  tile,
 };
 
 /// Something declared. Its identity is its address, and each is declared exactly once in a Module.
@@ -84,7 +85,7 @@ struct Symbol {
   DType type = u32;  ///< Of the value, or of the array's elements.
   Span where = {};
   /// Arrays only. Expressions over uniforms, each of any 32- or 64-bit integer type; for shared and private
-  /// arrays, u32 constants.
+  /// arrays and tiles, u32 constants.
   std::vector<Expr> dims = {};
   BufferAccess access = BufferAccess::read_write;  ///< A view has its buffer's.
   SymbolRef base = {};                             ///< A view's buffer.

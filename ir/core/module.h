@@ -21,10 +21,10 @@ using Block = std::vector<Stmt>;
 /// Each kind, with the fields of Stmt that it uses.
 enum class StmtKind : std::uint8_t {
   let,       ///< symbol = exprs[0]
-  var,       ///< symbol = exprs[0]; a private array is filled with it
+  var,       ///< symbol = exprs[0]; a private array or a tile is filled with it
   shared,    ///< symbol
   assign,    ///< symbol[exprs[0..n-2]] compound= exprs.back(); a variable has no indices
-  evaluate,  ///< exprs[0], an atomic whose old value is not wanted
+  evaluate,  ///< exprs[0], a tile operation, or an atomic whose old value is not wanted
   if_,       ///< exprs[i] guards blocks[i]; one more block is the `else`
   for_,      ///< symbol in exprs[0]..exprs[1] step exprs[2], blocks[0]; all three have the counter's type
   while_,    ///< exprs[0], blocks[0]
@@ -37,7 +37,7 @@ enum class StmtKind : std::uint8_t {
   region,   ///< text, blocks[0]
 };
 
-/// Advice that changes no result of a run without faults.
+/// But for `parallel`, advice that changes no result of a run without faults.
 enum class Hint : std::uint8_t {
   none,
   unroll,  ///< On a `for`.
@@ -51,6 +51,12 @@ enum class Hint : std::uint8_t {
   // On a bool `var` of a lowered kernel, which stays false in a run without faults:
   status,      ///< It starts as whether the run has recorded a fault.
   own_faults,  ///< Each `assert` that fails in this invocation sets it.
+  /// On a `for` from 0 to a constant: the workgroup runs each trip once, on any invocation (tiles.h).
+  parallel,
+  padded,  ///< On a `shared`: its rows should lie 16 bytes further apart.
+  /// The same; and no invocation touches an element that it has stored until the next barrier, so a store may
+  /// take until then.
+  streamed,
 };
 
 struct Stmt {
@@ -153,6 +159,8 @@ inline constexpr std::uint64_t elements = 0xffff'ffff;  ///< In a buffer; also i
 inline constexpr std::uint32_t invocations = 1024;
 inline constexpr std::uint64_t shared_bytes = std::uint64_t{1} << 20;
 inline constexpr std::uint64_t private_bytes = std::uint64_t{64} << 10;
+inline constexpr std::uint64_t tile_bytes = std::uint64_t{1} << 20;
+inline constexpr std::uint64_t parallel_elements = std::uint64_t{1} << 20;
 }  // namespace limits
 
 /// Visits every statement under `block`, each before those nested in it.

@@ -90,6 +90,14 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::workgroup_scan, "workgroup_scan", Form::collective, 1, numbers, false, 0},
     // Its second operand is a u32, whatever the first is.
     {Op::workgroup_shuffle, "workgroup_shuffle", Form::collective, 2, numbers, false, 0},
+    // tile_rules.cpp has their types.
+    {Op::tile_product, "tile_product", Form::tile, 2, 0, false, 0},
+    {Op::tile_sum, "tile_sum", Form::tile, 1, 0, false, 0},
+    {Op::tile_min, "tile_min", Form::tile, 1, 0, false, 0},
+    {Op::tile_max, "tile_max", Form::tile, 1, 0, false, 0},
+    {Op::slice, "slice", Form::special, 0, 0, false, 0},
+    {Op::matrix_load, "matrix_load", Form::special, 0, 0, false, 0},
+    {Op::matrix_step, "matrix_step", Form::special, 10, 0, false, 0},
 });
 
 constexpr bool rows_follow_the_enum() {

@@ -24,12 +24,13 @@ enum class Op : std::uint8_t {
   atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor, atomic_exchange,
   atomic_compare_exchange,
   workgroup_sum, workgroup_min, workgroup_max, workgroup_scan, workgroup_shuffle,
+  tile_product, tile_sum, tile_min, tile_max, slice, matrix_load, matrix_step,
 };
 // clang-format on
 
 /// How an operation is written, and what kind of thing it is.
 enum class Form : std::uint8_t {
-  special,     ///< constant, ref, load, cast, bitcast, select
+  special,     ///< constant, ref, load, cast, bitcast, select, and the last three (tiles.h)
   id,          ///< global_id and its kin
   prefix,      ///< -x
   infix,       ///< a + b
@@ -37,6 +38,7 @@ enum class Form : std::uint8_t {
   math,        ///< A call whose meaning is its definition in ir/math.
   atomic,      ///< A call whose first argument is an array element.
   collective,  ///< A `workgroup_` call.
+  tile,        ///< A `tile_` call. It is a statement, which updates the tile that it names first.
 };
 
 /// A set of types, one bit each.
@@ -63,7 +65,8 @@ std::optional<Op> find_op(Form form, std::string_view name);
 std::optional<Op> find_call(std::string_view name);
 
 inline bool is_atomic(Op op) { return info(op).form == Form::atomic; }
-inline bool is_collective(Op op) { return info(op).form == Form::collective; }
+inline bool is_matrix_instruction(Op op) { return op == Op::matrix_load || op == Op::matrix_step; }
+inline bool is_collective(Op op) { return info(op).form == Form::collective || is_matrix_instruction(op); }
 inline bool is_comparison(Op op) { return op >= Op::eq && op <= Op::ge; }
 /// Whether it gives its first operand, and matters only to a gradient.
 inline bool only_steers_gradient(Op op) { return op == Op::detach || op == Op::with_gradient; }

@@ -31,9 +31,12 @@ class Checker {
   void node(const Expr& expr) const {
     const OpInfo& op = info(expr->op);
     if (expr->op == Op::load || op.form == Form::atomic) return access(expr);
+    if (expr->op == Op::slice || expr->op == Op::matrix_load) return slice(expr);
     well_formed(expr->args.size() == static_cast<std::size_t>(op.arity));
     if (op.form == Form::id) return well_formed(expr->type == u32 && expr->bits < 3);
+    if (op.form == Form::tile) return;
     switch (expr->op) {
+      case Op::matrix_step:
       case Op::constant:
       case Op::cast: return;
       case Op::ref: return reference(expr);
@@ -53,7 +56,7 @@ class Checker {
       case StmtKind::var: return value_for(*stmt.symbol, stmt.value());
       case StmtKind::assign: return assignment(stmt);
       case StmtKind::evaluate:
-        if (is_atomic(stmt.exprs[0]->op)) return;
+        if (is_atomic(stmt.value()->op) || info(stmt.value()->op).form == Form::tile) return;
         fail(ErrorCode::invalid_program, "the value of this expression is not used",
              "name it with `let`, or store it: only an atomic may stand as a statement.");
       case StmtKind::if_:
@@ -239,6 +242,10 @@ class Checker {
     for (const Expr& index : indices) integer(index, "an index");
   }
 
+  void slice(const Expr& expr) const {
+    for (const Expr& index : expr->args) integer(index, "an index");
+  }
+
   void writable(const Symbol& array) const {
     const Symbol& root = array.root();
     if (root.kind != SymbolKind::buffer || root.access != BufferAccess::read) return;
@@ -322,8 +329,8 @@ class Checker {
     switch (stmt.kind) {
       case StmtKind::let: return well_formed(exprs == 1 && declares(SymbolKind::value));
       case StmtKind::var:
-        return well_formed(exprs == 1 &&
-                           (declares(SymbolKind::variable) || declares(SymbolKind::private_array)));
+        return well_formed(exprs == 1 && (declares(SymbolKind::variable) ||
+                                          declares(SymbolKind::private_array) || declares(SymbolKind::tile)));
       case StmtKind::shared: return well_formed(exprs == 0 && declares(SymbolKind::shared_array));
       case StmtKind::assign: return well_formed(exprs >= 1 && stmt.symbol);
       case StmtKind::evaluate:

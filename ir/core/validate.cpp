@@ -8,6 +8,7 @@
 
 #include "ir/core/reject.h"
 #include "ir/core/syntax.h"
+#include "ir/core/tile_rules.h"
 #include "ir/core/typing.h"
 #include "ir/support/messages.h"
 
@@ -88,8 +89,9 @@ class Validator {
       check_integer(module_, count, "a group count");
     }
     kernel_ = &kernel;
-    shared_bytes_ = private_bytes_ = 0;
+    shared_bytes_ = private_bytes_ = tile_bytes_ = 0;
     block(kernel.body, 0, false);
+    check_tiles(module_, kernel);
     kernel_ = nullptr;
     // Kernels that were copied from one another share their symbols.
     walk(kernel.body, [&](const Stmt& stmt) {
@@ -137,13 +139,19 @@ class Validator {
            "give a fixed size; memory whose size depends on params must be a buffer.");
     }
     const bool is_shared = array.kind == SymbolKind::shared_array;
-    std::uint64_t& used = is_shared ? shared_bytes_ : private_bytes_;
-    const std::uint64_t limit = is_shared ? limits::shared_bytes : limits::private_bytes;
+    const bool is_tile = array.kind == SymbolKind::tile;
+    std::uint64_t& used = is_shared ? shared_bytes_ : is_tile ? tile_bytes_ : private_bytes_;
+    const std::uint64_t limit = is_shared ? limits::shared_bytes
+                                : is_tile ? limits::tile_bytes
+                                          : limits::private_bytes;
     used += std::min(*array.constant_size(), limit + 1) * size_of(array.type);
     if (!from_user_ || used <= limit) return;
     fail(ErrorCode::limit_exceeded, array.where,
          fmt::format("{} takes the kernel past the limit of {} ({} bytes)", in_quotes(array.name),
-                     is_shared ? "1 MiB of shared memory" : "64 KiB of private arrays", limit),
+                     is_shared ? "1 MiB of shared memory"
+                     : is_tile ? "1 MiB of tiles"
+                               : "64 KiB of private arrays",
+                     limit),
          "use smaller tiles, or a `scratch` buffer.");
   }
 
@@ -154,7 +162,7 @@ class Validator {
       if (expr->symbol) use(*expr->symbol, expr->where);
       if (kernel_ == nullptr) outside_kernels(expr);
       if (is_loop_condition && is_cooperative(expr)) reject_conditional(*expr, "a `while` condition");
-      if (is_collective(expr->op) && expr->bits != 0 &&
+      if (info(expr->op).form == Form::collective && expr->bits != 0 &&
           (!std::has_single_bit(expr->bits) || kernel_->invocations() % expr->bits != 0)) {
         reject_run(module_, std::to_string(expr->bits), expr->where.line != 0 ? expr->where : here_);
       }
@@ -252,6 +260,7 @@ class Validator {
   Span here_;
   std::uint64_t shared_bytes_ = 0;
   std::uint64_t private_bytes_ = 0;
+  std::uint64_t tile_bytes_ = 0;
   std::unordered_map<const Symbol*, bool> visible_;  // Everything declared so far.
   std::vector<const Symbol*> scope_;
   std::unordered_map<std::string_view, const Symbol*> outer_names_;

@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "ir/core/checks.h"
+#include "ir/core/tiles.h"
 #include "ir/core/work.h"
 #include "ir/eval/arithmetic.h"
 
@@ -89,7 +90,9 @@ class Sampler {
       switch (stmt.kind) {
         case StmtKind::let: values_[stmt.symbol.get()] = value(stmt.value()); break;
         case StmtKind::if_: exit = branch(stmt, weight); break;
-        case StmtKind::for_: loop(stmt, weight); break;
+        case StmtKind::for_:
+          is_parallel(stmt) ? parallel_loop(ParallelLoop(stmt), weight) : loop(stmt, weight);
+          break;
         case StmtKind::while_: follow(stmt.blocks[0], HUGE_VAL); break;
         case StmtKind::region: exit = follow(stmt.blocks[0], weight); break;
         case StmtKind::break_:
@@ -124,6 +127,19 @@ class Sampler {
     follow(stmt.blocks[0], weight * trips);
   }
 
+  void parallel_loop(const ParallelLoop& loop, double weight) {
+    values_[loop.row.get()] = static_cast<std::uint32_t>(fraction() * loop.rows);
+    values_[loop.column.get()] = static_cast<std::uint32_t>(fraction() * loop.columns);
+    follow(*loop.body, weight * loop.rows * loop.columns / kernel_.invocations());
+  }
+
+  /// For the whole workgroup.
+  static double flops_on_tiles(const Expr& call) {
+    const double elements = 1.0 * rows_of(call->args[0]) * columns_of(call->args[0]);
+    if (call->op != Op::tile_product) return elements * flops_of(combiner_of_rows(call->op), call->type);
+    return elements * columns_of(call->args[1]) * flops_of(Op::fma, call->type);
+  }
+
   Cost total() {
     std::map<std::pair<const Symbol*, bool>, double> accesses;  // By array, and whether they write it.
     double flops = 0;
@@ -132,6 +148,7 @@ class Sampler {
       int own = stmt.compound ? flops_of(*stmt.compound, stmt.symbol->type) : 0;
       walk_exprs(stmt, [&](const Expr& node) { own += flops_of(node->op, node->type); });
       if (own > 0) flops += own * weight;
+      if (is_tile_operation(stmt)) flops += flops_on_tiles(stmt.value()) * weight / kernel_.invocations();
       walk_own_accesses(stmt, [&](const Symbol& array, AccessKind kind, Span) {
         if (array.root().kind == SymbolKind::buffer) accesses[{&array, kind != AccessKind::load}] += weight;
       });

@@ -372,6 +372,9 @@ MaybeTyped ExpressionParser::call(const Token& name) {
                          ? "to index an array, use square brackets."
                          : foreign_advice(name.text, WordRole::function).value_or(guess)});
   }
+  if (info(*op).form == Form::tile)
+    reject(module_, {ErrorCode::type_mismatch, name.where, in_quotes(name.text) + " gives no value",
+                     "write it as a statement: it updates the tile that it is given first."});
   if (is_atomic(*op)) return atomic_call(*op, name);
   const Level level(*this);
   std::vector<MaybeTyped> args;

@@ -193,7 +193,7 @@ void Functions::skip_body(Lexer& lexer, Function& function) {
              {ErrorCode::invalid_program, token.where,
               in_quotes(token.text) + " calls itself, and there is no recursion", "write it as a loop."});
     } else if (!find_call(token.text) && !is_reserved(token.text) && !scope_.type_named(token.text) &&
-               token.text != "in" && token.text != "step") {
+               token.text != "in" && token.text != "step" && token.text != "transpose") {
       const std::string best = nearest(token.text, names());
       reject(module_,
              {ErrorCode::unknown_name, token.where, "unknown function " + in_quotes(token.text),

@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "ir/core/reject.h"
+#include "ir/core/tiles.h"
 
 namespace kiln::ir {
 
@@ -22,6 +23,7 @@ bool has_effects(const Block& body) {
   bool found = false;
   walk(body, [&](const Stmt& stmt) {
     if (stmt.kind == StmtKind::var) own.insert(stmt.symbol.get());
+    found |= is_tile(stmt.symbol) || is_parallel(stmt) || is_tile_operation(stmt);
     found |=
         stmt.kind == StmtKind::barrier || (stmt.kind == StmtKind::assign && !own.contains(stmt.symbol.get()));
     walk_exprs(stmt, [&](const Expr& node) { found |= is_cooperative(node); });
@@ -193,8 +195,9 @@ Block Inliner::inline_calls(Block block) {
     Block test;
     Statement statement(*this, stmt.kind == StmtKind::while_ ? test : out);
     if (statement.holds_calls(stmt.exprs)) {
+      const bool on_tiles = is_tile_operation(stmt);
       statement.rewrite(stmt.exprs, stmt.kind == StmtKind::while_ ? "a `while` condition" : "");
-      if (stmt.kind == StmtKind::evaluate) continue;
+      if (stmt.kind == StmtKind::evaluate && !on_tiles) continue;
       if (stmt.kind == StmtKind::while_) {
         const Expr ends = apply(Op::logical_not, {std::exchange(stmt.exprs[0], constant(true))}, stmt.where);
         test.push_back({.kind = StmtKind::if_,

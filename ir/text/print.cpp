@@ -6,6 +6,7 @@
 
 #include "ir/core/names.h"
 #include "ir/core/syntax.h"
+#include "ir/core/tiles.h"
 #include "ir/text/print_expr.h"
 #include "ir/text/strings.h"
 
@@ -135,12 +136,14 @@ class Printer {
     if (stmt.declares() && stmt.kind != StmtKind::for_) declare(*stmt.symbol);
     switch (stmt.kind) {
       case StmtKind::let: return definition("let", *stmt.symbol, stmt.value());
-      case StmtKind::var: return definition("var", *stmt.symbol, stmt.value());
+      case StmtKind::var:
+        return definition(is_tile(stmt.symbol) ? "tile" : "var", *stmt.symbol, stmt.value());
       case StmtKind::shared: return annotated("shared", *stmt.symbol);
       case StmtKind::assign: return assignment(stmt);
       case StmtKind::evaluate: return expr("", stmt.exprs[0], Context::none);
       case StmtKind::if_: return branches(stmt, depth);
-      case StmtKind::for_: return for_loop(stmt, depth);
+      case StmtKind::for_:
+        return is_parallel(stmt) ? parallel_loop(ParallelLoop(stmt), depth) : for_loop(stmt, depth);
       case StmtKind::while_:
         expr("while ", stmt.exprs[0], Context::given);
         return block(stmt.blocks[0], depth);
@@ -170,6 +173,18 @@ class Printer {
       if (i < stmt.exprs.size()) expr(i > 0 ? " if " : "if ", stmt.exprs[i], Context::given);
       block(stmt.blocks[i], depth);
     }
+  }
+
+  void parallel_loop(const ParallelLoop& loop, std::size_t depth) {
+    const std::size_t mark = scope_.size();
+    declare(*loop.row);
+    out_ += fmt::format("parallel for {} in 0..{}", name(*loop.row), loop.rows);
+    if (loop.column) {
+      declare(*loop.column);
+      out_ += fmt::format(", {} in 0..{}", name(*loop.column), loop.columns);
+    }
+    block(*loop.body, depth);
+    leave(mark);
   }
 
   void for_loop(const Stmt& stmt, std::size_t depth) {

@@ -8,6 +8,7 @@
 
 #include "ir/core/literals.h"
 #include "ir/core/syntax.h"
+#include "ir/core/tiles.h"
 #include "ir/text/literal.h"
 #include "ir/text/print.h"
 
@@ -89,6 +90,12 @@ class ExprPrinter {
       operand(expr, 0);
     } else if (expr->op == Op::load) {
       element(expr);
+    } else if (expr->op == Op::slice) {
+      text(is_transposed(expr) ? "transpose(" : "");
+      expr->args.empty() ? text(printed_name(*expr->symbol, renames_)) : element(expr);
+      text(is_transposed(expr) ? ")" : "");
+    } else if (is_matrix_instruction(expr->op)) {
+      instruction(expr);
     } else {
       call(expr);
     }
@@ -100,6 +107,16 @@ class ExprPrinter {
     text("]");
   }
 
+  /// Only dumps have these, and the parser does not read them.
+  void instruction(const Expr& expr) {
+    text(expr->op == Op::matrix_step
+             ? fmt::format("matrix_step<{}, {}>(", name_of(left_type(expr)), name_of(right_type(expr)))
+         : transposes(expr) ? "matrix_load<transposed>("
+                            : "matrix_load(");
+    expr->symbol ? element(expr) : operands(expr, 0, expr->args.size());
+    text(fmt::format(").{}", part_of(expr)));
+  }
+
   void call(const Expr& expr) {
     text(expr->op == Op::cast ? name_of(expr->type) : info(expr->op).name);
     text(expr->op == Op::bitcast ? fmt::format("<{}>(", name_of(expr->type)) : "(");
@@ -107,6 +124,7 @@ class ExprPrinter {
       element(expr);
       text(", ");
     }
+    if (info(expr->op).form == Form::tile) text(printed_name(*expr->symbol, renames_) + ", ");
     operands(expr, is_atomic(expr->op) ? indices_of(expr).size() : 0, expr->args.size());
     text(is_collective(expr->op) && expr->bits != 0 ? fmt::format(", {})", expr->bits) : ")");
   }

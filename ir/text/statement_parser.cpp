@@ -6,6 +6,7 @@
 
 #include "ir/core/names.h"
 #include "ir/core/reject.h"
+#include "ir/core/tiles.h"
 #include "ir/core/typing.h"
 #include "ir/support/messages.h"
 #include "ir/text/foreign_words.h"
@@ -115,7 +116,15 @@ class StatementParser {
     if (lexer_.accept("print")) return print(start);
     if (lexer_.accept("region")) return region(start);
     if (lexer_.at("else")) lexer_.unexpected("a statement", "put `else` right after the `}` of an `if`.");
+    if (accept_before_word("tile")) return tile(start);
+    if (accept_before_word("parallel")) return parallel_loop(start);
     return effect(start);
+  }
+
+  /// For the words that are not reserved, and may be a program's own names.
+  bool accept_before_word(std::string_view word) {
+    Lexer ahead = lexer_;
+    return ahead.accept(word) && ahead.at(TokenKind::word) && lexer_.accept(word);
   }
 
   void declare(Stmt& stmt, const Token& name, Symbol symbol) {
@@ -161,6 +170,73 @@ class StatementParser {
     Stmt stmt{.kind = StmtKind::shared, .where = lexer_.since(start)};
     declare(stmt, name, std::move(symbol));
     return stmt;
+  }
+
+  Stmt tile(Span start) {
+    const Token name = expressions_.new_name();
+    lexer_.expect(":");
+    Symbol symbol{.kind = SymbolKind::tile, .name = {}, .type = expressions_.type()};
+    if (!lexer_.at("[")) lexer_.unexpected("`[`", "give its size, as in `f32[64, 64]`.");
+    symbol.dims = expressions_.fixed_sizes("[", "the size of a tile");
+    if (!lexer_.accept("=")) lexer_.unexpected("`=`", "give it a first value, as in `= 0`.");
+    Stmt stmt{.kind = StmtKind::var, .exprs = {expressions_.value(symbol.type)}};
+    stmt.where = lexer_.since(start);
+    declare(stmt, name, std::move(symbol));
+    return stmt;
+  }
+
+  /// `i in 0..n`
+  Stmt parallel_counter(Span start) {
+    const Token name = expressions_.new_name();
+    lexer_.expect("in");
+    if (!lexer_.accept("0") || !lexer_.accept(".."))
+      lexer_.unexpected("`0..`", "a `parallel for` counts from 0 up to a constant, as in `i in 0..64`.");
+    Stmt stmt{.kind = StmtKind::for_,
+              .exprs = {constant(0U), expressions_.fixed_size("the end of a `parallel for`"), constant(1U)},
+              .hint = Hint::parallel};
+    stmt.where = lexer_.since(start);
+    declare(stmt, name, {.kind = SymbolKind::counter, .name = {}});
+    return stmt;
+  }
+
+  Stmt parallel_loop(Span start) {
+    lexer_.expect("for");
+    const std::size_t mark = scope_.mark();
+    Stmt rows = parallel_counter(start);
+    Stmt* innermost = &rows;
+    if (lexer_.accept(",")) innermost = &rows.blocks.emplace_back().emplace_back(parallel_counter(start));
+    if (lexer_.at(",")) lexer_.unexpected("`{`", "a `parallel for` has one or two counters.");
+    innermost->blocks.push_back(loop_body());
+    scope_.leave(mark);
+    return rows;
+  }
+
+  /// `a`, `a[stage]`, or `transpose(...)` of either.
+  Expr operand() {
+    const Span start = lexer_.peek().where;
+    Lexer ahead = lexer_;
+    const bool transposed = ahead.accept("transpose") && ahead.accept("(");
+    if (transposed) lexer_ = ahead;
+    const SymbolRef& array = scope_.symbol(lexer_.expect(TokenKind::word, "a tile or a shared array"));
+    std::vector<Expr> leading = lexer_.at("[") ? expressions_.subscripts() : std::vector<Expr>();
+    if (transposed) lexer_.expect(")");
+    return slice(array, std::move(leading), transposed, lexer_.since(start));
+  }
+
+  Expr tile_call(Op op) {
+    const Span start = lexer_.take().where;
+    const Token open = lexer_.expect("(");
+    const SymbolRef& target = scope_.symbol(lexer_.expect(TokenKind::word, "a tile"));
+    std::vector<Expr> slices;
+    while (std::ssize(slices) < info(op).arity) {
+      if (!lexer_.accept(","))
+        lexer_.unexpected("`,`", op == Op::tile_product
+                                     ? "write `tile_product(sums, a, b)`."
+                                     : fmt::format("write `{}(rows, tile)`.", info(op).name));
+      slices.push_back(operand());
+    }
+    lexer_.close(open);
+    return tile_operation(op, target, std::move(slices), lexer_.since(start));
   }
 
   Stmt branches(Span start) {
@@ -240,9 +316,12 @@ class StatementParser {
     Lexer ahead = lexer_;
     const Token name = ahead.take();
     const bool is_function = functions_.find(name.text) != nullptr;
+    const std::optional<Op> on_tiles = find_op(Form::tile, name.text);
     if (ahead.at("(") && (is_function || find_call(name.text))) {
       Stmt stmt{.kind = StmtKind::evaluate,
-                .exprs = {is_function ? expressions_.call_statement() : expressions_.value()}};
+                .exprs = {is_function ? expressions_.call_statement()
+                          : on_tiles  ? tile_call(*on_tiles)
+                                      : expressions_.value()}};
       stmt.where = lexer_.since(start);
       return stmt;
     }
@@ -267,7 +346,8 @@ class StatementParser {
                                       "for",    "unroll",  "while",  "break", "continue",
                                       "return", "barrier", "assert", "print", "region"};
     for (std::string& name : functions_.names()) {
-      if (is_atomic(find_call(name).value_or(Op::atomic_add))) known.push_back(std::move(name));
+      if (is_atomic(find_call(name).value_or(Op::atomic_add)) || find_op(Form::tile, name))
+        known.push_back(std::move(name));
     }
     lexer_.unexpected("a statement",
                       foreign_advice(word.text, WordRole::statement).value_or(suggest(word.text, known)));

@@ -60,7 +60,9 @@ Sum Congruences::of(const Expr& atom) {
   if (atom->op == Op::constant) return number(atom->bits);
   if (!atom->symbol) return term(atom->op, u32, {number(atom->bits)});
   const auto [entry, is_new] = symbols_.try_emplace(atom->symbol.get());
-  if (is_new) entry->second = fresh(multiples_.contains(atom->symbol.get()) ? zeros_of(assumed_multiple) : 0);
+  if (is_new)
+    entry->second =
+        fresh(multiples_.contains(atom->symbol.get()) ? zeros_of(multiples_.at(atom->symbol.get())) : 0);
   return entry->second;
 }
 

@@ -12,9 +12,8 @@
 
 namespace kiln::passes {
 
-/// Uniforms that are taken to be multiples of `assumed_multiple`.
-using Multiples = std::set<const ir::Symbol*>;
-inline constexpr unsigned assumed_multiple = 4;
+/// Uniforms that are taken to be multiples of a power of two.
+using Multiples = std::map<const ir::Symbol*, unsigned>;
 
 /// Finds, in a lowered kernel, which integers differ by a constant, which powers of two divide them, and
 /// which conditions are the same. Where 4 divides `i` and `n`, for instance, `i + 3 < n` is `i < n`.

@@ -142,17 +142,69 @@ class Grouper {
   Version& version_;
 };
 
+std::set<const Symbol*> streamed_arrays(const ir::Kernel& kernel) {
+  std::set<const Symbol*> arrays;
+  for (const Stmt& stmt : kernel.body) {
+    if (stmt.hint == ir::Hint::streamed) arrays.insert(stmt.symbol.get());
+  }
+  return arrays;
+}
+
+void find_copies(const ir::Kernel& kernel, const AccessAnalysis& analysis, Version& version) {
+  const std::set<const Symbol*> streamed = streamed_arrays(kernel);
+  if (streamed.empty()) return;
+  std::map<const Symbol*, int> uses;
+  ir::walk(kernel.body, [&](const Stmt& stmt) {
+    ir::walk_exprs(stmt, [&](const Expr& node) { ++uses[node->symbol.get()]; });
+  });
+  const auto member_of = [&](const Stmt* stmt) {
+    const auto found = version.members.find(stmt);
+    return found == version.members.end() || found->second.is_tested ? nullptr : &found->second;
+  };
+  std::map<const Symbol*, const Stmt*> loads;
+  std::map<std::size_t, std::size_t> sizes;  // Of each access, in members.
+  for (const auto& [root, accesses] : analysis.by_root) {
+    const auto writes = [](const Access& each) {
+      return each.kind == Access::Kind::store || each.kind == Access::Kind::atomic;
+    };
+    if (root->kind != ir::SymbolKind::buffer || std::ranges::any_of(accesses, writes)) continue;
+    for (const Access& access : accesses) {
+      if (member_of(access.stmt) == nullptr) continue;
+      ++sizes[member_of(access.stmt)->access];
+      if (uses[access.stmt->symbol.get()] == 1) loads.emplace(access.stmt->symbol.get(), access.stmt);
+    }
+  }
+  std::map<std::pair<std::size_t, std::size_t>, std::vector<const Stmt*>> pairs;  // By load and store.
+  for (const auto& [stmt, store] : version.members) {
+    if (!streamed.contains(stmt->symbol.get()) || store.is_tested) continue;
+    const auto source = loads.find(stmt->value()->symbol.get());
+    if (source == loads.end()) continue;
+    const VectorMember& load = *member_of(source->second);
+    if (load.lane == store.lane && load.lanes == store.lanes)
+      pairs[{load.access, store.access}].push_back(source->second);
+  }
+  for (const auto& [accesses, members] : pairs) {
+    if (members.size() != member_of(members[0])->lanes || members.size() != sizes.at(accesses.first))
+      continue;
+    for (const Stmt* load : members) version.copied.emplace(load->symbol.get(), load);
+  }
+}
+
 /// Shared arrays are always aligned.
 Version plan_version(const ir::Kernel& kernel, bool has_aligned_buffers,
                      const std::vector<ir::SymbolRef>& sizes) {
+  unsigned multiple = 4;
+  for (const Symbol* array : streamed_arrays(kernel))
+    multiple = std::max(multiple, widest_bytes / static_cast<unsigned>(size_of(array->type)));
   Multiples multiples;
-  for (const ir::SymbolRef& size : sizes) multiples.insert(size.get());
+  for (const ir::SymbolRef& size : sizes) multiples.emplace(size.get(), multiple);
   AccessAnalysis analysis(kernel, multiples);
-  Version version{.multiples = sizes, .repeats = std::move(analysis.repeats)};
+  Version version{.multiples = sizes, .assumed_multiple = multiple, .repeats = std::move(analysis.repeats)};
   for (const auto& [root, accesses] : analysis.by_root) {
     if (has_aligned_buffers || root->kind == ir::SymbolKind::shared_array)
       Grouper(analysis, accesses, version).run();
   }
+  find_copies(kernel, analysis, version);
   return version;
 }
 

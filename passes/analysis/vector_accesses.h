@@ -36,11 +36,16 @@ struct EarlyTest {
 /// The kernel's body, as it may run where its buffers are aligned and some facts about its sizes hold.
 struct Version {
   std::vector<ir::SymbolRef> multiples = {};  ///< Uniforms that `assumed_multiple` divides.
+  unsigned assumed_multiple = 1;
 
   std::unordered_map<const ir::Stmt*, VectorMember> members = {};
   std::unordered_map<const ir::Stmt*, EarlyTest> tests = {};  ///< By the statement that each goes ahead of.
   /// For a `let`, an earlier one in scope that has the same value.
   std::unordered_map<const ir::Symbol*, ir::SymbolRef> repeats = {};
+  /// A *copy* is a vector load from memory that the kernel leaves alone, whose only use is a vector store to
+  /// a `streamed` array. It is made where the store is, so that a back end can make them one. These are the
+  /// loads, by their symbols.
+  std::unordered_map<const ir::Symbol*, const ir::Stmt*> copied = {};
   /// The member that makes each access, by the statement that starts a block around all its members, and then
   /// in the order of the text.
   std::multimap<std::pair<const ir::Stmt*, std::size_t>, const ir::Stmt*> scopes = {};

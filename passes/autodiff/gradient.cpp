@@ -278,7 +278,8 @@ class Derivation {
 
 Program gradient(const Program& program, const GradientOptions& options) {
   const ir::DefaultFloatMode mode;
-  ir::Module module = ir::module_of(program);
+  ir::Module module =
+      passes::expand_tiles(ir::module_of(program), Target::vulkan(), passes::MatrixUnits::none);
   for (const auto pass : {autodiff::remove_regions, passes::normalize_for_gradient, passes::remove_asserts,
                           passes::structure_exits, passes::fold, autodiff::forward_stores, passes::fold})
     module = pass(module);

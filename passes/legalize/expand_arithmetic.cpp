@@ -1,6 +1,7 @@
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "passes/legalize/casts.h"
+#include "passes/legalize/tiles/product.h"
 #include "passes/passes.h"
 #include "passes/support/helpers.h"
 
@@ -83,6 +84,11 @@ class ArithmeticExpander : public Rewriter {
   explicit ArithmeticExpander(bool portable) : portable_(portable) {}
 
  private:
+  void on_kernel(const Kernel& kernel) override {
+    rounds_to_bf16_ = tiles::multiplies_floats_in_warps(kernel);
+    inline_block(kernel.body);
+  }
+
   Expr on_expr(const Expr& expr) override {
     Expr expanded = expand(expr);
     if (!expanded && portable_) expanded = expand_portably(expr);
@@ -95,7 +101,9 @@ class ArithmeticExpander : public Rewriter {
     const std::vector<Expr>& args = expr->args;
     const bool integer = is_integer(expr->type);
     switch (expr->op) {
-      case Op::cast: return expand_cast(expr->type, args[0], !portable_);
+      case Op::cast:
+        if (rounds_to_bf16_ && expr->type == bf16 && args[0]->type == f32) return expr;
+        return expand_cast(expr->type, args[0], !portable_);
       case Op::isnan: return ne(args[0], args[0]);
       case Op::clamp: return extreme(Op::min, extreme(Op::max, args[0], args[1]), args[2]);
       case Op::abs: return !integer ? Expr() : is_signed(expr->type) ? max(args[0], -args[0]) : args[0];
@@ -129,6 +137,7 @@ class ArithmeticExpander : public Rewriter {
   }
 
   bool portable_;
+  bool rounds_to_bf16_ = false;
 };
 
 }  // namespace

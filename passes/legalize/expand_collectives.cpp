@@ -39,7 +39,7 @@ class CollectiveExpander : public Rewriter {
   }
 
   Expr on_expr(const Expr& expr) override {
-    if (!is_collective(expr->op)) return expr;
+    if (info(expr->op).form != Form::collective) return expr;
     const Expr& value = expr->args[0];
     const auto size = expr->bits == 0 ? kernel().invocations() : static_cast<std::uint32_t>(expr->bits);
     if (size == 1) return value;

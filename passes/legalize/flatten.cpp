@@ -2,6 +2,7 @@
 
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
+#include "ir/core/tiles.h"
 #include "passes/passes.h"
 #include "passes/support/flat_views.h"
 #include "passes/support/helpers.h"
@@ -28,6 +29,12 @@ class Flattener : public Rewriter {
 
   void on_kernel(const Kernel& kernel) override {
     layouts_ = {};
+    for (const Stmt& stmt : kernel.body) {
+      if (stmt.hint != Hint::padded && stmt.hint != Hint::streamed) continue;
+      Symbol padded = *stmt.symbol;
+      padded.dims.back() = constant(u32, extent(padded, -1) + row_padding / size_of(padded.type));
+      layouts_[stmt.symbol.get()] = layout_for(make_symbol(std::move(padded)));
+    }
     walk_accesses(kernel.body, [&](const SymbolRef& array, std::span<const Expr>) { layout_of(array); });
     inline_block(kernel.body);
   }
@@ -42,7 +49,11 @@ class Flattener : public Rewriter {
     exprs.reserve(stmt.exprs.size());
     for (const Expr& expr : stmt.exprs) exprs.push_back(rewrite(expr));
     if (is_store(stmt)) exprs = {position(layout, std::span(exprs).first(exprs.size() - 1)), exprs.back()};
-    emit({stmt.kind, stmt.where, layout.flat, std::move(exprs)});
+    emit({.kind = stmt.kind,
+          .where = stmt.where,
+          .symbol = layout.flat,
+          .exprs = std::move(exprs),
+          .hint = stmt.hint});
   }
 
   // No array is redeclared, so an access still names the old symbol.
@@ -59,6 +70,10 @@ class Flattener : public Rewriter {
 
   const Layout& layout_of(const SymbolRef& array) {
     if (const auto found = layouts_.find(array.get()); found != layouts_.end()) return found->second;
+    return layouts_[array.get()] = layout_for(array);
+  }
+
+  Layout layout_for(const SymbolRef& array) {
     const auto word = [&](const Expr& size) { return emit_size(*this, cast(u32, size)); };
     Layout layout{flat_array(array)};
     for (const Expr& stride : array->strides) layout.strides.push_back(word(stride));
@@ -66,7 +81,7 @@ class Flattener : public Rewriter {
       layout.inner_dims.push_back(word(array->dims[i]));
     }
     if (array->offset) layout.offset = word(array->offset);
-    return layouts_[array.get()] = std::move(layout);
+    return layout;
   }
 
   SymbolRef flat_array(const SymbolRef& array) {

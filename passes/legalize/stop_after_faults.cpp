@@ -49,7 +49,7 @@ class Stopper : public Rewriter {
   void on_stmt(const Stmt& stmt) override {
     const bool votes = has_checks_ && voting_loops_ > 0;
     if (stmt.kind == StmtKind::barrier && votes) return vote();
-    if (stmt.kind == StmtKind::let && is_collective(stmt.value()->op) && votes) vote();
+    if (stmt.kind == StmtKind::let && info(stmt.value()->op).form == Form::collective && votes) vote();
     if (!loops_.contains(&stmt) || is_settled_) return copy(stmt);
     if (synchronizes(stmt)) return stop_together(stmt);
     const bool can_fault = holds(stmt.blocks[0], StmtKind::assert_);

@@ -95,7 +95,9 @@ class Rules {
       return ir::apply(opposite(inner->op), inner->args);
     }
     if (inner->op != op || inner->args[0]->type != type) return {};
-    const bool widened = is_integer(type) && is_integer(x->type) && size_of(x->type) >= size_of(type);
+    const bool widened = is_float(type)
+                             ? is_float(x->type) && size_of(x->type) > size_of(type)
+                             : is_integer(type) && is_integer(x->type) && size_of(x->type) >= size_of(type);
     const bool undoes = op == Op::neg || op == Op::logical_not || op == Op::bit_not || op == Op::bitcast ||
                         (op == Op::cast && widened);
     return undoes ? inner->args[0] : Expr();

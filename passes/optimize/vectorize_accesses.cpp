@@ -9,7 +9,6 @@
 
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
-#include "passes/analysis/congruences.h"
 #include "passes/analysis/vector_accesses.h"
 #include "passes/passes.h"
 #include "passes/support/helpers.h"
@@ -45,7 +44,7 @@ class Vectorizer : public Rewriter {
     if (versions.size() == 1) return body();
     Expr applies = constant(true);
     for (const SymbolRef& size : versions.front().multiples)
-      applies = applies & eq(ref(size) & (assumed_multiple - 1), 0);
+      applies = applies & eq(ref(size) & (versions.front().assumed_multiple - 1), 0);
     if_(applies, body, [&] { emit_first_that_applies(versions.subspan(1)); }, Hint::aligned);
   }
 
@@ -78,37 +77,51 @@ class Vectorizer : public Rewriter {
   }
 
   void take_part(const Stmt& stmt, const VectorMember& member) {
+    if (version_->copied.contains(stmt.symbol.get())) return;
+    if (const auto load = version_->copied.find(stmt.value()->symbol.get()); load != version_->copied.end()) {
+      if (member.makes_access) make_copy(*load->second, stmt, member);
+      return;
+    }
     const Shared& shared = shared_.at(member.access);
     const SymbolRef& own = shared.lanes[member.lane];
     const auto together = [&] {
       if (is_store(stmt)) assign(own, rewrite(stmt.value()));
-      if (member.makes_access) make_access(stmt, member, shared.lanes);
+      if (!member.makes_access) return;
+      std::vector<Expr> values(member.lanes);
+      for (std::size_t lane = 0; lane < values.size() && is_store(stmt); ++lane)
+        values[lane] = read(shared.lanes[lane]);
+      make_access(stmt, member, values);
+      for (std::size_t lane = 0; lane < values.size() && !is_store(stmt); ++lane)
+        assign(shared.lanes[lane], values[lane]);
     };
     const auto alone = [&] { is_store(stmt) ? copy(stmt) : assign(own, rewrite(stmt.value())); };
     member.is_tested ? if_(read(shared.passed), together, alone, Hint::likely) : together();
     if (!is_store(stmt)) substitute(stmt.symbol, read(own));
   }
 
-  void make_access(const Stmt& stmt, const VectorMember& member, const std::vector<SymbolRef>& lanes) {
+  void make_copy(const Stmt& load, const Stmt& store, const VectorMember& member) {
+    std::vector<Expr> values(member.lanes);
+    make_access(load, version_->members.at(&load), values);
+    make_access(store, member, values);
+  }
+
+  /// Stores `values`, or loads them.
+  void make_access(const Stmt& stmt, const VectorMember& member, std::vector<Expr>& values) {
     const bool stores = is_store(stmt);
     const SymbolRef& array = stores ? stmt.symbol : stmt.value()->symbol;
     const Expr index = rewrite(stores ? stmt.exprs[0] : stmt.value()->args[0]);
     const Expr first = member.lane == 0 ? index : atom(index - member.lane);
-    std::vector<Expr> indices, values;
-    for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
-      indices.push_back(lane == 0 ? first : atom(first + lane));
-      values.push_back(stores ? read(lanes[lane]) : Expr());
-    }
+    std::vector<Expr> indices = {first};
+    while (indices.size() < values.size()) indices.push_back(atom(first + indices.size()));
     Block access = block([&] {
-      for (std::size_t lane = 0; lane < lanes.size(); ++lane) {
+      for (std::size_t lane = 0; lane < values.size(); ++lane) {
         set_where(places_[{member.access, lane}]);
         stores ? assign(array, {indices[lane]}, values[lane])
                : void(values[lane] = read(array, {indices[lane]}));
       }
     });
-    access.front().lanes = static_cast<std::uint8_t>(lanes.size());
+    access.front().lanes = static_cast<std::uint8_t>(values.size());
     for (Stmt& each : access) emit(std::move(each));
-    for (std::size_t lane = 0; lane < lanes.size() && !stores; ++lane) assign(lanes[lane], values[lane]);
   }
 
   const Version* version_ = nullptr;

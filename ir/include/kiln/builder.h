@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <kiln/error.h>
@@ -13,6 +14,20 @@
 #include <kiln/program.h>
 
 namespace kiln {
+
+/// A side of `tile_product`: the last two axes of a shared array or, on the left, a tile.
+struct TileOperand {
+  TileOperand(const Array& array, Dims leading = {}) : array(array), leading(std::move(leading)) {}
+
+  Array array;
+  Dims leading;  ///< An index for each axis before the last two.
+  bool transposed = false;
+};
+
+inline TileOperand transpose(TileOperand operand) {
+  operand.transposed = !operand.transposed;
+  return operand;
+}
 
 /// The statements of one kernel. A name is only a label for dumps and messages, and may repeat.
 class Kernel {
@@ -57,6 +72,20 @@ class Kernel {
   void continue_(const Site& site = {});
   /// Ends this invocation.
   void return_(const Site& site = {});
+
+  /// An array that the workgroup's invocations hold between them. Only `parallel_for` reaches its elements.
+  Array tile(const std::string& name, DType type, const Dims& shape, const Operand& fill);
+  /// Each runs its body once for each element, on any invocation. The counts are constants.
+  void parallel_for(const Operand& rows, const LoopBody& body);
+  void parallel_for(const Operand& rows, const Operand& columns,
+                    const std::function<void(Expr row, Expr column)>& body);
+  /// Adds the matrix product of `left` and `right` to the tile `sums`.
+  void tile_product(const Array& sums, const TileOperand& left, const TileOperand& right,
+                    const Site& site = {});
+  /// Each combines every row of `tile` into its element of `rows`, a tile of one dimension.
+  void tile_sum(const Array& rows, const Array& tile, const Site& site = {});
+  void tile_min(const Array& rows, const Array& tile, const Site& site = {});
+  void tile_max(const Array& rows, const Array& tile, const Site& site = {});
 
   void barrier(const Site& site = {});
   void assert_(const Operand& condition, const std::string& message);
