@@ -102,6 +102,7 @@ add_dependencies(backends_vulkan_test kiln_vulkan_card)
 target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARGET_FILE:kiln_vulkan_card>")
 target_link_libraries(backends_large_test PRIVATE kiln_large_programs)
 target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
+target_compile_definitions(backends_tiles_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
 

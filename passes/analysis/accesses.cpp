@@ -24,17 +24,20 @@ void AccessAnalysis::visit(const ir::Block& block, const Place& place, Access ar
     note_access(stmt, around);
     if (stmt.kind == StmtKind::let) define(stmt, declared);
     if (stmt.kind == StmtKind::for_) values_.define_counter(stmt);
-    for (std::size_t arm = 0; arm < stmt.blocks.size(); ++arm) {
-      Place inner = place;
-      if (stmt.is_loop()) inner.first = now_;
-      if (stmt.kind == StmtKind::if_ || stmt.kind == StmtKind::for_) {
-        const Expr condition = stmt.is_loop() ? in_range(stmt) : stmt.exprs[0];
-        for (Sum& part : values_.conjuncts(condition, arm == 0)) inner.second.insert(std::move(part));
-      }
+    std::vector<Place> arms(stmt.blocks.size(), place);
+    for (std::size_t arm = 0; arm < arms.size(); ++arm) {
+      if (stmt.is_loop()) arms[arm].first = now_;
+      if (stmt.kind != StmtKind::if_ && stmt.kind != StmtKind::for_) continue;
+      const Expr condition = stmt.is_loop() ? in_range(stmt) : stmt.exprs[0];
+      for (Sum& part : values_.conjuncts(condition, arm == 0)) arms[arm].second.insert(std::move(part));
+    }
+    for (std::size_t arm = 0; arm < arms.size(); ++arm) {
       Access nested = around;
+      if (arms.size() == 2 && !is_bounds_check(stmt))
+        nested.opposite = places_.try_emplace(arms[1 - arm], places_.size()).first->second;
       if (stmt.is_loop()) nested.scope = stmt.blocks[0].data();
       nested.check = around.check == nullptr && is_bounds_check(stmt) ? &stmt : nullptr;
-      visit(stmt.blocks[arm], inner, nested);
+      visit(stmt.blocks[arm], arms[arm], nested);
     }
   }
   for (const Value& value : declared) in_scope_.erase(value);

@@ -22,6 +22,7 @@ struct Access {
   /// Equal for accesses that run together, unless a bounds check fails: in one loop, under the same
   /// conditions.
   std::size_t place = 0;
+  std::size_t opposite = SIZE_MAX;  ///< The place of an arm that never runs where this one does.
   const ir::Stmt* check = nullptr;  ///< The bounds check around it, if it has one.
   std::size_t checked_place = 0;    ///< As `place`, with that check's condition too.
   std::size_t time = 0;             ///< Of the check, or else the access, counted in statements.

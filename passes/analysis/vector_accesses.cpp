@@ -103,7 +103,8 @@ class Grouper {
         }
       }
       std::erase_if(open, [&](const auto& entry) {
-        return (entry.second.touched & meeting(entry.second, lanes, access, span)) != 0;
+        return entry.second.members.front()->place != access.opposite &&
+               (entry.second.touched & meeting(entry.second, lanes, access, span)) != 0;
       });
       if (!may_join(access, Kind::store, lanes)) continue;
       const auto entry = open.try_emplace(run_of(access, lanes)).first;

@@ -124,6 +124,7 @@ TEST_CASE("random programs cover the language") {
 
   constexpr std::array types = {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64};
   for (const ir::OpInfo& op : ir::all_ops()) {
+    if (op.op >= ir::Op::tile_product) continue;  // Tiles have random programs of their own.
     census.expect("op {}", static_cast<int>(op.op));
     if (op.form == ir::Form::special || op.form == ir::Form::id) continue;
     for (const DType type : types) {

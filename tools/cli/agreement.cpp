@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "ir/core/module.h"
+#include "ir/core/tiles.h"
 #include "ir/runtime/layout.h"
 #include "tools/cli/text.h"
 
@@ -21,12 +21,17 @@ struct Sensitivity {
   bool fma = false;
   bool division = false;
   bool subnormals = false;
+  bool float_products = false;
+  /// Of the largest result. A last bit that differs in a sum may change how it is rounded into a tile of
+  /// halves.
+  double of_largest_on_units = 1e-4;
 
   void note(Op op, DType operand) {
     if (!is_float(operand) || op == Op::bitcast || op == Op::select || op == Op::load) return;
     const bool is_math = ir::info(op).form == ir::Form::math;
     subnormals = true;
-    fma |= is_math || op == Op::fma;
+    float_products |= op == Op::tile_product;
+    fma |= is_math || op == Op::fma || op == Op::tile_product;
     division |= is_math || op == Op::div || op == Op::sqrt;
   }
 };
@@ -43,6 +48,9 @@ Sensitivity sensitivity_of(const ir::Module& module) {
   for (const ir::Kernel& kernel : module.kernels) {
     std::unordered_map<const ir::Symbol*, Op> atomic_on;
     ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+      if (ir::is_tile(stmt.symbol) && (stmt.symbol->type == f16 || stmt.symbol->type == bf16))
+        found.of_largest_on_units =
+            std::max(found.of_largest_on_units, stmt.symbol->type == f16 ? 0x1p-10 : 0x1p-7);
       if (stmt.compound) found.note(*stmt.compound, stmt.symbol->type);
       ir::walk_exprs(stmt, [&](const ir::Expr& expr) {
         if (!expr->args.empty()) found.note(expr->op, expr->args.front()->type);
@@ -74,7 +82,8 @@ std::vector<Option> tolerance_options() {
        "A float a agrees with an expected e if |a - e| <= atol + rtol * |e| + mtol * (the largest |e| of its "
        "tensor). Default: 1e-5; 1e-3 for f16, 1.6e-2 for bf16."},
       {"--atol", "X", "Default: 1e-5. Integers use only this. With all three 0, the bits must be the same."},
-      {"--mtol", "X", "Default: 0; between back ends 1e-5, if no tolerance is given."}};
+      {"--mtol", "X",
+       "Default: 0; between back ends 1e-5, or more on matrix units, if no tolerance is given."}};
 }
 
 ToleranceFlags::ToleranceFlags(const CommandLine& line)
@@ -85,8 +94,9 @@ Tolerance ToleranceFlags::for_type(DType type) const {
   return {rtol.value_or(default_rtol), atol.value_or(1e-5), mtol.value_or(0)};
 }
 
-std::string reason_to_differ(const Program& program, const Numerics& numerics) {
+std::string reason_to_differ(const Program& program, const Numerics& numerics, bool on_units) {
   const Sensitivity uses = sensitivity_of(ir::module_of(program));
+  if (uses.float_products && on_units) return "matrix units round in their own way, which --exact avoids";
   if (uses.atomic_order) return "the result may depend on the order of atomics";
   if (uses.fma && !numerics.fused_fma) return "the device does not fuse fma";
   if (uses.division && !numerics.exact_division) return "the device's division and square root are not exact";
@@ -95,15 +105,18 @@ std::string reason_to_differ(const Program& program, const Numerics& numerics) {
 }
 
 std::string hold_against_reference(const Device& device, const Program& program, const TensorMap& outputs,
-                                   const TensorMap& reference, const ToleranceFlags& flags) {
-  const std::string reason = reason_to_differ(program, device.numerics());
+                                   const TensorMap& reference, const ToleranceFlags& flags, bool exact) {
+  const Sensitivity uses = sensitivity_of(ir::module_of(program));
+  const bool on_units = uses.float_products && !exact && device.target().has(Target::Feature::matrix_units);
+  const std::string reason = reason_to_differ(program, device.numerics(), on_units);
   bool same_bits = true;
   for (const auto& [name, tensor] : outputs) {
     if (!compare_one(name, tensor, reference[name], {})) continue;
     same_bits = false;
     Tolerance tolerance = reason.empty() ? Tolerance() : flags.for_type(tensor.dtype());
     // A sum that cancels keeps the rounding errors of its large terms.
-    if (!reason.empty() && !flags.rtol && !flags.atol && !flags.mtol) tolerance.of_largest = 1e-5;
+    if (!reason.empty() && !flags.rtol && !flags.atol && !flags.mtol)
+      tolerance.of_largest = on_units ? uses.of_largest_on_units : 1e-5;
     const std::optional<Difference> difference = compare_one(name, tensor, reference[name], tolerance);
     if (!difference) continue;
     throw Error(Diagnostic{

@@ -30,11 +30,12 @@ struct ToleranceFlags {
 };
 
 /// Why the language does not promise the reference's bits from such a device; empty if it does.
-std::string reason_to_differ(const Program& program, const Numerics& numerics);
+std::string reason_to_differ(const Program& program, const Numerics& numerics, bool on_units = false);
 
 /// Says how well a device's outputs agree with the reference's, or throws `mismatch`.
 std::string hold_against_reference(const Device& device, const Program& program, const TensorMap& outputs,
-                                   const TensorMap& reference, const ToleranceFlags& flags);
+                                   const TensorMap& reference, const ToleranceFlags& flags,
+                                   bool exact = false);
 
 /// The tensors of `--expect`.
 class Expectation {

@@ -13,31 +13,17 @@
 
 #include "ops/core/shapes.h"
 #include "ops/library/attention/blocks.h"
+#include "ops/library/attention/units.h"
 #include "ops/tiling/elementwise.h"
 
 namespace kiln::ops::attention {
 
 namespace {
 
-/// P = exp(score - peak) * share. One logsumexp would lose the share beside a peak such as a mask's -1e9.
-template <class T>
-struct Statistics {
-  T peak, share, mean;
-};
-
 Statistics<Expr> load(Kernel& k, const Statistics<Array>& from, const Dims& at) {
   return {k.let("peak", from.peak.at(at)), k.let("share", from.share.at(at)),
           k.let("mean", from.mean.at(at))};
 }
-
-Expr weight(const Problem& p, const Expr& score, const Statistics<Expr>& query) {
-  return p.exponential(score - query.peak) * query.share;
-}
-
-/// What the forward's results tell of each query.
-struct Saved {
-  View logsumexp, mean;
-};
 
 /// A query's mean of dP is also the dot product of its `out` and `grad_out`. It is taken from numbers that
 /// may be close to it, so an `out` that was rounded to 16 bits is of no use.
@@ -52,18 +38,6 @@ std::optional<Saved> saved_results(const OpCall& call, const Problem& p, const V
                                     [](const std::vector<Expr>& x) { return std::vector{x[0] * x[1]}; }};
   sum(call, products, p.by_query(1), Sink(means).reshape({product(shape)}));
   return Saved{call.input("logsumexp").reshape(shape), means};
-}
-
-/// Whether every own query's logsumexp can stand for its peak and share. Its rounding error, which grows with
-/// it, is the relative error of the weights.
-Expr is_precise(const Place& at, const QueryBlock& queries, const View& logsumexp) {
-  constexpr double largest = 32;
-  const Var precise = at.k.var("precise", boolean, true);
-  at.k.for_("line", 0, at.own.count, [&](const Expr& line) {
-    const Expr value = at.k.let("logsumexp", logsumexp.load(queries.index(line)));
-    precise = precise & ((abs(value) <= largest) | (value == -std::numeric_limits<double>::infinity()));
-  });
-  return precise;
 }
 
 /// Unless the saved results give the statistics, a first pass over the keys finds them. They go to `found`.
@@ -120,15 +94,15 @@ void query_gradient(const Place& at, const View& grad_out, const std::optional<S
     }
   };
 
-  const Expr known = saved ? k.let("known", is_precise(at, queries, saved->logsumexp)) : Expr(false);
+  const Expr known = saved ? k.let("known", saved->is_precise(at, at.own.first, at.own.count)) : Expr(false);
   if (saved) {
     k.if_(known, [&] {
       const std::vector<Expr> lines = at.slots();
       for (std::size_t slot = 0; slot < lines.size(); ++slot) {
-        const Dims query = queries.index(lines[slot]);
-        own.peak[slot] = max(saved->logsumexp.load(query) * (1 / p.late_scale), lowest(p.type));
-        own.share[slot] = 1;
-        own.mean[slot] = saved->mean.load(query);
+        const Statistics<Expr> query = saved->load(p, queries.index(lines[slot]));
+        own.peak[slot] = query.peak;
+        own.share[slot] = query.share;
+        own.mean[slot] = query.mean;
       }
     });
   }
@@ -151,21 +125,6 @@ void query_gradient(const Place& at, const View& grad_out, const std::optional<S
       [&](const Expr& line, const Expr& column, const Expr& value) {
         grad_q.store(queries.index(line, {column}), value);
       });
-}
-
-/// The first query that sees a key which is in use.
-Expr first_seeing(const Place& at, const Expr& key) {
-  const Problem& p = at.p;
-  if (!p.causal) return cast(u32, 0);
-  return p.key_length ? p.queries - min(at.used - key, p.queries) : key;
-}
-
-/// The first query whose window has left that key behind.
-Expr past_seeing(const Place& at, const Expr& key) {
-  const Problem& p = at.p;
-  if (!p.window) return p.queries;
-  if (!p.key_length) return min(key, p.queries) + min(p.queries - min(key, p.queries), *p.window);
-  return p.queries - min(at.used - key - min(at.used - key, *p.window), p.queries);
 }
 
 void key_gradients(const Place& at, const View& grad_out, const Statistics<Array>& statistics,
@@ -198,11 +157,11 @@ void key_gradients(const Place& at, const View& grad_out, const Statistics<Array
         });
       }
       const Expr is_cut =
-          step.first < first_seeing(at, own.first + (own.count - 1)) || step.count < at.launch.tiling.step;
-      k.if_(p.window ? is_cut || past_seeing(at, own.first) < step.first + step.count : is_cut, [&] {
+          step.first < at.first_seeing(own.first + (own.count - 1)) || step.count < at.launch.tiling.step;
+      k.if_(p.window ? is_cut || at.past_seeing(own.first) < step.first + step.count : is_cut, [&] {
         at.hide(scores, step, [&](const Cell& cell) {
-          const Expr is_later = token(cell) >= first_seeing(at, own_keys[cell.slot]);
-          return p.window ? is_later & (token(cell) < past_seeing(at, own_keys[cell.slot])) : is_later;
+          const Expr is_later = token(cell) >= at.first_seeing(own_keys[cell.slot]);
+          return p.window ? is_later & (token(cell) < at.past_seeing(own_keys[cell.slot])) : is_later;
         });
       });
       tiles.each(step.count, [&](const Cell& cell) {
@@ -217,7 +176,7 @@ void key_gradients(const Place& at, const View& grad_out, const Statistics<Array
     k.for_("member", 0, p.group, [&](const Expr& member) {
       const Expr head = k.let("head", at.key_head * p.group + member);
       k.if_(head < p.heads, [&] {
-        at.each_step(k.let("from", first_seeing(at, own.first)), past_seeing(at, own.first + (own.count - 1)),
+        at.each_step(k.let("from", at.first_seeing(own.first)), at.past_seeing(own.first + (own.count - 1)),
                      p.queries, [&](const Span& step) { meet(head, step); });
       });
     });
@@ -245,6 +204,20 @@ void expect_like(const OpCall& call, const std::string& input, const TensorType&
 
 }  // namespace
 
+Expr Saved::is_precise(const KeyHead& at, const Expr& first, const Expr& count) const {
+  constexpr double largest = 32;
+  const Var precise = at.k.var("precise", boolean, true);
+  at.k.for_("line", 0, count, [&](const Expr& line) {
+    const Expr value = at.k.let("logsumexp", logsumexp.load(at.index(first + line)));
+    precise = precise & ((abs(value) <= largest) | (value == -std::numeric_limits<double>::infinity()));
+  });
+  return precise;
+}
+
+Statistics<Expr> Saved::load(const Problem& p, const Dims& query) const {
+  return {max(logsumexp.load(query) * (1 / p.late_scale), lowest(p.type)), 1, mean.load(query)};
+}
+
 void emit_backward(OpCall& call) {
   const Problem p = checked_problem(call);
   expect_like(call, "grad_out", out_type(call), "out");
@@ -261,6 +234,7 @@ void emit_backward(OpCall& call) {
   };
   const Statistics<Array> statistics = {scratch("peaks"), scratch("shares"), scratch("means")};
   const std::optional<Saved> saved = saved_results(call, p, grad_out);
+  if (backward_on_units(call, p, {grad_out, saved, statistics, grad_q, grad_k, grad_v})) return;
 
   const Launch by_query = {.tiling = block_tiling(call, p, "attention_grad_q", p.rows),
                            .lines = p.rows,

@@ -11,23 +11,6 @@
 
 namespace kiln::ops::attention {
 
-namespace {
-
-Expr used_keys(Kernel& k, const Problem& p, const Expr& batch) {
-  if (!p.key_length) return p.keys;
-  const DType bits = p.key_length->dtype() == i64 ? u64 : u32;
-  const Expr length = k.let("length", cast(bits, p.key_length->load({batch})));
-  k.assert_(length <= cast(bits, p.keys),
-            "attention: `key_length` must be from 0 to the number of keys in `k`");
-  return k.let("used", min(cast(u32, length), p.keys));
-}
-
-}  // namespace
-
-double lowest(DType type) {
-  return type == f64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
-}
-
 std::vector<Expr> Place::slots() const {
   std::vector<Expr> result = tiles.slots();
   for (Expr& line : result) line = k.let("line", min(line, own.count - 1));
@@ -101,8 +84,7 @@ void add_kernel(const OpCall& call, const Problem& p, const std::string& name, c
     k.if_(first < launch.lines && key_head < p.key_heads && part < launch.parts, [&] {
       const std::unique_ptr<Tiles> tiles = tiling.make(k, slice * tiling.slice);
       const Span own = {first, k.let("lines", min(launch.lines - first, tiling.own))};
-      body({k, p, launch, *tiles, k.group_id.z, key_head, part, own, used_keys(k, p, k.group_id.z),
-            tiles->leads() && slice == 0});
+      body({KeyHead(k, p, k.group_id.z, key_head), launch, *tiles, part, own, tiles->leads() && slice == 0});
     });
   });
 }
@@ -130,33 +112,11 @@ QueryBlock::QueryBlock(const Place& place) : at_(place), queries_(hold(place.p.q
   for (Expr& line : horizons_) line = at_.k.let("horizon", horizon(line));
 }
 
-Dims QueryBlock::index(const Expr& line, const Dims& rest) const {
-  const Expr row = at_.own.first + line;
-  const Expr& group = at_.p.group;
-  Dims result = fixed(group) == 1 ? Dims{at_.batch, at_.key_head, row}
-                                  : Dims{at_.batch, at_.key_head * group + row % group, row / group};
-  result.insert(result.end(), rest.begin(), rest.end());
-  return result;
-}
-
 Lines QueryBlock::hold(const View& view) const {
   const auto load = [this, view](const Expr& line, const Expr& column) {
     return cast(at_.p.type, view.load(index(line, {column})));
   };
   return at_.tiles.hold({at_.own.count, fixed(view.shape().back()).value_or(0), load});
-}
-
-Expr QueryBlock::horizon(const Expr& line) const {
-  if (!at_.p.causal) return at_.used;
-  const Expr token = index(line)[2];
-  if (!at_.p.key_length) return min(token + 1, at_.used);
-  return at_.used - min(at_.p.queries - 1 - token, at_.used);
-}
-
-Expr QueryBlock::earliest(const Expr& line) const {
-  if (!at_.p.window) return cast(u32, 0);
-  const Expr end = at_.p.key_length ? horizon(line) : index(line)[2] + 1;
-  return min(end - min(end, *at_.p.window), at_.used);
 }
 
 void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const {

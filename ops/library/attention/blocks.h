@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "ops/library/attention/problem.h"
+#include "ops/library/attention/key_head.h"
 #include "ops/library/attention/tiles.h"
 
 namespace kiln::ops::attention {
@@ -24,14 +24,11 @@ struct Launch {
 };
 
 /// One workgroup.
-struct Place {
-  Kernel& k;
-  const Problem& p;
+struct Place : KeyHead {
   const Launch& launch;
   const Tiles& tiles;
-  Expr batch, key_head, part;
+  Expr part;
   Span own;
-  Expr used;  ///< The keys in use.
   /// Whether this invocation is the one to store what there is one of for each line.
   Expr leads;
 
@@ -62,13 +59,13 @@ std::string problem_of(const Target& target, const Problem& p, const std::string
 /// The tiling for many own lines.
 Tiling block_tiling(const OpCall& call, const Problem& p, const std::string& kernel, const Expr& lines);
 
-/// A workgroup that owns queries. The heads that share a key head are interleaved, token by token.
+/// A workgroup that owns queries.
 class QueryBlock {
  public:
   explicit QueryBlock(const Place& place);
 
   /// {batch, head, token} of an own line, and then `rest`.
-  Dims index(const Expr& line, const Dims& rest = {}) const;
+  Dims index(const Expr& line, const Dims& rest = {}) const { return at_.index(at_.own.first + line, rest); }
   /// The own lines of a tensor that is shaped like `q`.
   Lines hold(const View& view) const;
   /// Steps through this part of the keys that any own query sees.
@@ -81,10 +78,8 @@ class QueryBlock {
   void each_line(const std::function<void(std::size_t slot, const Expr& line)>& visit) const;
 
  private:
-  /// A query sees the keys below this.
-  Expr horizon(const Expr& line) const;
-  /// And none below this.
-  Expr earliest(const Expr& line) const;
+  Expr horizon(const Expr& line) const { return at_.horizon(at_.own.first + line); }
+  Expr earliest(const Expr& line) const { return at_.earliest(at_.own.first + line); }
 
   const Place& at_;
   Lines queries_;
@@ -109,8 +104,5 @@ class OnlineSoftmax {
  private:
   const Place& at_;
 };
-
-/// The least finite number.
-double lowest(DType type);
 
 }  // namespace kiln::ops::attention

@@ -10,29 +10,17 @@
 #include "ops/core/shapes.h"
 #include "ops/core/tuning.h"
 #include "ops/library/attention/blocks.h"
+#include "ops/library/attention/units.h"
 #include "ops/tiling/product.h"
 
 namespace kiln::ops::attention {
 
 namespace {
 
-struct Results {
-  Sink out;
-  std::optional<Sink> unrounded_out, logsumexp;
-
-  void store(Kernel& k, const Dims& at, const Expr& value) const {
-    const Expr once = unrounded_out ? k.let("out", value) : value;
-    out.store(at, once);
-    if (unrounded_out) unrounded_out->store(at, once);
-  }
-};
-
 /// What each part of the keys gives. The axes are those of the results, with the part after the query.
 struct Parts {
   Array sums, peaks, totals;
 };
-
-Expr normalised(const Expr& sum, const Expr& total) { return select(total == 0, 0, sum / total); }
 
 void attend(const Place& at, const Results& results, const std::optional<Parts>& parts) {
   const Problem& p = at.p;
@@ -154,7 +142,7 @@ void emit_forward(OpCall& call) {
   const std::int64_t few = simd_lanes(call.target()) / 2;
   const std::optional<std::int64_t> rows = fixed(p.rows);
   if (rows.value_or(0) <= few) attend_with_few(call, p, results, p.rows <= few);
-  if (rows.value_or(few + 1) <= few) return;
+  if (rows.value_or(few + 1) <= few || forward_on_units(call, p, results, p.rows > few)) return;
   const Launch launch = {.tiling = block_tiling(call, p, "attention", p.rows),
                          .lines = p.rows,
                          .width = p.value_depth,

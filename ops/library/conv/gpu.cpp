@@ -53,13 +53,13 @@ Sink by_group(const Geometry& g, const Sink& images) {
 }
 
 /// A copy of the weights as [count, rows, depth], in which neighbouring rows are side by side.
-Factor packed(const OpCall& call, const View& weights) {
+Factor packed(const OpCall& call, const View& weights, DType stored) {
   const Dims& dims = weights.shape();
-  const Array copy = call.builder().scratch("packed_weight", weights.dtype(), {dims[0], dims[2], dims[1]});
+  const Array copy = call.builder().scratch("packed_weight", stored, {dims[0], dims[2], dims[1]});
   const View transposed({weights.dtype(), copy.shape()},
                         [&](const Dims& at) { return weights.load({at[0], at[2], at[1]}); });
   map(call, {copy.shape(), {transposed}, {copy}, unchanged});
-  return {.matrices = {weights.type(), [copy](const Dims& at) -> Expr { return copy(at[0], at[2], at[1]); }},
+  return {.matrices = {weights.type(), [copy](const Dims& at) { return widened(copy(at[0], at[2], at[1])); }},
           .pick = itself,
           .runs_along_depth = false};
 }
@@ -168,7 +168,8 @@ class InputGradient {
 
   void emit() const {
     const auto multiply_into = [&](const Sink& out) {
-      matmul::multiply_on_gpu(call_, "grad_input", {weights(), gradients(), out});
+      matmul::multiply_on_gpu(call_, "grad_input",
+                              {weights(), gradients(), out, true, tensors_.weight.dtype()});
     };
     if (y_.count() * x_.count() == 1) return multiply_into(by_group(g_, tensors_.grad_input));
     const Dims shape = {count_, cast(u32, g_.inputs), pixels_};
@@ -196,7 +197,8 @@ class InputGradient {
       return select(y_.has_tap(phase_y, i) && x_.has_tap(phase_x, j), widened(tensors_.weight.load(place)),
                     0);
     });
-    if (g_.y.kernel * g_.x.kernel > 1 && g_.inputs > 1) return packed(call_, matrices);
+    if (g_.y.kernel * g_.x.kernel > 1 && g_.inputs > 1)
+      return packed(call_, matrices, tensors_.weight.dtype());
     return {.matrices = matrices, .pick = itself, .runs_along_depth = false};
   }
 
@@ -261,7 +263,9 @@ void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& ten
       call, "grad_weight",
       {{.matrices = gradients, .pick = itself, .is_gathered = has_ragged_images(g)},
        {.matrices = inputs, .pick = itself, .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
-       tensors.grad_weight.reshape({g.groups, g.outputs, g.inputs * taps})});
+       tensors.grad_weight.reshape({g.groups, g.outputs, g.inputs * taps}),
+       true,
+       tensors.input.dtype()});
 }
 
 void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
@@ -280,14 +284,16 @@ void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
   const Sink biased(out.type(), [&](const Dims& at, const Expr& sum) {
     out.store(at, tensors.bias ? sum + widened(tensors.bias->load({at[0] * g.outputs + at[1]})) : sum);
   });
-  matmul::multiply_on_gpu(
-      call, "forward",
-      {taps > 1 && g.outputs > 1 ? packed(call, weights) : Factor{.matrices = weights, .pick = itself},
-       {.matrices = inputs,
-        .pick = itself,
-        .runs_along_depth = false,
-        .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
-       biased});
+  matmul::multiply_on_gpu(call, "forward",
+                          {taps > 1 && g.outputs > 1 ? packed(call, weights, tensors.weight.dtype())
+                                                     : Factor{.matrices = weights, .pick = itself},
+                           {.matrices = inputs,
+                            .pick = itself,
+                            .runs_along_depth = false,
+                            .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
+                           biased,
+                           true,
+                           tensors.input.dtype()});
 }
 
 void input_gradient(const OpCall& call, const Geometry& g, const ForInput& tensors) {

@@ -24,6 +24,16 @@ std::int64_t covering(std::int64_t count, std::int64_t most);
 /// power of two. Each row must start a pack, and a length that only a launch knows is hoped to.
 std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t most);
 
+/// Whether products of this type should be written with `tile_product`.
+inline bool multiplies_on_units(const Target& target, DType type) {
+  return (type == f16 || type == bf16) && target.has(Target::Feature::matrix_units);
+}
+/// The shared memory that a matrix of such a type takes as its operand, once the compiler has padded its
+/// rows.
+constexpr std::int64_t operand_bytes(std::int64_t rows, std::int64_t columns) {
+  return rows * (2 * columns + 16);
+}
+
 /// A block of a matrix on its way to shared memory, in the variables of a workgroup. Between `fetch` and
 /// `put` the loads are in flight, and other work hides their latency. Neighbouring invocations take
 /// neighbouring packs of a row.

@@ -13,7 +13,7 @@
 #include "ops/tiling/gpu/elementwise.h"
 #include "ops/tiling/gpu/product.h"
 #include "ops/tiling/gpu/support.h"
-#include "ops/tiling/matmul/matrices.h"
+#include "ops/tiling/matmul/gpu.h"
 #include "ops/tiling/split_k.h"
 
 namespace kiln::ops::matmul {
@@ -22,9 +22,6 @@ namespace {
 
 using gpu::Side;
 using gpu::Tile;
-
-/// The invocations that keep a multiprocessor busy.
-constexpr std::int64_t busy_invocations = 256;
 
 constexpr auto tiles = std::to_array<Tile>({
     {{128, 8}, {128, 8}, 8},
@@ -44,8 +41,15 @@ constexpr auto tiles = std::to_array<Tile>({
 
 struct Tiling {
   Tile tile;
-  std::int64_t fill = busy_invocations;  ///< Split-K aims at so many invocations for each multiprocessor.
+  std::int64_t fill = busy_invocations;
 
+  Blocking blocking() const {
+    return {tile.rows.lines,
+            tile.columns.lines,
+            tile.slice,
+            {tile.columns.invocations(), tile.rows.invocations()},
+            fill};
+  }
   std::string config() const {
     return fmt::format("tile={}x{}x{},per_thread={}x{},fill={}", tile.rows.lines, tile.columns.lines,
                        tile.slice, tile.rows.own, tile.columns.own, fill);
@@ -55,13 +59,12 @@ struct Tiling {
 /// The steps in one part of split-K, a multiple of the slice. A product with few tiles is cut into parts
 /// that fill the card, as far as their sums stay small beside the operands. A long depth is always cut, since
 /// some Vulkan drivers stop an invocation after 65,535 trips of its loops.
-Expr part_depth(const Target& target, const Tiling& tiling, const Expr& batch, const Expr& rows,
+Expr part_depth(const Target& target, const Blocking& tile, const Expr& batch, const Expr& rows,
                 const Expr& columns, const Expr& depth) {
-  const Tile& tile = tiling.tile;
   constexpr std::int64_t shortest = 128;
   constexpr std::int64_t longest = 16'384;
-  const Expr count = batch * ceil_div(rows, tile.rows.lines) * ceil_div(columns, tile.columns.lines);
-  const Expr filling = target.cores() * tiling.fill / tile.invocations() / max(count, 1);
+  const Expr count = batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
+  const Expr filling = target.cores() * tile.fill / tile.invocations() / max(count, 1);
   const Expr thrifty = depth / max(min(rows, columns), 1) * 2 + 2;
   const Expr parts = max(min(min(filling, thrifty), depth / shortest), 1);
   return ceil_div(min(max(ceil_div(depth, parts), 1), longest), tile.slice) * tile.slice;
@@ -72,11 +75,6 @@ Expr part_depth(const Target& target, const Tiling& tiling, const Expr& batch, c
 /// on the multiprocessor that gets the most tiles.
 std::vector<Tiling> candidates(const Target& target, const Product& p, const Extents& e) {
   const auto element = static_cast<std::int64_t>(size_of(p.type()));
-  // The model's sums are in 32 bits.
-  const std::int64_t batch = std::min<std::int64_t>(e.batch, 1 << 12),
-                     depth = std::min<std::int64_t>(e.depth, 1 << 24);
-  const std::int64_t rows = std::min<std::int64_t>(e.rows, 1 << 14),
-                     columns = std::min<std::int64_t>(e.columns, 1 << 14);
   std::multimap<double, Tile> by_time;
   for (const Tile& tile : tiles) {
     const std::int64_t sums = tile.rows.own * tile.columns.own;
@@ -84,18 +82,9 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
     if (tile.invocations() > target.max_invocations() || shared > target.max_shared_bytes() ||
         sums * element > 256)
       continue;
-    const std::int64_t steps = fixed(part_depth(target, {tile}, cast(u32, batch), cast(u32, rows),
-                                                cast(u32, columns), cast(u32, depth)))
-                                   .value_or(depth);
-    const std::int64_t count = batch * ceil_div(rows, tile.rows.lines) *
-                               ceil_div(columns, tile.columns.lines) * ceil_div(depth, steps);
-    // With too few invocations, nothing hides their latencies.
-    const std::int64_t invocations =
-        std::max(ceil_div(count, target.cores()) * tile.invocations(), busy_invocations * 3 / 4);
     const std::int64_t work = sums + tile.rows.own + tile.columns.own +
                               8 * (tile.rows.lines + tile.columns.lines) / tile.invocations();
-    constexpr std::int64_t overhead = 32;  // Of starting and storing a tile, in steps.
-    by_time.emplace(static_cast<double>(invocations * work) * static_cast<double>(steps + overhead), tile);
+    by_time.emplace(invocation_steps(target, Tiling{tile}.blocking(), e) * static_cast<double>(work), tile);
   }
   std::vector<Tiling> all;
   for (const auto& [time, tile] : by_time) all.push_back({tile});
@@ -153,36 +142,22 @@ class Stream {
 };
 
 void multiply_by_tiles(const OpCall& call, const std::string& name, const Product& p) {
-  Builder& b = call.builder();
   const Target& target = call.target();
   const Extents extents = p.extents(target);
   const Tiling tiling = choose(call, p.problem(extents), candidates(target, p, extents));
   const Tile& tile = tiling.tile;
-  const Expr steps =
-      settled(b, "part_depth", part_depth(target, tiling, p.batch(), p.rows(), p.columns(), p.depth()));
-  const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), steps), 1));
-  const SplitK split(call, name, parts, p.out);
-  const Grid grid = {{tile.columns.invocations(), tile.rows.invocations()},
-                     {ceil_div(p.columns(), tile.columns.lines), ceil_div(p.rows(), tile.rows.lines),
-                      product(Dims{parts, p.batch()})}};
-  b.kernel(name, grid, [&](Kernel& k) {
-    const Expr batch = k.let("batch", k.group_id.z / parts);
-    const Expr part = k.let("part", k.group_id.z % parts);
-    const Expr top = k.let("first_row", k.group_id.y * tile.rows.lines);
-    const Expr left = k.let("first_column", k.group_id.x * tile.columns.lines);
-    const Stream lhs(k, target, tile, tile.rows, p.lhs, batch, top);
-    const Stream rhs(k, target, tile, tile.columns, p.rhs, batch, left);
+  add_blocks(call, name, p, tiling.blocking(), [&](Kernel& k, const Block& block) {
+    const Stream lhs(k, target, tile, tile.rows, p.lhs, block.batch, block.top);
+    const Stream rhs(k, target, tile, tile.columns, p.rhs, block.batch, block.left);
     const Array sums = k.array("sums", p.type(), {tile.rows.own, tile.columns.own}, 0);
-    const Expr first = k.let("first", part * steps);
-    const Expr end = k.let("end", min(first + steps, p.depth()));
     const auto fetch = [&](const Expr& step) {
-      k.if_(step < end, [&] {
+      k.if_(step < block.end, [&] {
         lhs.fetch(step);
         rhs.fetch(step);
       });
     };
-    fetch(first);
-    k.for_("slice", first, end, tile.slice, [&](const Expr& slice) {
+    fetch(block.first);
+    k.for_("slice", block.first, block.end, tile.slice, [&](const Expr& slice) {
       const Expr copy = k.let("copy", slice / tile.slice % 2);
       lhs.put(copy);
       rhs.put(copy);
@@ -192,14 +167,13 @@ void multiply_by_tiles(const OpCall& call, const std::string& name, const Produc
       tile.multiply(k, lhs.slices(), rhs.slices(), copy,
                     target.has(Target::Feature::driver_unrolls) ? 1 : tile.slice, sums);
     });
-    split.store(k, part, [&](const Sink& out) {
-      tile.each_sum(k, top, p.rows(), left, p.columns(),
+    block.store([&](const Sink& out) {
+      tile.each_sum(k, block.top, p.rows(), block.left, p.columns(),
                     [&](std::int64_t i, std::int64_t j, const Expr& row, const Expr& column) {
-                      out.store({batch, row, column}, sums(i, j));
+                      out.store({block.batch, row, column}, sums(i, j));
                     });
     });
   });
-  split.finish();
 }
 
 /// With one row each element of the right side is used once, so memory is the limit and this is an
@@ -223,13 +197,54 @@ void multiply_one_row(const OpCall& call, const Product& p) {
 
 }  // namespace
 
+double invocation_steps(const Target& target, const Blocking& blocking, const Extents& e) {
+  // The model's sums are in 32 bits.
+  const std::int64_t batch = std::min<std::int64_t>(e.batch, 1 << 12),
+                     depth = std::min<std::int64_t>(e.depth, 1 << 24);
+  const std::int64_t rows = std::min<std::int64_t>(e.rows, 1 << 14),
+                     columns = std::min<std::int64_t>(e.columns, 1 << 14);
+  const std::int64_t steps = fixed(part_depth(target, blocking, cast(u32, batch), cast(u32, rows),
+                                              cast(u32, columns), cast(u32, depth)))
+                                 .value_or(depth);
+  const std::int64_t count =
+      batch * ceil_div(rows, blocking.rows) * ceil_div(columns, blocking.columns) * ceil_div(depth, steps);
+  // With too few invocations, nothing hides their latencies.
+  const std::int64_t invocations =
+      std::max(ceil_div(count, target.cores()) * blocking.invocations(), busy_invocations * 3 / 4);
+  constexpr std::int64_t overhead = 32;  // Of starting and storing a tile, in steps.
+  return static_cast<double>(invocations) * static_cast<double>(steps + overhead);
+}
+
+void add_blocks(const OpCall& call, const std::string& name, const Product& p, const Blocking& blocking,
+                const std::function<void(Kernel&, const Block&)>& body) {
+  Builder& b = call.builder();
+  const Expr steps = settled(
+      b, "part_depth", part_depth(call.target(), blocking, p.batch(), p.rows(), p.columns(), p.depth()));
+  const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), steps), 1));
+  const SplitK split(call, name, parts, p.out);
+  const Grid grid = {{blocking.workgroup[0], blocking.workgroup[1]},
+                     {ceil_div(p.columns(), blocking.columns), ceil_div(p.rows(), blocking.rows),
+                      product(Dims{parts, p.batch()})}};
+  b.kernel(name, grid, [&](Kernel& k) {
+    const Expr batch = k.let("batch", k.group_id.z / parts);
+    const Expr part = k.let("part", k.group_id.z % parts);
+    const Expr top = k.let("first_row", k.group_id.y * blocking.rows);
+    const Expr left = k.let("first_column", k.group_id.x * blocking.columns);
+    const Expr first = k.let("first", part * steps);
+    body(k, {batch, top, left, first, k.let("end", min(first + steps, p.depth())),
+             [&](const std::function<void(const Sink&)>& store) { split.store(k, part, store); }});
+  });
+  split.finish();
+}
+
 void multiply_on_gpu(const OpCall& call, const std::string& name, const Product& p) {
   require_headroom(call, p.out.shape());
   require_headroom(call, {p.depth()});
   if (fixed(p.rows()) == 1) return multiply_one_row(call, p);
   if (fixed(p.columns()) == 1) return multiply_one_row(call, p.swapped());
   const auto by_tiles = [&](const Product& q) {
-    multiply_by_tiles(call, name, q.runs_along_columns ? q : q.swapped());
+    (gpu::multiplies_on_units(call.target(), q.stored) ? multiply_on_units : multiply_by_tiles)(
+        call, name, q.runs_along_columns ? q : q.swapped());
   };
   if (fixed(p.rows()) || !fixed(p.columns()) || !fixed(p.depth())) return by_tiles(p);
   // Where only the rows are a name, these are a model's weights, which meet one row while it decodes.

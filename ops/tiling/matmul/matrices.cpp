@@ -100,7 +100,7 @@ Product Product::swapped() const {
   const Sink transposed(
       {out.dtype(), {batch(), columns(), rows()}},
       [out = out](const Dims& at, const Expr& value) { out.store({at[0], at[2], at[1]}, value); });
-  return {rhs, lhs, transposed, fixed(rows()) == 1 || (!runs_along_columns && fixed(columns()) != 1)};
+  return {rhs, lhs, transposed, fixed(rows()) == 1 || (!runs_along_columns && fixed(columns()) != 1), stored};
 }
 
 Product Product::only_if(Builder& builder, const Expr& condition) const {
@@ -130,7 +130,8 @@ void multiply(const OpCall& call, const std::string& name, const Stack& lhs, con
   if (fixed(out.type().size()) == 0) return;
   const Dims summed = where(whole, kept, true);
   const Product work = {factor_of(lhs, kept, summed), factor_of(rhs.flipped(), kept, summed),
-                        out.reshape({product(kept), out.shape().end()[-2], out.shape().back()})};
+                        out.reshape({product(kept), out.shape().end()[-2], out.shape().back()}), true,
+                        lhs.tensor.dtype() == rhs.tensor.dtype() ? lhs.tensor.dtype() : f32};
   (is_simt(call.target()) ? multiply_on_gpu : multiply_on_cpu)(call, name, work);
 }
 

@@ -41,6 +41,8 @@ struct Product {
   Factor rhs;
   Sink out;                        ///< [batch, rows, columns]
   bool runs_along_columns = true;  ///< In the memory of `out`.
+  /// If it is f16 or bf16, both sides were widened from it.
+  DType stored = f32;
 
   DType type() const { return lhs.matrices.dtype(); }
   const Expr& batch() const { return out.shape()[0]; }
