@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "backends/ptx/idioms.h"
 #include "ir/core/tiles.h"
 #include "ir/support/messages.h"
+#include "passes/analysis/congruences.h"
 
 namespace kiln::ptx {
 
@@ -46,9 +49,10 @@ class EntryEmitter {
  private:
   void note_uses(const Stmt& stmt) {
     if (stmt.kind == StmtKind::shared) declare_shared(*stmt.symbol);
-    if (stmt.hint == ir::Hint::streamed) streamed_.insert(stmt.symbol.get());
+    if (stmt.kind == StmtKind::shared && stmt.hint == ir::Hint::streamed) streamed_.insert(stmt.symbol.get());
     if (stmt.kind == StmtKind::assign) written_.insert(&stmt.symbol->root());
     if (stmt.kind == StmtKind::let) definitions_.emplace(stmt.symbol.get(), stmt.value());
+    if (stmt.kind == StmtKind::let && !streamed_.empty()) sums_.define(*stmt.symbol, stmt.value());
     if (!stmt.exprs.empty() && is_atomic(stmt.value()->op)) written_.insert(&stmt.value()->symbol->root());
     const auto note_floats = [&](const ir::SymbolRef& symbol) {
       if (symbol && is_float(symbol->type)) holds_floats_.insert(&symbol->root());
@@ -103,6 +107,11 @@ class EntryEmitter {
       if (stmts[0].kind == StmtKind::let && is_matrix_instruction(stmts[0].value()->op)) {
         while (taken < stmts.size() && are_parts_of_one(stmts[0], stmts[taken])) ++taken;
         matrix_instruction(stmts.first(taken));
+      } else if (const std::optional<Copy> copy = copy_at(stmts); copy && is_async(*copy)) {
+        // LLVM removes the load, unless something else uses it.
+        vector_access(copy->loads);
+        copy_async(*copy);
+        taken *= 2;
       } else {
         taken == 1 ? emit(stmts[0]) : vector_access(stmts.first(taken));
       }
@@ -166,6 +175,10 @@ class EntryEmitter {
   }
 
   void branch(const Stmt& stmt) {
+    if (const std::optional<Copy> copy = zero_filled_copy(stmt); copy && is_async(*copy)) {
+      emit(std::span(stmt.blocks[0].data(), copy->loads.data()));
+      return copy_async(*copy, evaluate(stmt.exprs[0]));
+    }
     const auto otherwise = [&] {
       if (stmt.has_else()) emit(stmt.blocks[1]);
     };
@@ -233,7 +246,17 @@ class EntryEmitter {
 
   /// Of a variable, which has no index, or of an element.
   Value address(const Symbol& symbol, std::span<const Expr> indices) {
-    return indices.empty() ? values_.at(&symbol) : element(symbol, evaluate(indices[0]));
+    if (indices.empty()) return values_.at(&symbol);
+    if (!streamed_.contains(&symbol)) return element(symbol, evaluate(indices[0]));
+    // A constant offset is free, but LLVM cannot take one out of an index that might wrap. These are in
+    // bounds.
+    const passes::Congruences::Sum index = sums_.of(indices[0]);
+    auto& [base, offset] = bases_[{out_.block(), &symbol, index.terms}];
+    if (base)
+      return out_.offset(base, out_.memory_type(symbol.type),
+                         static_cast<std::int32_t>(index.constant - offset));
+    offset = index.constant;
+    return base = element(symbol, evaluate(indices[0]));
   }
 
   /// Of one element, or of a vector of them.
@@ -272,24 +295,23 @@ class EntryEmitter {
     return all;
   }
 
-  /// Whether the stores only pass on the latest vector load, and need not be done before the next barrier.
-  bool is_copy(std::span<const Stmt> stores) const {
-    const auto passes_on = [](const Stmt& store, const Stmt& load) {
-      return store.value()->symbol == load.symbol;
-    };
-    return streamed_.contains(stores[0].symbol.get()) &&
-           stores.size() * size_of(stores[0].symbol->type) >= 4 &&
-           std::ranges::equal(stores, latest_load_, passes_on) && is_unchanging(array_of(latest_load_[0]));
+  /// Whether it need not be done before the next barrier.
+  bool is_async(const Copy& copy) const {
+    return streamed_.contains(copy.stores[0].symbol.get()) && is_unchanging(array_of(copy.loads[0]));
+  }
+
+  /// Where `condition` is false, it stores zeros and reads nothing.
+  void copy_async(const Copy& copy, Value condition = {}) {
+    const Symbol& array = *copy.stores[0].symbol;
+    const Expr& source = copy.loads[0].value();
+    out_.locate(copy.stores[0].where);
+    out_.copy_async(address(array, copy.stores[0].indices()), address(*source->symbol, source->args),
+                    alignment_of(array.type) * copy.stores[0].lanes, condition);
   }
 
   void vector_access(std::span<const Stmt> members) {
     const Symbol& array = array_of(members[0]);
     const auto lanes = static_cast<unsigned>(members.size());
-    if (is_copy(members)) {  // LLVM removes the load, which is now unused.
-      const Expr& source = latest_load_[0].value();
-      return out_.copy_async(address(array, members[0].indices()), address(*source->symbol, source->args),
-                             alignment_of(array.type) * lanes);
-    }
     if (members[0].kind == StmtKind::assign) {
       Value all = out_.zero(out_.vector(out_.memory_type(array.type), lanes));
       for (unsigned lane = 0; lane < lanes; ++lane)
@@ -297,7 +319,6 @@ class EntryEmitter {
                           out_.constant(lane));
       return out_.store(all, address(array, members[0].indices()), alignment_of(array.type) * lanes);
     }
-    latest_load_ = members;
     const Value all = load_bits(array, address(array, members[0].value()->args), lanes);
     for (unsigned lane = 0; lane < lanes; ++lane) {
       const Value value = out_.from_memory(out_.extract(all, out_.constant(lane)), array.type);
@@ -320,7 +341,8 @@ class EntryEmitter {
     if (is_atomic(expr->op)) return atomic(expr);
     if (expr->op == Op::workgroup_shuffle) return exchange(expr);
     if (expr->op == Op::exp2) return out_.approximate_exp2(evaluate(expr->args[0]));
-    if (expr->op == Op::cast && expr->type == bf16) return out_.round_to_bf16(evaluate(expr->args[0]));
+    if (expr->op == Op::cast && expr->type == bf16) return out_.round_to_bf16(evaluate(expr->args));
+    if (const auto pair = bf16_pair(expr, definitions_)) return out_.round_to_bf16(evaluate(*pair));
     return out_.compute(expr->op, expr->type, expr->args.back()->type, evaluate(expr->args));
   }
 
@@ -344,21 +366,10 @@ class EntryEmitter {
         out_.compare(codegen::Compare::ult, local_index_, out_.constant(launch_.threads - rest));
     const Value members = out_.select(is_in_full_warp, out_.constant(~0U), out_.constant((1U << rest) - 1));
     const auto run = static_cast<unsigned>(shuffle->bits);
-    const Expr flipped = flipped_bits(shuffle->args[1]);
+    const Expr flipped = flipped_bits(shuffle->args[1], definitions_, kernel_);
     const bool flips = flipped && flipped->bits < run;
     return out_.exchange(evaluate(shuffle->args[0]), evaluate(flips ? flipped : shuffle->args[1]), run, flips,
                          members);
-  }
-
-  /// The constant of `local_index ^ constant`, which spares a register for each step of a reduction; or null.
-  Expr flipped_bits(const Expr& source) const {
-    const auto found = definitions_.find(source->symbol.get());
-    if (found == definitions_.end() || found->second->op != Op::bit_xor) return {};
-    const Expr& self = found->second->args[0];
-    const Expr& bits = found->second->args[1];
-    const bool is_self = self->op == Op::local_index ||
-                         (self->op == Op::local_id && kernel_.workgroup.at(self->bits) == launch_.threads);
-    return is_self && bits->op == Op::constant ? bits : Expr();
   }
 
   Value id(Op op, std::size_t axis) {
@@ -390,11 +401,15 @@ class EntryEmitter {
 
   /// The value of each immutable name, and the address of each variable and array.
   std::unordered_map<const Symbol*, Value> values_;
-  std::unordered_map<const Symbol*, Expr> definitions_;
+  Definitions definitions_;
   std::unordered_set<const Symbol*> written_;
   std::unordered_set<const Symbol*> holds_floats_;  ///< Under some view.
   std::unordered_set<const Symbol*> streamed_;
-  std::span<const Stmt> latest_load_;
+  passes::Congruences sums_{passes::Multiples()};
+  /// An address in a streamed array, and the constant part of its index.
+  std::map<std::tuple<const mlir::Block*, const Symbol*, passes::Congruences::Coefficients>,
+           std::pair<Value, std::uint64_t>>
+      bases_;
   const Symbol* own_faults_ = nullptr;
   Value status_;
   Value dynamic_shared_;

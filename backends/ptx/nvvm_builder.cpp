@@ -108,14 +108,18 @@ mlir::Value NvvmBuilder::approximate_exp2(mlir::Value value) {
   return intrinsic("llvm.nvvm.ex2.approx.ftz", value.getType(), {value});
 }
 
-mlir::Value NvvmBuilder::round_to_bf16(mlir::Value value) {
-  return bitcast(create<LLVM::FPTruncOp>(*this, raw().getBF16Type(), value), integer(16));
+mlir::Value NvvmBuilder::round_to_bf16(const std::vector<mlir::Value>& values) {
+  const mlir::Type half = raw().getBF16Type();
+  if (values.size() == 1) return bitcast(create<LLVM::FPTruncOp>(*this, half, values[0]), integer(16));
+  return bitcast(intrinsic("llvm.nvvm.ff2bf16x2.rn", vector(half, 2), {values[1], values[0]}), integer(32));
 }
 
-void NvvmBuilder::copy_async(mlir::Value to, mlir::Value from, unsigned bytes) {
+void NvvmBuilder::copy_async(mlir::Value to, mlir::Value from, unsigned bytes, mlir::Value condition) {
   // Only the widest can go past the first-level cache.
-  intrinsic(fmt::format("llvm.nvvm.cp.async.{}.shared.global.{}", bytes == 16 ? "cg" : "ca", bytes), {},
-            {to, from});
+  const std::string name =
+      fmt::format("llvm.nvvm.cp.async.{}.shared.global.{}", bytes == 16 ? "cg" : "ca", bytes);
+  condition ? intrinsic(name + ".s", {}, {to, from, select(condition, constant(bytes), constant(0U))})
+            : intrinsic(name, {}, {to, from});
 }
 
 void NvvmBuilder::wait_for_copies() { intrinsic("llvm.nvvm.cp.async.wait.all", {}, {}); }

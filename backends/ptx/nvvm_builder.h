@@ -39,11 +39,13 @@ class NvvmBuilder : public codegen::LlvmBuilder {
   /// `ldmatrix.x4`, and `mma.sync` over four, two and four registers (ir/core/tiles.h).
   std::vector<mlir::Value> matrix_load(mlir::Value address, bool transposed);
   std::vector<mlir::Value> matrix_step(std::vector<mlir::Value> operands, DType left, DType right);
-  /// Both take an f32. The first flushes subnormal results.
+  /// Of an f32. It flushes subnormal results.
   mlir::Value approximate_exp2(mlir::Value value);
-  mlir::Value round_to_bf16(mlir::Value value);
-  /// Starts a copy of 4, 8 or 16 bytes from global to shared memory.
-  void copy_async(mlir::Value to, mlir::Value from, unsigned bytes);
+  /// One or two f32 values, as the bits of one integer.
+  mlir::Value round_to_bf16(const std::vector<mlir::Value>& values);
+  /// Starts a copy of 4, 8 or 16 bytes from global to shared memory. If there is a `condition` and it is
+  /// false, it stores zeros.
+  void copy_async(mlir::Value to, mlir::Value from, unsigned bytes, mlir::Value condition);
   void wait_for_copies();
 
   /// Declares shared memory, and returns its address.

@@ -55,7 +55,7 @@ enum class Hint : std::uint8_t {
   parallel,
   padded,  ///< On a `shared`: its rows should lie 16 bytes further apart.
   /// The same; and no invocation touches an element that it has stored until the next barrier, so a store may
-  /// take until then.
+  /// take until then. On an `if`: each of its blocks only stores to the same element of such an array.
   streamed,
 };
 

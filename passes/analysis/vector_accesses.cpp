@@ -146,7 +146,8 @@ class Grouper {
 std::set<const Symbol*> streamed_arrays(const ir::Kernel& kernel) {
   std::set<const Symbol*> arrays;
   for (const Stmt& stmt : kernel.body) {
-    if (stmt.hint == ir::Hint::streamed) arrays.insert(stmt.symbol.get());
+    if (stmt.kind == ir::StmtKind::shared && stmt.hint == ir::Hint::streamed)
+      arrays.insert(stmt.symbol.get());
   }
   return arrays;
 }

@@ -30,7 +30,7 @@ class Flattener : public Rewriter {
   void on_kernel(const Kernel& kernel) override {
     layouts_ = {};
     for (const Stmt& stmt : kernel.body) {
-      if (stmt.hint != Hint::padded && stmt.hint != Hint::streamed) continue;
+      if (stmt.kind != StmtKind::shared || stmt.hint == Hint::none) continue;
       Symbol padded = *stmt.symbol;
       padded.dims.back() = constant(u32, extent(padded, -1) + row_padding / size_of(padded.type));
       layouts_[stmt.symbol.get()] = layout_for(make_symbol(std::move(padded)));

@@ -23,7 +23,8 @@ class Vectorizer : public Rewriter {
   /// What the members of one access share.
   struct Shared {
     std::vector<SymbolRef> lanes;
-    SymbolRef passed;  ///< Whether its early test did.
+    std::vector<Expr> constants;  ///< By lane, for the stores of one.
+    SymbolRef passed;             ///< Whether its early test did.
   };
 
   void on_kernel(const Kernel& kernel) override {
@@ -66,6 +67,7 @@ class Vectorizer : public Rewriter {
     const VectorMember& member = version_->members.at(&maker);
     Shared& shared = shared_[member.access] = {};
     while (shared.lanes.size() < member.lanes) shared.lanes.push_back(var("lane", zero(maker.value()->type)));
+    shared.constants.resize(member.lanes);
     if (member.is_tested) shared.passed = var("passed", constant(false));
   }
 
@@ -82,15 +84,16 @@ class Vectorizer : public Rewriter {
       if (member.makes_access) make_copy(*load->second, stmt, member);
       return;
     }
-    const Shared& shared = shared_.at(member.access);
+    Shared& shared = shared_.at(member.access);
+    if (is_store(stmt) && is_constant(stmt.value())) shared.constants[member.lane] = stmt.value();
     const SymbolRef& own = shared.lanes[member.lane];
     const auto together = [&] {
       if (is_store(stmt)) assign(own, rewrite(stmt.value()));
       if (!member.makes_access) return;
       std::vector<Expr> values(member.lanes);
       for (std::size_t lane = 0; lane < values.size() && is_store(stmt); ++lane)
-        values[lane] = read(shared.lanes[lane]);
-      make_access(stmt, member, values);
+        values[lane] = shared.constants[lane] ? shared.constants[lane] : read(shared.lanes[lane]);
+      make_access(stmt, member, indices_for(stmt, member), values);
       for (std::size_t lane = 0; lane < values.size() && !is_store(stmt); ++lane)
         assign(shared.lanes[lane], values[lane]);
     };
@@ -101,18 +104,23 @@ class Vectorizer : public Rewriter {
 
   void make_copy(const Stmt& load, const Stmt& store, const VectorMember& member) {
     std::vector<Expr> values(member.lanes);
-    make_access(load, version_->members.at(&load), values);
-    make_access(store, member, values);
+    const std::vector<Expr> from = indices_for(load, member), to = indices_for(store, member);
+    make_access(load, version_->members.at(&load), from, values);
+    make_access(store, member, to, values);
+  }
+
+  std::vector<Expr> indices_for(const Stmt& stmt, const VectorMember& member) {
+    const Expr index = rewrite(is_store(stmt) ? stmt.exprs[0] : stmt.value()->args[0]);
+    std::vector<Expr> indices = {member.lane == 0 ? index : atom(index - member.lane)};
+    while (indices.size() < member.lanes) indices.push_back(atom(indices[0] + indices.size()));
+    return indices;
   }
 
   /// Stores `values`, or loads them.
-  void make_access(const Stmt& stmt, const VectorMember& member, std::vector<Expr>& values) {
+  void make_access(const Stmt& stmt, const VectorMember& member, const std::vector<Expr>& indices,
+                   std::vector<Expr>& values) {
     const bool stores = is_store(stmt);
     const SymbolRef& array = stores ? stmt.symbol : stmt.value()->symbol;
-    const Expr index = rewrite(stores ? stmt.exprs[0] : stmt.value()->args[0]);
-    const Expr first = member.lane == 0 ? index : atom(index - member.lane);
-    std::vector<Expr> indices = {first};
-    while (indices.size() < values.size()) indices.push_back(atom(first + indices.size()));
     Block access = block([&] {
       for (std::size_t lane = 0; lane < values.size(); ++lane) {
         set_where(places_[{member.access, lane}]);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 
 #include <fmt/core.h>
 
@@ -46,8 +47,14 @@ constexpr auto tilings = std::to_array<Tiling>({
     {16, 16, 32, 1},
 });
 
+gpu::Transfer::Block shape_of(const Factor& factor, std::int64_t lines, std::int64_t slice) {
+  return factor.runs_along_depth ? gpu::Transfer::Block{lines, slice}
+                                 : gpu::Transfer::Block{slice, lines, 1, true};
+}
+
 std::int64_t stage_bytes(const Factor& factor, std::int64_t lines, std::int64_t slice) {
-  return factor.runs_along_depth ? gpu::operand_bytes(lines, slice) : gpu::operand_bytes(slice, lines);
+  const gpu::Transfer::Block shape = shape_of(factor, lines, slice);
+  return gpu::operand_bytes(shape.rows, shape.columns);
 }
 
 /// The fastest first. The model counts a step's multiply-adds, its copies, and its share of a barrier.
@@ -59,7 +66,8 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
     const std::int64_t invocations = tiling.blocking().invocations();
     const std::int64_t copied = (tiling.rows + tiling.columns) * tiling.slice / invocations;
     const std::int64_t sums = tiling.rows * tiling.columns / invocations;
-    if (invocations > target.max_invocations() || (gathers && sums + 2 * copied > 160) ||
+    const bool gathers_badly = sums + 2 * copied > 160;
+    if (invocations > target.max_invocations() || (gathers && gathers_badly) ||
         2 * (stage_bytes(p.lhs, tiling.rows, tiling.slice) +
              stage_bytes(p.rhs, tiling.columns, tiling.slice)) >
             target.max_shared_bytes())
@@ -75,27 +83,37 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
   return all;
 }
 
-/// One side's way through shared memory.
+/// One side's way through shared memory. A gathered one passes through variables, an element to each
+/// invocation in turn.
 class Stages {
  public:
-  Stages(Kernel& k, const Product& p, const Factor& factor, const Block& block, Expr first_line,
-         std::int64_t lines, std::int64_t slice)
+  Stages(Kernel& k, const Product& p, const Tiling& tiling, const Block& block, bool is_left)
       : k_(k),
-        factor_(factor),
-        matrix_(k.let("matrix", factor.pick(block.batch))),
-        first_line_(std::move(first_line)),
+        factor_(is_left ? p.lhs : p.rhs),
+        matrix_(k.let("matrix", factor_.pick(block.batch))),
+        first_line_(is_left ? block.top : block.left),
         end_(block.end),
-        array_(k.shared("stages", p.stored,
-                        factor.runs_along_depth ? Dims{2, lines, slice} : Dims{2, slice, lines})) {}
+        shape_(shape_of(factor_, is_left ? tiling.rows : tiling.columns, tiling.slice)),
+        array_(k.shared("stages", p.stored, {2, shape_.rows, shape_.columns})) {
+    if (factor_.is_gathered) transfer_.emplace(k, tiling.blocking().invocations(), p.stored, shape_);
+  }
 
   /// What lies outside the matrix, or past the workgroup's part, is 0.
-  void fill(const Expr& stage, const Expr& first_step) const {
-    k_.parallel_for(array_.shape()[1], array_.shape()[2], [&](const Expr& i, const Expr& j) {
+  void start_fill(const Expr& stage, const Expr& first_step) const {
+    const auto element = [&](const Expr& i, const Expr& j) {
       const Expr line = first_line_ + (factor_.runs_along_depth ? i : j);
       const Expr step = first_step + (factor_.runs_along_depth ? j : i);
-      array_(stage, i, j) = select(line < factor_.lines() && step < end_,
-                                   cast(array_.type(), factor_.matrices.load({matrix_, line, step})), 0);
-    });
+      return select(line < factor_.lines() && step < end_,
+                    cast(array_.type(), factor_.matrices.load({matrix_, line, step})), 0);
+    };
+    if (transfer_) return transfer_->fetch(element);
+    k_.parallel_for(shape_.rows, shape_.columns,
+                    [&](const Expr& i, const Expr& j) { array_(stage, i, j) = element(i, j); });
+  }
+
+  void finish_fill(const Expr& stage) const {
+    if (transfer_)
+      transfer_->put([&](const Expr& i, const Expr& j, const Expr& value) { array_(stage, i, j) = value; });
   }
 
   /// As [lines, depth].
@@ -108,7 +126,9 @@ class Stages {
   Kernel& k_;
   const Factor& factor_;
   Expr matrix_, first_line_, end_;
+  gpu::Transfer::Block shape_;
   Array array_;
+  std::optional<gpu::Transfer> transfer_;
 };
 
 }  // namespace
@@ -117,19 +137,22 @@ void multiply_on_units(const OpCall& call, const std::string& name, const Produc
   const Extents extents = p.extents(call.target());
   const Tiling tiling = choose(call, p.problem(extents) + " units", candidates(call.target(), p, extents));
   add_blocks(call, name, p, tiling.blocking(), [&](Kernel& k, const Block& block) {
-    const Stages lhs(k, p, p.lhs, block, block.top, tiling.rows, tiling.slice);
-    const Stages rhs(k, p, p.rhs, block, block.left, tiling.columns, tiling.slice);
-    const auto fill = [&](const Expr& stage, const Expr& step) {
-      lhs.fill(stage, step);
-      rhs.fill(stage, step);
-    };
+    const Stages lhs(k, p, tiling, block, true), rhs(k, p, tiling, block, false);
     const Array sums = k.tile("sums", f32, {tiling.rows, tiling.columns}, 0);
-    fill(block.first / tiling.slice % 2, block.first);
+    const auto fill_during = [&](const Expr& step, const std::function<void()>& work) {
+      const Expr stage = k.let("filling", step / tiling.slice % 2);
+      lhs.start_fill(stage, step);
+      rhs.start_fill(stage, step);
+      work();
+      lhs.finish_fill(stage);
+      rhs.finish_fill(stage);
+    };
+    fill_during(block.first, [] {});
     k.for_("slice", block.first, block.end, tiling.slice, [&](const Expr& slice) {
       const Expr stage = k.let("stage", slice / tiling.slice % 2);
       k.barrier();
-      fill(1 - stage, k.let("next", slice + tiling.slice));
-      k.tile_product(sums, lhs.operand(stage), transpose(rhs.operand(stage)));
+      fill_during(k.let("next", slice + tiling.slice),
+                  [&] { k.tile_product(sums, lhs.operand(stage), transpose(rhs.operand(stage))); });
     });
     block.store([&](const Sink& out) {
       k.parallel_for(tiling.rows, tiling.columns, [&](const Expr& i, const Expr& j) {

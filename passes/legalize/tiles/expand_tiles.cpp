@@ -192,7 +192,7 @@ class TileExpander : public Rewriter {
   }
 
   void guarded_copy(const Stmt& stmt) {
-    Stmt choice{.kind = StmtKind::if_, .exprs = {rewrite(stmt.value()->args[0])}};
+    Stmt choice{.kind = StmtKind::if_, .exprs = {rewrite(stmt.value()->args[0])}, .hint = Hint::streamed};
     for (const std::size_t arm : {1U, 2U}) {
       Stmt store = stmt;
       store.exprs.back() = stmt.value()->args[arm];
