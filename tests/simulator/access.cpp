@@ -2,83 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "tests/simulator/decoder.h"
+#include "tests/simulator/place.h"
 
 namespace simulator {
 
 namespace {
-
-/// The bytes that one thread is to access, which are known to be aligned and in bounds.
-class Place {
- public:
-  Place(const Instruction& in, Warp& warp, unsigned lane, std::size_t bytes)
-      : warp_(warp), thread_(warp.first_thread + lane) {
-    Block& block = *warp.block;
-    std::uint64_t address = warp.registers[in.slots[0]][lane] + static_cast<std::uint64_t>(in.offset);
-    if ((address & (bytes - 1)) != 0) bad_access(Status::misaligned_address, "misaligned", address, bytes);
-    Space space = in.space;
-    if (const std::uint64_t window = address >> window_shift;
-        space == Space::generic && (window == shared_window || window == local_window)) {
-      space = window == shared_window ? Space::shared : Space::local;
-      address -= window << window_shift;
-    }
-    if (space == Space::shared) {
-      const std::size_t offset = block.shared_layout.locate(address, bytes);
-      data_ = &block.shared[offset];
-      writers_ = &block.writers[offset];
-    } else if (space == Space::local) {
-      data_ = &block.local[thread_ * block.local_layout.bytes() + block.local_layout.locate(address, bytes)];
-    } else if (space == Space::param) {
-      data_ = &block.params[block.param_layout.locate(address, bytes)];
-    } else {
-      data_ = block.global.at(address, bytes);
-    }
-  }
-
-  bool is_shared() const { return writers_ != nullptr; }
-
-  /// A byte of shared memory is junk unless a store to it is ordered before this load. That is no fault,
-  /// since a compiler may load what it does not use.
-  template <class T>
-  T load(std::size_t element, bool is_atomic = false) const {
-    std::array<std::byte, sizeof(T)> bytes;
-    std::memcpy(bytes.data(), data_ + element * sizeof(T), sizeof(T));
-    if (is_shared()) {
-      const std::size_t first_byte = element * sizeof(T);
-      const Writer* writers = writers_ + first_byte;
-      if (writers[0] != writers[sizeof(T) - 1] || !is_ordered(writers[0], is_atomic)) {
-        for (std::size_t i = 0; i < sizeof(T); ++i) {
-          if (!is_ordered(writers[i], is_atomic)) bytes[i] = static_cast<std::byte>(junk & 0xff);
-        }
-      }
-    }
-    return std::bit_cast<T>(bytes);
-  }
-
-  template <class T>
-  void store(std::size_t element, T value, bool is_atomic = false) const {
-    std::memcpy(data_ + element * sizeof(T), &value, sizeof(T));
-    if (!is_shared()) return;
-    const std::size_t first_byte = element * sizeof(T);
-    std::fill_n(writers_ + first_byte, sizeof(T),
-                Writer{warp_.block->now, static_cast<std::uint16_t>(thread_), is_atomic});
-  }
-
- private:
-  bool is_ordered(const Writer& writer, bool is_atomic) const {
-    if (writer.time < warp_.block->started) return false;
-    return writer.time < warp_.block->synchronized || writer.thread == thread_ ||
-           (writer.was_atomic && is_atomic) ||
-           (writer.thread / warp_size == thread_ / warp_size && writer.time < warp_.synchronized);
-  }
-
-  Warp& warp_;
-  unsigned thread_;
-  std::byte* data_ = nullptr;
-  Writer* writers_ = nullptr;
-};
 
 template <class T>
 void load(const Instruction& in, Warp& warp, Mask mask) {

@@ -43,6 +43,8 @@ struct Fault : std::runtime_error {
 
 [[noreturn]] inline void refuse(const std::string& why) { throw Fault(Status::invalid_ptx, why); }
 
+[[noreturn]] inline void fail(const std::string& why) { throw Fault(Status::launch_failed, why); }
+
 inline constexpr std::uint64_t junk = 0xcdcd'cdcd'cdcd'cdcd;
 inline constexpr unsigned warp_size = 32;
 
@@ -50,6 +52,7 @@ inline constexpr unsigned warp_size = 32;
 /// it takes only the bits of the type that it expects.
 using Lanes = std::array<std::uint64_t, warp_size>;
 using Mask = std::uint32_t;
+inline constexpr Mask whole_warp = ~Mask{0};
 /// A register, a constant or an Input. Slot 0 takes results that are not wanted.
 using Slot = std::uint32_t;
 
@@ -70,7 +73,7 @@ using Action = void (*)(const Instruction&, Warp&, Mask);
 
 struct Instruction {
   Action action = nullptr;
-  std::array<Slot, 6> slots = {};  ///< The result and its operands; or an address and the elements there.
+  std::array<Slot, 15> slots = {};  ///< The result and its operands; or an address and the elements there.
   Slot guard = 0;
   bool guard_is_negated = false;
   Flow flow = Flow::next;

@@ -97,6 +97,7 @@ void Context::launch(Function& function, Launch launch, Stream& stream, void* co
     const auto* value = static_cast<const std::byte*>(*params++);
     launch.params.insert(launch.params.end(), value, value + each.bytes);
   }
+  launch.capability = capability;
   ++function.module->queued;
   const std::shared_ptr<LoadedModule> in_use(function.module, [](LoadedModule* module) { --module->queued; });
   stream.queued.emplace_back(

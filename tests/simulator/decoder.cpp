@@ -80,8 +80,8 @@ void Decoder::decode(Statement statement) {
 }
 
 void Decoder::decode_scalar() {
-  if (!decode_access(*this) && !decode_control(*this) && !decode_move(*this) && !decode_float(*this) &&
-      !decode_integer(*this)) {
+  if (!decode_access(*this) && !decode_async_copy(*this) && !decode_matrix(*this) && !decode_control(*this) &&
+      !decode_move(*this) && !decode_float(*this) && !decode_integer(*this)) {
     refuse("the instruction is not known");
   }
   if (!statement_.modifiers.empty())
@@ -158,6 +158,17 @@ Type Decoder::take_type(std::string_view kinds) {
   return *type;
 }
 
+std::string_view Decoder::take_last() {
+  if (statement_.modifiers.empty()) refuse("a modifier is missing");
+  const std::string_view last = statement_.modifiers.back();
+  statement_.modifiers.pop_back();
+  return last;
+}
+
+void Decoder::expect_target(int oldest) const {
+  if (target_ < oldest) refuse("the instruction needs sm_" + std::to_string(oldest));
+}
+
 bool Decoder::is_float() const {
   return std::ranges::any_of(statement_.modifiers, [](std::string_view name) {
     return type_named(name).value_or(pred).kind == 'f';
@@ -222,6 +233,14 @@ Slot Decoder::address(const Operand& operand, Space space) {
   if (base == nullptr || base->type.bits != 32 || space == Space::generic || space == Space::global)
     return checked_register(operand.words[0], {'b', 64}, false);
   return emit(extend(b32), {temporary(), base->slot}).slots[0];
+}
+
+Slot Decoder::whole_address(const Operand& operand, Space space) {
+  const Slot base = address(operand, space);
+  if (operand.offset == 0) return base;
+  return emit(each_lane([](std::uint64_t a, std::uint64_t b) { return a + b; }),
+              {temporary(), base, constant(static_cast<std::uint64_t>(operand.offset))})
+      .slots[0];
 }
 
 Slot Decoder::address_of(Named& named) {

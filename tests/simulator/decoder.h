@@ -44,7 +44,7 @@ struct Statement {
 /// Turns one kernel's statements into instructions.
 class Decoder {
  public:
-  explicit Decoder(Kernel& kernel) : kernel_(kernel), carry_(kernel.slots++) {}
+  Decoder(Kernel& kernel, int target) : kernel_(kernel), target_(target), carry_(kernel.slots++) {}
 
   /// With a count, `name` is the prefix of that many numbered registers.
   void declare_register(std::string_view name, Type type, std::optional<std::uint64_t> count);
@@ -65,8 +65,12 @@ class Decoder {
   std::optional<unsigned> take_one(std::initializer_list<std::string_view> choices);
   /// The last modifier, which must be a type of one of these kinds.
   Type take_type(std::string_view kinds);
+  /// The last modifier, whatever it is.
+  std::string_view take_last();
   bool is_float() const;
 
+  /// 80 for an instruction that came with sm_80.
+  void expect_target(int oldest) const;
   void expect_operands(std::size_t count) const;
   const std::vector<Operand>& operands() const { return statement_.operands; }
   /// A register must be as wide as the type; loads, stores and conversions also allow a wider one.
@@ -74,6 +78,8 @@ class Decoder {
   Slot result(const Operand& operand, Type type, bool may_be_wider = false);
   /// The base of an address in that space.
   Slot address(const Operand& operand, Space space);
+  /// The same, with its offset added.
+  Slot whole_address(const Operand& operand, Space space);
   Slot constant(std::uint64_t bits) { return input(Input::Kind::constant, bits); }
   Slot carry() const { return carry_; }
   /// It lasts for this statement.
@@ -104,6 +110,7 @@ class Decoder {
   Slot address_of(Named& named);
 
   Kernel& kernel_;
+  int target_;
   Slot carry_;
   Statement statement_;
   Slot guard_ = 0;
@@ -120,6 +127,8 @@ class Decoder {
 
 // Each returns false if the opcode is not one of its own.
 bool decode_access(Decoder& d);
+bool decode_async_copy(Decoder& d);
+bool decode_matrix(Decoder& d);
 bool decode_control(Decoder& d);
 bool decode_move(Decoder& d);
 bool decode_float(Decoder& d);

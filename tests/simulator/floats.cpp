@@ -40,6 +40,12 @@ uint16_t to_half(double value) {
   return static_cast<uint16_t>(sign | ((exponent + 14) * 1024 + units));
 }
 
+uint16_t to_bfloat(float value) {
+  if (std::isnan(value)) return static_cast<uint16_t>(junk | 0x7fc0);
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  return static_cast<uint16_t>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 /// The operand as an f64, which holds every float exactly.
 Slot widened(Decoder& d, const Operand& operand, Type type) {
   const Slot slot = d.source(operand, type);
@@ -181,7 +187,25 @@ void convert_pair(Decoder& d, Type from) {
   d.emit_plain(each_lane(pack), b32, {from, from});
 }
 
+/// Only to and from f32.
+void convert_bfloat(Decoder& d) {
+  constexpr Type b16 = {'b', 16};
+  constexpr Type f32 = {'f', 32};
+  d.expect_target(80);
+  const std::string_view from = d.take_last();
+  const std::string_view to = d.take_last();
+  if (from == "bf16" && to == "f32")
+    return d.emit_plain(each_lane([](uint16_t a) { return std::uint32_t{a} << 16; }), f32, {b16});
+  if (from != "f32" || !d.take("rn")) refuse("the conversion is not known");
+  if (to == "bf16") return d.emit_plain(each_lane([](float a) { return to_bfloat(a); }), b16, {f32});
+  const auto pack = [](float high, float low) {
+    return std::uint32_t{to_bfloat(high)} << 16 | to_bfloat(low);
+  };
+  d.emit_plain(each_lane(pack), b32, {f32, f32});
+}
+
 void convert(Decoder& d) {
+  if (d.has("bf16") || d.has("bf16x2")) return convert_bfloat(d);
   const Type from = d.take_type("usf");
   if (from.kind == 'f' && d.take("f16x2")) return convert_pair(d, from);
   const Type to = d.take_type("usf");

@@ -82,6 +82,21 @@ void add_with_carry(Decoder& d) {
   d.emit(extend(type), {d.result(d.operands()[0], type), value});
 }
 
+void dot_product_of_bytes(Decoder& d) {
+  const Type b = d.take_type("us");
+  const Type a = d.take_type("us");
+  if (a.bits != 32 || b.bits != 32) refuse("the instruction has no such type");
+  const auto dot = [](uint32_t x, uint32_t y, uint32_t sum, unsigned signs) {
+    const auto byte = [](uint32_t bits, bool is_signed) {
+      return (bits & 0xff) - (is_signed ? (bits & 0x80) << 1 : 0);
+    };
+    for (unsigned shift = 0; shift < 32; shift += 8)
+      sum += byte(x >> shift, (signs & 1) != 0) * byte(y >> shift, (signs & 2) != 0);
+    return sum;
+  };
+  d.emit_plain(each_lane(dot), b32, {a, b, b32}, (a.kind == 's' ? 1 : 0) + (b.kind == 's' ? 2 : 0));
+}
+
 bool decode_arithmetic(Decoder& d) {
   const std::string_view op = d.opcode();
   if (op == "addc" || op == "subc" || ((op == "add" || op == "sub") && d.has("cc"))) {
@@ -93,6 +108,8 @@ bool decode_arithmetic(Decoder& d) {
                  type, {type, type});
   } else if (op == "mul" || op == "mad") {
     multiply(d, op == "mad");
+  } else if (op == "dp4a") {
+    dot_product_of_bytes(d);
   } else if (op == "div" || op == "rem") {
     const Type type = d.take_type("us");
     d.emit_plain(for_integer(type, []<class T>(T) { return divide<T>(); }), type, {type, type}, op == "rem");

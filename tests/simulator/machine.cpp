@@ -11,8 +11,6 @@ namespace {
 /// For one block. It stands for the driver's watchdog, so that a loop without an end fails a test.
 constexpr std::uint64_t max_jumps = 100'000'000;
 
-[[noreturn]] void fail(const std::string& why) { throw Fault(Status::launch_failed, why); }
-
 Lanes in_every_lane(std::uint64_t value) {
   Lanes lanes;
   lanes.fill(value);
@@ -24,11 +22,9 @@ class Machine {
   Machine(const Kernel& kernel, const Launch& launch, GlobalMemory& global)
       : kernel_(kernel),
         launch_(launch),
-        block_{global,
-               {kernel.shared, launch.dynamic_shared_bytes},
-               {kernel.local, 0},
-               {kernel.params, 0},
-               launch.params} {
+        block_{
+            launch.capability,  global,       {kernel.shared, launch.dynamic_shared_bytes}, {kernel.local, 0},
+            {kernel.params, 0}, launch.params} {
     const unsigned threads = launch.threads[0] * launch.threads[1] * launch.threads[2];
     block_.shared.resize(block_.shared_layout.bytes());
     block_.writers.resize(block_.shared.size());
@@ -37,7 +33,7 @@ class Machine {
     const bool has_barrier = std::ranges::count(kernel.code, Flow::barrier, &Instruction::flow) > 0;
     for (unsigned first = 0; first < threads; first += warp_size) {
       if (first == 0 || has_barrier) files_.push_back(new_registers());
-      const Mask lanes = ~Mask{0} >> (warp_size - std::min(threads - first, warp_size));
+      const Mask lanes = whole_warp >> (warp_size - std::min(threads - first, warp_size));
       warps_.push_back({&block_, files_.back().data(), first, lanes});
     }
   }
@@ -65,7 +61,7 @@ class Machine {
       if (kind == Input::Kind::ntid) file[slot].fill(launch_.threads[value]);
       if (kind == Input::Kind::nctaid) file[slot].fill(launch_.grid[value]);
       if (kind == Input::Kind::laneid)
-        for_lanes(~Mask{0}, [&, at = slot](unsigned lane) { file[at][lane] = lane; });
+        for_lanes(whole_warp, [&, at = slot](unsigned lane) { file[at][lane] = lane; });
     }
     return file;
   }
@@ -73,6 +69,7 @@ class Machine {
   void start(Warp& warp) const {
     warp.positions = {};
     warp.alive = warp.threads;
+    for (Copies& copies : warp.copies) copies.in_flight.clear();
     for (const Input& input : kernel_.inputs) {
       Lanes& lanes = warp.registers[input.slot];
       if (input.kind == Input::Kind::ctaid) lanes.fill(id_[input.value]);
@@ -150,7 +147,7 @@ class Machine {
     while (position_ < others) {
       const Instruction& in = kernel_.code[position_];
       const Mask mask = in.guard == 0 ? active : active & guarded(in, warp);
-      if (mask == 0 || in.flow == Flow::next) {
+      if (mask == 0 || in.flow == Flow::next || has_gathered(in, warp, mask)) {
         if (mask != 0) in.action(in, warp, mask);
         ++position_;
         continue;
@@ -163,6 +160,12 @@ class Machine {
       position_ = in.target;
     }
     move(warp, active, position_);
+  }
+
+  static bool has_gathered(const Instruction& in, const Warp& warp, Mask mask) {
+    const auto names_all = [](std::uint64_t members) { return static_cast<Mask>(members) == whole_warp; };
+    return in.flow == Flow::gather && mask == whole_warp &&
+           std::ranges::all_of(warp.registers[in.slots[0]], names_all);
   }
 
   static Mask guarded(const Instruction& in, const Warp& warp) {

@@ -11,6 +11,7 @@ struct Launch {
   Dim3 threads = {};
   std::size_t dynamic_shared_bytes = 0;
   std::vector<std::byte> params = {};  ///< End to end.
+  int capability = 0;                  ///< The card's: 86 for sm_86.
 };
 
 /// Runs one block after another, and each warp of a block from one barrier to the next.
@@ -36,15 +37,28 @@ class Layout {
 
 /// The last store to a byte of shared memory.
 struct Writer {
+  enum Kind : std::uint8_t { plain, atomic, in_flight };
   std::uint32_t time = 0;
   std::uint16_t thread = 0;
-  bool was_atomic = false;
+  Kind kind = plain;
+};
 
-  bool operator==(const Writer&) const = default;
+/// One thread's asynchronous copies that it has not waited for.
+struct Copies {
+  struct Copy {
+    std::size_t to;  ///< In the block's shared memory.
+    const std::byte* from;
+    std::uint32_t bytes;
+    std::uint32_t source_bytes;  ///< Zeros follow them.
+    std::uint32_t group;
+  };
+  std::vector<Copy> in_flight = {};
+  std::uint32_t committed = 0;  ///< How many groups.
 };
 
 /// The memory that the running block can reach.
 struct Block {
+  int capability;
   GlobalMemory& global;
   Layout shared_layout;
   Layout local_layout;
@@ -71,11 +85,12 @@ struct Warp {
   Mask at_barrier = 0;
   Mask gathering = 0;
   std::uint32_t synchronized = 0;
+  std::array<Copies, warp_size> copies = {};
 };
 
 template <class Visit>
 void for_lanes(Mask mask, Visit visit) {
-  if (mask == ~Mask{0}) {
+  if (mask == whole_warp) {
     for (unsigned lane = 0; lane < warp_size; ++lane) visit(lane);
     return;
   }

@@ -48,7 +48,8 @@ class Parser {
       at_ = std::min(at_ + 1, text_.size());
     }
     if (first == '-' || is_in_word(first)) {
-      while (at_ < text_.size() && is_in_word(text_[at_])) ++at_;
+      while (at_ < text_.size() && (is_in_word(text_[at_]) || text_.substr(at_).starts_with("::")))
+        at_ += text_[at_] == ':' ? 2 : 1;
     }
     token_ = text_.substr(start, at_ - start);
   }
@@ -137,7 +138,7 @@ class Parser {
   void entry() {
     Kernel& kernel = module_.kernels.emplace_back();
     kernel.name = next();
-    Decoder decoder(kernel);
+    Decoder decoder(kernel, module_.target);
     for (const auto& [name, each] : shared_) decoder.declare_variable(name, Space::shared, each);
     expect("(");
     while (!accept(")")) {
@@ -215,6 +216,7 @@ class Parser {
       const std::size_t start = dot + 1;
       dot = word.find('.', start);
       result.modifiers.push_back(word.substr(start, dot - start));
+      if (result.modifiers.back() == "shared::cta") result.modifiers.back() = "shared";
     }
     while (!accept(";")) {
       if (!result.operands.empty()) expect(",");
