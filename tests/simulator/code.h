@@ -121,8 +121,9 @@ struct Module {
   std::vector<Kernel> kernels;
 };
 
-/// Refuses every directive, instruction and modifier that it does not know. That includes those whose bits
-/// the ISA does not fix: `.approx`, `.ftz`, and float arithmetic with no rounding mode, which may be fused.
-Module parse(std::string_view text);
+/// Refuses every directive, instruction and modifier that it does not know. Unless it `allows_inexact`, that
+/// includes those whose bits the ISA does not fix: `.approx`, `.full`, and float arithmetic with no rounding
+/// mode, which may be fused.
+Module parse(std::string_view text, bool allows_inexact);
 
 }  // namespace simulator

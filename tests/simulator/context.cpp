@@ -49,8 +49,8 @@ void Context::finish(Stream& stream) {
   }
 }
 
-LoadedModule& Context::load(std::string_view text, int driver_version) {
-  Module module = parse(text);
+LoadedModule& Context::load(std::string_view text, int driver_version, bool allows_inexact) {
+  Module module = parse(text, allows_inexact);
   require(module.version <= newest_ptx(driver_version), Status::unsupported_ptx_version,
           "the PTX is newer than the driver");
   require(module.target <= capability, Status::invalid_ptx, "the PTX is for a newer card");

@@ -77,7 +77,7 @@ struct Context {
   /// Nothing may wait or allocate while any stream is captured.
   void forbid_in_capture() const;
   void finish(Stream& stream);
-  LoadedModule& load(std::string_view text, int driver_version);
+  LoadedModule& load(std::string_view text, int driver_version, bool allows_inexact);
   Function& function(const Function* handle);
   void launch(Function& function, Launch launch, Stream& stream, void* const* params);
 };

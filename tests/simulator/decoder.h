@@ -44,7 +44,8 @@ struct Statement {
 /// Turns one kernel's statements into instructions.
 class Decoder {
  public:
-  Decoder(Kernel& kernel, int target) : kernel_(kernel), target_(target), carry_(kernel.slots++) {}
+  Decoder(Kernel& kernel, int target, bool allows_inexact)
+      : kernel_(kernel), target_(target), allows_inexact_(allows_inexact), carry_(kernel.slots++) {}
 
   /// With a count, `name` is the prefix of that many numbered registers.
   void declare_register(std::string_view name, Type type, std::optional<std::uint64_t> count);
@@ -68,6 +69,7 @@ class Decoder {
   /// The last modifier, whatever it is.
   std::string_view take_last();
   bool is_float() const;
+  bool allows_inexact() const { return allows_inexact_; }
 
   /// 80 for an instruction that came with sm_80.
   void expect_target(int oldest) const;
@@ -111,6 +113,7 @@ class Decoder {
 
   Kernel& kernel_;
   int target_;
+  bool allows_inexact_;
   Slot carry_;
   Statement statement_;
   Slot guard_ = 0;

@@ -121,7 +121,10 @@ bool compute(Decoder& d) {
   if (operation.action == nullptr ||
       (is_half && operation.rounds && op != "add" && op != "sub" && op != "mul"))
     return false;
-  if (operation.rounds && !d.take("rn")) refuse("the instruction does not round to nearest");
+  if (operation.rounds && !d.take("rn")) {
+    if (!d.allows_inexact()) refuse("the instruction does not round to nearest");
+    d.take_one({"approx", "full"});
+  }
   const bool chooses = op == "min" || op == "max";
   const unsigned mode = (op == "max" ? 1 : 0) + (chooses && type.bits < 64 && d.take("NaN") ? 2 : 0);
   const bool has_third = chooses && type.bits == 32 && d.operands().size() == 4;
@@ -136,6 +139,13 @@ bool compute(Decoder& d) {
   if (has_third) d.emit(operation.action, {result, slots[0], d.source(d.operands()[3], type), slots[3]});
   if (is_half) narrow(d, result, slots[0], type);
   return true;
+}
+
+void power_of_two(Decoder& d) {
+  constexpr Type f32 = {'f', 32};
+  if (!d.take("approx") || !d.take("f32")) refuse("the instruction is not known");
+  const auto power = [](float a, bool flushes) { return flushes && a < -126 ? 0 : computed(std::exp2(a)); };
+  d.emit_plain(each_lane(power), f32, {f32}, d.take("ftz") ? 1 : 0);
 }
 
 void compare(Decoder& d) {
@@ -243,6 +253,8 @@ bool decode_float(Decoder& d) {
     compare(d);
   } else if (d.opcode() == "cvt") {
     convert(d);
+  } else if (d.opcode() == "ex2" && d.allows_inexact()) {
+    power_of_two(d);
   } else if (!compute(d)) {
     refuse("the instruction is not known");
   }

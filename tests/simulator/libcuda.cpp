@@ -4,6 +4,7 @@
 //   KILN_SIMULATED_CARDS    compute capabilities; "90,75,80,120" if it is not set
 //   KILN_SIMULATED_DRIVER   the driver's version; "13000" if it is not set
 //   KILN_SIMULATED_FAILURE  a function and the code that it is to return, such as "cuLaunchKernel=701"
+//   KILN_SIMULATED_INEXACT  "1" accepts the approximate instructions that other compilers use
 
 #include <algorithm>
 #include <chrono>
@@ -407,7 +408,8 @@ Status cuModuleLoadDataEx(LoadedModule** module, const void* text, unsigned coun
       require((options[i] == 5 || options[i] == 6) && values[i] != nullptr, Status::invalid_value,
               "only the options for the error log are known");
     }
-    *module = &context.load(static_cast<const char*>(text), driver_version());
+    *module = &context.load(static_cast<const char*>(text), driver_version(),
+                            setting("KILN_SIMULATED_INEXACT", "0") == "1");
   });
 }
 

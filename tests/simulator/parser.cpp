@@ -13,7 +13,9 @@ bool is_in_word(char c) {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : text_(text) { advance(); }
+  Parser(std::string_view text, bool allows_inexact) : text_(text), allows_inexact_(allows_inexact) {
+    advance();
+  }
 
   Module run() {
     try {
@@ -109,6 +111,11 @@ class Parser {
       while (!accept("}")) next();
       return;
     }
+    // A global variable is not declared, so any use of it is refused.
+    if (accept(".global")) {
+      while (!accept(";")) next();
+      return;
+    }
     const bool is_extern = accept(".extern");
     if (accept(".shared")) return shared_.push_back(variable(is_extern));
     accept(".visible");
@@ -138,7 +145,7 @@ class Parser {
   void entry() {
     Kernel& kernel = module_.kernels.emplace_back();
     kernel.name = next();
-    Decoder decoder(kernel, module_.target);
+    Decoder decoder(kernel, module_.target, allows_inexact_);
     for (const auto& [name, each] : shared_) decoder.declare_variable(name, Space::shared, each);
     expect("(");
     while (!accept(")")) {
@@ -241,6 +248,7 @@ class Parser {
   }
 
   std::string_view text_;
+  bool allows_inexact_;
   std::size_t at_ = 0;
   std::size_t blamed_ = 0;  ///< Where the last token that was taken starts.
   std::uint32_t line_ = 1;
@@ -251,6 +259,6 @@ class Parser {
 
 }  // namespace
 
-Module parse(std::string_view text) { return Parser(text).run(); }
+Module parse(std::string_view text, bool allows_inexact) { return Parser(text, allows_inexact).run(); }
 
 }  // namespace simulator
