@@ -253,7 +253,7 @@ bool decode_float(Decoder& d) {
     compare(d);
   } else if (d.opcode() == "cvt") {
     convert(d);
-  } else if (d.opcode() == "ex2" && d.allows_inexact()) {
+  } else if (d.opcode() == "ex2") {
     power_of_two(d);
   } else if (!compute(d)) {
     refuse("the instruction is not known");
