@@ -1,3 +1,5 @@
+#include <kiln/cuda.h>
+
 #include "backends/absent/absent.h"
 #include "backends/backends.h"
 
@@ -8,6 +10,8 @@ namespace {
 }  // namespace
 
 std::string to_ptx(const Program&, const CompileOptions&) { absent(); }
+Device adopt(const CudaContext&) { absent(); }
+void note_replayed(const Launch&) { absent(); }
 
 namespace ptx {
 std::vector<std::string> list_devices() { absent(); }

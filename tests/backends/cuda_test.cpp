@@ -155,6 +155,89 @@ TEST_CASE("two cards may be used in turn, and a run is timed by events") {
   CHECK_EQ(error_of([&] { second.time_ms(); }).code, ErrorCode::out_of_bounds);
 }
 
+/// Fills `total` with `first`. Each of `steps` kernels then triples it and adds its own number, for `n`
+/// elements.
+Program chain(int steps, const std::string& type = "u32", const std::string& first = "1") {
+  std::string kernels;
+  for (int step = 0; step < steps; ++step) {
+    kernels += fmt::format(
+        "kernel k{0} workgroup(1) groups(1, n) {{ "
+        "total[group_id.y + past] = {1}(u64(total[group_id.y]) * 3 + {0}) }}\n",
+        step, type);
+  }
+  return parse(
+      fmt::format("program chain {{ param n: u32; param past: u32 = 0; buffer total: write {}[n] = {}\n{} }}",
+                  type, first, kernels));
+}
+
+std::uint64_t chained(int steps, std::uint64_t total = 1) {
+  for (int step = 0; step < steps; ++step) total = total * 3 + step;
+  return total;
+}
+
+/// Whether it can start without the call that launches one kernel.
+bool starts_as_graph(const Launch& launch) {
+  const Setting setting("KILN_SIMULATED_FAILURE", "cuLaunchKernel=701");
+  try {
+    launch.start();
+    return true;
+  } catch (const Error& error) {
+    CHECK_EQ(error.code(), ErrorCode::unsupported);
+    return false;
+  }
+}
+
+TEST_CASE("a launch of many steps is replayed as a graph from its second run on") {
+  const Device card = open_card();
+  const auto last_of = [](const Launch& launch) {
+    return launch.outputs()["total"].cast(u64).to_vector<std::uint64_t>().back();
+  };
+  for (const DType type : {u8, u16, u32, u64}) {
+    const int first = type == u64 ? 0 : 7;
+    // The last grid is in two pieces.
+    const Launch launch = card.compile(chain(9, std::string(name_of(type)), std::to_string(first)))
+                              .bind({{"n", type == u64 ? 65537 : 3}});
+    CHECK_FALSE(starts_as_graph(launch));
+    CHECK(starts_as_graph(launch));
+    CHECK(starts_as_graph(launch));
+    CHECK_EQ(last_of(launch), chained(9, first) & UINT64_MAX >> (64 - 8 * size_of(type)));
+  }
+  const Launch timed = card.compile(chain(9)).bind({{"n", 1}});
+  CHECK_GT(timed.time_ms(), 0);
+  CHECK_GT(timed.time_ms(), 0);
+  CHECK_NOTHROW(timed.profile());
+  CHECK_EQ(last_of(timed), chained(9));
+
+  for (const auto& [steps, type] : {std::pair{2, "u32"}, {9, "u64"}}) {
+    const Launch plain = card.compile(chain(steps, type)).bind({{"n", 3}});
+    plain.start();
+    CHECK_FALSE(starts_as_graph(plain));
+    plain.start();
+    CHECK_EQ(last_of(plain), chained(steps));
+  }
+}
+
+TEST_CASE("a replayed launch reports its faults, and a failure to make its graph leaks nothing") {
+  const Executable compiled = open_card().compile(chain(9));
+  const Launch stray = compiled.bind({{"n", 1}, {"past", 1}});
+  for (int run = 0; run < 3; ++run) {
+    stray.start();
+    CHECK_EQ(error_of([&] { stray.wait(); }).code, ErrorCode::out_of_bounds);
+  }
+  for (const char* call : {"cuGraphCreate", "cuGraphAddMemsetNode", "cuGraphAddKernelNode",
+                           "cuGraphInstantiate_v2", "cuGraphLaunch"}) {
+    CAPTURE(call);
+    const Launch launch = compiled.bind({{"n", 1}});
+    launch.start();
+    {
+      const Setting setting("KILN_SIMULATED_FAILURE", fmt::format("{}=2", call));
+      CHECK_EQ(error_of([&] { launch.start(); }).code, ErrorCode::out_of_memory);
+    }
+    CHECK(starts_as_graph(launch));
+    CHECK_EQ(launch.outputs()["total"].to_vector<std::uint32_t>()[0], chained(9));
+  }
+}
+
 TEST_CASE("a stray access in unchecked code is reported, and the card is lost until it is opened anew") {
   {
     const Device card = open_card();

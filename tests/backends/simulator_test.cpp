@@ -133,6 +133,8 @@ TEST_CASE("instructions mean what the ISA says") {
       {"dp4a.u32.s32 %r1, 0x80ff0201, 0xff020304, 5", 397},
       {"cvt.rn.bf16x2.f32 %r1, 0f3F818000, 0f3F808000", 0x3f82'3f80},
       {"cvt.rn.bf16.f32 %h1, 0fBF808001; cvt.f32.bf16 %r1, %h1", 0xbf81'0000},
+      {"ex2.approx.f32 %r1, 0fC2FE0000", 0x0040'0000},
+      {"ex2.approx.ftz.f32 %r1, 0fC2FE0000", 0},
       {"T: .branchtargets A, B; brx.idx 1, T; A: trap; B: mov.b32 %r1, 6", 6},
   };
   for (const auto& row : table) CHECK_MESSAGE(simulate(row.first + widen)[0] == row.second, row.first);

@@ -34,6 +34,7 @@ enum class Status : int {  // NOLINT(performance-enum-size): the driver's ABI
   misaligned_address = 716,
   launch_failed = 719,
   capture_unsupported = 900,
+  capture_invalidated = 901,
 };
 
 struct Fault : std::runtime_error {
@@ -123,7 +124,7 @@ struct Module {
 
 /// Refuses every directive, instruction and modifier that it does not know. Unless it `allows_inexact`, that
 /// includes those whose bits the ISA does not fix: `.approx`, `.full`, and float arithmetic with no rounding
-/// mode, which may be fused.
+/// mode, which may be fused. `ex2.approx` is always accepted.
 Module parse(std::string_view text, bool allows_inexact);
 
 }  // namespace simulator

@@ -1,5 +1,6 @@
 #include "tests/simulator/context.h"
 
+#include <algorithm>
 #include <map>
 #include <memory>
 
@@ -27,14 +28,33 @@ std::size_t shared_limit_of(int capability) {
   return capability >= 90 && capability < 120 ? 227 * kib : 99 * kib;
 }
 
+GraphNode& Graph::add(std::function<void()> work, std::span<const GraphNode* const> dependencies) {
+  for (const GraphNode* each : dependencies) live(nodes, each);
+  return nodes.emplace_back(GraphNode{std::move(work), {dependencies.begin(), dependencies.end()}});
+}
+
+std::vector<std::function<void()>> Graph::in_order() const {
+  std::vector<const GraphNode*> order;
+  for (const GraphNode& node : nodes) {
+    const auto last_needed =
+        std::find_first_of(order.rbegin(), order.rend(), node.dependencies.begin(), node.dependencies.end());
+    order.insert(last_needed.base(), &node);
+  }
+  std::vector<std::function<void()>> work(order.size());
+  std::ranges::transform(order, work.begin(), &GraphNode::work);
+  return work;
+}
+
 Stream& Context::stream(Stream* handle) {
   return reinterpret_cast<std::uintptr_t>(handle) <= 1 ? default_stream : live(streams, handle);
 }
 
-void Context::forbid_in_capture() const {
-  for (const Stream& stream : streams)
+void Context::forbid_in_capture() {
+  for (Stream& stream : streams) {
+    stream.is_capture_spoilt = stream.capture_start.has_value();
     require(!stream.capture_start, Status::capture_unsupported,
             "this is not allowed while a stream is captured");
+  }
 }
 
 void Context::finish(Stream& stream) {
@@ -78,7 +98,7 @@ Function& Context::function(const Function* handle) {
   throw Fault(Status::invalid_handle, "the function is in no module of the current context");
 }
 
-void Context::launch(Function& function, Launch launch, Stream& stream, void* const* params) {
+std::function<void()> Context::launch(Function& function, Launch launch, void* const* params) {
   const Kernel& kernel = function.kernel;
   constexpr Dim3 block_limits = {1024, 1024, 64};
   for (std::size_t axis = 0; axis < 3; ++axis) {
@@ -100,8 +120,7 @@ void Context::launch(Function& function, Launch launch, Stream& stream, void* co
   launch.capability = capability;
   ++function.module->queued;
   const std::shared_ptr<LoadedModule> in_use(function.module, [](LoadedModule* module) { --module->queued; });
-  stream.queued.emplace_back(
-      [this, &function, in_use, launch = std::move(launch)] { run(function.kernel, launch, memory); });
+  return [this, &function, in_use, launch = std::move(launch)] { run(function.kernel, launch, memory); };
 }
 
 }  // namespace simulator

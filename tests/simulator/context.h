@@ -16,11 +16,24 @@ struct Stream {
   std::deque<std::function<void()>> queued;
   /// During a capture, how much of `queued` came before it.
   std::optional<std::size_t> capture_start = {};
+  bool is_capture_spoilt = false;
 };
 
-/// Captured work. One type serves for a graph and for its instance.
+struct GraphNode {
+  std::function<void()> work;
+  std::vector<const GraphNode*> dependencies;
+};
+
 struct Graph {
-  std::deque<std::function<void()>> work;
+  std::list<GraphNode> nodes = {};
+
+  GraphNode& add(std::function<void()> work, std::span<const GraphNode* const> dependencies);
+  /// A node runs as early as its dependencies allow, the newest first, so that a missing one shows.
+  std::vector<std::function<void()>> in_order() const;
+};
+
+struct GraphInstance {
+  std::vector<std::function<void()>> work;
 };
 
 struct Event {
@@ -35,6 +48,24 @@ struct Function {
   Kernel kernel;
   std::size_t static_shared_bytes = 0;
   std::size_t dynamic_shared_limit = 0;
+};
+
+struct KernelNodeParams {
+  Function* function;
+  Dim3 grid;
+  Dim3 block;
+  unsigned shared_bytes;
+  void** params;
+  void** extra;
+};
+
+struct MemsetNodeParams {
+  std::uint64_t to;
+  std::size_t pitch;
+  unsigned value;
+  unsigned element_bytes;
+  std::size_t width;
+  std::size_t height;
 };
 
 struct LoadedModule {
@@ -59,27 +90,29 @@ Object& live(std::list<Object>& objects, const Object* handle) {
   throw Fault(Status::invalid_handle, "the handle is not a live one of the current context");
 }
 
-/// A card's primary context.
 struct Context {
+  int device = 0;
   int capability = 0;
-  int references = 0;
+  int references = 0;  ///< None, unless it is its card's primary context.
   GlobalMemory memory = {};
   std::list<Stream> streams = {};
   Stream default_stream = {};
   std::list<Event> events = {};
   std::list<LoadedModule> modules = {};
   std::list<Graph> graphs = {};
+  std::list<GraphInstance> graph_instances = {};
   /// After a kernel has failed, so does everything else.
   std::optional<Fault> lost = {};
 
   /// Null and CU_STREAM_LEGACY name the default stream.
   Stream& stream(Stream* handle);
-  /// Nothing may wait or allocate while any stream is captured.
-  void forbid_in_capture() const;
+  /// Nothing may wait or allocate while any stream is captured. Trying spoils the capture.
+  void forbid_in_capture();
   void finish(Stream& stream);
   LoadedModule& load(std::string_view text, int driver_version, bool allows_inexact);
   Function& function(const Function* handle);
-  void launch(Function& function, Launch launch, Stream& stream, void* const* params);
+  /// Checks it, and copies the parameters.
+  std::function<void()> launch(Function& function, Launch launch, void* const* params);
 };
 
 }  // namespace simulator

@@ -10,9 +10,9 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
-#include <map>
 #include <mutex>
 #include <sstream>
+#include <utility>
 
 #include "tests/simulator/context.h"
 
@@ -23,7 +23,7 @@ namespace {
 struct State {
   std::mutex mutex;
   bool is_initialized = false;
-  std::map<int, Context> contexts;
+  std::list<Context> contexts;
 };
 
 /// Never destroyed: a caller's own statics may outlive ours.
@@ -65,13 +65,40 @@ int capability_of(int device) {
 }
 
 Context& retained(const Context* handle) {
-  for (auto& [device, context] : state().contexts) {
+  for (Context& context : state().contexts) {
     if (&context == handle) return context;
   }
   throw Fault(Status::invalid_context, "no live context is current on this thread");
 }
 
 Context& current() { return retained(stack.depth == 0 ? nullptr : stack.contexts[stack.depth - 1]); }
+
+void push(const Context* handle) {
+  require(stack.depth < stack.contexts.size(), Status::invalid_value, "contexts are pushed and not popped");
+  stack.contexts[stack.depth] = &retained(handle);
+  ++stack.depth;
+}
+
+Context* primary_context(int device) {
+  for (Context& context : state().contexts) {
+    if (context.device == device && context.references > 0) return &context;
+  }
+  return nullptr;
+}
+
+template <class Object>
+void discard(std::list<Object>& objects, const Object* handle) {
+  live(objects, handle);
+  objects.remove_if([&](const Object& object) { return &object == handle; });
+}
+
+/// Others in the process may keep a context alive, so nothing may be left for it to clear up.
+void close(const Context& context) {
+  require(context.memory.is_empty() && context.streams.empty() && context.events.empty() &&
+              context.modules.empty() && context.graphs.empty() && context.graph_instances.empty(),
+          Status::invalid_value, "memory, a stream, an event, a module or a graph has leaked");
+  discard(state().contexts, &context);
+}
 
 Status call(std::string_view name, const std::function<void()>& body) {
   const std::scoped_lock lock(state().mutex);
@@ -113,7 +140,7 @@ Status destroy(const char* name, std::list<Object> Context::* objects, const Obj
     Context& context = current();
     require(live(context.*objects, handle).queued == 0 || context.lost, Status::invalid_value,
             "queued work still uses it");
-    (context.*objects).remove_if([&](const Object& object) { return &object == handle; });
+    discard(context.*objects, handle);
   });
 }
 
@@ -139,6 +166,13 @@ Status fill(const char* name, std::uint64_t to, std::uint32_t value, std::size_t
   return queue(name, stream, {to}, count * width, work, width);
 }
 
+Status instantiate(const char* name, GraphInstance** instance, const Graph* graph, unsigned long long flags) {
+  return in_context(name, [&](Context& context) {
+    require(flags == 0, Status::invalid_value, "the flags are not known");
+    *instance = &context.graph_instances.emplace_back(GraphInstance{live(context.graphs, graph).in_order()});
+  });
+}
+
 const char* name_of(Status status) {
   switch (status) {
     case Status::success: return "CUDA_SUCCESS";
@@ -157,6 +191,7 @@ const char* name_of(Status status) {
     case Status::launch_timeout: return "CUDA_ERROR_LAUNCH_TIMEOUT";
     case Status::misaligned_address: return "CUDA_ERROR_MISALIGNED_ADDRESS";
     case Status::capture_unsupported: return "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED";
+    case Status::capture_invalidated: return "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED";
     case Status::launch_failed: return "CUDA_ERROR_LAUNCH_FAILED";
   }
   return nullptr;
@@ -221,31 +256,40 @@ Status cuDeviceGetAttribute(int* value, int attribute, int device) {
 
 Status cuDevicePrimaryCtxRetain(Context** context, int device) {
   return call(__func__, [&] {
-    *context = &state().contexts.try_emplace(device, Context{capability_of(device)}).first->second;
+    *context = primary_context(device);
+    if (*context == nullptr)
+      *context = &state().contexts.emplace_back(Context{device, capability_of(device)});
     ++(*context)->references;
   });
 }
 
 Status cuDevicePrimaryCtxRelease_v2(int device) {
   return release(__func__, [&] {
-    const auto found = state().contexts.find(device);
-    require(found != state().contexts.end(), Status::invalid_context, "the context is not retained");
-    Context& context = found->second;
-    if (--context.references > 0) return;
-    // Others in the process may keep a primary context alive, so nothing may be left for it to clear up.
-    require(context.memory.is_empty() && context.streams.empty() && context.events.empty() &&
-                context.modules.empty(),
-            Status::invalid_value, "memory, a stream, an event or a module has leaked");
-    state().contexts.erase(found);
+    Context& context = retained(primary_context(device));
+    if (--context.references == 0) close(context);
   });
 }
 
-Status cuCtxPushCurrent_v2(Context* context) {
+Status cuCtxCreate_v2(Context** context, unsigned flags, int device) {
   return call(__func__, [&] {
-    require(stack.depth < stack.contexts.size(), Status::invalid_value, "contexts are pushed and not popped");
-    stack.contexts[stack.depth] = &retained(context);
-    ++stack.depth;
+    require(flags == 0, Status::invalid_value, "the flags are not known");
+    push(*context = &state().contexts.emplace_back(Context{device, capability_of(device)}));
   });
+}
+
+Status cuCtxDestroy_v2(Context* context) {
+  return release(__func__, [&] {
+    require(retained(context).references == 0, Status::invalid_context, "the context is a primary one");
+    close(*context);
+  });
+}
+
+Status cuCtxGetDevice(int* device) {
+  return call(__func__, [&] { *device = current().device; });
+}
+
+Status cuCtxPushCurrent_v2(Context* context) {
+  return call(__func__, [&] { push(context); });
 }
 
 Status cuCtxPopCurrent_v2(Context** context) {
@@ -264,7 +308,7 @@ Status cuStreamCreate(Stream** stream, unsigned flags) {
 
 Status cuStreamGetCtx(Stream* stream, Context** home) {
   return in_context(__func__, [&](Context& context) {
-    for (auto& [device, each] : state().contexts) {
+    for (Context& each : state().contexts) {
       const auto is_it = [&](const Stream& own) { return &own == stream; };
       if (std::ranges::any_of(each.streams, is_it)) return void(*home = &each);
     }
@@ -280,7 +324,7 @@ Status cuStreamSynchronize(Stream* stream) {
 Status cuStreamDestroy_v2(Stream* stream) {
   return release(__func__, [&] {
     require(live(current().streams, stream).queued.empty(), Status::invalid_value, "work is still queued");
-    current().streams.remove_if([&](const Stream& each) { return &each == stream; });
+    discard(current().streams, stream);
   });
 }
 
@@ -292,29 +336,86 @@ Status cuStreamBeginCapture_v2(Stream* stream, int mode) {
   });
 }
 
+Status cuStreamIsCapturing(Stream* stream, int* status) {
+  return in_context(__func__, [&](Context& context) {
+    const Stream& on = context.stream(stream);
+    *status = !on.capture_start ? 0 : on.is_capture_spoilt ? 2 : 1;
+  });
+}
+
 Status cuStreamEndCapture(Stream* stream, Graph** graph) {
   return in_context(__func__, [&](Context& context) {
     Stream& on = context.stream(stream);
     require(on.capture_start.has_value(), Status::invalid_value, "the stream is not being captured");
     const auto start = on.queued.begin() + static_cast<std::ptrdiff_t>(*on.capture_start);
-    *graph = &context.graphs.emplace_back(Graph{{start, on.queued.end()}});
+    Graph captured;
+    std::vector<const GraphNode*> last;
+    for (auto work = start; work != on.queued.end(); ++work) last = {&captured.add(*work, last)};
     on.queued.erase(start, on.queued.end());
     on.capture_start.reset();
+    require(!std::exchange(on.is_capture_spoilt, false), Status::capture_invalidated,
+            "a call has spoilt the capture");
+    *graph = &context.graphs.emplace_back(std::move(captured));
   });
 }
 
-Status cuGraphInstantiateWithFlags(Graph** instance, Graph* graph, unsigned long long flags) {
+Status cuGraphCreate(Graph** graph, unsigned flags) {
   return in_context(__func__, [&](Context& context) {
     require(flags == 0, Status::invalid_value, "the flags are not known");
-    *instance = &context.graphs.emplace_back(live(context.graphs, graph));
+    *graph = &context.graphs.emplace_back();
   });
 }
 
-Status cuGraphLaunch(Graph* instance, Stream* stream) {
+Status cuGraphAddKernelNode(GraphNode** node, Graph* graph, const GraphNode* const* dependencies,
+                            std::size_t count, const KernelNodeParams* params) {
+  return in_context(__func__, [&](Context& context) {
+    require(params->extra == nullptr, Status::invalid_value, "`extra` is not known");
+    const Launch launch = {params->grid, params->block, params->shared_bytes};
+    *node = &live(context.graphs, graph)
+                 .add(context.launch(context.function(params->function), launch, params->params),
+                      {dependencies, count});
+  });
+}
+
+Status cuGraphAddMemsetNode(GraphNode** node, Graph* graph, const GraphNode* const* dependencies,
+                            std::size_t count, const MemsetNodeParams* params, Context* home) {
+  return in_context(__func__, [&](Context& context) {
+    const MemsetNodeParams fill = *params;
+    const std::size_t size = fill.element_bytes;
+    require(home == &context, Status::invalid_context, "the node's context is not the current one");
+    require((size == 1 || size == 2 || size == 4) && fill.to % size == 0 &&
+                std::uint64_t{fill.value} >> (8 * size) == 0 && fill.width > 0 && fill.height == 1 &&
+                context.memory.holds(fill.to, fill.width * size),
+            Status::invalid_value, "the fill is not of one row of aligned elements in an allocation");
+    const auto work = [=] { home->memory.fill(fill.to, fill.width * size, fill.value, size); };
+    *node = &live(context.graphs, graph).add(work, {dependencies, count});
+  });
+}
+
+Status cuGraphInstantiateWithFlags(GraphInstance** instance, Graph* graph, unsigned long long flags) {
+  return instantiate(__func__, instance, graph, flags);
+}
+
+Status cuGraphInstantiate_v2(GraphInstance** instance, Graph* graph, GraphNode** /*blamed*/, char* /*log*/,
+                             std::size_t /*log_bytes*/) {
+  return instantiate(__func__, instance, graph, 0);
+}
+
+Status cuGraphLaunch(GraphInstance* instance, Stream* stream) {
   return in_context(__func__, [&](Context& context) {
     Stream& on = context.stream(stream);
-    for (const auto& work : live(context.graphs, instance).work) on.queued.push_back(work);
+    if (on.capture_start) context.forbid_in_capture();
+    for (const auto& work : live(context.graph_instances, instance).work) on.queued.push_back(work);
   });
+}
+
+/// Its queued runs go on.
+Status cuGraphExecDestroy(GraphInstance* instance) {
+  return release(__func__, [&] { discard(current().graph_instances, instance); });
+}
+
+Status cuGraphDestroy(Graph* graph) {
+  return release(__func__, [&] { discard(current().graphs, graph); });
 }
 
 Status cuEventCreate(Event** event, unsigned flags) {
@@ -364,9 +465,14 @@ Status cuMemFree_v2(std::uint64_t address) {
 
 Status cuPointerGetAttribute(void* value, int attribute, std::uint64_t address) {
   return call(__func__, [&] {
-    require(attribute == 9, Status::invalid_value, "only the device's ordinal is known");
-    for (auto& [device, context] : state().contexts) {
-      if (context.memory.holds(address, 1)) return void(*static_cast<int*>(value) = device - first_device);
+    if (attribute == 3) {
+      require(current().memory.holds(address, 1), Status::invalid_value, "the context has no such address");
+      return void(*static_cast<std::uint64_t*>(value) = address);
+    }
+    require(attribute == 9, Status::invalid_value, "the attribute is not known");
+    for (Context& context : state().contexts) {
+      if (context.memory.holds(address, 1))
+        return void(*static_cast<int*>(value) = context.device - first_device);
     }
     throw Fault(Status::invalid_value, "no card has that address");
   });
@@ -441,9 +547,8 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
                       void** params, void** extra) {
   return in_context(__func__, [&](Context& context) {
     require(extra == nullptr, Status::invalid_value, "`extra` is not known");
-    context.launch(context.function(function),
-                   {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes},
-                   context.stream(stream), params);
+    const Launch launch = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes};
+    context.stream(stream).queued.push_back(context.launch(context.function(function), launch, params));
   });
 }
 

@@ -118,7 +118,7 @@ def main() -> int:
         ptx = _ptx_for(options)
         results = {arch: assemble(ptx, arch) for arch in options.arch or ("sm_80", "sm_90")}
     except (OSError, UnicodeError, AssemblyError, triton.TritonError) as error:
-        fix = "give a PTX file whose target is no newer than --arch, or a tile of powers of two from 16."
+        fix = "give PTX that this ptxas reads, for no newer a card than --arch, or a tile of powers of two."
         print(f"error: {error}\nFix: {fix}", file=sys.stderr)
         return 2
     for arch, kernels in results.items():

@@ -80,6 +80,11 @@ void Api::check(Result result, std::string_view doing, std::string_view log) con
       throw error(ErrorCode::unsupported, "update the driver, or compile for an older architecture.");
     case Result::launch_out_of_resources:
       throw error(ErrorCode::unsupported, "make the workgroup or its private arrays smaller.");
+    case Result::capture_unsupported:
+    case Result::capture_invalidated:
+    case Result::capture_implicit:
+      throw error(ErrorCode::usage,
+                  "end the stream's capture; within one, only start launches that are bound.");
     // After either of these two the driver refuses all further work.
     case Result::launch_timeout:
       throw error(ErrorCode::unsupported,

@@ -3,9 +3,13 @@
 // The part of NVIDIA's driver API that we call. It is declared here and found at run time, so that kiln
 // builds without a toolkit and starts without a driver.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+
+struct CUctx_st;
+struct CUstream_st;
 
 namespace kiln::cuda {
 
@@ -30,14 +34,40 @@ enum class Result : int {  // NOLINT(performance-enum-size): the driver's ABI
   misaligned_address = 716,
   invalid_address_space = 717,
   system_driver_mismatch = 803,
+  capture_unsupported = 900,
+  capture_invalidated = 901,
+  capture_implicit = 906,
 };
 
 using Address = std::uint64_t;
-using ContextHandle = struct CUctx_st*;
-using Stream = struct CUstream_st*;
+using ContextHandle = CUctx_st*;
+using Stream = CUstream_st*;
 using Event = struct CUevent_st*;
 using ModuleHandle = struct CUmod_st*;
 using Function = struct CUfunc_st*;
+using GraphHandle = struct CUgraph_st*;
+using GraphNode = struct CUgraphNode_st*;
+using GraphInstance = struct CUgraphExec_st*;
+
+/// CUDA_KERNEL_NODE_PARAMS_v1.
+struct KernelNode {
+  Function function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned dynamic_shared_bytes;
+  void** arguments;
+  void** extra = nullptr;
+};
+
+/// CUDA_MEMSET_NODE_PARAMS_v1.
+struct FillNode {
+  Address start;
+  std::size_t pitch;
+  unsigned value;
+  unsigned element_bytes;
+  std::size_t elements;
+  std::size_t rows = 1;
+};
 
 // Values of CUdevice_attribute, CUfunction_attribute, CUjit_option, CUpointer_attribute and CUstream_flags.
 inline constexpr int device_max_grid_x = 5;  ///< Those for y and z follow.
@@ -48,6 +78,7 @@ inline constexpr int device_max_shared_bytes = 97;
 inline constexpr int function_max_dynamic_shared_bytes = 8;
 inline constexpr int jit_error_log = 5;
 inline constexpr int jit_error_log_bytes = 6;
+inline constexpr int pointer_device_address = 3;
 inline constexpr int pointer_device_ordinal = 9;
 inline constexpr unsigned stream_non_blocking = 1;
 
@@ -67,8 +98,10 @@ inline constexpr unsigned stream_non_blocking = 1;
   X(cuDevicePrimaryCtxRelease_v2, int)                                                                     \
   X(cuCtxPushCurrent_v2, ContextHandle)                                                                    \
   X(cuCtxPopCurrent_v2, ContextHandle*)                                                                    \
+  X(cuCtxGetDevice, int*)                                                                                  \
   X(cuStreamCreate, Stream*, unsigned)                                                                     \
   X(cuStreamGetCtx, Stream, ContextHandle*)                                                                \
+  X(cuStreamIsCapturing, Stream, int*)                                                                     \
   X(cuStreamSynchronize, Stream)                                                                           \
   X(cuStreamDestroy_v2, Stream)                                                                            \
   X(cuEventCreate, Event*, unsigned)                                                                       \
@@ -88,6 +121,14 @@ inline constexpr unsigned stream_non_blocking = 1;
   X(cuModuleGetFunction, Function*, ModuleHandle, const char*)                                             \
   X(cuModuleUnload, ModuleHandle)                                                                          \
   X(cuFuncSetAttribute, Function, int, int)                                                                \
+  X(cuGraphCreate, GraphHandle*, unsigned)                                                                 \
+  X(cuGraphAddKernelNode, GraphNode*, GraphHandle, const GraphNode*, std::size_t, const KernelNode*)       \
+  X(cuGraphAddMemsetNode, GraphNode*, GraphHandle, const GraphNode*, std::size_t, const FillNode*,         \
+    ContextHandle)                                                                                         \
+  X(cuGraphInstantiate_v2, GraphInstance*, GraphHandle, GraphNode*, char*, std::size_t)                    \
+  X(cuGraphLaunch, GraphInstance, Stream)                                                                  \
+  X(cuGraphExecDestroy, GraphInstance)                                                                     \
+  X(cuGraphDestroy, GraphHandle)                                                                           \
   X(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, \
     void**, void**)
 // clang-format on

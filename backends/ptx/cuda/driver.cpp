@@ -60,6 +60,10 @@ class CudaDriver final : public detail::Driver {
   }
 
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
+    {
+      const Context::Current current(*context_);
+      context_->forbid_capture("compile");
+    }
     const ptx::Architecture& architecture = context_->card().architecture(options.arch);
     ir::Plan plan = ptx::plan_for(module, options);
     const std::string text = ptx::to_text(plan, architecture, lines_if(options.line_info, module, plan));
@@ -79,6 +83,13 @@ std::shared_ptr<kiln::detail::Driver> kiln::ptx::open_driver(std::size_t index,
                                                              const std::optional<CudaStream>& stream) {
   return std::make_shared<cuda::CudaDriver>(std::make_shared<const cuda::Context>(index, stream));
 }
+
+kiln::Device kiln::adopt(const CudaContext& context) {
+  return detail::make_device(
+      std::make_shared<cuda::CudaDriver>(std::make_shared<const cuda::Context>(context)));
+}
+
+void kiln::note_replayed(const Launch& launch) { detail::note_started(launch); }
 
 std::vector<std::string> kiln::ptx::list_devices() {
   std::vector<std::string> descriptions;

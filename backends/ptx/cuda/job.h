@@ -5,7 +5,8 @@
 
 namespace kiln::cuda {
 
-/// Lays out every launch's arguments, so that a run only queues them.
+/// Lays out every launch's arguments, so that a run only queues them. A job of many steps that runs a
+/// second time is replayed as a CUDA graph from then on.
 std::unique_ptr<detail::Job> prepare_job(std::shared_ptr<const Module> module, const ir::Schedule& schedule,
                                          std::span<const detail::Region> buffers);
 

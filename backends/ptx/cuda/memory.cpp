@@ -13,6 +13,7 @@ ExternalMemory allocate(const Context& context, std::size_t bytes) {
   if (bytes > 0) {
     const Api& api = context.api();
     const Context::Current current(context);
+    context.forbid_capture("allocate memory");
     Result result = api.cuMemAlloc_v2(&address, bytes);
     if (result == Result::success) {
       result = api.cuMemsetD8Async(address, 0, bytes, context.stream());
@@ -30,6 +31,7 @@ void copy_now(const Context& context, std::size_t bytes, std::string_view doing,
   if (bytes == 0) return;
   const Context::Current current(context);
   const std::scoped_lock lock(context.queue_mutex());
+  context.forbid_capture(doing);
   context.api().check(queue(context.api(), context.stream()), doing);
   context.finish();
 }
@@ -49,13 +51,15 @@ DeviceMemory::DeviceMemory(ContextRef context, std::shared_ptr<detail::Driver> o
   const Context::Current current(*context_);
   for (const Address end : {address(), address() + size() - 1}) {
     int ordinal = -1;
-    const Result result = api.cuPointerGetAttribute(&ordinal, pointer_device_ordinal, end);
+    Address in_this_context = 0;
+    Result result = api.cuPointerGetAttribute(&in_this_context, pointer_device_address, end);
+    if (result == Result::success) result = api.cuPointerGetAttribute(&ordinal, pointer_device_ordinal, end);
     if (result != Result::invalid_value) api.check(result, "borrow memory");
     if (ordinal == context_->card().ordinal) continue;
     throw Error(
         ErrorCode::device_mismatch,
         fmt::format("the {} bytes to borrow are not memory of {}", size(), context_->card().description),
-        "give the address and size of an allocation on that card, or copy with `Device::upload`.");
+        "give the address and size of an allocation in that card's context, or copy with `Device::upload`.");
   }
 }
 
