@@ -35,6 +35,10 @@ std::size_t find_gpu(std::string_view backend, const DeviceOptions& options) {
     throw Error(ErrorCode::invalid_argument, fmt::format("the `{}` back end compiles for no CPU", backend),
                 "leave the CPU out, or use the `cpu` back end.");
   }
+  if (options.thread_pool) {
+    throw Error(ErrorCode::invalid_argument, fmt::format("the `{}` back end takes no thread pool", backend),
+                "leave the pool out, or use the `cpu` back end.");
+  }
   const std::string& wanted = options.device;
   if (wanted.empty()) return 0;
   const std::vector<std::string> devices = list_gpus(backend);

@@ -62,7 +62,7 @@ Module lower(const Module& module, const Pipeline& pipeline, const AfterPass& af
   return finish(join(fixed, std::move(parts)), pipeline, after_pass);
 }
 
-ir::Plan plan(const Module& module, const Pipeline& pipeline, int threads) {
+ir::Plan plan(const Module& module, const Pipeline& pipeline, const ir::Threads& threads) {
   const ir::DefaultFloatMode mode;
   const Module fixed = hide_offsets(fix_params(module, pipeline.fixed));
   const ir::Deduplication dedup = ir::deduplicate_kernels(fixed);

@@ -8,6 +8,7 @@
 #include <kiln/target.h>
 
 #include "ir/launch/plan.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::passes {
 
@@ -64,8 +65,7 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 ///   64-bit `popcount` or `mul_hi`; a cast from float to integer is always in range.
 ir::Module lower(const ir::Module& module, const Pipeline& pipeline, const AfterPass& after_pass = {});
 
-/// Lowers one kernel of each set of duplicates, on up to `threads` threads (0 for every core), and plans the
-/// launch.
-ir::Plan plan(const ir::Module& module, const Pipeline& pipeline, int threads = 0);
+/// Lowers one kernel of each set of duplicates, on those threads, and plans the launch.
+ir::Plan plan(const ir::Module& module, const Pipeline& pipeline, const ir::Threads& threads = {});
 
 }  // namespace kiln::passes

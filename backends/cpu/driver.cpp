@@ -9,7 +9,7 @@ namespace kiln::cpu {
 
 namespace {
 
-using Pool = std::shared_ptr<const ThreadPool>;
+using Pool = std::shared_ptr<const Workers>;
 
 void check_host_runs(const std::string& processor) {
   if (processor.empty()) return;
@@ -47,7 +47,7 @@ class CpuDriver final : public detail::Driver {
     check_host_runs(options.arch);
     CompileOptions chosen = options;
     if (chosen.arch.empty()) chosen.arch = processor_;
-    return load(cpu::compile(module, chosen, pool_->size()), pool_);
+    return load(cpu::compile(module, chosen, {pool_->size(), pool_->borrowed()}), pool_);
   }
 
  private:
@@ -64,7 +64,8 @@ std::shared_ptr<detail::Driver> open_driver(const DeviceOptions& options) {
                 "give a positive number, or 0 for every core.");
   }
   check_host_runs(options.cpu);
-  return std::make_shared<CpuDriver>(options.cpu, std::make_shared<const ThreadPool>(options.threads));
+  return std::make_shared<CpuDriver>(options.cpu,
+                                     std::make_shared<const Workers>(options.threads, options.thread_pool));
 }
 
 }  // namespace kiln::cpu

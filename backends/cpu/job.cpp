@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <deque>
 #include <limits>
 #include <mutex>
 #include <utility>
@@ -18,7 +17,7 @@ namespace kiln::cpu {
 
 namespace {
 
-using Pool = std::shared_ptr<const ThreadPool>;
+using Pool = std::shared_ptr<const Workers>;
 
 constexpr double nanoseconds_per_statement = 0.05;  // For one lane.
 
@@ -53,8 +52,9 @@ struct Binary {
 };
 
 struct Fill {
-  std::byte* buffer;
+  std::byte* buffer = nullptr;
   Scalar value;
+  Work work;
 
   static void run(const void* context, int /*thread*/, std::uint64_t first, std::uint64_t last) {
     const auto& fill = *static_cast<const Fill*>(context);
@@ -85,6 +85,7 @@ struct Call {
   std::uint32_t* status;
   std::byte* workspaces;
   std::uint64_t workspace_bytes;
+  Work work = {};
 
   static void run(const void* context, int thread, std::uint64_t first, std::uint64_t last) {
     const auto& call = *static_cast<const Call*>(context);
@@ -97,13 +98,41 @@ struct Call {
 /// The calling thread takes a share of the work, so a run is over when `start` returns.
 class CpuJob final : public detail::Job {
  public:
-  CpuJob(std::shared_ptr<const Binary> binary, const ir::Schedule& schedule,
-         std::span<const detail::Region> regions, const Pool& pool)
+  /// It has room for every step of the plan, and runs none until `rebind`.
+  CpuJob(std::shared_ptr<const Binary> binary, const Pool& pool)
       : binary_(std::move(binary)),
-        regions_(regions.begin(), regions.end()),
+        regions_(binary_->plan.buffers.size()),
         workspaces_(detail::allocate_host(binary_->workspace_bytes * static_cast<std::size_t>(pool->size()),
                                           nullptr)),
-        sequence_(pool, record(schedule)) {}
+        fills_(binary_->plan.buffers.size()),
+        sequence_(pool) {
+    const ir::Plan& plan = binary_->plan;
+    calls_.reserve(plan.dispatches.size());
+    for (const ir::Dispatch& dispatch : plan.dispatches) {
+      calls_.push_back({binary_->kernels[dispatch.kernel].entry,
+                        std::vector<std::byte*>(dispatch.buffers.size()),
+                        std::vector<std::byte>(plan.kernels[dispatch.kernel].uniform_bytes), Grid(), &status_,
+                        workspaces_->host(), binary_->workspace_bytes});
+    }
+    steps_.reserve(plan.fills.size() + plan.dispatches.size());
+  }
+
+  bool rebind(const ir::Schedule& schedule, std::span<const detail::Region> regions) override {
+    if (std::ranges::any_of(regions, [](const auto& each) { return each.bytes > max_addressed_elements; })) {
+      for (const ir::Step& step : schedule.steps) {
+        if (step.kind == ir::Step::Kind::fill) continue;
+        for (const ir::SymbolRef& array : binary_->kernels[step.index].facts.unsized_arrays)
+          check_size(step, *array, regions);
+      }
+    }
+    const std::scoped_lock lock(mutex_);
+    std::ranges::copy(regions, regions_.begin());
+    steps_.clear();
+    for (const ir::Step& step : schedule.steps)
+      steps_.push_back(step.kind == ir::Step::Kind::fill ? &record_fill(step) : &record_call(step));
+    sequence_.assign(steps_);
+    return true;
+  }
 
   void start() override { run(nullptr); }
 
@@ -142,43 +171,42 @@ class CpuJob final : public detail::Job {
     return region.memory ? region.memory->host() + region.offset : nullptr;
   }
 
-  std::vector<Work> record(const ir::Schedule& schedule) {
-    std::vector<Work> steps;
-    steps.reserve(schedule.steps.size());
-    for (const ir::Step& step : schedule.steps)
-      steps.push_back(step.kind == ir::Step::Kind::fill ? record_fill(step) : record_call(step));
-    return steps;
-  }
-
-  Work record_fill(const ir::Step& step) {
+  Work& record_fill(const ir::Step& step) {
     const std::uint64_t elements = regions_[step.index].bytes / size_of(step.fill.type());
-    fills_.push_back({address(step.index), step.fill});
-    return {Fill::run, &fills_.back(), elements, static_cast<double>(elements) * nanoseconds_per_statement};
+    Fill& fill = fills_[step.index];
+    fill = {address(step.index),
+            step.fill,
+            {Fill::run, &fill, elements, static_cast<double>(elements) * nanoseconds_per_statement}};
+    return fill.work;
   }
 
-  Work record_call(const ir::Step& step) {
-    const CompiledKernel& kernel = binary_->kernels[step.index];
-    for (const ir::SymbolRef& array : kernel.facts.unsized_arrays) check_size(step, *array);
-    std::vector<std::byte*> buffers;
+  Work& record_call(const ir::Step& step) {
+    Call& call = calls_[step.dispatch];
     std::uint64_t bytes = 0;
-    for (const std::uint32_t binding : step.buffers) {
-      buffers.push_back(address(binding));
-      bytes += regions_[binding].bytes;
+    for (std::size_t i = 0; i < step.buffers.size(); ++i) {
+      call.buffers[i] = address(step.buffers[i]);
+      bytes += regions_[step.buffers[i]].bytes;
     }
+    const bool is_same_work = call.grid.groups == step.groups && call.uniforms == step.uniforms;
     // Past the size of the cache, its results would be evicted before they were used.
-    const Grid grid{step.groups, bytes >= cache_bytes() ? 1U : 0U};
-    calls_.push_back({kernel.entry, std::move(buffers), step.uniforms, grid, &status_, workspaces_->host(),
-                      binary_->workspace_bytes});
+    call.grid = {step.groups, bytes >= cache_bytes() ? 1U : 0U};
+    if (is_same_work) return call.work;
+    std::ranges::copy(step.uniforms, call.uniforms.begin());
     const std::uint64_t groups =
         saturating_product(std::uint64_t{step.groups[0]} * step.groups[1], step.groups[2]);
-    return {Call::run, &calls_.back(), groups,
-            static_cast<double>(groups) * kernel.cost * nanoseconds_per_statement};
+    // Too high a guess costs microseconds, and too low a one leaves a long step to one thread.
+    const double measured =
+        call.work.count > 0 ? call.work.nanoseconds / static_cast<double>(call.work.count) : 0;
+    const double each = std::max(measured, binary_->kernels[step.index].cost * nanoseconds_per_statement);
+    call.work = {Call::run, &call, groups, static_cast<double>(groups) * each};
+    return call.work;
   }
 
-  void check_size(const ir::Step& step, const ir::Symbol& array) const {
+  void check_size(const ir::Step& step, const ir::Symbol& array,
+                  std::span<const detail::Region> regions) const {
     const ir::Plan& plan = binary_->plan;
     const std::uint32_t binding = step.buffers[plan.kernels[step.index].position_of(plan.binding_of(array))];
-    const std::uint64_t elements = regions_[binding].bytes / size_of(array.type);
+    const std::uint64_t elements = regions[binding].bytes / size_of(array.type);
     if (elements <= max_addressed_elements) return;
     const ir::Symbol& buffer = *plan.buffers[binding];
     throw Error(ErrorCode::unsupported,
@@ -193,8 +221,9 @@ class CpuJob final : public detail::Job {
   std::shared_ptr<detail::Memory> workspaces_;
   std::uint32_t status_ = 0;
   std::uint32_t first_fault_ = 0;  ///< Since the last wait.
-  std::deque<Fill> fills_;
-  std::deque<Call> calls_;
+  std::vector<Fill> fills_;        ///< By binding number.
+  std::vector<Call> calls_;        ///< By dispatch.
+  std::vector<Work*> steps_;       ///< Those of the two that are in the schedule.
   std::mutex mutex_;
   Sequence sequence_;  ///< It points into the members above.
 };
@@ -208,7 +237,9 @@ class CpuCode final : public detail::Code {
 
   std::unique_ptr<detail::Job> prepare(const ir::Schedule& schedule,
                                        std::span<const detail::Region> buffers) const override {
-    return std::make_unique<CpuJob>(binary_, schedule, buffers, pool_);
+    auto job = std::make_unique<CpuJob>(binary_, pool_);
+    job->rebind(schedule, buffers);
+    return job;
   }
 
  private:
@@ -218,7 +249,7 @@ class CpuCode final : public detail::Code {
 
 }  // namespace
 
-std::unique_ptr<detail::Code> load(Objects objects, std::shared_ptr<const ThreadPool> pool) {
+std::unique_ptr<detail::Code> load(Objects objects, std::shared_ptr<const Workers> pool) {
   return std::make_unique<CpuCode>(std::move(objects), std::move(pool));
 }
 

@@ -9,6 +9,6 @@
 namespace kiln::cpu {
 
 /// Links a program into this process, to be run on `pool`.
-std::unique_ptr<detail::Code> load(Objects objects, std::shared_ptr<const ThreadPool> pool);
+std::unique_ptr<detail::Code> load(Objects objects, std::shared_ptr<const Workers> pool);
 
 }  // namespace kiln::cpu

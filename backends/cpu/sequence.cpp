@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <thread>
 
 #include "ir/support/float_mode.h"
@@ -38,12 +39,17 @@ class Sequence::Team final : public Task, public std::enable_shared_from_this<Te
   explicit Team(int size) : shares_(static_cast<std::size_t>(size)) {}
 
   /// Does `work` with up to `threads - 1` helpers. If `is_timed`, it corrects the work's time.
-  void lead(Work& work, int threads, const ThreadPool& pool, bool is_timed) {
+  void lead(Work& work, int threads, const Workers& pool, bool is_timed) {
     deal(work, static_cast<std::uint32_t>(threads));
+    const auto part = [&](int thread) {
+      const ir::DefaultFloatMode mode;
+      const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
+      const std::uint32_t taken = take_part(thread);
+      if (is_timed && thread == 0 && taken > 0) work.nanoseconds = nanoseconds_since(start) * units_ / taken;
+    };
+    if (pool.borrowed() != nullptr) return pool.borrowed()->parallel_for(threads, std::cref(part));
     call_helpers(threads - 1, pool);
-    const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point();
-    const std::uint32_t taken = take_part(0);
-    if (is_timed && taken > 0) work.nanoseconds = nanoseconds_since(start) * units_ / taken;
+    part(0);
     const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
     // After so long, a helper may be waiting for this very core.
     for (int tries = 0; !spin_until(tries == 0 ? 200us : 0us, finished); ++tries) {
@@ -80,7 +86,7 @@ class Sequence::Team final : public Task, public std::enable_shared_from_this<Te
     ++round_;
   }
 
-  void call_helpers(int wanted, const ThreadPool& pool) {
+  void call_helpers(int wanted, const Workers& pool) {
     while (helpers_.load() < wanted && pool.send(shared_from_this())) ++helpers_;
   }
 
@@ -122,13 +128,18 @@ class Sequence::Team final : public Task, public std::enable_shared_from_this<Te
   alignas(cache_line) std::atomic<std::uint32_t> unfinished_ = 0;
 };
 
-Sequence::Sequence(std::shared_ptr<const ThreadPool> pool, std::vector<Work> steps)
-    : pool_(std::move(pool)), steps_(std::move(steps)), team_(std::make_shared<Team>(pool_->size())) {
+Sequence::Sequence(std::shared_ptr<const Workers> pool)
+    : pool_(std::move(pool)), team_(std::make_shared<Team>(pool_->size())) {}
+
+void Sequence::assign(std::span<Work* const> steps) {
+  steps_ = steps;
+  runs_ = 0;
   judge_sharing();
 }
 
 int Sequence::threads_for(const Work& step) const {
-  constexpr double min_share = 2000;  // Handing a share over takes a few hundred nanoseconds.
+  // Handing a share over takes a few hundred nanoseconds, or in another's pool a few microseconds.
+  const double min_share = pool_->borrowed() != nullptr ? 10'000 : 2000;
   const double worth = std::min(step.nanoseconds / min_share, static_cast<double>(step.count));
   return static_cast<int>(std::clamp<double>(worth, 1, pool_->size()));
 }
@@ -136,7 +147,7 @@ int Sequence::threads_for(const Work& step) const {
 void Sequence::judge_sharing() {
   constexpr double worth_waking = 10'000;
   double nanoseconds = 0;
-  for (const Work& step : steps_) nanoseconds += threads_for(step) > 1 ? step.nanoseconds : 0;
+  for (const Work* step : steps_) nanoseconds += threads_for(*step) > 1 ? step->nanoseconds : 0;
   shares_ = nanoseconds >= worth_waking;
 }
 
@@ -145,7 +156,8 @@ void Sequence::run(std::vector<double>* ms) {
   const bool is_timed = pool_->size() > 1 && (runs_ < 3 || runs_ % 16 == 0);
   ++runs_;
   const ir::DefaultFloatMode mode;
-  for (Work& step : steps_) {
+  for (Work* const each : steps_) {
+    Work& step = *each;
     const Clock::time_point start = is_timed || ms != nullptr ? Clock::now() : Clock::time_point();
     if (const int threads = shares_ ? threads_for(step) : 1; threads > 1) {
       team_->lead(step, threads, *pool_, is_timed);

@@ -31,7 +31,7 @@ void fence_streams() {
 }
 
 /// The threads share it, and are never joined: after a `fork` they do not exist, and the caller works alone.
-class ThreadPool::Queue {
+class Workers::Queue {
  public:
   explicit Queue(std::size_t capacity) : capacity_(capacity) {
     waiting_.reserve(capacity);
@@ -75,7 +75,12 @@ class ThreadPool::Queue {
   std::vector<std::shared_ptr<Task>> waiting_;
 };
 
-ThreadPool::ThreadPool(int threads) {
+Workers::Workers(int threads, std::shared_ptr<ThreadPool> borrowed) : borrowed_(std::move(borrowed)) {
+  if (borrowed_) {
+    constexpr int max_threads = 1024;
+    size_ = std::clamp(borrowed_->size(), 1, threads > 0 ? std::min(threads, max_threads) : max_threads);
+    return;
+  }
   const std::size_t wanted = std::min(ir::thread_count(threads), ir::thread_count(0));
   queue_ = std::make_shared<Queue>(16 * (wanted - 1));
   try {
@@ -88,10 +93,10 @@ ThreadPool::ThreadPool(int threads) {
   }
 }
 
-ThreadPool::~ThreadPool() {
-  for (int thread = 1; thread < size_; ++thread) queue_->dismiss_one();
+Workers::~Workers() {
+  for (int thread = 1; queue_ && thread < size_; ++thread) queue_->dismiss_one();
 }
 
-bool ThreadPool::send(std::shared_ptr<Task> task) const { return queue_->push(std::move(task)); }
+bool Workers::send(std::shared_ptr<Task> task) const { return queue_->push(std::move(task)); }
 
 }  // namespace kiln::cpu

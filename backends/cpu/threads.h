@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include <kiln/device.h>
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -47,25 +49,29 @@ class Task {
   virtual void run(int thread) = 0;
 };
 
-/// Threads that stay warm for a moment after a task, and then sleep.
-class ThreadPool {
+/// A device's threads: the caller's pool, or else its own, which stay warm for a moment after a task and then
+/// sleep.
+class Workers {
  public:
-  /// At most as many as there are cores for this process; 0 means that many.
-  explicit ThreadPool(int threads);
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool();
+  /// At most as many as the pool has, or as there are cores for this process; 0 means that many.
+  Workers(int threads, std::shared_ptr<ThreadPool> borrowed);
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers();
 
   /// It counts the caller as thread 0.
   int size() const { return size_; }
+  /// Null if the threads are its own.
+  ThreadPool* borrowed() const { return borrowed_.get(); }
 
-  /// Has another thread run `task` once one is free. It neither waits nor allocates, and returns false if
-  /// too many are waiting already.
+  /// Has another of its own threads run `task` once one is free. It neither waits nor allocates, and returns
+  /// false if too many are waiting already.
   bool send(std::shared_ptr<Task> task) const;
 
  private:
   class Queue;
   int size_ = 1;
+  std::shared_ptr<ThreadPool> borrowed_;
   std::shared_ptr<Queue> queue_;
 };
 

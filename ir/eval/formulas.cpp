@@ -102,7 +102,13 @@ Expr Formulas::overflow_of(const Expr& expr) const {
 }
 
 std::vector<Scalar> Formulas::evaluate(const Params& params) const {
-  std::vector<Scalar> results(values_.size());
+  std::vector<Scalar> results;
+  evaluate(params, results);
+  return results;
+}
+
+void Formulas::evaluate(const Params& params, std::vector<Scalar>& results) const {
+  results.resize(values_.size());
   for (std::size_t i = 0; i < values_.size(); ++i) {
     const Node& node = *values_[i];
     const std::array operands = {results[operands_[i][0]], results[operands_[i][1]],
@@ -111,7 +117,6 @@ std::vector<Scalar> Formulas::evaluate(const Params& params) const {
                  : node.op == Op::ref    ? params.at(node.symbol.get())
                                          : compute(node.op, node.type, {operands.data(), node.args.size()});
   }
-  return results;
 }
 
 Expr Formulas::first_overflow(Expr root, const std::vector<Scalar>& values) const {

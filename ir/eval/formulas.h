@@ -33,6 +33,7 @@ class Formulas {
 
   /// The value of each entry.
   std::vector<Scalar> evaluate(const Params& params) const;
+  void evaluate(const Params& params, std::vector<Scalar>& results) const;
   /// The first operation that overflowed on the way to `root`, given those values; or null.
   Expr first_overflow(Expr root, const std::vector<Scalar>& values) const;
 

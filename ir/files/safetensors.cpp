@@ -307,6 +307,28 @@ struct SafetensorsFile::State {
     }
   }
 
+  Tensor load(std::string_view name, const SafetensorsFile& file, bool in_place) const {
+    if (!homes.contains(name)) {
+      throw Error(ErrorCode::unknown_name, fmt::format("there is no tensor `{}` in the file", name),
+                  ir::suggest(name, file.names()), {path});
+    }
+    const Shard& shard = *homes.find(name)->second;
+    const Entry& entry = *shard.by_name.at(name);
+    const std::optional<DType> type = type_named(entry.type);
+    if (!type) {
+      shard.file.reject(fmt::format("tensor `{}` is {}, which kiln has no type for", name, entry.type),
+                        "convert it to a type such as F32, or save its raw bytes as U8.");
+    }
+    const std::uint64_t offset = shard.data_start + entry.begin;
+    if (in_place && entry.end > entry.begin && offset % size_of(*type) == 0) {
+      const std::shared_ptr<void> memory = shard.file.map(offset, entry.end - entry.begin);
+      return Tensor::borrow(memory.get(), *type, entry.shape, memory);
+    }
+    Tensor tensor(*type, entry.shape);
+    shard.file.read(offset, tensor.bytes());
+    return tensor;
+  }
+
   std::string path;
   std::map<std::string, Shard> shards;
   std::map<std::string, const Shard*, std::less<>> homes;  ///< By tensor.
@@ -327,22 +349,9 @@ std::vector<std::string> SafetensorsFile::names() const {
 
 bool SafetensorsFile::contains(std::string_view name) const { return state_->homes.contains(name); }
 
-Tensor SafetensorsFile::read(std::string_view name) const {
-  if (!contains(name)) {
-    throw Error(ErrorCode::unknown_name, fmt::format("there is no tensor `{}` in the file", name),
-                ir::suggest(name, names()), {state_->path});
-  }
-  const Shard& shard = *state_->homes.find(name)->second;
-  const Entry& entry = *shard.by_name.at(name);
-  const std::optional<DType> type = type_named(entry.type);
-  if (!type) {
-    shard.file.reject(fmt::format("tensor `{}` is {}, which kiln has no type for", name, entry.type),
-                      "convert it to a type such as F32, or save its raw bytes as U8.");
-  }
-  Tensor tensor(*type, entry.shape);
-  shard.file.read(shard.data_start + entry.begin, tensor.bytes());
-  return tensor;
-}
+Tensor SafetensorsFile::read(std::string_view name) const { return state_->load(name, *this, false); }
+
+Tensor SafetensorsFile::map(std::string_view name) const { return state_->load(name, *this, true); }
 
 TensorMap read_safetensors(const std::string& path) {
   const SafetensorsFile file(path);

@@ -35,36 +35,62 @@ SymbolicSchedule::SymbolicSchedule(const Module& module, const Plan& source) : p
 }
 
 Schedule SymbolicSchedule::evaluate(const Sizes& sizes) const {
-  const auto bits = [&](const Expr& expr) { return sizes.values[sizing.formulas.position_of(expr)].bits(); };
-  Schedule schedule{{}, {}, bits(scratch_bytes), {}};
-  for (const auto& [bytes, offset] : buffers) {
-    schedule.buffer_bytes.push_back(bits(bytes));
-    schedule.scratch_offsets.push_back(bits(offset));
-  }
-  auto groups = sizes.groups.begin();
-  for (const Step& step : steps) {
-    if (step.fill != nullptr) {
-      if (schedule.buffer_bytes[step.fill->binding] > 0)
-        schedule.steps.push_back({ir::Step::Kind::fill, step.fill->binding, step.fill->value, {}, {}, {}});
+  return Scheduler(*this).evaluate(sizes.values);
+}
+
+Scheduler::Scheduler(const SymbolicSchedule& symbolic)
+    : scratch_bytes_(symbolic.sizing.formulas.position_of(symbolic.scratch_bytes)) {
+  const auto position = [&](const Expr& expr) { return symbolic.sizing.formulas.position_of(expr); };
+  for (const auto& [bytes, offset] : symbolic.buffers)
+    buffers_.emplace_back(position(bytes), position(offset));
+  for (const auto& [fill, dispatch, groups] : symbolic.steps) {
+    if (fill != nullptr) {
+      sources_.push_back({{Step::Kind::fill, fill->binding, fill->value, {}, {}, {}}});
       continue;
     }
-    const std::array<std::uint32_t, 3> grid = *groups++;
-    if (std::ranges::count(grid, 0U) > 0) continue;
-    const KernelPlan& kernel = plan.kernels[step.dispatch->kernel];
+    const KernelPlan& kernel = symbolic.plan.kernels[dispatch->kernel];
+    const auto number = static_cast<std::uint32_t>(dispatch - symbolic.plan.dispatches.data());
     std::vector<std::byte> block(kernel.uniform_bytes);
+    sources_.push_back(
+        {{Step::Kind::dispatch, dispatch->kernel, {}, {}, std::move(block), dispatch->buffers, number},
+         {position(groups[0]), position(groups[1]), position(groups[2])}});
     for (std::size_t i = 0; i < kernel.uniforms.size(); ++i) {
-      const std::uint64_t value = bits(step.dispatch->uniforms[i]);
-      std::memcpy(&block[kernel.uniforms[i].offset], &value, size_of(kernel.uniforms[i].symbol->type));
+      const auto& [symbol, offset] = kernel.uniforms[i];
+      sources_.back().uniforms.push_back({position(dispatch->uniforms[i]), offset, size_of(symbol->type)});
     }
-    schedule.steps.push_back({ir::Step::Kind::dispatch,
-                              step.dispatch->kernel,
-                              {},
-                              grid,
-                              std::move(block),
-                              step.dispatch->buffers,
-                              static_cast<std::uint32_t>(step.dispatch - plan.dispatches.data())});
   }
-  return schedule;
+  schedule_.buffer_bytes.resize(buffers_.size());
+  schedule_.scratch_offsets.resize(buffers_.size());
+  schedule_.steps.reserve(sources_.size());
+  homes_.reserve(sources_.size());
+}
+
+const Schedule& Scheduler::evaluate(const std::vector<Scalar>& values) {
+  schedule_.scratch_bytes = values[scratch_bytes_].bits();
+  for (std::size_t i = 0; i < buffers_.size(); ++i) {
+    schedule_.buffer_bytes[i] = values[buffers_[i].first].bits();
+    schedule_.scratch_offsets[i] = values[buffers_[i].second].bits();
+  }
+  for (std::size_t i = 0; i < homes_.size(); ++i) sources_[homes_[i]].step = std::move(schedule_.steps[i]);
+  schedule_.steps.clear();
+  homes_.clear();
+  for (std::size_t home = 0; home < sources_.size(); ++home) {
+    auto& [step, groups, uniforms] = sources_[home];
+    if (step.kind == Step::Kind::fill) {
+      if (schedule_.buffer_bytes[step.index] == 0) continue;
+    } else {
+      for (std::size_t axis = 0; axis < 3; ++axis)
+        step.groups[axis] = static_cast<std::uint32_t>(values[groups[axis]].bits());
+      if (std::ranges::count(step.groups, 0U) > 0) continue;
+    }
+    for (const Uniform& uniform : uniforms) {
+      const std::uint64_t bits = values[uniform.value].bits();
+      std::memcpy(&step.uniforms[uniform.offset], &bits, uniform.bytes);
+    }
+    schedule_.steps.push_back(std::move(step));
+    homes_.push_back(home);
+  }
+  return schedule_;
 }
 
 }  // namespace kiln::ir

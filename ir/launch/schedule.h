@@ -32,4 +32,31 @@ struct SymbolicSchedule {
   std::vector<Step> steps;
 };
 
+/// Evaluates one SymbolicSchedule many times, without allocating.
+class Scheduler {
+ public:
+  explicit Scheduler(const SymbolicSchedule& symbolic);
+
+  /// `values` are those of its formulas. The result lasts until the next call.
+  const Schedule& evaluate(const std::vector<Scalar>& values);
+
+ private:
+  using Position = std::size_t;  ///< Among the formulas.
+  struct Uniform {
+    Position value;
+    std::size_t offset, bytes;
+  };
+  struct Source {
+    Step step;  ///< It is moved out while it is in the schedule.
+    std::array<Position, 3> groups = {};
+    std::vector<Uniform> uniforms = {};
+  };
+
+  Position scratch_bytes_;
+  std::vector<std::pair<Position, Position>> buffers_;  ///< The bytes and the offset.
+  std::vector<Source> sources_;
+  std::vector<std::size_t> homes_;  ///< Into `sources_`, for each step of the schedule.
+  Schedule schedule_;
+};
+
 }  // namespace kiln::ir

@@ -229,15 +229,25 @@ void Sizing::check(Check check) {
 }
 
 Sizes Sizing::evaluate(const Params& params) const {
-  Sizes sizes;
-  sizes.values = formulas.evaluate(params);
-  const auto value = [&](const Expr& expr) { return value_of(*this, expr, sizes.values); };
+  Values values;
+  evaluate(params, values);
+  return sizes_of(values);
+}
+
+void Sizing::evaluate(const Params& params, Values& values) const {
+  formulas.evaluate(params, values);
   for (const Check& check : checks) {
-    if (value(check.fails).bits() == 0) continue;
-    Diagnostic diagnostic = check.describe(&sizes.values);
+    if (value_of(*this, check.fails, values).bits() == 0) continue;
+    Diagnostic diagnostic = check.describe(&values);
     diagnostic.location = module.locate(check.where);
     throw Error(std::move(diagnostic));
   }
+}
+
+Sizes Sizing::sizes_of(const Values& values) const {
+  Sizes sizes;
+  sizes.values = values;
+  const auto value = [&](const Expr& expr) { return value_of(*this, expr, values); };
   for (const auto& [symbol, expr] : uniforms) sizes.uniforms.emplace(symbol, value(expr));
   for (const auto& [symbol, array] : arrays)
     sizes.arrays.emplace(symbol, geometry_of(*this, *symbol, sizes.values));

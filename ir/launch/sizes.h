@@ -51,6 +51,9 @@ class Sizing {
 
   /// Throws for the first check that fails.
   Sizes evaluate(const Params& params) const;
+  /// The two halves of that. The first reuses the memory of `values`.
+  void evaluate(const Params& params, std::vector<Scalar>& values) const;
+  Sizes sizes_of(const std::vector<Scalar>& values) const;
   /// Adds a check, unless it cannot fail or repeats an earlier one.
   void check(Check check);
 

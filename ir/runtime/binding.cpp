@@ -1,11 +1,14 @@
 #include "ir/runtime/binding.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include <fmt/core.h>
 
 #include "ir/eval/arithmetic.h"
 #include "ir/runtime/layout.h"
+#include "ir/support/access.h"
 #include "ir/support/messages.h"
 #include "ir/text/print.h"
 
@@ -48,265 +51,345 @@ std::string describe(const Symbol& array) {
                      dims);
 }
 
-/// A tensor, and the buffer or view that it was given for.
-struct Given {
-  const Decl* decl;
-  Tensor tensor;
+}  // namespace
 
-  const Symbol& array() const { return *decl->symbol; }
-  /// Whether any shape of the right size will do.
-  bool is_flattened() const { return !array().base && array().dims.size() == 1; }
-  Shape dims() const {
-    return is_flattened() ? Shape{static_cast<std::int64_t>(tensor.size())} : tensor.shape();
+std::int64_t Binder::Buffer::dim(std::size_t axis) const {
+  return given_as->is_flattened() ? static_cast<std::int64_t>(tensor->size()) : tensor->shape()[axis];
+}
+
+std::string Binder::Buffer::text() const {
+  return fmt::format("`{}` is {}", given_as->symbol().name, format_shape(tensor->shape()));
+}
+
+Binder::Binder(const Sizing& sizing) : sizing_(sizing), module_(sizing.module) {
+  const auto count = [&](DeclKind kind) {
+    return static_cast<std::size_t>(std::ranges::count(module_.decls, kind, &Decl::kind));
+  };
+  params_.reserve(count(DeclKind::param));
+  buffers_.reserve(count(DeclKind::buffer));
+  extents_.reserve(count(DeclKind::buffer));
+  arrays_.reserve(count(DeclKind::buffer) + count(DeclKind::view));
+  for (const Decl& decl : module_.decls) {
+    if (decl.kind == DeclKind::let) names_.emplace(decl.symbol->name, Name{&decl});
+    if (decl.kind != DeclKind::param) continue;
+    params_.push_back({&decl, &params_by_symbol_[decl.symbol.get()]});
+    names_.emplace(decl.symbol->name, Name{&decl, &params_.back()});
   }
-  std::string text() const { return fmt::format("`{}` is {}", array().name, format_shape(tensor.shape())); }
-};
-
-class Binder {
- public:
-  explicit Binder(const Sizing& sizing) : sizing_(sizing), module_(sizing.module) {
-    for (const Decl& decl : module_.decls) {
-      if (decl.symbol) decls_.emplace(decl.symbol->name, &decl);
-    }
+  for (const Decl& decl : module_.decls) {
+    if (decl.symbol && decl.symbol->is_array()) declare_array(decl);
   }
+}
 
-  Binding run(const Arguments& arguments) {
-    for (const Argument& argument : arguments) accept(argument);
-    const std::vector<const Given*> given = given_by_binding();
-    for (const Given* each : given) {
-      if (each != nullptr) infer_from(*each);
-    }
-    apply_defaults();
-    Binding binding{sizing_.evaluate(params_), {}, {}};
-    for (const Given* each : given) {
-      binding.tensors.push_back(each != nullptr ? std::optional(buffer_of(*each, binding.sizes))
-                                                : std::nullopt);
-      binding.as_given.push_back(each != nullptr ? std::optional(each->tensor) : std::nullopt);
-    }
-    check_aliasing(given, binding);
-    return binding;
+void Binder::declare_array(const Decl& decl) {
+  const Symbol& symbol = *decl.symbol;
+  const Sizing::Array& formulas = sizing_.arrays.at(&symbol);
+  const auto size = [&](const Expr& written, const Expr& formula) {
+    const Symbol* name = lone_name(written);
+    return Size{sizing_.formulas.position_of(formula),
+                name != nullptr ? names_.at(name->name).param : nullptr};
+  };
+  arrays_.push_back(
+      {&decl, symbol.base ? names_.at(symbol.base->name).array->buffer : &buffers_.emplace_back()});
+  Array& array = arrays_.back();
+  if (!symbol.base) array.buffer->own = &array;
+  for (std::size_t axis = 0; axis < symbol.dims.size(); ++axis)
+    array.dims.push_back(size(symbol.dims[axis], formulas.dims[axis]));
+  for (const Expr& stride : symbol.strides) array.strides.push_back(size(stride, stride));
+  if (symbol.offset) array.offset = size(symbol.offset, formulas.offset);
+  array.elements = sizing_.formulas.position_of(formulas.elements);
+  names_.emplace(symbol.name, Name{&decl, nullptr, &array});
+}
+
+void Binder::match(const Arguments& changes) {
+  accept(changes);
+  for (const Buffer& buffer : buffers_) {
+    const Symbol& symbol = buffer.own->symbol();
+    if (buffer.tensor != nullptr ||
+        (symbol.access != BufferAccess::read && symbol.access != BufferAccess::read_write))
+      continue;
+    fail(*buffer.own->decl, ErrorCode::missing_argument, describe(symbol) + " is not given",
+         fmt::format("give a tensor for `{}`.", symbol.name));
   }
-
- private:
-  [[noreturn]] void fail(const Decl& decl, ErrorCode code, std::string message, std::string fix) const {
-    throw Error(code, std::move(message), std::move(fix), module_.locate(decl.where));
+  evaluate();
+  for (Buffer& buffer : buffers_) {
+    if (buffer.tensor == nullptr) continue;
+    check_geometry(buffer);
+    locate(buffer);
   }
+  check_aliasing();
+}
 
-  void accept(const Argument& argument) {
-    const auto found = decls_.find(argument.name);
-    if (found == decls_.end()) {
+void Binder::infer(const Arguments& changes) {
+  accept(changes);
+  evaluate();
+}
+
+void Binder::keep() {
+  for (Param& param : params_) param.kept = param.given;
+  for (Buffer& buffer : buffers_) {
+    if (!buffer.is_changed) continue;
+    buffer.kept = *buffer.tensor;
+    buffer.kept_as = buffer.given_as;
+  }
+}
+
+void Binder::region(std::size_t binding, detail::Region& into) const {
+  const Buffer& buffer = buffers_[binding];
+  into.memory = detail::Access::memory(*buffer.tensor);
+  into.offset = buffer.offset;
+  into.bytes = buffer.bytes;
+}
+
+void Binder::shape(std::size_t binding, Shape& into) const {
+  into.clear();
+  for (const Size& dim : buffers_[binding].own->dims)
+    into.push_back(static_cast<std::int64_t>(values_[dim.position].bits()));
+}
+
+void Binder::fail(const Decl& decl, ErrorCode code, std::string message, std::string fix) const {
+  throw Error(code, std::move(message), std::move(fix), module_.locate(decl.where));
+}
+
+void Binder::accept(const Arguments& changes) {
+  for (Param& param : params_) param = {param.decl, param.value, param.kept};
+  for (Buffer& buffer : buffers_) {
+    buffer.given_as = buffer.kept_as;
+    buffer.tensor = buffer.kept ? &*buffer.kept : nullptr;
+    buffer.is_changed = false;
+  }
+  for (const Argument& argument : changes) {
+    const auto found = names_.find(argument.name);
+    if (found == names_.end()) {
       throw Error(ErrorCode::unknown_name,
                   fmt::format("program `{}` has no param or buffer `{}`", module_.name, argument.name),
                   suggest(argument.name, argument_names(module_, false)));
     }
-    const Decl& decl = *found->second;
-    if (decl.kind == DeclKind::let ||
-        (decl.symbol->is_array() && decl.symbol->access == BufferAccess::scratch)) {
-      fail(decl, ErrorCode::invalid_argument,
+    const auto [decl, param, array] = found->second;
+    if (param != nullptr) {
+      accept_param(*param, argument);
+    } else if (array != nullptr && array->symbol().access != BufferAccess::scratch) {
+      accept_tensor(*array, argument);
+    } else {
+      fail(*decl, ErrorCode::invalid_argument,
            fmt::format("`{}` is the program's own {}, and cannot be given", argument.name,
-                       decl.kind == DeclKind::let ? "`let`" : "scratch memory"),
+                       array == nullptr ? "`let`" : "scratch memory"),
            "leave it out.");
     }
-    if (decl.kind == DeclKind::param) {
-      accept_param(decl, argument);
-    } else {
-      accept_tensor(decl, argument);
+  }
+  for (Param& param : params_) {
+    if (!param.given) param.given = param.kept;
+  }
+}
+
+void Binder::accept_param(Param& param, const Argument& argument) const {
+  const Decl& decl = *param.decl;
+  const Scalar* value = std::get_if<Scalar>(&argument.value);
+  if (value == nullptr) {
+    fail(decl, ErrorCode::type_mismatch, fmt::format("param `{}` is given a tensor", argument.name),
+         "give it one number.");
+  }
+  if (std::exchange(param.given, fit_declared(module_, decl, *value))) {
+    fail(decl, ErrorCode::duplicate_name, fmt::format("param `{}` is given twice", argument.name),
+         "give it once.");
+  }
+}
+
+void Binder::accept_tensor(const Array& array, const Argument& argument) const {
+  const Decl& decl = *array.decl;
+  const Symbol& symbol = array.symbol();
+  const Tensor* tensor = std::get_if<Tensor>(&argument.value);
+  if (tensor == nullptr) {
+    fail(decl, ErrorCode::type_mismatch, describe(symbol) + " is given a number", "give it a tensor.");
+  }
+  if (tensor->dtype() != symbol.type) {
+    fail(decl, ErrorCode::type_mismatch,
+         fmt::format("{} is given a tensor of {}", describe(symbol), name_of(tensor->dtype())),
+         how_to_convert(symbol.type));
+  }
+  if (!array.is_flattened() && tensor->rank() != array.dims.size()) {
+    fail(decl, ErrorCode::shape_mismatch,
+         fmt::format("{} is given a tensor of shape {}", describe(symbol), format_shape(tensor->shape())),
+         fmt::format("give one of rank {}.", array.dims.size()));
+  }
+  if (!symbol.base && !tensor->is_contiguous()) {
+    fail(decl, ErrorCode::invalid_argument, describe(symbol) + " is given a tensor that is not contiguous",
+         "give a dense copy from `Device::upload`, or declare a view and give the tensor under its name.");
+  }
+  if (std::exchange(array.buffer->is_changed, true)) {
+    fail(decl, ErrorCode::duplicate_name, fmt::format("buffer `{}` is given twice", symbol.root().name),
+         "give it once, under its own name or that of one of its views.");
+  }
+  array.buffer->given_as = &array;
+  array.buffer->tensor = tensor;
+}
+
+void Binder::infer_param(const Size& size, std::int64_t value, const Buffer& from) const {
+  Param* param = size.param;
+  if (param == nullptr || param->given) return;  // Given beats inferred.
+  const Symbol& symbol = *param->decl->symbol;
+  const std::optional<Scalar> fitted = fit(value, symbol.type);
+  if (!fitted) {
+    fail(*from.given_as->decl, ErrorCode::limit_exceeded,
+         fmt::format("{}, so `{}` would be {}, past the limit of {}", from.text(), symbol.name, value,
+                     name_of(symbol.type)),
+         "give a smaller tensor.");
+  }
+  if (param->inferred_from == nullptr) {
+    *param->value = *fitted;
+    param->inferred_from = &from;
+  } else if (*param->value != *fitted) {
+    fail(*from.given_as->decl, ErrorCode::shape_mismatch,
+         fmt::format("shapes disagree: {}, so `{}` is {}, but {}, so it is {}", param->inferred_from->text(),
+                     symbol.name, param->value->to_string(), from.text(), value),
+         fmt::format("give tensors that agree on `{}`.", symbol.name));
+  }
+}
+
+void Binder::infer_from(const Buffer& buffer) const {
+  const Array& array = *buffer.given_as;
+  const Symbol& symbol = array.symbol();
+  const Tensor& tensor = *buffer.tensor;
+  for (std::size_t axis = 0; axis < array.dims.size(); ++axis)
+    infer_param(array.dims[axis], buffer.dim(axis), buffer);
+  if (!symbol.base) return;
+  for (std::size_t axis = 0; axis < array.strides.size(); ++axis) {
+    // A stride that moves nowhere is arbitrary, and must not contradict one that matters.
+    if (buffer.dim(axis) > 1 && tensor.size() > 0) {
+      infer_param(array.strides[axis], tensor.strides()[axis], buffer);
+    } else if (Param* stride = array.strides[axis].param) {
+      stride->is_arbitrary = true;
     }
   }
-
-  void accept_param(const Decl& decl, const Argument& argument) {
-    const Scalar* value = std::get_if<Scalar>(&argument.value);
-    if (value == nullptr) {
-      fail(decl, ErrorCode::type_mismatch, fmt::format("param `{}` is given a tensor", argument.name),
-           "give it one number.");
-    }
-    if (!params_.emplace(decl.symbol.get(), fit_declared(module_, decl, *value)).second) {
-      fail(decl, ErrorCode::duplicate_name, fmt::format("param `{}` is given twice", argument.name),
-           "give it once.");
-    }
+  Scalar offset = 0;  // Unless it is a constant or a param.
+  if (array.offset) {
+    infer_param(*array.offset, 0, buffer);
+    const Param* param = array.offset->param;
+    offset = param != nullptr ? param->given.value_or(0) : as_constant(symbol.offset).value_or(0);
   }
+  if (buffer.own->dims.size() != 1) return;
+  // Saturated: Sizing refuses what is out of range.
+  const std::size_t bytes = (offset.cast(f64).cast(u32).bits() + extent_of(tensor)) * size_of(symbol.type);
+  infer_param(buffer.own->dims[0], static_cast<std::int64_t>(bytes / size_of(symbol.base->type)), buffer);
+}
 
-  void accept_tensor(const Decl& decl, const Argument& argument) {
-    const Symbol& array = *decl.symbol;
-    const Tensor* tensor = std::get_if<Tensor>(&argument.value);
-    if (tensor == nullptr) {
-      fail(decl, ErrorCode::type_mismatch, describe(array) + " is given a number", "give it a tensor.");
-    }
-    if (tensor->dtype() != array.type) {
-      fail(decl, ErrorCode::type_mismatch,
-           fmt::format("{} is given a tensor of {}", describe(array), name_of(tensor->dtype())),
-           how_to_convert(array.type));
-    }
-    const Given given{&decl, *tensor};
-    if (given.dims().size() != array.dims.size()) {
-      fail(decl, ErrorCode::shape_mismatch,
-           fmt::format("{} is given a tensor of shape {}", describe(array), format_shape(tensor->shape())),
-           fmt::format("give one of rank {}.", array.dims.size()));
-    }
-    if (!array.base && !tensor->is_contiguous()) {
-      fail(decl, ErrorCode::invalid_argument, describe(array) + " is given a tensor that is not contiguous",
-           "give a dense copy from `Device::upload`, or declare a view and give the tensor under its name.");
-    }
-    if (!given_.emplace(&array.root(), given).second) {
-      fail(decl, ErrorCode::duplicate_name, fmt::format("buffer `{}` is given twice", array.root().name),
-           "give it once, under its own name or that of one of its views.");
-    }
+void Binder::evaluate() {
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.tensor != nullptr) infer_from(buffer);
   }
-
-  /// Null for a buffer that need not be given, and is not.
-  std::vector<const Given*> given_by_binding() const {
-    std::vector<const Given*> result;
-    for (const Decl& decl : module_.decls) {
-      if (decl.kind != DeclKind::buffer) continue;
-      const Symbol& buffer = *decl.symbol;
-      const auto found = given_.find(&buffer);
-      result.push_back(found == given_.end() ? nullptr : &found->second);
-      if (result.back() == nullptr &&
-          (buffer.access == BufferAccess::read || buffer.access == BufferAccess::read_write)) {
-        fail(decl, ErrorCode::missing_argument, describe(buffer) + " is not given",
-             fmt::format("give a tensor for `{}`.", buffer.name));
-      }
+  for (const Param& param : params_) {
+    const Decl& decl = *param.decl;
+    if (param.inferred_from != nullptr) continue;
+    if (!param.given && !decl.value && !param.is_arbitrary) {
+      fail(decl, ErrorCode::missing_argument,
+           fmt::format("param `{}` has no default, and is neither given nor a dimension of a given buffer",
+                       decl.symbol->name),
+           fmt::format("give a value for `{}`.", decl.symbol->name));
     }
-    return result;
+    *param.value = param.given  ? *param.given
+                   : decl.value ? *as_constant(decl.value)
+                                : Scalar::from_bits(decl.symbol->type, 0);
   }
+  sizing_.evaluate(params_by_symbol_, values_);
+}
 
-  void infer(const Expr& expr, std::int64_t value, const Given& from) {
-    const Symbol* param = lone_name(expr);
-    if (param == nullptr || decls_.at(param->name)->kind != DeclKind::param) return;
-    const auto source = inferred_from_.find(param);
-    if (params_.contains(param) && source == inferred_from_.end()) return;  // Given beats inferred.
-    const std::optional<Scalar> fitted = fit(value, param->type);
-    if (!fitted) {
-      fail(*from.decl, ErrorCode::limit_exceeded,
-           fmt::format("{}, so `{}` would be {}, past the limit of {}", from.text(), param->name, value,
-                       name_of(param->type)),
-           "give a smaller tensor.");
-    }
-    if (source == inferred_from_.end()) {
-      params_.emplace(param, *fitted);
-      inferred_from_.emplace(param, &from);
-    } else if (params_.at(param) != *fitted) {
-      fail(*from.decl, ErrorCode::shape_mismatch,
-           fmt::format("shapes disagree: {}, so `{}` is {}, but {}, so it is {}", source->second->text(),
-                       param->name, params_.at(param).to_string(), from.text(), value),
-           fmt::format("give tensors that agree on `{}`.", param->name));
-    }
+void Binder::check_geometry(const Buffer& buffer) const {
+  const Array& array = *buffer.given_as;
+  const Tensor& tensor = *buffer.tensor;
+  const auto geometry = [&] { return sizing_.sizes_of(values_).arrays.at(&array.symbol()); };
+  for (std::size_t axis = 0; axis < array.dims.size(); ++axis) {
+    if (std::cmp_equal(buffer.dim(axis), values_[array.dims[axis].position].bits())) continue;
+    fail(*array.decl, ErrorCode::shape_mismatch,
+         fmt::format("{} is {} here, but is given a tensor of shape {}", describe(array.symbol()),
+                     format_shape(geometry().dims), format_shape(tensor.shape())),
+         "give a tensor of that shape, or params that agree with this one.");
   }
+  if (!array.symbol().base || tensor.size() == 0) return;
+  bool agrees = !array.strides.empty() || tensor.is_contiguous();
+  for (std::size_t axis = 0; axis < array.strides.size(); ++axis)
+    agrees &=
+        buffer.dim(axis) == 1 || values_[array.strides[axis].position].to_int() == tensor.strides()[axis];
+  if (agrees) return;
+  fail(*array.decl, ErrorCode::shape_mismatch,
+       fmt::format("{} has strides {}, but is given a tensor with strides {}", describe(array.symbol()),
+                   format_shape(geometry().strides), format_shape(tensor.strides())),
+       "give a tensor with those strides, or make the view's strides params.");
+}
 
-  void infer_from(const Given& given) {
-    const Symbol& array = given.array();
-    const Shape dims = given.dims();
-    for (std::size_t axis = 0; axis < dims.size(); ++axis) infer(array.dims[axis], dims[axis], given);
-    if (!array.base) return;
-    for (std::size_t axis = 0; axis < array.strides.size(); ++axis) {
-      // A stride that moves nowhere is arbitrary, and must not contradict one that matters.
-      if (dims[axis] > 1 && given.tensor.size() > 0) {
-        infer(array.strides[axis], given.tensor.strides()[axis], given);
-      } else {
-        arbitrary_.push_back(lone_name(array.strides[axis]));
-      }
+/// Finds the whole buffer that a given tensor is, or is a view of.
+void Binder::locate(Buffer& buffer) const {
+  const Array& array = *buffer.given_as;
+  const Symbol& whole = buffer.own->symbol();
+  const detail::Memory& memory = *detail::Access::memory(*buffer.tensor);
+  const std::size_t first = detail::Access::byte_offset(*buffer.tensor);
+  const std::size_t before =
+      array.offset ? values_[array.offset->position].bits() * size_of(array.symbol().type) : 0;
+  buffer.offset = first - before;
+  buffer.bytes = values_[buffer.own->elements].bits() * size_of(whole.type);
+  if (before <= first && buffer.offset + buffer.bytes <= memory.size() &&
+      (memory.place().second + buffer.offset) % size_of(whole.type) == 0)
+    return;
+  fail(*array.decl, ErrorCode::shape_mismatch,
+       fmt::format("the memory around the tensor for `{}` cannot hold buffer `{}`, which is {}",
+                   array.symbol().name, whole.name,
+                   format_type(whole.type, sizing_.sizes_of(values_).arrays.at(&whole).dims)),
+       fmt::format("give the whole buffer, under the name `{}`.", whole.name));
+}
+
+void Binder::check_aliasing() {
+  const auto is_written = [](const Buffer& buffer) {
+    return buffer.own->symbol().access != BufferAccess::read;
+  };
+  extents_.clear();
+  for (const Buffer& buffer : buffers_) {
+    if (buffer.tensor == nullptr) continue;
+    if (is_written(buffer) && repeats_elements(*buffer.tensor)) {
+      fail(*buffer.given_as->decl, ErrorCode::aliasing,
+           fmt::format("`{}` is written, but is given a broadcast tensor, whose elements share memory",
+                       buffer.given_as->symbol().name),
+           "give a tensor with no stride of 0.");
     }
-    infer(array.offset, 0, given);
-    if (array.base->dims.size() != 1) return;
-    const std::size_t bytes = (known_offset(array) + extent_of(given.tensor)) * size_of(array.type);
-    infer(array.base->dims[0], static_cast<std::int64_t>(bytes / size_of(array.base->type)), given);
+    const auto [space, start] = detail::Access::memory(*buffer.tensor)->place();
+    if (buffer.bytes > 0)
+      extents_.push_back({space, start + buffer.offset, start + buffer.offset + buffer.bytes, &buffer});
   }
-
-  /// A view's offset if it is a constant or a param, and otherwise 0.
-  std::size_t known_offset(const Symbol& view) const {
-    if (!view.offset) return 0;
-    const auto param = params_.find(lone_name(view.offset));
-    const Scalar offset = param != params_.end() ? param->second : as_constant(view.offset).value_or(0);
-    return offset.cast(f64).cast(u32).bits();  // Saturated: Sizing refuses what is out of range.
-  }
-
-  void apply_defaults() {
-    for (const Decl& decl : module_.decls) {
-      const Symbol* param = decl.symbol.get();
-      if (decl.kind != DeclKind::param || params_.contains(param)) continue;
-      if (decl.value) {
-        params_.emplace(param, *as_constant(decl.value));
-      } else if (std::ranges::count(arbitrary_, param) > 0) {
-        params_.emplace(param, Scalar::from_bits(param->type, 0));
-      } else {
-        fail(decl, ErrorCode::missing_argument,
-             fmt::format("param `{}` has no default, and is neither given nor a dimension of a given buffer",
-                         param->name),
-             fmt::format("give a value for `{}`.", param->name));
-      }
-    }
-  }
-
-  void check_geometry(const Given& given, const Geometry& geometry) const {
-    const Tensor& tensor = given.tensor;
-    if (given.dims() != geometry.dims) {
-      fail(*given.decl, ErrorCode::shape_mismatch,
-           fmt::format("{} is {} here, but is given a tensor of shape {}", describe(given.array()),
-                       format_shape(geometry.dims), format_shape(tensor.shape())),
-           "give a tensor of that shape, or params that agree with this one.");
-    }
-    if (!given.array().base || tensor.size() == 0) return;
-    for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
-      if (geometry.dims[axis] == 1 || geometry.strides[axis] == tensor.strides()[axis]) continue;
-      fail(*given.decl, ErrorCode::shape_mismatch,
-           fmt::format("{} has strides {}, but is given a tensor with strides {}", describe(given.array()),
-                       format_shape(geometry.strides), format_shape(tensor.strides())),
-           "give a tensor with those strides, or make the view's strides params.");
-    }
-  }
-
-  /// The whole buffer that a given tensor is, or is a view of.
-  Tensor buffer_of(const Given& given, const Sizes& sizes) const {
-    const Geometry& geometry = sizes.arrays.at(&given.array());
-    check_geometry(given, geometry);
-    const Symbol& buffer = given.array().root();
-    const Shape& dims = sizes.arrays.at(&buffer).dims;
-    const detail::Region region = region_of(given.tensor);
-    const std::size_t before = static_cast<std::size_t>(geometry.offset) * size_of(given.array().type);
-    const std::size_t start = region.offset - before;
-    if (before > region.offset || start + dense_bytes(buffer.type, dims) > region.memory->size() ||
-        (region.memory->address() + start) % size_of(buffer.type) != 0) {
-      fail(*given.decl, ErrorCode::shape_mismatch,
-           fmt::format("the memory around the tensor for `{}` cannot hold buffer `{}`, which is {}",
-                       given.array().name, buffer.name, format_type(buffer.type, dims)),
-           fmt::format("give the whole buffer, under the name `{}`.", buffer.name));
-    }
-    return tensor_on(region.memory, start, buffer.type, dims);
-  }
-
-  void check_aliasing(const std::vector<const Given*>& given, const Binding& binding) const {
-    for (std::size_t a = 0; a < given.size(); ++a) {
-      if (given[a] == nullptr || given[a]->array().access == BufferAccess::read) continue;
-      const std::string& name = given[a]->array().name;
-      if (repeats_elements(given[a]->tensor)) {
-        fail(*given[a]->decl, ErrorCode::aliasing,
-             fmt::format("`{}` is written, but is given a broadcast tensor, whose elements share memory",
-                         name),
-             "give a tensor with no stride of 0.");
-      }
-      const detail::Region written = region_of(*binding.tensors[a]);
-      for (std::size_t b = 0; b < given.size(); ++b) {
-        if (b == a || given[b] == nullptr || !overlap(written, region_of(*binding.tensors[b]))) continue;
-        fail(*given[a]->decl, ErrorCode::aliasing,
-             fmt::format("`{}` is written, and shares memory with `{}`", name, given[b]->array().name),
+  std::ranges::sort(extents_, {},
+                    [](const Extent& each) { return std::tie(each.space, each.start, each.buffer); });
+  // If anything earlier reaches an extent, the one that reaches furthest does; and if that is only read, so
+  // are the others that do, or they would have been refused.
+  const Extent* furthest = nullptr;
+  for (const Extent& extent : extents_) {
+    if (furthest != nullptr && furthest->space != extent.space) furthest = nullptr;
+    if (furthest != nullptr && extent.start < furthest->end) {
+      const Buffer* written = std::min(furthest->buffer, extent.buffer);
+      const Buffer* other = std::max(furthest->buffer, extent.buffer);
+      if (!is_written(*written)) std::swap(written, other);
+      if (is_written(*written)) {
+        fail(*written->given_as->decl, ErrorCode::aliasing,
+             fmt::format("`{}` is written, and shares memory with `{}`", written->given_as->symbol().name,
+                         other->given_as->symbol().name),
              "give each its own memory; to work in place, use one `read_write` buffer.");
       }
     }
+    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
   }
-
-  const Sizing& sizing_;
-  const Module& module_;
-  std::unordered_map<std::string_view, const Decl*> decls_;
-  std::unordered_map<const Symbol*, Given> given_;  ///< By buffer.
-  std::unordered_map<const Symbol*, Scalar> params_;
-  std::unordered_map<const Symbol*, const Given*> inferred_from_;
-  std::vector<const Symbol*> arbitrary_;  ///< Strides for which any value will do.
-};
-
-}  // namespace
+}
 
 Binding bind_arguments(const Sizing& sizing, const Arguments& arguments) {
-  return Binder(sizing).run(arguments);
+  Binder binder(sizing);
+  binder.match(arguments);
+  Binding binding{sizing.sizes_of(binder.values()), {}, {}};
+  for (const SymbolRef& buffer : sizing.module.buffers()) {
+    const std::size_t index = binding.tensors.size();
+    binding.tensors.emplace_back();
+    binding.as_given.emplace_back();
+    if (binder.given(index) == nullptr) continue;
+    detail::Region region;
+    binder.region(index, region);
+    binding.tensors[index] =
+        tensor_on(region.memory, region.offset, buffer->type, binding.sizes.arrays.at(buffer.get()).dims);
+    binding.as_given[index] = *binder.given(index);
+  }
+  return binding;
 }
 
 Scalar fit_param(const Module& module, const std::string& name, Scalar value) {

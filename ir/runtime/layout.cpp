@@ -104,15 +104,14 @@ detail::Region region_of(const Tensor& tensor) {
 
 bool repeats_elements(const Tensor& tensor) {
   if (tensor.is_contiguous()) return false;
-  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
-  for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.shape()[axis] > 1) axes.emplace_back(tensor.strides()[axis], tensor.shape()[axis]);
-  }
-  std::ranges::sort(axes);
-  std::int64_t reach = 0;
-  for (const auto& [stride, size] : axes) {
-    if (stride <= reach) return true;
-    reach += stride * (size - 1);
+  const Shape& shape = tensor.shape();
+  const Shape& strides = tensor.strides();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::int64_t reach = 0;
+    for (std::size_t inner = 0; inner < shape.size(); ++inner) {
+      if (inner != axis && strides[inner] <= strides[axis]) reach += strides[inner] * (shape[inner] - 1);
+    }
+    if (shape[axis] > 1 && strides[axis] <= reach) return true;
   }
   return false;
 }

@@ -17,10 +17,6 @@ bool is_on(const Tensor& tensor, const Driver* device) {
   return region.memory->host() != nullptr ? works_on_host(device) : region.memory->driver() == device;
 }
 
-bool is_result(const Symbol& buffer) {
-  return buffer.access == BufferAccess::write || buffer.access == BufferAccess::read_write;
-}
-
 [[noreturn]] void wrong_device(const std::string& name, const Tensor& tensor, const Driver* device) {
   const std::string runner = device == nullptr ? "reference" : device->name() + " device";
   const bool namesake = device != nullptr && device->name() == tensor.device();
@@ -32,8 +28,7 @@ bool is_result(const Symbol& buffer) {
 }
 
 Tensor allocate(Driver* device, DType type, const Shape& shape) {
-  if (works_on_host(device)) return {type, shape};
-  return tensor_on(device->allocate(dense_bytes(type, shape)), 0, type, shape);
+  return tensor_on(allocate_on(device, dense_bytes(type, shape)), 0, type, shape);
 }
 
 Tensor copy_to(Driver* device, const Tensor& tensor) {
@@ -103,19 +98,16 @@ Binding bind_copies(const Sizing& sizing, const Arguments& arguments, Driver* de
   return binding;
 }
 
-Binding bind_in_place(const Sizing& sizing, const Arguments& arguments, Driver& device) {
-  for (const auto& [name, value] : arguments) {
-    const Tensor* tensor = std::get_if<Tensor>(&value);
-    if (tensor != nullptr && !is_on(*tensor, &device)) wrong_device(name, *tensor, &device);
-  }
-  Binding binding = bind_arguments(sizing, arguments);
-  const std::vector<SymbolRef> buffers = sizing.module.buffers();
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    if (binding.tensors[i] && is_result(*buffers[i]))
-      expect_writable(*binding.tensors[i], "the tensor for `" + buffers[i]->name + "`");
-  }
-  allocate_results(sizing.module, binding, &device);
-  return binding;
+void expect_on(const Driver& device, const std::string& name, const Tensor& tensor) {
+  if (!is_on(tensor, &device)) wrong_device(name, tensor, &device);
+}
+
+std::shared_ptr<detail::Memory> allocate_on(Driver* device, std::size_t bytes) {
+  return works_on_host(device) ? detail::allocate_host(bytes, nullptr) : device->allocate(bytes);
+}
+
+bool is_result(const Symbol& buffer) {
+  return buffer.access == BufferAccess::write || buffer.access == BufferAccess::read_write;
 }
 
 TensorMap results_in_place(const Module& module, const Binding& binding) {

@@ -16,9 +16,11 @@ Binding bind_inputs(const Sizing& sizing, const Arguments& arguments, const deta
 /// the caller's own, a `read_write` buffer's is a copy, and a `write` buffer's is zeros.
 Binding bind_copies(const Sizing& sizing, const Arguments& arguments, detail::Driver* device = nullptr);
 
-/// Binds for runs that work on the caller's tensors, which must be on `device`. A `write` buffer that is not
-/// given is allocated.
-Binding bind_in_place(const Sizing& sizing, const Arguments& arguments, detail::Driver& device);
+/// Throws unless runs on `device` can work in place on the tensor for `name`.
+void expect_on(const detail::Driver& device, const std::string& name, const Tensor& tensor);
+/// Zeroed memory for a result.
+std::shared_ptr<detail::Memory> allocate_on(detail::Driver* device, std::size_t bytes);
+bool is_result(const Symbol& buffer);
 
 /// The `write` and `read_write` buffers where they lie, each in the shape that was given, if one was.
 TensorMap results_in_place(const Module& module, const Binding& binding);

@@ -109,6 +109,26 @@ TEST_CASE("a .npy header may be spelled freely, but may not lie") {
   check_refused([&] { read("(-2,)", "ab"); }, "dimension");
 }
 
+TEST_CASE("a mapped tensor lies in its file, unless it is misaligned there") {
+  const Folder folder;
+  std::string header = R"({"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},)"
+                       R"("b":{"dtype":"U16","shape":[1],"data_offsets":[1,3]},)"
+                       R"("c":{"dtype":"U8","shape":[0],"data_offsets":[3,3]}})";
+  header.resize(200, ' ');
+  const std::string contents = safetensors(header, "\x07\x01\x02");
+  const std::string path = folder.write("mapped.safetensors", contents);
+  const auto is_mapped = [&] { return has(contents_of("/proc/self/maps"), "mapped.safetensors"); };
+  const Tensor copied = SafetensorsFile(path).map("b");
+  CHECK_EQ(copied.get(0).to_int(), 0x201);
+  CHECK_EQ(SafetensorsFile(path).map("c").size(), 0);
+  CHECK_FALSE(is_mapped());
+  const Tensor mapped = SafetensorsFile(path).map("a");
+  CHECK(is_mapped());
+  CHECK_EQ(mapped.get(0).to_int(), 7);
+  mapped.set(0, 9);
+  CHECK_EQ(contents_of(path), contents);
+}
+
 TEST_CASE("a safetensors file is read a tensor at a time") {
   const SafetensorsFile file(data("model.safetensors"));
   CHECK_EQ(file.names().size(), 5);
