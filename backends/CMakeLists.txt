@@ -39,6 +39,9 @@ kiln_backend(mlir ${any_backend})
 kiln_backend(cpu ${KILN_BACKEND_CPU} <mlir/IR/Value.h>)
 kiln_backend(spirv ${KILN_BACKEND_VULKAN})
 kiln_backend(ptx ${KILN_BACKEND_CUDA})
+if(any_backend)
+  kiln_backend(cache ON)
+endif()
 
 if(KILN_BACKEND_VULKAN)
   set(way_out "Or set KILN_BACKEND_VULKAN=OFF.")
@@ -65,6 +68,9 @@ set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip
   PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
 set(parts ir reference passes graph pipelines backends export mlir cpu spirv ptx ops)
+if(any_backend)
+  list(APPEND parts cache)
+endif()
 list(TRANSFORM parts PREPEND kiln_)
 add_library(kiln SHARED)
 add_library(kiln::kiln ALIAS kiln)
@@ -82,6 +88,8 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/kiln.map)
 target_link_options(kiln PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions,--gc-sections,--as-needed
   LINKER:-z,nodelete $<$<NOT:$<BOOL:${KILN_SANITIZE}>>:LINKER:--no-undefined>)
 set_target_properties(kiln PROPERTIES LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# The compile cache tells builds apart by it.
+target_link_options(kiln PRIVATE LINKER:--build-id)
 # A wheel cannot hold symbolic links.
 if(NOT SKBUILD)
   set_target_properties(kiln PROPERTIES SOVERSION ${PROJECT_VERSION})

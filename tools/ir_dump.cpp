@@ -15,6 +15,7 @@
 #include "ir/support/file.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/request.h"
+#include "tools/cli/running.h"
 
 namespace kiln::cli {
 
@@ -72,6 +73,7 @@ Usage usage() {
             {"--depfile", "FILE", "List the files that an export is made from, as a rule for Make or Ninja."},
             {"-o", "FILE", "Write there, whole or not at all, instead of to standard output."}},
            request_options(),
+           compiler_options(),
            {{"--arch", "NAME",
              "The processor: sm_90 for PTX, haswell for the CPU. Default: sm_80, the host."},
             {"--cpu", "NAME", "The same as --arch, for the CPU alone. An export takes several, with commas."},
@@ -114,9 +116,12 @@ Compilation prepare(const CommandLine& line, std::string_view backend, bool is_o
   const std::string arch = processor_for(line, backend);
   Target target = dumps::tiling_target(line.value("--target", std::string(backend)), arch);
   const Specialization specialization = Request(line).specialization(target);
-  const CompileOptions options{specialization.fixed, line.has("--unchecked"),
+  const CompileOptions options{specialization.fixed,
+                               line.has("--unchecked"),
                                dumps::arch_for(backend, line.value("--target"), arch),
-                               line.has("--line-info")};
+                               line.has("--line-info"),
+                               line.has("--exact"),
+                               cache_options(line)};
   if (line.has("--print-after")) {
     if (!is_own_target)
       target = backend == "cpu" ? cpu::target_of(arch) : target_in(options.arch, Target::named(backend));

@@ -61,6 +61,7 @@ Usage usage() {
            tolerance_options(),
            tuner_options(),
            report_options(),
+           compiler_options(),
            {{"--bench", "", "Warm up, then report the median of many runs on buffers already on the device."},
             {"--fix", "PARAM",
              "Compile a param's value in as a constant; `all` for every one. May be repeated."},
@@ -123,7 +124,9 @@ RunOptions run_options(const CommandLine& line) {
                      .fix = line.values("--fix"),
                      .bench = line.has("--bench"),
                      .profile = line.has("--profile"),
-                     .line_info = line.has("--line-info")};
+                     .line_info = line.has("--line-info"),
+                     .exact = line.has("--exact"),
+                     .cache = cache_options(line)};
   EvaluateOptions& reference = options.reference;
   reference.threads = thread_count(line);
   reference.max_steps =

@@ -45,6 +45,7 @@ Usage usage() {
   return {
       "ir-ops", synopsis,
       concat({backend_options("Default: reference for `check`, cpu for `bench`."),
+              compiler_options(),
               {{"--target", "TARGET",
                 "Which tiling to build. Default: a device's own; `check` tries all three on the reference."},
                {"--json", "", "Print JSON: the result or the error."},
@@ -144,8 +145,9 @@ int for_each_op(const CommandLine& line, const std::string& default_backend, OpW
 }
 
 void check_op(const CommandLine& line, const OpDef& op, const Backend& backend, Verdict& verdict) {
+  const CompileOptions options = {.exact = line.has("--exact"), .cache = cache_options(line)};
   const Runner runner = [&](const Program& program, const Arguments& arguments) {
-    return backend.device ? backend.device->compile(program).run(arguments)
+    return backend.device ? backend.device->compile(program, options).run(arguments)
                           : evaluate(program, arguments, {.threads = thread_count(line)});
   };
   std::vector<std::string> tilings = backend.device ? std::vector{backend.name} : device_names();
@@ -169,7 +171,10 @@ void bench_op(const CommandLine& line, const OpDef& op, const Backend& backend, 
   const Target target = line.has("--target") ? backend.target(line.value("--target")) : backend.target();
   const OpProgram built(op, inputs, fixture.attributes, {.target = target});
   verdict.outcome = run(backend, {built.program(), built.arguments(inputs)},
-                        {.reference = {.threads = thread_count(line)}, .bench = true});
+                        {.reference = {.threads = thread_count(line)},
+                         .bench = true,
+                         .exact = line.has("--exact"),
+                         .cache = cache_options(line)});
   verdict.detail = format_timing(backend, *verdict.outcome) + " on " + describe(fixture);
 }
 

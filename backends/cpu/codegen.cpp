@@ -136,14 +136,13 @@ class KernelWriter {
   const ir::KernelPlan& plan_;
 };
 
-/// Deals the kernels out, the longest first. Setting LLVM up for a batch takes milliseconds, and a few
-/// batches for each thread are enough to keep them all busy.
-std::vector<std::vector<std::size_t>> batches_of(const ir::Plan& plan, std::size_t threads) {
+/// Deals the kernels out, the longest first.
+std::vector<std::vector<std::size_t>> batches_of(const ir::Plan& plan, std::size_t most) {
   std::vector<std::pair<std::size_t, std::size_t>> by_length;
   for (const ir::Kernel& kernel : plan.module().kernels)
     by_length.emplace_back(ir::count_statements(kernel.body), by_length.size());
   std::ranges::sort(by_length, std::greater());
-  std::vector<std::vector<std::size_t>> batches(std::min(by_length.size(), threads == 1 ? 1 : 8 * threads));
+  std::vector<std::vector<std::size_t>> batches(std::min(by_length.size(), most));
   for (std::size_t i = 0; i < by_length.size(); ++i)
     batches[i % batches.size()].push_back(by_length[i].second);
   return batches;
@@ -171,6 +170,12 @@ std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const 
   return module;
 }
 
+std::string object_of(const codegen::Unit& unit, const codegen::Machine& machine, const cache::Cache& cache) {
+  const auto compile = [&] { return optimized(unit, machine)->to_object(); };
+  return cache ? cache.get({"cpu", machine.processor(), machine.features(), unit.to_bytecode()}, compile)
+               : compile();
+}
+
 Target target_of(const std::string& processors) {
   if (processors.empty()) return Target::cpu();
   // A tiling for wide vectors is far slower on narrow ones than the other way round.
@@ -191,12 +196,18 @@ Translation::Translation(const ir::Module& module, const CompileOptions& options
 
 std::unique_ptr<codegen::LlvmModule> Translation::to_llvm() const { return optimized(unit, machine); }
 
-Objects compile(const ir::Module& module, const CompileOptions& options, int threads) {
+Objects compile(const ir::Module& module, const CompileOptions& options, const ir::Threads& threads) {
   Objects result{passes::plan(module, pipeline(target_of(options.arch), options), threads), {}, {}};
   const ir::KnownSizes sizes = ir::known_sizes(result.plan.module());
   const codegen::LineInfo line_info{lines_if(options.line_info, module, result.plan), true};
   result.has_line_info = options.line_info;
-  const auto batches = batches_of(result.plan, ir::thread_count(threads));
+  // Setting LLVM up for a batch takes milliseconds, and a few for each thread keep them all busy. But a batch
+  // is also an entry of the cache, which should hold one kernel, however many threads there are.
+  constexpr std::size_t max_entries = 256;
+  const cache::Cache cache(options);
+  const auto batches = batches_of(result.plan, cache                ? max_entries
+                                               : threads.count == 1 ? 1
+                                                                    : 8 * threads.count);
   result.kernels.resize(result.plan.kernels.size());
   result.files.resize(batches.size());
   ir::in_parallel(batches.size(), threads, [&](std::size_t batch) {
@@ -205,7 +216,7 @@ Objects compile(const ir::Module& module, const CompileOptions& options, int thr
     LlvmBuilder builder(unit);
     for (const std::size_t kernel : batches[batch])
       result.kernels[kernel] = write_kernel(builder, machine, result.plan, sizes, kernel).facts;
-    result.files[batch] = optimized(unit, machine)->to_object();
+    result.files[batch] = object_of(unit, machine, cache);
   });
   return result;
 }

@@ -9,10 +9,12 @@
 
 #include <kiln/compile_options.h>
 
+#include "backends/cache/cache.h"
 #include "backends/cpu/facts.h"
 #include "backends/mlir/llvm_builder.h"
 #include "ir/eval/known_sizes.h"
 #include "ir/launch/plan.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::cpu {
 
@@ -42,6 +44,9 @@ WrittenKernel write_kernel(codegen::LlvmBuilder& builder, const codegen::Machine
 /// As optimised LLVM IR.
 std::unique_ptr<codegen::LlvmModule> optimized(const codegen::Unit& unit, const codegen::Machine& machine);
 
+/// As an object file of that.
+std::string object_of(const codegen::Unit& unit, const codegen::Machine& machine, const cache::Cache& cache);
+
 /// A program, lowered and written in MLIR for one processor.
 struct Translation {
   Translation(const ir::Module& module, const CompileOptions& options);
@@ -63,7 +68,7 @@ struct Objects {
   bool has_line_info = false;
 };
 
-/// Gives each kernel the code that a Translation would, but on up to `threads` threads.
-Objects compile(const ir::Module& module, const CompileOptions& options, int threads);
+/// Gives each kernel the code that a Translation would, but on several threads.
+Objects compile(const ir::Module& module, const CompileOptions& options, const ir::Threads& threads);
 
 }  // namespace kiln::cpu

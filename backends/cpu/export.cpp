@@ -334,7 +334,7 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
   }
   ObjectWriter(builder, part, name).write(machines, entries);
   const codegen::Machine baseline = machines.front().baseline();
-  part.code = optimized(unit, baseline)->to_object();
+  part.code = object_of(unit, baseline, cache::Cache(options));
   return part;
 }
 

@@ -1,5 +1,6 @@
 #include "backends/mlir/unit.h"
 
+#include <mlir/Bytecode/BytecodeWriter.h>
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/Diagnostics.h>
 #include <mlir/IR/Verifier.h>
@@ -39,6 +40,14 @@ std::string Unit::to_text() const {
   llvm::raw_string_ostream stream(text);
   module()->print(stream);
   return text;
+}
+
+std::string Unit::to_bytecode() const {
+  std::string bytes;
+  llvm::raw_string_ostream stream(bytes);
+  if (mlir::failed(mlir::writeBytecodeToFile(module(), stream)))
+    ir::bug("MLIR wrote no bytecode: " + diagnostics());
+  return bytes;
 }
 
 }  // namespace kiln::codegen

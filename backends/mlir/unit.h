@@ -37,6 +37,8 @@ class Unit {
   /// What MLIR has reported so far.
   const std::string& diagnostics() const;
   std::string to_text() const;
+  /// All of it, exactly, and faster than as text.
+  std::string to_bytecode() const;
 
  private:
   struct State;

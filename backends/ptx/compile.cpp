@@ -22,18 +22,21 @@ codegen::Unit build_unit(const ir::Plan& plan, const Architecture& architecture,
 
 /// Optimises the program, and gives it to `print`.
 template <class Print>
-std::string compile(const ir::Plan& plan, const Architecture& architecture, const Lines& lines, Print print) {
+std::string compile(const codegen::Unit& unit, const Architecture& architecture, Print print) {
   const codegen::Machine machine("nvptx64-nvidia-cuda", std::string(architecture.name),
                                  "+ptx" + std::to_string(architecture.ptx_version));
-  codegen::LlvmModule module(build_unit(plan, architecture, lines), machine);
+  codegen::LlvmModule module(unit, machine);
   module.optimize("default<O2>");
   return std::invoke(print, module);
 }
 
 }  // namespace
 
-std::string to_text(const ir::Plan& plan, const Architecture& architecture, const Lines& lines) {
-  return compile(plan, architecture, lines, &codegen::LlvmModule::to_assembly);
+std::string to_text(const ir::Plan& plan, const Architecture& architecture, const Lines& lines,
+                    const cache::Cache& cache) {
+  const codegen::Unit unit = build_unit(plan, architecture, lines);
+  const auto assemble = [&] { return compile(unit, architecture, &codegen::LlvmModule::to_assembly); };
+  return cache ? cache.get({"ptx", architecture.name, unit.to_bytecode()}, assemble) : assemble();
 }
 
 std::string to_mlir(const Program& program, const CompileOptions& options) {
@@ -46,8 +49,8 @@ std::string to_mlir(const Program& program, const CompileOptions& options) {
 std::string to_llvm(const Program& program, const CompileOptions& options) {
   const Architecture& architecture = architecture_named(options.arch);
   const ir::Plan plan = plan_for(ir::module_of(program), options);
-  return compile(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan),
-                 &codegen::LlvmModule::to_text);
+  return compile(build_unit(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan)),
+                 architecture, &codegen::LlvmModule::to_text);
 }
 
 }  // namespace ptx
@@ -55,7 +58,8 @@ std::string to_llvm(const Program& program, const CompileOptions& options) {
 std::string to_ptx(const Program& program, const CompileOptions& options) {
   const ptx::Architecture& architecture = ptx::architecture_named(options.arch);
   const ir::Plan plan = ptx::plan_for(ir::module_of(program), options);
-  return ptx::to_text(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan));
+  return ptx::to_text(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan),
+                      cache::Cache(options));
 }
 
 }  // namespace kiln

@@ -39,7 +39,8 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
   exporting::Part part{
       "cuda", "ptx",          "",       std::string(architecture.name), plan_for(module, options),
       {},     kernel_members, launching};
-  part.code = to_text(part.plan, architecture, lines_if(options.line_info, module, part.plan));
+  part.code =
+      to_text(part.plan, architecture, lines_if(options.line_info, module, part.plan), cache::Cache(options));
   part.features = {part.processor};
   std::uint64_t shared_bytes = 0;
   for (std::size_t i = 0; i < part.plan.kernels.size(); ++i) {

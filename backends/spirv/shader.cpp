@@ -1,10 +1,12 @@
 #include "backends/spirv/shader.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/cache/cache.h"
 #include "backends/pipelines.h"
 #include "backends/spirv/kernel.h"
 #include "backends/spirv/toolchain.h"
@@ -37,6 +39,18 @@ bool suits_tools(const ir::Kernel& kernel) {
   return constructs * nestings <= max_steps && ir::count_statements(kernel.body) <= max_statements;
 }
 
+std::vector<std::uint32_t> through_tools(Words module, const CompileOptions& options) {
+  const std::string bytes = cache::Cache(options).get({"spirv", cache::bytes_of(module)}, [&] {
+    validate(module);
+    const std::vector<std::uint32_t> optimized = optimize(module, options.line_info);
+    validate(optimized);
+    return std::string(cache::bytes_of(optimized));
+  });
+  std::vector<std::uint32_t> words(bytes.size() / sizeof(std::uint32_t));
+  std::memcpy(words.data(), bytes.data(), words.size() * sizeof(std::uint32_t));
+  return words;
+}
+
 ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
   ShaderInterface interface;
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
@@ -64,11 +78,7 @@ Shader compile(const ir::Module& module, const CompileOptions& options, const Ta
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);
   std::vector<std::uint32_t> words = builder.serialize();
-  if (std::ranges::all_of(plan.module().kernels, suits_tools)) {
-    validate(words);
-    words = optimize(words, options.line_info);
-    validate(words);
-  }
+  if (std::ranges::all_of(plan.module().kernels, suits_tools)) words = through_tools(words, options);
   return {std::move(plan), std::move(interface), std::move(words), unit.line_info().lines};
 }
 

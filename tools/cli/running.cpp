@@ -60,7 +60,9 @@ DeviceRun::DeviceRun(const Device& device, const Call& call, const RunOptions& o
   ir::bind_inputs(module, call.arguments);  // Refuses what the reference would, before a compile is spent.
   const CompileOptions compile_options{.fixed = params_named(module, call.arguments, options.fix),
                                        .unchecked = options.unchecked,
-                                       .line_info = options.line_info};
+                                       .line_info = options.line_info,
+                                       .exact = options.exact,
+                                       .cache = options.cache};
   const Stopwatch compiling;
   const Executable executable = device.compile(call.program, compile_options);
   first.compile_ms = compiling.ms();
@@ -109,6 +111,15 @@ std::vector<Option> backend_options(const std::string& backend_help) {
       {"--cpu", "NAME",
        "For the CPU: the processor to tile and compile for, such as x86-64-v3 for AVX2. Default: this one."},
       {"--threads", "N", "Threads for the CPU and the reference. Default: every core."}};
+}
+
+std::vector<Option> compiler_options() {
+  return {{"--exact", "", "Keep the reference's bits, by not using matrix units."},
+          {"--no-cache", "", "Neither read nor write the cache of compiled code."}};
+}
+
+CacheOptions cache_options(const CommandLine& line) {
+  return {line.has("--no-cache") ? "" : default_cache_folder()};
 }
 
 int thread_count(const CommandLine& line) {

@@ -20,6 +20,9 @@ namespace kiln::cli {
 std::vector<std::string> device_names();
 /// `--backend`, whose choices are those, "reference" and "all"; `--device`, `--cpu` and `--threads`.
 std::vector<Option> backend_options(const std::string& backend_help);
+/// `--exact` and `--no-cache`.
+std::vector<Option> compiler_options();
+CacheOptions cache_options(const CommandLine& line);
 /// The value of `--threads`, or 0.
 int thread_count(const CommandLine& line);
 
@@ -58,6 +61,8 @@ struct RunOptions {
   bool bench = false;
   bool profile = false;
   bool line_info = false;
+  bool exact = false;
+  CacheOptions cache = {};
 };
 
 struct Outcome {

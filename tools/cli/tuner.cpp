@@ -47,7 +47,10 @@ class Tuner {
   Tuner(const CommandLine& line, Request& request, const Backend& backend, const RunOptions& options)
       : request_(request),
         backend_(backend),
-        options_{.reference = options.reference, .fix = options.fix},
+        options_{.reference = options.reference,
+                 .fix = options.fix,
+                 .exact = options.exact,
+                 .cache = options.cache},
         tolerance_(line),
         target_(request.target_for(backend.target()).to_string()),
         limit_ms_(1000 * line.number("--tune-seconds").value_or(default_seconds)),

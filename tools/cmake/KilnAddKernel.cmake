@@ -1,4 +1,4 @@
-# kiln_add_kernel(target file.kir... [BACKEND cpu|vulkan|cuda] [NAME name] [ARCH processor] [UNCHECKED] [LINE_INFO]
+# kiln_add_kernel(target file.kir... [BACKEND cpu|vulkan|cuda] [NAME name] [ARCH processor] [UNCHECKED] [EXACT] [LINE_INFO]
 #                 [TARGET target] [TUNING file.json] [VALUES name=value...])
 #
 # Exports each file when `target` is built, and lets it and its users include NAME.h. The CPU's object is linked
@@ -23,7 +23,7 @@ if(CMAKE_SCRIPT_MODE_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)
 endif()
 
 function(kiln_add_kernel target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "UNCHECKED;LINE_INFO" "BACKEND;NAME;ARCH;TARGET;TUNING" VALUES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "UNCHECKED;EXACT;LINE_INFO" "BACKEND;NAME;ARCH;TARGET;TUNING" VALUES)
   if(NOT DEFINED arg_BACKEND)
     set(arg_BACKEND cpu)
   endif()
@@ -61,7 +61,7 @@ function(kiln_add_kernel target)
     message(FATAL_ERROR "kiln_add_kernel: ${problem}")
   endif()
 
-  set(options --export ${arg_BACKEND})
+  set(options --export ${arg_BACKEND} --no-cache)
   if(DEFINED arg_ARCH)
     list(APPEND options --arch ${arg_ARCH})
   endif()
@@ -74,6 +74,9 @@ function(kiln_add_kernel target)
   endif()
   if(arg_UNCHECKED)
     list(APPEND options --unchecked)
+  endif()
+  if(arg_EXACT)
+    list(APPEND options --exact)
   endif()
   if(arg_LINE_INFO)
     list(APPEND options --line-info)

@@ -8,7 +8,7 @@ block(PROPAGATE kiln_llvm_libraries)
   # An LLVM that was built without the second has no such target, which the loop below passes over.
   list(APPEND wanted LLVMExecutionEngine LLVMPerfJITEvents)
   list(APPEND wanted MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation
-    MLIRSPIRVSerialization)
+    MLIRSPIRVSerialization MLIRBytecodeWriter)
 
   # Linking those targets would bring in the shared LLVM, which Debian's MLIR archives name, and Z3.
   set(archives "")

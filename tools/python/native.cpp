@@ -255,13 +255,18 @@ void define_programs(nb::module_& module) {
   });
 
   nb::class_<CompileOptions>(module, "CompileOptions")
-      .def("__init__", [](CompileOptions* self, const nb::dict& fixed, bool unchecked,
-                          const std::string& arch, bool line_info) {
-        CompileOptions options{{}, unchecked, arch, line_info};
-        for (const auto& [name, value] : fixed)
-          options.fixed.emplace(nb::cast<std::string>(name), to_scalar(value));
-        new (self) CompileOptions(std::move(options));
-      });
+      .def(
+          "__init__",
+          [](CompileOptions* self, const nb::dict& fixed, bool unchecked, const std::string& arch,
+             bool line_info, bool exact, const std::optional<nb::bytes>& cache) {
+            CompileOptions options{{}, unchecked, arch, line_info, exact};
+            options.cache.folder =
+                cache ? std::string(cache->c_str(), cache->size()) : default_cache_folder();
+            for (const auto& [name, value] : fixed)
+              options.fixed.emplace(nb::cast<std::string>(name), to_scalar(value));
+            new (self) CompileOptions(std::move(options));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 
   nb::class_<Target>(module, "Target")
       .def_static("named", dumps::tiling_target)

@@ -62,7 +62,8 @@ class CudaDriver final : public detail::Driver {
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
     const ptx::Architecture& architecture = context_->card().architecture(options.arch);
     ir::Plan plan = ptx::plan_for(module, options);
-    const std::string text = ptx::to_text(plan, architecture, lines_if(options.line_info, module, plan));
+    const std::string text =
+        ptx::to_text(plan, architecture, lines_if(options.line_info, module, plan), cache::Cache(options));
     return std::make_unique<CudaCode>(
         std::make_shared<const Module>(context_, std::move(plan), architecture, text));
   }

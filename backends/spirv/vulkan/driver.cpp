@@ -15,8 +15,8 @@ namespace {
 
 class VulkanCode final : public detail::Code {
  public:
-  VulkanCode(const ContextRef& context, spirv::Shader shader)
-      : pipelines_(std::make_shared<const Pipelines>(context, std::move(shader))) {}
+  VulkanCode(const ContextRef& context, spirv::Shader shader, const cache::Cache& cache)
+      : pipelines_(std::make_shared<const Pipelines>(context, std::move(shader), 0, cache)) {}
 
   const ir::Plan& plan() const override { return pipelines_->plan(); }
   std::unique_ptr<detail::Job> prepare(const ir::Schedule& schedule,
@@ -68,7 +68,8 @@ class VulkanDriver final : public detail::Driver {
 
   std::unique_ptr<detail::Code> compile(const ir::Module& module, const CompileOptions& options) override {
     return std::make_unique<VulkanCode>(
-        context_, spirv::compile(module, options, target_, context_->capabilities().profile));
+        context_, spirv::compile(module, options, target_, context_->capabilities().profile),
+        cache::Cache(options));
   }
 
  private:

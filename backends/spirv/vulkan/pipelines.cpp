@@ -12,9 +12,36 @@ namespace {
 
 constexpr std::string_view compiling = "compile the program";
 
+/// The driver's own form of compiled code. It starts with the driver's identity, even when it is empty.
+class PipelineCache {
+ public:
+  PipelineCache(const Context& context, std::string_view data) : context_(context) {
+    const VkPipelineCacheCreateInfo info = {VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, nullptr, 0,
+                                            data.size(), data.data()};
+    handle_ = context.create(context.api().vkCreatePipelineCache, info, context.api().vkDestroyPipelineCache,
+                             cleanup_, compiling);
+  }
+
+  VkPipelineCache handle() const { return handle_; }
+  std::string data() const {
+    const auto get = context_.api().vkGetPipelineCacheData;
+    std::size_t size = 0;
+    check(get(context_.device(), handle_, &size, nullptr), compiling);
+    std::string bytes(size, '\0');
+    check(get(context_.device(), handle_, &size, bytes.data()), compiling);
+    return bytes.substr(0, size);
+  }
+
+ private:
+  const Context& context_;
+  VkPipelineCache handle_ = VK_NULL_HANDLE;
+  Cleanup cleanup_;
+};
+
 }  // namespace
 
-Pipelines::Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateFlags flags)
+Pipelines::Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateFlags flags,
+                     const cache::Cache& cache)
     : context_(std::move(context)), shader_(std::move(shader)) {
   check_features();
   for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel) check_limits(kernel);
@@ -23,6 +50,9 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateF
   const std::map<std::string, spirv::Excerpt> excerpts = spirv::excerpts_of(shader_.words);
   Cleanup temporary;
   std::vector<VkShaderModule> modules;
+  std::vector<std::string> keys;
+  const std::string driver =
+      cache ? context_->capabilities().description + PipelineCache(*context_, "").data() : "";
   for (const ir::KernelPlan& kernel : plan().kernels) {
     const std::vector<std::uint32_t> words = spirv::use_float_extensions(
         spirv::copy_excerpt(shader_.words, excerpts.at(kernel.entry)), context_->capabilities().profile);
@@ -30,6 +60,7 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateF
                                            words.size() * sizeof(std::uint32_t), words.data()};
     modules.push_back(
         context_->create(api.vkCreateShaderModule, info, api.vkDestroyShaderModule, temporary, compiling));
+    if (cache) keys.push_back(cache.key({"pipeline", driver, cache::bytes_of(words)}));
   }
   for (std::size_t kernel = 0; kernel < plan().kernels.size(); ++kernel)
     pipelines_.push_back(lay_out(kernel));
@@ -38,8 +69,13 @@ Pipelines::Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateF
       context_->api().vkDestroyPipeline(context_->device(), each.handle, nullptr);
   });
   ir::in_parallel(pipelines_.size(), 0, [&](std::size_t kernel) {
-    ir::with_stack_for(ir::count_statements(plan().module().kernels[kernel].body),
-                       [&] { compile(kernel, modules[kernel], flags); });
+    ir::with_stack_for(ir::count_statements(plan().module().kernels[kernel].body), [&] {
+      if (!cache) return compile(kernel, modules[kernel], flags, VK_NULL_HANDLE);
+      const std::optional<std::string> found = cache.find(keys[kernel]);
+      const PipelineCache own(*context_, found.value_or(""));
+      compile(kernel, modules[kernel], flags, own.handle());
+      if (!found) cache.store(keys[kernel], own.data());
+    });
   });
 }
 
@@ -107,7 +143,8 @@ Pipeline Pipelines::lay_out(std::size_t kernel) {
   return pipeline;
 }
 
-void Pipelines::compile(std::size_t kernel, VkShaderModule module, VkPipelineCreateFlags flags) {
+void Pipelines::compile(std::size_t kernel, VkShaderModule module, VkPipelineCreateFlags flags,
+                        VkPipelineCache cache) {
   const Api& api = context_->api();
   Pipeline& pipeline = pipelines_[kernel];
   auto info = zeroed<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
@@ -117,7 +154,7 @@ void Pipelines::compile(std::size_t kernel, VkShaderModule module, VkPipelineCre
   info.stage.pName = plan().kernels[kernel].entry.c_str();
   info.flags = flags;
   info.layout = pipeline.layout;
-  check(api.vkCreateComputePipelines(context_->device(), VK_NULL_HANDLE, 1, &info, nullptr, &pipeline.handle),
+  check(api.vkCreateComputePipelines(context_->device(), cache, 1, &info, nullptr, &pipeline.handle),
         compiling);
 }
 

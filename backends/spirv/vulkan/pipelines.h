@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backends/cache/cache.h"
 #include "backends/spirv/shader.h"
 #include "backends/spirv/vulkan/context.h"
 
@@ -20,7 +21,8 @@ struct Pipeline {
 class Pipelines {
  public:
   /// Throws `unsupported` if the program needs more than the device has.
-  Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateFlags flags = 0);
+  Pipelines(ContextRef context, spirv::Shader shader, VkPipelineCreateFlags flags = 0,
+            const cache::Cache& cache = {});
 
   const ContextRef& context() const { return context_; }
   const ir::Plan& plan() const { return shader_.plan; }
@@ -34,7 +36,7 @@ class Pipelines {
   void check_features() const;
   void check_limits(std::size_t kernel) const;
   Pipeline lay_out(std::size_t kernel);
-  void compile(std::size_t kernel, VkShaderModule module, VkPipelineCreateFlags flags);
+  void compile(std::size_t kernel, VkShaderModule module, VkPipelineCreateFlags flags, VkPipelineCache cache);
 
   ContextRef context_;
   spirv::Shader shader_;

@@ -63,16 +63,21 @@ int report(const Error& error) {
 }  // namespace
 
 int run_command(const Command& command, std::span<char*> words,
-                const std::function<void(const kiln::Device&)>& body) {
+                const std::function<void(const kiln::Device&, const kiln::CompileOptions&)>& body) {
   std::string backend = "cpu";
   kiln::DeviceOptions options;
+  bool exact = false, no_cache = false;
   Command whole = command;
   whole.flags.push_back({"--backend", &backend, "cpu, vulkan or cuda"});
   whole.flags.push_back({"--device", &options.device, "Which GPU: its number, or part of its name"});
   whole.flags.push_back({"--cpu", &options.cpu, "The processor to compile for, if not this one"});
   whole.flags.push_back({"--threads", &options.threads, "For the CPU; 0 is every core"});
+  whole.flags.push_back({"--exact", &exact, "Keeps the reference's bits, by not using matrix units"});
+  whole.flags.push_back({"--no-cache", &no_cache, "Neither reads nor writes the cache of compiled code"});
   try {
-    if (parse(whole, words)) body(kiln::Device::open(backend, options));
+    if (!parse(whole, words)) return 0;
+    body(kiln::Device::open(backend, options),
+         {.exact = exact, .cache = {no_cache ? "" : kiln::default_cache_folder()}});
     return 0;
   } catch (const Error& error) {
     return report(error);

@@ -24,10 +24,10 @@ struct Command {
   std::vector<Flag> flags;
 };
 
-/// Reads the flags, with those that choose a device, and runs `body`. Reports an error, and returns the exit
-/// status that kiln's own tools give it.
+/// Reads the flags, with those that choose a device and how to compile, and runs `body`. Reports an error,
+/// and returns the exit status that kiln's own tools give it.
 int run_command(const Command& command, std::span<char*> words,
-                const std::function<void(const kiln::Device&)>& body);
+                const std::function<void(const kiln::Device&, const kiln::CompileOptions&)>& body);
 
 /// Writes to standard output at once. Throws if that fails.
 void show(const std::string& text);

@@ -6,19 +6,20 @@
 
 using kiln::Tensor;
 
-Decoder::Decoder(const Model& model, kiln::Device device, bool check)
+Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool check)
     : device_(std::move(device)),
       check_(check),
       tensors_(model.tensors),
       program_(model.graph.program({.target = device_.target()})),
-      compiled_(device_.compile(program_)) {}
+      compiled_(device_.compile(program_, compiling)) {}
 
 std::vector<float> Decoder::read(std::span<const int> tokens, int position) {
   if (!step_ || tensors_["tokens"].size() != tokens.size()) {
     for (const char* name : {"tokens", "positions"})
       tensors_.set(name, device_.zeros(kiln::i32, {std::ssize(tokens)}));
-    step_ = compiled_.bind(tensors_);
+    if (step_) step_->rebind({{"tokens", tensors_["tokens"]}, {"positions", tensors_["positions"]}});
   }
+  if (!step_) step_ = compiled_.bind(tensors_);
   std::vector<int> positions(tokens.size());
   std::iota(positions.begin(), positions.end(), position);
   tensors_["tokens"].copy_from(Tensor::of(std::vector(tokens.begin(), tokens.end())));

@@ -68,7 +68,7 @@ void bench(Decoder& decoder, const std::vector<int>& prompt, const Options& opti
   show(fmt::format("{{\"prompt_ms\": {:.3f}, \"token_ms\": {:.3f}}}\n", median(prompts), median(steps)));
 }
 
-void generate(const Options& options, const kiln::Device& device) {
+void generate(const Options& options, const kiln::Device& device, const kiln::CompileOptions& compiling) {
   check_output(options.trace);
   if (options.sampling.top_p > 1)
     throw Error(ErrorCode::usage, "--top-p is a probability, but is above 1", "give a number such as 0.9.");
@@ -84,8 +84,11 @@ void generate(const Options& options, const kiln::Device& device) {
   if (tokens.empty()) tokens = {config.ends[0]};
   check_length(std::ssize(tokens), options.tokens, config.context);
 
-  const int length = static_cast<int>(tokens.size()) + std::max(options.tokens - 1, 0);
-  Decoder decoder(Model(*checkpoint, device, length), device, options.check);
+  // The length is compiled in, so it is rounded up for other prompts to find their kernels in the cache.
+  constexpr int step = 256;
+  const int needed = static_cast<int>(tokens.size()) + std::max(options.tokens - 1, 0);
+  const int length = std::max(needed, std::min((needed + step - 1) / step * step, config.context));
+  Decoder decoder(Model(*checkpoint, device, length), device, compiling, options.check);
   if (options.bench) return bench(decoder, tokens, options);
   Sampler sampler(options.sampling);
   std::vector<float> logits;
@@ -135,6 +138,5 @@ int main(int count, char** words) {
        {"--check", &options.check, "Also runs each step on the reference, which finds any fault"},
        {"--profile", &options.profile, "Also prints where the time of the prompt, and of a token, goes"},
        {"--bench", &options.bench, "Prints times as JSON, in place of the text"}}};
-  return run_command(command, {words, words + count},
-                     [&](const kiln::Device& device) { generate(options, device); });
+  return run_command(command, {words, words + count}, std::bind_front(generate, std::cref(options)));
 }

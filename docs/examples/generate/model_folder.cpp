@@ -80,7 +80,7 @@ class ModelFolder final : public Checkpoint {
     const std::string key =
         weights_->contains(name) ? name : (config_.is_llama ? "model." : "transformer.") + name;
     if (!weights_->contains(key)) reject(fmt::format("model.safetensors has no `{}`", name));
-    return checked(key, {weights_->read(key)}, shape);
+    return checked(key, {weights_->map(key)}, shape);
   }
 
  private:

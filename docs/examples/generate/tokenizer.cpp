@@ -4,6 +4,7 @@
 #include <unicode/utf8.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <set>
 
@@ -20,13 +21,17 @@ UChar32 next_character(std::string_view text, std::size_t& at) {
 }
 
 /// A vocabulary spells a byte that is printable in Latin-1 as itself, and the others as U+0100 and on.
-std::map<UChar32, char> bytes_by_spelling() {
-  std::map<UChar32, char> bytes;
+std::vector<std::optional<char>> bytes_by_spelling() {
+  std::vector<std::optional<char>> bytes(0x200);
   for (UChar32 byte = 0, spare = 0x100; byte < 0x100; ++byte) {
     const bool is_printable = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
     bytes[is_printable ? byte : spare++] = static_cast<char>(byte);
   }
   return bytes;
+}
+
+std::uint64_t both(int left, int right) {
+  return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint64_t>(right);
 }
 
 constexpr const char* gpt2_words =
@@ -64,17 +69,19 @@ Tokenizer::Tokenizer(const Checkpoint& checkpoint) {
   const Vocabulary vocabulary = checkpoint.vocabulary();
   words_ = vocabulary.words;
   first_ = vocabulary.first;
-  const std::map<UChar32, char> spelled = bytes_by_spelling();
+  const std::vector<std::optional<char>> spelled = bytes_by_spelling();
   const auto bytes_in = [&](const std::string& token) {
     std::string bytes;
     for (std::size_t at = 0; at < token.size();) {
-      const auto found = spelled.find(next_character(token, at));
-      if (found == spelled.end())
+      const UChar32 character = next_character(token, at);
+      if (character < 0 || character >= std::ssize(spelled) || !spelled[character])
         checkpoint.reject("the tokeniser's tokens are not spelled as a GPT-2's are");
-      bytes += found->second;
+      bytes += *spelled[character];
     }
     return bytes;
   };
+  ids_.reserve(vocabulary.tokens.size());
+  merges_.reserve(vocabulary.merges.size());
   const std::set<int> added(vocabulary.added.begin(), vocabulary.added.end());
   for (int id = 0; id < std::ssize(vocabulary.tokens); ++id) {
     const std::string& token = vocabulary.tokens[id];
@@ -89,7 +96,7 @@ Tokenizer::Tokenizer(const Checkpoint& checkpoint) {
     return found->second;
   };
   for (const auto& [left, right] : vocabulary.merges)
-    merges_.insert({{id_of(left), id_of(right)}, {merges_.size(), id_of(left + right)}});
+    merges_.insert({both(id_of(left), id_of(right)), {merges_.size(), id_of(left + right)}});
   if (bytes_of(checkpoint.config().ends[0]).empty())
     checkpoint.reject("the tokeniser lacks the token that ends a text");
 }
@@ -136,7 +143,7 @@ void Tokenizer::encode_word(const std::string& word, std::vector<int>& tokens) c
   std::set<std::pair<std::size_t, std::size_t>> queue;  // The rank of a merge, and its left part.
   const auto merge_at = [&](auto left) -> const Merge* {
     if (left == parts.end() || std::next(left) == parts.end()) return nullptr;
-    const auto found = merges_.find({left->second, std::next(left)->second});
+    const auto found = merges_.find(both(left->second, std::next(left)->second));
     return found == merges_.end() ? nullptr : &found->second;
   };
   const auto consider = [&](auto left) {

@@ -3,7 +3,7 @@
 // Byte-level BPE: it cuts a text into words, and merges the bytes of each word in pairs.
 
 #include <array>
-#include <map>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -43,9 +43,9 @@ class Tokenizer {
   void encode_word(const std::string& word, std::vector<int>& tokens) const;
 
   std::vector<std::string> bytes_;
-  std::unordered_map<std::string, int> ids_;  // By their bytes.
-  std::array<std::vector<int>, 256> added_;   // By their first byte.
-  std::map<std::pair<int, int>, Merge> merges_;
+  std::unordered_map<std::string, int> ids_;         // By their bytes.
+  std::array<std::vector<int>, 256> added_;          // By their first byte.
+  std::unordered_map<std::uint64_t, Merge> merges_;  // By both tokens.
   Vocabulary::Words words_;
   std::optional<int> first_;
 };

@@ -46,7 +46,7 @@ void check_paths(const Options& options) {
   }
 }
 
-void train(const Options& options, const kiln::Device& device) {
+void train(const Options& options, const kiln::Device& device, const kiln::CompileOptions& compiling) {
   check_paths(options);
   const Digits digits = Digits::read(options.data);
   std::mt19937 random(static_cast<unsigned>(options.seed));
@@ -59,7 +59,7 @@ void train(const Options& options, const kiln::Device& device) {
   const std::int64_t batch = std::min<std::int64_t>(options.batch, std::ssize(order));
   const std::int64_t steps = std::ssize(order) / batch;  // In an epoch.
   kiln::TensorMap first_weights = random_weights(random);
-  Trainer trainer(device, first_weights, batch);
+  Trainer trainer(device, compiling, first_weights, batch);
   show(fmt::format("training on {} images, with {} held out\n", order.size(), held_out.size()));
   History history;
   for (int epoch = 0; epoch < options.epochs; ++epoch) {
@@ -96,7 +96,7 @@ void train(const Options& options, const kiln::Device& device) {
   }
   kiln::write_safetensors(options.output, trainer.weights());
   if (options.bench) show(fmt::format("median step: {:.4f} ms\n", median(history.ms)));
-  const std::int64_t correct = count_correct(device, trainer.weights(), digits.pick(held_out));
+  const std::int64_t correct = count_correct(device, compiling, trainer.weights(), digits.pick(held_out));
   show(fmt::format("held-out accuracy: {:.2f}%\n",
                    100 * static_cast<double>(correct) / static_cast<double>(held_out.size())));
   if (options.profile) show("\n" + trainer.profile().to_text());
@@ -118,6 +118,5 @@ int main(int count, char** words) {
        {"--trace", &options.trace, "Saves those, and each step's rate and loss, in this safetensors file"},
        {"--profile", &options.profile, "Also prints where a step's time goes"},
        {"--bench", &options.bench, "Also prints how long a step takes"}}};
-  return run_command(command, {words, words + count},
-                     [&](const kiln::Device& device) { train(options, device); });
+  return run_command(command, {words, words + count}, std::bind_front(train, std::cref(options)));
 }

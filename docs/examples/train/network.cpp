@@ -50,7 +50,8 @@ kiln::TensorMap random_weights(std::mt19937& random) {
   return weights;
 }
 
-Trainer::Trainer(const kiln::Device& device, const kiln::TensorMap& weights, std::int64_t batch) {
+Trainer::Trainer(const kiln::Device& device, const kiln::CompileOptions& compiling,
+                 const kiln::TensorMap& weights, std::int64_t batch) {
   kiln::Graph graph("train");
   const auto zeros = [&](const std::string& name, kiln::DType type, const kiln::Shape& shape) {
     return give(graph, inputs_, name, device.zeros(type, shape));
@@ -84,7 +85,7 @@ Trainer::Trainer(const kiln::Device& device, const kiln::TensorMap& weights, std
   }
   graph.update(steps, step);
   graph.output("loss", loss);
-  launch_ = device.compile(graph.program({.target = device.target()})).bind(inputs_);
+  launch_ = device.compile(graph.program({.target = device.target()}), compiling).bind(inputs_);
 }
 
 float Trainer::step(const Digits& batch, float rate) {
@@ -95,7 +96,8 @@ float Trainer::step(const Digits& batch, float rate) {
   return launch_->outputs()["loss"].to_vector<float>()[0];
 }
 
-std::int64_t count_correct(const kiln::Device& device, const kiln::TensorMap& weights, const Digits& digits) {
+std::int64_t count_correct(const kiln::Device& device, const kiln::CompileOptions& compiling,
+                           const kiln::TensorMap& weights, const Digits& digits) {
   kiln::Graph graph("test");
   kiln::TensorMap inputs;
   Weights named;
@@ -103,7 +105,7 @@ std::int64_t count_correct(const kiln::Device& device, const kiln::TensorMap& we
   const Value images = graph.input("images", kiln::f32, {"count", 1, side, side});
   const Value labels = graph.input("labels", kiln::i64, {"count"});
   graph.output("correct", sum(cast(kiln::i32, argmax(logits_of(images, named), {{"axis", 1}}) == labels)));
-  const kiln::Executable test = device.compile(graph.program({.target = device.target()}));
+  const kiln::Executable test = device.compile(graph.program({.target = device.target()}), compiling);
 
   constexpr std::int64_t at_once = 256;
   std::int64_t correct = 0;

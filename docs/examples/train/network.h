@@ -16,7 +16,8 @@ kiln::TensorMap random_weights(std::mt19937& random);
 /// A step is one launch: the loss, its gradients, and AdamW on state that stays on the device.
 class Trainer {
  public:
-  Trainer(const kiln::Device& device, const kiln::TensorMap& weights, std::int64_t batch);
+  Trainer(const kiln::Device& device, const kiln::CompileOptions& compiling, const kiln::TensorMap& weights,
+          std::int64_t batch);
 
   /// Returns the loss before the step.
   float step(const Digits& batch, float rate);
@@ -31,4 +32,5 @@ class Trainer {
   std::optional<kiln::Launch> launch_;
 };
 
-std::int64_t count_correct(const kiln::Device& device, const kiln::TensorMap& weights, const Digits& digits);
+std::int64_t count_correct(const kiln::Device& device, const kiln::CompileOptions& compiling,
+                           const kiln::TensorMap& weights, const Digits& digits);

@@ -16,8 +16,8 @@ struct CacheOptions {
   std::uint64_t max_bytes = std::uint64_t{1} << 30;
 };
 
-/// The folder that the tools use: kiln/compiled under XDG_CACHE_HOME, or else under ~/.cache. It is empty if
-/// the environment names neither.
+/// The folder that the tools use: KILN_CACHE_DIR, or else kiln/compiled under XDG_CACHE_HOME or ~/.cache.
+/// It is empty if the environment names none.
 std::string default_cache_folder();
 
 struct CompileOptions {

@@ -168,14 +168,20 @@ class Device:
         arch: str = "",
         tuning: FilePath | None = None,
         line_info: bool = False,
+        exact: bool = False,
+        cache: FilePath | bool = False,
     ) -> Executable:
         """`fixed` has params to compile in, `unchecked` omits the checks, and `arch` names a processor.
 
         `tuning` is a file from `ir-eval --tune`, and `line_info` keeps source lines for debuggers.
+        `exact` keeps the reference's bits by not using matrix units. `cache` is a folder that keeps compiled
+        code for later processes, or True for that of the tools.
         """
         built = program._build(self._native.target, read_tuning(tuning))
         return Executable(
-            self._native.compile(built.program, compile_options(fixed, unchecked, arch, line_info)),
+            self._native.compile(
+                built.program, compile_options(fixed, unchecked, arch, line_info, exact, cache)
+            ),
             built,
             self,
         )
@@ -194,7 +200,7 @@ class Device:
             )
             self._gathers[key] = (
                 built,
-                self._native.compile(built.program, compile_options(None, False, "", False)),
+                self._native.compile(built.program, compile_options(None, False, "", False, False)),
             )
         built, executable = self._gathers[key]
         return executable.run(built.arguments({"input": tensor}), True)[0][1]

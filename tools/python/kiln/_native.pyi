@@ -43,7 +43,16 @@ class Arguments:
     def __init__(self, values: dict[str, Any], /) -> None: ...
 
 class CompileOptions:
-    def __init__(self, fixed: dict[str, Any], unchecked: bool, arch: str, line_info: bool, /) -> None: ...
+    def __init__(
+        self,
+        fixed: dict[str, Any],
+        unchecked: bool,
+        arch: str,
+        line_info: bool,
+        exact: bool,
+        cache: bytes | None,
+        /,
+    ) -> None: ...
 
 class Target:
     @staticmethod

@@ -65,11 +65,17 @@ class Text:
 
 
 def compile_options(
-    fixed: Numbers | None, unchecked: bool, arch: str, line_info: bool
+    fixed: Numbers | None,
+    unchecked: bool,
+    arch: str,
+    line_info: bool,
+    exact: bool,
+    cache: FilePath | bool = False,
 ) -> _native.CompileOptions:
     """As `Device.compile` takes them."""
+    folder = None if cache is True else os.fsencode(cache or "")
     return _native.CompileOptions(
-        {name: to_number(x) for name, x in (fixed or {}).items()}, unchecked, arch, line_info
+        {name: to_number(x) for name, x in (fixed or {}).items()}, unchecked, arch, line_info, exact, folder
     )
 
 
@@ -115,6 +121,7 @@ class Program:
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
+        exact: bool = False,
     ) -> bytes: ...
     @overload
     def dump(
@@ -127,6 +134,7 @@ class Program:
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
+        exact: bool = False,
     ) -> str: ...
     def dump(
         self,
@@ -138,11 +146,12 @@ class Program:
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
+        exact: bool = False,
     ) -> str | bytes:
         """What `ir-dump --emit FORMAT` gives. "ir" is `.kir` text, which `parse` reads back."""
         backend = _native.backend_of(format, target)
         built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
-        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info)
+        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info, exact)
         code = built.program.dump(format, target, options)
         return code if format == "spirv" else code.decode(errors="replace")
 
@@ -158,10 +167,11 @@ class Program:
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
+        exact: bool = False,
     ) -> None:
         """Writes the code, a C header and a manifest, as `ir-dump --export` does."""
         built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
-        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info)
+        options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info, exact)
         built.program.export(backend, os.fsencode(folder), name, options)
 
     def __repr__(self) -> str:
