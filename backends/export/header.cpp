@@ -111,8 +111,29 @@ static inline const char* NAME_message(uint32_t code);
 // These three give null past the last one.
 static inline const kiln_export_buffer* NAME_buffer(uint32_t index);
 static inline const kiln_export_{}_kernel* NAME_kernel(uint32_t index);
+// The index of the buffer of that name, or NAME_BUFFERS if there is none.
+static inline uint32_t NAME_find(const char* name);
 // What the processor or device must support.
 static inline const char* NAME_feature(uint32_t index);
+)";
+
+constexpr const char* finder = R"(
+static inline uint32_t NAME_find(const char* name) {
+  uint32_t index = 0;
+  for (; NAME_buffer(index); ++index) {
+    const char* own = NAME_buffer(index)->name;
+    const char* wanted = name;
+    for (; *own && *own == *wanted; ++own) ++wanted;
+    if (*own == *wanted) break;
+  }
+  return index;
+}
+)";
+
+constexpr const char* gatherer = R"(
+// The same from an array of NAME_BUFFERS addresses, by index. Those of scratch buffers are not read.
+static inline NAME_buffers NAME_gather(void* const* addresses) {
+  NAME_buffers buffers;
 )";
 
 constexpr std::string_view closing = R"(
@@ -152,7 +173,7 @@ class HeaderWriter {
 
   std::string write() {
     const std::string definitions = defaults() + c_prepare(name_, part_, symbolic_, formulas_) + messages() +
-                                    buffer_table() + kernel_table() + features();
+                                    buffer_table() + with_name(finder, name_) + kernel_table() + features();
     std::vector<std::string> names = members_;
     for (const ir::SymbolRef& buffer : plan_.buffers) names.push_back(buffer->name);
     const auto [hiding, restoring] = c_macro_guards(names);
@@ -259,12 +280,16 @@ class HeaderWriter {
     }
     names = c_members(names);
     std::string members;
+    std::string gathered = given.empty() ? "  (void)addresses;\n  buffers.unused = 0;\n" : "";
     for (std::size_t i = 0; i < given.size(); ++i) {
-      members += fmt::format("  {}{}* {};\n", given[i]->access == BufferAccess::read ? "const " : "",
-                             c_type(given[i]->type == boolean ? u8 : given[i]->type), names[i]);
+      const std::string type = fmt::format("{}{}*", given[i]->access == BufferAccess::read ? "const " : "",
+                                           c_type(given[i]->type == boolean ? u8 : given[i]->type));
+      members += fmt::format("  {} {};\n", type, names[i]);
+      gathered +=
+          fmt::format("  buffers.{} = ({})addresses[{}];\n", names[i], type, plan_.binding_of(*given[i]));
     }
     return "\n// Your buffers, dense and row-major. One that is written may overlap no other.\n" +
-           structure("buffers", members);
+           structure("buffers", members) + with_name(gatherer, name_) + gathered + "  return buffers;\n}\n";
   }
 
   std::string function_declarations() const {

@@ -40,14 +40,12 @@ static void run_on_threads(void* workspaces[THREADS]) {
 int main(int argc, char** argv) {
   (void)argv;
   plan = prepare();
-  // The struct has a pointer for each buffer that is not scratch, in order.
-  char* given[program_BUFFERS + 1];
-  size_t count = 0;
+  void* addresses[program_BUFFERS + 1];
   for (uint32_t i = 0; program_buffer(i) != NULL; ++i) {
-    if (!is_scratch(i)) given[count++] = load(&plan, i);
+    if (!is_scratch(i)) addresses[program_find(program_buffer(i)->name)] = load(&plan, i);
   }
-  EXPECT(count == 0 || count * sizeof given[0] == sizeof buffers);
-  memcpy(&buffers, given, count * sizeof given[0]);
+  EXPECT(program_find("no such buffer") == program_BUFFERS && program_find("") == program_BUFFERS);
+  buffers = program_gather(addresses);
   scratch = new_memory(plan.scratch_bytes);
 
   // The kernels must neither heed this mode nor lose it. New threads inherit it.
@@ -64,9 +62,8 @@ int main(int argc, char** argv) {
   EXPECT(scratch[plan.scratch_bytes] == 0);
   stop_at(status);
 
-  count = 0;
   for (uint32_t i = 0; program_buffer(i) != NULL; ++i) {
-    if (!is_scratch(i)) save(&plan, i, given[count++]);
+    if (!is_scratch(i)) save(&plan, i, addresses[i]);
   }
   return 0;
 }
