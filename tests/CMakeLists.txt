@@ -40,7 +40,7 @@ set_property(SOURCE support/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS
 # Whatever a test runs on Vulkan runs under the validation layer, whose first complaint ends it.
 function(kiln_add_test name program)
   add_test(NAME ${name} COMMAND ${program})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "KILN_VULKAN_VALIDATE=1;${ARGN}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "KILN_VULKAN_VALIDATE=1;KILN_CACHE_DIR=;${ARGN}")
 endfunction()
 
 # kiln_tests(folder libraries...): each FOLDER/NAME_test.cpp is the program FOLDER_NAME_test, and one test.
@@ -101,6 +101,7 @@ target_include_directories(backends_vulkan_test SYSTEM PRIVATE ${KILN_VULKAN_INC
 add_dependencies(backends_vulkan_test kiln_vulkan_card)
 target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARGET_FILE:kiln_vulkan_card>")
 target_link_libraries(backends_large_test PRIVATE kiln_large_programs)
+target_link_libraries(backends_guest_test PRIVATE kiln_large_programs)
 target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
@@ -188,6 +189,16 @@ kiln_example(own_op ops.md)
 kiln_example(fit graphs.md)
 kiln_example(kernel_in_graph gradients.md)
 set_tests_properties(docs_kernel_in_graph PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/docs/examples)
+
+set(ONNXRUNTIME_ROOT "" CACHE PATH "A prefix with ONNX Runtime 1.24 or later, without which its example's test fails")
+if(ONNXRUNTIME_ROOT)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/docs/examples/onnxruntime onnxruntime)
+  kiln_configure(kiln_in_onnxruntime)
+  target_compile_options(kiln_in_onnxruntime PRIVATE -O0)
+endif()
+kiln_add_test(docs_onnxruntime "kiln_in_onnxruntime;${PROJECT_SOURCE_DIR}/docs/examples/onnxruntime/rms_norm.kir")
+add_test(NAME docs_guest COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/guest.md -DROOT=${PROJECT_SOURCE_DIR}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_quotations.cmake)
 
 add_test(NAME docs_adding COMMAND ${CMAKE_COMMAND} -DPAGE=${PROJECT_SOURCE_DIR}/docs/adding.md -DROOT=${PROJECT_SOURCE_DIR}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/check_quotations.cmake)

@@ -40,6 +40,11 @@ need_neighbours() {
   options+=("-DKILN_NEIGHBOURS=$kiln_cache/neighbours")
 }
 
+need_onnxruntime() {
+  need_conda "$kiln_cache/onnxruntime" 'onnxruntime-cpp=1.24=*cpu'
+  options+=("-DONNXRUNTIME_ROOT=$kiln_cache/onnxruntime")
+}
+
 # build_and_test FOLDER [CMAKE OPTION...]
 build_and_test() {
   configure "$@" "${options[@]}"
@@ -54,6 +59,7 @@ need_debian qemu-user
 need_second_vulkan_driver
 need_ptxas
 need_neighbours
+need_onnxruntime
 need_python
 
 if $full; then

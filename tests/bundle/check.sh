@@ -9,6 +9,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
+export KILN_CACHE_DIR=$work/cache
 
 fail() { echo "FAILED: $*" && exit 1; }
 

@@ -9,6 +9,8 @@ import numpy as np
 import safetensors
 from safetensors.numpy import save_file
 
+# It would otherwise keep compiled code in the user's home.
+os.environ["KILN_CACHE_DIR"] = ""
 IR_EVAL = Path(os.environ.get("KILN_IR_EVAL", Path(__file__).parents[2] / "build/bin/ir-eval"))
 DTYPES = {"bool": np.dtype(bool), "bf16": np.dtype(ml_dtypes.bfloat16)} | {
     f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}")

@@ -251,3 +251,15 @@ def test_the_memory_report_and_the_profile():
     profile = kiln.Device("cpu").compile(program, line_info=True).bind(x=x, y=y).profile(3)
     assert [(step.kernel, step.count, step.bytes) for step in profile.steps] == [("main", 1, 3 * 512)]
     assert json.loads(profile.to_trace())["traceEvents"][0]["name"] == "main"
+
+
+def test_compiled_code_is_kept_where_it_is_asked_to_be(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path / "usual"))
+    cpu, program = kiln.Device("cpu"), kiln.parse(SAXPY)
+    for exact in (False, True, False):
+        cpu.compile(program, exact=exact, cache=tmp_path / "own")
+    assert len(list(tmp_path.glob("own/*.kiln"))) == 2
+    cpu.compile(program)
+    assert not (tmp_path / "usual").exists()
+    cpu.compile(program, cache=True)
+    assert len(list(tmp_path.glob("usual/*.kiln"))) == 1

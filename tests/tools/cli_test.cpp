@@ -297,3 +297,15 @@ TEST_CASE_FIXTURE(Shell, "the commands of the manual and the README print what t
   write(example, code_blocks(manual, "kir")[0]);
   check_transcripts(manual);
 }
+
+TEST_CASE_FIXTURE(Shell, "the tools keep compiled code in the user's cache, unless they are told not to") {
+  const std::string home = "unset KILN_CACHE_DIR XDG_CACHE_HOME; export HOME=$PWD/home; ";
+  for (const std::string tool :
+       {"ir-eval add lhs=[1] rhs=[2] --backend cpu", "ir-ops check relu --backend cpu",
+        "ir-dump add --fixture --emit spirv --exact -o code.spv"}) {
+    output(home + tool + " --no-cache && test ! -e home");
+    output(home + "XDG_CACHE_HOME=$PWD/xdg " + tool +
+           " && test ! -e home && ls xdg/kiln/compiled | grep -F .kiln");
+    output(home + tool + " && ls home/.cache/kiln/compiled | grep -F .kiln && rm -r home xdg");
+  }
+}

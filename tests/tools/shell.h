@@ -51,13 +51,13 @@ struct Result {
 };
 
 /// A shell in an empty folder, with the tools on its path and the test programs in $P. It sees no CUDA
-/// device.
+/// device, and no cache of compiled code.
 class Shell : public Folder {
  public:
   Result run(const std::string& command) const {
-    const std::string script =
-        capture_.write("script", "set -f; export CUDA_VISIBLE_DEVICES=; PATH='" KILN_BIN_DIR "':$PATH; P='" +
-                                     source_path("tests/programs") + "'\ncd '" + path() + "'\n" + command);
+    const std::string script = capture_.write(
+        "script", "set -f; export CUDA_VISIBLE_DEVICES= KILN_CACHE_DIR=; PATH='" KILN_BIN_DIR "':$PATH; P='" +
+                      source_path("tests/programs") + "'\ncd '" + path() + "'\n" + command);
     const std::string line =
         "sh '" + script + "' </dev/null >'" + capture_.path("out") + "' 2>'" + capture_.path("err") + "'";
     const int status =

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 
@@ -56,6 +57,16 @@ std::vector<Case> all_cases() {
                    }});
   cases.push_back({"transformer layers, program() for cpu", 30, [](int layers) {
                      return time_ms([&] { bench::transformer(layers, false, Target::cpu()); });
+                   }});
+  cases.push_back({"transformer layers, 1,000 rebinds to another length", 30, [](int layers) {
+                     const Program program = bench::transformer(layers, false, Target::cpu());
+                     const Launch launch = Device::open("cpu").compile(program).bind(
+                         bench::transformer_inputs(program, 256, true));
+                     const std::array changes = {bench::transformer_inputs(program, 1, false),
+                                                 bench::transformer_inputs(program, 256, false)};
+                     return time_ms([&] {
+                       for (std::size_t i = 0; i < 1000; ++i) launch.rebind(changes[i % 2]);
+                     });
                    }});
   cases.push_back({"recurrent steps with gradients, to cpu", 100,
                    [](int steps) { return time_ms([&] { compile(bench::recurrent_net(steps), "cpu"); }); }});

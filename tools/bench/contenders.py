@@ -107,7 +107,7 @@ class Kiln:
 
     def run(self, *arguments: str) -> dict[str, Any]:
         """What it prints."""
-        command = [str(self.ir_eval), *arguments, "--backend", "cpu", "--json", *self.flags]
+        command = [str(self.ir_eval), *arguments, "--backend", "cpu", "--json", "--no-cache", *self.flags]
         return dict(json.loads(output_of(*command)))
 
     def contenders(self, programs: dict[str, list[str]], inputs: Tensors, folder: Path) -> list[Contender]:

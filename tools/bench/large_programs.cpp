@@ -120,6 +120,17 @@ Program transformer(int layers, bool with_gradients, const Target& target) {
   return graph.program({.target = target});
 }
 
+Arguments transformer_inputs(const Program& program, std::int64_t tokens, bool with_weights) {
+  Arguments arguments;
+  for (const BufferInfo& buffer : program.buffers()) {
+    if (buffer.access != BufferAccess::read || (buffer.name.starts_with('w') && !with_weights)) continue;
+    Shape shape;
+    for (const std::string& dim : buffer.dims) shape.push_back(dim == "tokens" ? tokens : std::stoll(dim));
+    arguments.push_back({buffer.name, Tensor(buffer.type, shape)});
+  }
+  return arguments;
+}
+
 Program recurrent_net(int steps) {
   constexpr int batch = 32;
   constexpr int width = 64;
