@@ -18,29 +18,38 @@ namespace {
 constexpr int threads = 2;
 constexpr std::int64_t width = 576;
 
-std::vector<Ort::ValueInfo> floats(const std::vector<std::pair<std::string, kiln::Shape>>& tensors) {
-  std::vector<Ort::ValueInfo> all;
-  for (const auto& [name, shape] : tensors) {
-    const Ort::TensorTypeAndShapeInfo tensor(ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, shape);
-    all.emplace_back(name, Ort::TypeInfo::CreateTensorInfo(tensor.GetConst()).GetConst());
-  }
-  return all;
+// An ONNX file is a Protocol Buffers message. The numbers below are those of the fields in onnx.proto.
+
+std::string varint(std::size_t value) {
+  return value < 128 ? std::string(1, static_cast<char>(value))
+                     : static_cast<char>(value | 128) + varint(value >> 7);
+}
+std::string field(std::size_t number, std::size_t value) { return varint(number << 3) + varint(value); }
+std::string field(std::size_t number, const std::string& bytes) {
+  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
 }
 
-/// x + norm(relu(x), weight), for any number of rows.
-Ort::Model model_with(const std::string& domain, const std::string& norm) {
-  Ort::Graph graph;
-  auto inputs = floats({{"x", {-1, width}}, {"weight", {width}}});
-  auto outputs = floats({{"y", {-1, width}}});
-  graph.SetInputs(inputs);
-  graph.SetOutputs(outputs);
-  std::array nodes = {Ort::Node("Relu", "", "relu", {"x"}, {"positive"}),
-                      Ort::Node(norm, domain, "norm", {"positive", "weight"}, {"normal"}),
-                      Ort::Node("Add", "", "add", {"x", "normal"}, {"y"})};
-  for (Ort::Node& node : nodes) graph.AddNode(node);
-  Ort::Model model({{"", 23}, {"kiln", 1}});
-  model.AddGraph(graph);
-  return model;
+std::string floats(const std::string& name) {
+  return field(1, name) + field(2, field(1, field(1, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT)));
+}
+
+std::string node(const std::string& domain, const std::string& op, const std::vector<std::string>& inputs,
+                 const std::string& output) {
+  std::string bytes = field(2, output) + field(4, op) + field(7, domain);
+  for (const std::string& input : inputs) bytes += field(1, input);
+  return field(1, bytes);
+}
+
+/// y = x + norm(relu(x), weight), for any shape.
+Ort::Session session_with(const std::string& domain, const std::string& norm, const Ort::Env& engine,
+                          const Ort::SessionOptions& options) {
+  const std::string graph = node("", "Relu", {"x"}, "positive") +
+                            node(domain, norm, {"positive", "weight"}, "normal") +
+                            node("", "Add", {"x", "normal"}, "y") + field(2, "example") +
+                            field(11, floats("x")) + field(11, floats("weight")) + field(12, floats("y"));
+  const std::string opsets = field(8, field(2, 23)) + field(8, field(1, "kiln") + field(2, 1));
+  const std::string model = field(1, 11) + field(7, graph) + opsets;
+  return {engine, model.data(), model.size(), options};
 }
 
 Ort::Value random_tensor(const kiln::Shape& shape, std::mt19937& random) {
@@ -70,7 +79,7 @@ int main(int count, char** words) try {
   const Ort::Env engine;
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(threads);
-  Ort::Session own(engine, model_with("", "RMSNormalization"), options);
+  Ort::Session own = session_with("", "RMSNormalization", engine, options);
 
   const std::ptrdiff_t before = count_threads();
   const auto pool = std::make_shared<SessionThreads>(threads);
@@ -79,7 +88,7 @@ int main(int count, char** words) try {
   Ort::CustomOpDomain domain("kiln");
   domain.Add(&op);
   options.Add(domain);
-  Ort::Session with_kiln(engine, model_with("kiln", "rms_norm"), options);
+  Ort::Session with_kiln = session_with("kiln", "rms_norm", engine, options);
 
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same numbers each time
   bool all_agree = true;
