@@ -29,11 +29,13 @@ struct FeatureRow {
 /// By Target::Feature.
 constexpr auto features = std::to_array<FeatureRow>({
     {"simt", "nyy"},
-    {"shuffles", "nn+"},
-    {"wide_accesses", "nn+"},
+    {"shuffles", "n-+"},
+    {"wide_accesses", "n-+"},
     {"int64", "y-y"},
     {"scalef", "-nn"},
     {"driver_unrolls", "nyn"},
+    {"matrix_units", "n-+"},
+    {"partial_subgroups", "nny"},
 });
 
 struct NumberRow {
@@ -140,7 +142,10 @@ Target Target::named(std::string_view text) {
     while (item.ends_with(' ')) item.remove_suffix(1);
     target ? target->change(item) : void(target = base_named(item));
   }
-  return target ? *target : base_named(text);
+  if (!target) return base_named(text);
+  // The units of older cards lack the shapes and types that kiln uses.
+  if (target->kind_ == Kind::cuda && target->compute_capability() < 80) target->change("-matrix_units");
+  return *target;
 }
 
 void Target::change(std::string_view item) {

@@ -32,6 +32,18 @@ TEST_CASE("a card is known by its name, and a setting changes only itself") {
   CHECK_EQ(Target::vulkan().max_shared_bytes(), 16'384);
 }
 
+TEST_CASE("a card has matrix units from sm_80 on, and an unknown Vulkan device has no optional feature") {
+  using enum Target::Feature;
+  CHECK(Target::cuda().has(matrix_units));
+  for (const char* text : {"t4", "cuda,sm=75,+matrix_units", "h100,-matrix_units", "cpu"})
+    CHECK_FALSE(Target::named(text).has(matrix_units));
+  const Target known = Target::named("vulkan,+shuffles,+wide_accesses,+matrix_units");
+  for (const Target::Feature feature : {shuffles, wide_accesses, matrix_units}) {
+    CHECK(known.has(feature));
+    CHECK_FALSE(Target::vulkan().has(feature));
+  }
+}
+
 TEST_CASE("a target that cannot be is refused") {
   for (const char* text :
        {"", ",", "h200x", "cuda,", "cuda,lanes=8", "vulkan,+scalef", "cpu,+simt", "cpu,scalef"})

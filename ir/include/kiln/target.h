@@ -20,6 +20,8 @@ class Target {
     int64,           ///< It has 64-bit integers.
     scalef,          ///< One instruction multiplies by a power of two, as AVX-512's `vscalef` does.
     driver_unrolls,  ///< Its driver unrolls loops as suits the device.
+    matrix_units,    ///< It has matrix units that the workgroup's matrix product can use.
+    partial_subgroups,  ///< Shuffles also work in a workgroup that is not made of whole subgroups.
   };
 
   /// The processor that this process runs on.
