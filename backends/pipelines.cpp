@@ -20,6 +20,12 @@ void add_expansions(Pipeline& pipeline, bool keeps_exponentials, Arithmetic arit
        {"fold", fold}});
 }
 
+Pass vectorization(const Target& target, bool needs_aligned_buffers) {
+  return {"vectorize_accesses",
+          [=](const Module& module) { return vectorize_accesses(module, needs_aligned_buffers); },
+          target.has(Target::Feature::wide_accesses)};
+}
+
 }  // namespace
 
 // Its code watches the status word by itself, since it can return from anywhere.
@@ -32,9 +38,7 @@ Pipeline cpu::pipeline(const Target& target, const CompileOptions& options) {
 Pipeline ptx::pipeline(const Target& target, const CompileOptions& options) {
   Pipeline result = common_pipeline(target, options);
   add_expansions(result, false, Arithmetic::llvm);
-  result.whole_program = {
-      {"stop_after_faults", stop_after_faults},
-      {"vectorize_accesses", vectorize_accesses, target.has(Target::Feature::wide_accesses)}};
+  result.whole_program = {{"stop_after_faults", stop_after_faults}, vectorization(target, true)};
   return result;
 }
 
@@ -49,7 +53,9 @@ Pipeline spirv::pipeline(const Target& target, const CompileOptions& options, co
        {"expand_for_spirv", [=](const Module& module) { return expand_for_spirv(module, keeps_specials); }}});
   result.whole_program = {{"stop_after_faults", stop_after_faults},
                           {"hide_values", [=](const Module& module) { return hide_values(module, bugs); }},
-                          {"watch_loop_budget", watch_loop_budget, bugs.has_loop_budget}};
+                          {"watch_loop_budget", watch_loop_budget, bugs.has_loop_budget},
+                          // Vulkan counts a vector's alignment from where its buffer is bound.
+                          vectorization(target, false)};
   return result;
 }
 

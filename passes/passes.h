@@ -95,6 +95,7 @@ ir::Module expand_for_spirv(const ir::Module& module, bool keeps_specials);
 
 /// Makes each aligned run of accesses to neighbouring elements one vector access of up to 128 bits
 /// (ir::Stmt::lanes). Needs: the lowered form, and no later rewrite. Keeps: the accesses that are made.
-ir::Module vectorize_accesses(const ir::Module& module);
+/// Where `needs_aligned_buffers`, it adds a version for those that are not.
+ir::Module vectorize_accesses(const ir::Module& module, bool needs_aligned_buffers);
 
 }  // namespace kiln::passes

@@ -102,6 +102,11 @@ add_dependencies(backends_vulkan_test kiln_vulkan_card)
 target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARGET_FILE:kiln_vulkan_card>")
 target_link_libraries(backends_large_test PRIVATE kiln_large_programs)
 target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
+# Lavapipe's subgroups are as wide as its vectors.
+foreach(bits 128 512)
+  kiln_add_test(backends_subgroups_${bits} "backends_gpu_test;-tc=shuffles*" KILN_TEST_DEVICE=vulkan
+    LP_NATIVE_VECTOR_WIDTH=${bits})
+endforeach()
 
 kiln_tests(ops kiln::kiln)
 

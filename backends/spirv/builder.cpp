@@ -84,6 +84,7 @@ struct Builder::State {
         break;
       case Feature::buffer_atomics64:
       case Feature::shared_atomics64: capabilities.insert(Capability::Int64Atomics); break;
+      case Feature::full_subgroups: capabilities.insert(Capability::GroupNonUniform); break;
       default: break;
     }
   }
@@ -96,10 +97,25 @@ struct Builder::State {
     return type == f32 ? b.getF32Type() : b.getF64Type();
   }
 
-  mlir::Type packed_type(DType type, Feature for_8_bits, Feature for_16_bits) {
-    if (size_of(type) >= 4) return value_type(type);
-    need(size_of(type) == 1 ? for_8_bits : for_16_bits);
-    return b.getIntegerType(8 * static_cast<unsigned>(size_of(type)));
+  mlir::Type packed_type(Element element, Feature for_8_bits, Feature for_16_bits) {
+    const auto bytes = static_cast<unsigned>(size_of(element.type));
+    if (bytes < 4) need(bytes == 1 ? for_8_bits : for_16_bits);
+    const mlir::Type scalar = bytes < 4 ? b.getIntegerType(8 * bytes) : value_type(element.type);
+    return element.width == 1 ? scalar : mlir::VectorType::get({element.width}, scalar);
+  }
+
+  /// From the form that a scalar has in memory to that of a value, and back.
+  Value unpacked(Builder& builder, DType type, Value held) {
+    if (held.getType() == value_type(type)) return held;
+    const Value wide = builder.op("UConvert", u32, {held});
+    return type == boolean ? builder.op("INotEqual", boolean, {wide, builder.word(0)}) : wide;
+  }
+
+  Value packed(Builder& builder, mlir::Type held, Value value) {
+    if (held == value.getType()) return value;
+    if (value.getType().isInteger(1))
+      value = builder.op("Select", u32, {value, builder.word(1), builder.word(0)});
+    return spv::UConvertOp::create(b, loc, held, value);
   }
 
   Value hoist(const std::function<Value()>& make) {
@@ -292,12 +308,13 @@ Value Builder::join_words(DType type, Value low, Value high) {
 
 Value Builder::built_in(BuiltIn which, unsigned axis) {
   State& s = *state_;
-  const bool scalar = which == BuiltIn::local_index;
+  constexpr std::array names = {"LocalInvocationId", "WorkgroupId",  "LocalInvocationIndex",
+                                "SubgroupId",        "SubgroupSize", "SubgroupLocalInvocationId"};
+  const bool scalar = which >= BuiltIn::local_index;
+  if (which >= BuiltIn::subgroup_id) s.need(Feature::full_subgroups);
   Value& value = s.entry.built_ins[which];
   if (!value) {
-    const std::string name = scalar                       ? "LocalInvocationIndex"
-                             : which == BuiltIn::local_id ? "LocalInvocationId"
-                                                          : "WorkgroupId";
+    const std::string name = names.at(static_cast<std::size_t>(which));
     const mlir::Type word = s.b.getI32Type();
     const mlir::Type type = scalar ? word : mlir::VectorType::get({3}, word);
     const Value pointer =
@@ -311,27 +328,46 @@ Value Builder::built_in(BuiltIn which, unsigned axis) {
   return spv::CompositeExtractOp::create(s.b, s.loc, value, llvm::ArrayRef{static_cast<std::int32_t>(axis)});
 }
 
+Value Builder::shuffle(Value value, Value source, bool flips) {
+  State& s = *state_;
+  s.capabilities.insert(Capability::GroupNonUniformShuffle);
+  const mlir::Type type = value.getType();
+  // A shuffle of a 64-bit integer is a feature of its own, and one of two words is not.
+  const bool is_wide = type.getIntOrFloatBitWidth() == 64;
+  if (is_wide)
+    value = spv::BitcastOp::create(s.b, s.loc, mlir::VectorType::get({2}, s.b.getI32Type()), value);
+  const Value moved =
+      flips ? spv::GroupNonUniformShuffleXorOp::create(s.b, s.loc, spv::Scope::Subgroup, value, source)
+                  .getResult()
+            : spv::GroupNonUniformShuffleOp::create(s.b, s.loc, spv::Scope::Subgroup, value, source)
+                  .getResult();
+  return is_wide ? spv::BitcastOp::create(s.b, s.loc, type, moved).getResult() : moved;
+}
+
 Value Builder::variable(DType type) { return state_->local(state_->value_type(type)); }
 
 Value Builder::private_array(DType type, std::uint32_t size) {
   return state_->local(spv::ArrayType::get(state_->value_type(type), std::max(size, 1U)));
 }
 
-Value Builder::shared_array(std::string_view name, DType type, std::uint32_t size) {
-  const mlir::Type element = state_->packed_type(type, Feature::int8, Feature::int16);
+Value Builder::shared_array(std::string_view name, Element element, std::uint32_t size) {
+  const mlir::Type type = state_->packed_type(element, Feature::int8, Feature::int16);
   return state_->global("shared." + plain(name), {std::string(name)},
-                        spv::ArrayType::get(element, std::max(size, 1U)), StorageClass::Workgroup);
+                        spv::ArrayType::get(type, std::max(size, 1U)), StorageClass::Workgroup);
 }
 
-Value Builder::buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use) {
+Value Builder::buffer(std::string_view name, Element element, std::uint32_t binding, BufferUse use,
+                      bool is_aliased) {
   State& s = *state_;
-  const mlir::Type element = s.packed_type(type, Feature::storage8, Feature::storage16);
-  const auto array = spv::RuntimeArrayType::get(element, static_cast<unsigned>(size_of(type)));
+  const mlir::Type type = s.packed_type(element, Feature::storage8, Feature::storage16);
+  const auto array =
+      spv::RuntimeArrayType::get(type, element.width * static_cast<unsigned>(size_of(element.type)));
   return s.global("buffer." + plain(name), {std::string(name), "Buffer_" + plain(name), {"data"}},
                   s.block_of({array}, {0U}, use), StorageClass::StorageBuffer,
                   [&](spv::GlobalVariableOp variable) {
                     variable.setDescriptorSet(0);
                     variable.setBinding(binding);
+                    if (is_aliased) variable->setAttr("aliased", s.b.getUnitAttr());
                   });
 }
 
@@ -359,21 +395,30 @@ Value Builder::element(Value array, Value index) {
   return spv::AccessChainOp::create(state_->b, state_->loc, array, path);
 }
 
-Value Builder::load(DType type, Value pointer) {
-  const Value held = spv::LoadOp::create(state_->b, state_->loc, pointer);
-  if (held.getType() == state_->value_type(type)) return held;
-  const Value wide = op("UConvert", u32, {held});
-  return type == boolean ? op("INotEqual", boolean, {wide, word(0)}) : wide;
+Value Builder::load(DType type, Value pointer) { return load_all(type, pointer).front(); }
+
+void Builder::store(Value pointer, Value value) { store_all(pointer, {value}); }
+
+std::vector<Value> Builder::load_all(DType type, Value pointer) {
+  State& s = *state_;
+  const Value held = spv::LoadOp::create(s.b, s.loc, pointer);
+  const auto vector = mlir::dyn_cast<mlir::VectorType>(held.getType());
+  if (!vector) return {s.unpacked(*this, type, held)};
+  std::vector<Value> values;
+  for (std::int32_t i = 0; i < vector.getNumElements(); ++i)
+    values.push_back(
+        s.unpacked(*this, type, spv::CompositeExtractOp::create(s.b, s.loc, held, llvm::ArrayRef{i})));
+  return values;
 }
 
-void Builder::store(Value pointer, Value value) {
+void Builder::store_all(Value pointer, std::vector<Value> values) {
   State& s = *state_;
   const mlir::Type held = pointer_type(pointer).getPointeeType();
-  if (held != value.getType()) {
-    if (value.getType().isInteger(1)) value = op("Select", u32, {value, word(1), word(0)});
-    value = spv::UConvertOp::create(s.b, s.loc, held, value);
-  }
-  spv::StoreOp::create(s.b, s.loc, pointer, value);
+  const auto vector = mlir::dyn_cast<mlir::VectorType>(held);
+  for (Value& value : values) value = s.packed(*this, vector ? vector.getElementType() : held, value);
+  const Value whole =
+      vector ? spv::CompositeConstructOp::create(s.b, s.loc, held, values).getResult() : values[0];
+  spv::StoreOp::create(s.b, s.loc, pointer, whole);
 }
 
 Value Builder::atomic(std::string_view name, Value pointer, Value value) {

@@ -34,7 +34,13 @@ struct Member {
   std::uint32_t offset;
 };
 
-enum class BuiltIn : std::uint8_t { local_id, local_index, group_id };
+enum class BuiltIn : std::uint8_t { local_id, group_id, local_index, subgroup_id, subgroup_size, lane };
+
+/// What an array in a buffer or in shared memory is made of: scalars, or vectors of up to four.
+struct Element {
+  DType type;
+  unsigned width = 1;
+};
 
 /// Writes one `spirv.module`, an entry point at a time, and declares the capabilities that its code uses.
 ///
@@ -76,20 +82,28 @@ class Builder {
   /// The value of a 64-bit type that has these halves.
   Value join_words(DType type, Value low, Value high);
   Value built_in(BuiltIn which, unsigned axis = 0);
+  /// What another lane of the subgroup has: lane `source`, or if it `flips`, this one's `^ source`.
+  Value shuffle(Value value, Value source, bool flips);
 
   // These return pointers. Any text will do as a name.
   Value variable(DType type);
   /// This and the next two are arrays, for `element`.
   Value private_array(DType type, std::uint32_t size);
-  Value shared_array(std::string_view name, DType type, std::uint32_t size);
-  Value buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use);
+  Value shared_array(std::string_view name, Element element, std::uint32_t size);
+  /// One that `is_aliased` is written, and has the binding of another.
+  Value buffer(std::string_view name, Element element, std::uint32_t binding, BufferUse use,
+               bool is_aliased = false);
   /// A struct, for `member`.
   Value push_constants(std::span<const Member> members);
 
+  /// Of an array or of a vector.
   Value element(Value array, Value index);
   Value member(Value block, std::uint32_t number);
   Value load(DType type, Value pointer);
   void store(Value pointer, Value value);
+  /// These two take all the components of an Element at once.
+  std::vector<Value> load_all(DType type, Value pointer);
+  void store_all(Value pointer, std::vector<Value> values);
   /// A relaxed atomic, by the dialect's name for it. Gives the old value.
   Value atomic(std::string_view name, Value pointer, Value value);
   /// Loads a word that other invocations may be changing.

@@ -2,6 +2,7 @@
 
 #include "backends/backends.h"
 #include "backends/export/abi.h"
+#include "backends/pipelines.h"
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/shader.h"
 #include "backends/spirv/vulkan/physical.h"
@@ -46,7 +47,9 @@ constexpr const char* launching = R"(
 }  // namespace
 
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options) {
-  Shader shader = compile(module, options);
+  // The steps below are all that a host does, so the code may ask nothing of its pipelines.
+  const Target asked = target_in(options.arch, Target::vulkan());
+  Shader shader = compile(module, options, Target::named(asked.to_string() + ",-shuffles,-matrix_units"), {});
   const std::string code(reinterpret_cast<const char*>(shader.words.data()),
                          shader.words.size() * sizeof(shader.words[0]));
   exporting::Part part{"vulkan", "spv", code, "", std::move(shader.plan), {}, kernel_members, launching};

@@ -42,24 +42,29 @@ class KernelEmitter {
   KernelEmitter(Builder& builder, const ir::Plan& plan, std::size_t index)
       : b_(builder),
         plan_(plan),
+        kernel_(plan.module().kernels[index]),
         fault_offset_(plan.kernels[index].fault_offset),
         resources_(builder, plan, index),
         arithmetic_(builder) {}
 
-  KernelInterface run(const ir::Kernel& kernel) {
-    emit(kernel.body);
+  KernelInterface run() {
+    emit(kernel_.body);
     return resources_.interface();
   }
 
  private:
   void emit(std::span<const ir::Stmt> block) {
-    for (const ir::Stmt& stmt : block) emit(stmt);
+    for (; !block.empty(); block = block.subspan(block[0].lanes))
+      block[0].lanes == 1 ? emit(block[0]) : vector_access(block.first(block[0].lanes));
   }
 
   void emit(const ir::Stmt& stmt) {
     b_.locate(stmt.where);
     switch (stmt.kind) {
-      case StmtKind::let: bind(stmt.symbol, value(stmt.value())); break;
+      case StmtKind::let:
+        bind(stmt.symbol, value(stmt.value()));
+        note_flip(stmt);
+        break;
       case StmtKind::var:
         declare(stmt.symbol, stmt.hint == ir::Hint::status   ? has_faulted()
                              : stmt.hint == ir::Hint::opaque ? resources_.zero()
@@ -199,6 +204,7 @@ class KernelEmitter {
     if (expr->op == Op::ref) return read(*expr->symbol);
     if (expr->op == Op::load) return load(*expr->symbol, expr->args[0]);
     if (ir::is_atomic(expr->op)) return atomic(expr);
+    if (expr->op == Op::workgroup_shuffle) return shuffle(expr);
     if (ir::info(expr->op).form == ir::Form::id)
       return resources_.id(expr->op, static_cast<unsigned>(expr->bits));
     std::vector<Value> args;
@@ -213,13 +219,82 @@ class KernelEmitter {
   }
 
   Value element(const ir::Symbol& array, const ir::Expr& index) {
-    const Value base = array.kind == SymbolKind::private_array ? locals_.at(&array) : resources_.array(array);
-    return b_.element(base, value(index));
+    if (array.kind == SymbolKind::private_array) return b_.element(locals_.at(&array), value(index));
+    return resources_.element(array, value(index));
   }
 
   Value load(const ir::Symbol& array, const ir::Expr& index) {
     const DType held = resources_.held_type(array);
     return arithmetic_.bitcast(array.type, held, b_.load(held, element(array, index)));
+  }
+
+  void vector_access(std::span<const ir::Stmt> members) {
+    const bool stores = members[0].kind == StmtKind::assign;
+    const ir::Symbol& array = stores ? *members[0].symbol : *members[0].value()->symbol;
+    const auto vectors = resources_.vectors(array, static_cast<unsigned>(members.size()));
+    if (!vectors) {
+      for (const ir::Stmt& member : members) emit(member);
+      return;
+    }
+    const unsigned count = vectors->element.width * vectors->packed;
+    for (; !members.empty(); members = members.subspan(count)) {
+      b_.locate(members[0].where);
+      const Value first = value(stores ? members[0].indices()[0] : members[0].value()->args[0]);
+      const Value pointer = b_.element(vectors->array, b_.op("UDiv", u32, {first, b_.word(count)}));
+      stores ? store_vector(members.first(count), *vectors, pointer)
+             : load_vector(members.first(count), *vectors, pointer);
+    }
+  }
+
+  void load_vector(std::span<const ir::Stmt> members, const Resources::Vectors& vectors, Value pointer) {
+    const std::vector<Value> components = b_.load_all(vectors.element.type, pointer);
+    const unsigned bits = 32 / vectors.packed;
+    for (unsigned i = 0; i < members.size(); ++i) {
+      Value held = components[i / vectors.packed];
+      if (vectors.packed > 1)
+        held = b_.op("BitFieldUExtract", u32, {held, b_.word(i % vectors.packed * bits), b_.word(bits)});
+      bind(members[i].symbol, retyped(members[i].symbol->type, vectors.element.type, held));
+    }
+  }
+
+  void store_vector(std::span<const ir::Stmt> members, const Resources::Vectors& vectors, Value pointer) {
+    std::vector<Value> components;
+    for (unsigned i = 0; i < members.size(); ++i) {
+      const ir::Expr& stored = members[i].value();
+      const Value held = retyped(vectors.element.type, stored->type, value(stored));
+      if (const unsigned shift = i % vectors.packed * 32 / vectors.packed; shift == 0) {
+        components.push_back(held);
+      } else {
+        const Value shifted = b_.op("ShiftLeftLogical", u32, {held, b_.word(shift)});
+        components.back() = b_.op("BitwiseOr", u32, {components.back(), shifted});
+      }
+    }
+    b_.store_all(pointer, components);
+  }
+
+  Value retyped(DType to, DType from, Value value) {
+    return to == from ? value : arithmetic_.bitcast(to, from, value);
+  }
+
+  /// Remembers a `let` of `local_index ^ constant`, a source that hardware shuffles from fastest.
+  void note_flip(const ir::Stmt& let) {
+    const ir::Expr& flip = let.value();
+    if (flip->op != Op::bit_xor || flip->args[1]->op != Op::constant) return;
+    const ir::Expr& self = flip->args[0];
+    if (self->op == Op::local_index ||
+        (self->op == Op::local_id && kernel_.workgroup.at(self->bits) == kernel_.invocations()))
+      flips_[let.symbol.get()] = static_cast<std::uint32_t>(flip->args[1]->bits);
+  }
+
+  /// Its run is no longer than a subgroup.
+  Value shuffle(const ir::Expr& expr) {
+    const auto last = static_cast<std::uint32_t>(expr->bits - 1);
+    const Value own = value(expr->args[0]);
+    if (const auto flip = flips_.find(expr->args[1]->symbol.get()); flip != flips_.end())
+      return b_.shuffle(own, b_.word(flip->second & last), true);
+    const Value first = b_.op("BitwiseAnd", u32, {b_.built_in(BuiltIn::lane), b_.word(~last)});
+    const Value within = b_.op("BitwiseAnd", u32, {value(expr->args[1]), b_.word(last)});
+    return b_.shuffle(own, b_.op("BitwiseOr", u32, {first, within}), false);
   }
 
   Value atomic(const ir::Expr& expr) {
@@ -249,23 +324,27 @@ class KernelEmitter {
 
   Builder& b_;
   const ir::Plan& plan_;
+  const ir::Kernel& kernel_;
   ir::SymbolRef fault_offset_;
   Resources resources_;
   Arithmetic arithmetic_;
   /// The value of each `let` and counter, and the address of each variable and private array.
   std::unordered_map<const ir::Symbol*, Value> locals_;
+  std::unordered_map<const ir::Symbol*, std::uint32_t> flips_;
   Value own_faults_;
 };
 
 }  // namespace
 
 KernelInterface emit_kernel(Builder& builder, const ir::Plan& plan, std::size_t index) {
-  const ir::KernelPlan& kernel = plan.kernels[index];
+  const ir::Kernel& kernel = plan.module().kernels[index];
   KernelInterface interface;
-  builder.locate(plan.module().kernels[index].where);
-  const int nesting = builder.entry_point(kernel.entry, kernel.workgroup, [&] {
-    interface = KernelEmitter(builder, plan, index).run(plan.module().kernels[index]);
-  });
+  builder.locate(kernel.where);
+  // Full subgroups need whole ones along x.
+  const std::array<std::uint32_t, 3> workgroup =
+      uses_subgroups(kernel) ? std::array{kernel.invocations(), 1U, 1U} : kernel.workgroup;
+  const int nesting = builder.entry_point(plan.kernels[index].entry, workgroup,
+                                          [&] { interface = KernelEmitter(builder, plan, index).run(); });
   interface.nesting = nesting;
   return interface;
 }

@@ -35,6 +35,7 @@ enum class Feature : std::uint8_t {
   float_controls2,
   fma32,
   fma64,
+  full_subgroups,
 };
 
 /// The execution modes that a device offers for one width of float. Each is the widths to declare it for,
@@ -85,6 +86,9 @@ struct KernelInterface {
   bool uses_status = false;
   /// The uniform block is at `uniforms_binding`. Otherwise it follows the header in the push constants.
   bool spills_uniforms = false;
+  /// Its pipeline must require full subgroups, and must not let their size vary. Its workgroup is then
+  /// declared along x alone.
+  bool needs_full_subgroups = false;
   std::uint32_t push_bytes = 0;
   std::uint64_t shared_bytes = 0;              ///< With the padding that a driver may put between its arrays.
   std::set<std::uint32_t> read_as_bytes = {};  ///< The bindings that it indexes by the byte.

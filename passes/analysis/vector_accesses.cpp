@@ -181,11 +181,13 @@ std::vector<ir::SymbolRef> sizes_of(const ir::Module& module, const ir::Kernel& 
 
 }  // namespace
 
-std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel) {
+std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel,
+                                   bool needs_aligned_buffers) {
   constexpr std::size_t max_sizes = 32;  // Each costs an analysis.
-  std::vector<Version> versions = {plan_version(kernel, false, {})};
+  std::vector<Version> versions = {plan_version(kernel, !needs_aligned_buffers, {})};
   const auto is_better = [&](const Version& version) { return savings(version) > savings(versions.back()); };
-  if (Version aligned = plan_version(kernel, true, {}); is_better(aligned))
+  if (Version aligned = needs_aligned_buffers ? plan_version(kernel, true, {}) : Version();
+      is_better(aligned))
     versions.push_back(std::move(aligned));
 
   const std::vector<ir::SymbolRef> sizes = sizes_of(module, kernel);

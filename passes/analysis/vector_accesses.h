@@ -47,6 +47,7 @@ struct Version {
 };
 
 /// From the most demanding to the last, which needs no fact. A launch runs the first whose facts hold.
-std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel);
+std::vector<Version> plan_versions(const ir::Module& module, const ir::Kernel& kernel,
+                                   bool needs_aligned_buffers);
 
 }  // namespace kiln::passes

@@ -16,10 +16,7 @@ namespace {
 // Each expansion has a barrier after its last read, so all of one type can use the same array.
 class CollectiveExpander : public Rewriter {
  public:
-  explicit CollectiveExpander(const Target& target)
-      : keep_reductions_(!target.has(Target::Feature::simt)),
-        warp_(target.has(Target::Feature::shuffles) ? static_cast<std::uint32_t>(target.subgroup_size())
-                                                    : 1) {}
+  explicit CollectiveExpander(const Target& target) : target_(target) {}
 
  private:
   /// An invocation's place in the run that it works with. The run is made of whole rows, within which the
@@ -45,16 +42,26 @@ class CollectiveExpander : public Rewriter {
     if (size == 1) return value;
     if (expr->op == Op::workgroup_scan) return scan(run_of(size), value);
     if (expr->op == Op::workgroup_shuffle) return shuffle(run_of(size), value, expr->args[1]);
-    if (keep_reductions_) return expr;
+    if (!target_.has(Target::Feature::simt)) return expr;
     const Op combine = expr->op == Op::workgroup_sum   ? Op::add
                        : expr->op == Op::workgroup_min ? Op::min
                                                        : Op::max;
     return reduce(run_of(size), combine, value);
   }
 
+  /// The invocations of this kernel that can shuffle among themselves.
+  std::uint32_t widest_row() const {
+    const auto invocations = static_cast<int>(kernel().invocations());
+    const bool is_whole =
+        invocations % target_.subgroup_size() == 0 && invocations <= target_.max_invocations();
+    const bool shuffles = target_.has(Target::Feature::shuffles) &&
+                          (is_whole || target_.has(Target::Feature::partial_subgroups));
+    return shuffles ? static_cast<std::uint32_t>(target_.subgroup_size()) : 1;
+  }
+
   Run run_of(std::uint32_t size) {
     const Expr self = id(Op::local_index);
-    return {size, std::gcd(size, warp_), self,
+    return {size, std::gcd(size, widest_row()), self,
             size == kernel().invocations() ? self : atom(self & (size - 1))};
   }
 
@@ -148,8 +155,7 @@ class CollectiveExpander : public Rewriter {
     return result;
   }
 
-  bool keep_reductions_;
-  std::uint32_t warp_;
+  Target target_;
   std::map<DType, SymbolRef> slots_;
 };
 

@@ -21,6 +21,10 @@ using namespace ir;
 namespace {
 
 class Vectorizer : public Rewriter {
+ public:
+  explicit Vectorizer(bool needs_aligned_buffers) : needs_aligned_buffers_(needs_aligned_buffers) {}
+
+ private:
   /// What the members of one access share.
   struct Shared {
     std::vector<SymbolRef> lanes;
@@ -31,7 +35,7 @@ class Vectorizer : public Rewriter {
     for (const Stmt& stmt : kernel.body) {
       if (stmt.kind == StmtKind::shared) copy(stmt);
     }
-    emit_first_that_applies(plan_versions(module(), kernel));
+    emit_first_that_applies(plan_versions(module(), kernel, needs_aligned_buffers_));
   }
 
   // The tests are the same in every invocation, so a version may hold barriers.
@@ -111,6 +115,7 @@ class Vectorizer : public Rewriter {
     for (std::size_t lane = 0; lane < lanes.size() && !stores; ++lane) assign(lanes[lane], values[lane]);
   }
 
+  bool needs_aligned_buffers_;
   const Version* version_ = nullptr;
   std::unordered_map<std::size_t, Shared> shared_;
   std::map<std::pair<std::size_t, std::size_t>, Span> places_;  ///< By access and lane.
@@ -118,6 +123,8 @@ class Vectorizer : public Rewriter {
 
 }  // namespace
 
-Module vectorize_accesses(const Module& module) { return Vectorizer().run(module); }
+Module vectorize_accesses(const Module& module, bool needs_aligned_buffers) {
+  return Vectorizer(needs_aligned_buffers).run(module);
+}
 
 }  // namespace kiln::passes

@@ -1,8 +1,9 @@
-// What makes code fast on a GPU: that it is in the PTX, and that it changes no result.
+// What makes code fast on a GPU: that it is in the PTX, and that on either kind of GPU it changes no result.
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <functional>
 #include <map>
 #include <random>
 
@@ -168,18 +169,25 @@ Tensor placed(const Device& on, const Tensor& tensor, std::int64_t offset) {
   return copy;
 }
 
-TEST_CASE("wide accesses change no result, wherever the tensors start and whatever the sizes" *
-          doctest::skip(is_left_out("cuda"))) {
-  const Device& cuda = device("cuda");
-  const std::uint64_t count = std::getenv("KILN_FULL_TESTS") != nullptr ? 400 : 30;
+/// Runs `test` on each GPU that is not left out.
+void on_gpus(const std::function<void(const Device&)>& test) {
+  for (const std::string backend : {"cuda", "vulkan"}) {
+    INFO(backend);
+    if (!is_left_out(backend)) test(device(backend));
+  }
+}
+
+void check_random_accesses(const Device& gpu) {
+  const std::uint64_t quick = gpu.name() == "cuda" ? 30 : 6;  // Lavapipe compiles slowly.
+  const std::uint64_t count = std::getenv("KILN_FULL_TESTS") != nullptr ? 400 : quick;
   std::uint64_t wide = 0;
   for (std::uint64_t seed = 0; seed < count; ++seed) {
     const DType type = std::array{u32, u32, u32, u8, u16, u64}.at(seed % 6);
     const std::string text = random_access_program(seed, std::string(name_of(type)));
     INFO(text);
     const Program program = parse(text);
-    if (seed < 30 && type == u32) wide += has(to_ptx(program), "global.v4") ? 1 : 0;
-    const Executable compiled = cuda.compile(program);
+    if (seed < quick && type == u32) wide += has(to_ptx(program), "global.v4") ? 1 : 0;
+    const Executable compiled = gpu.compile(program);
     const Tensor x = random_tensor(type, {128}, seed);
     const Tensor y = random_tensor(type, {128}, seed + 1);
     for (const auto& [n, shift, x_offset, y_offset] : std::vector<std::array<int, 4>>{{68, 0, 0, 0},
@@ -191,7 +199,7 @@ TEST_CASE("wide accesses change no result, wherever the tensors start and whatev
                                                                                       {68, 4, 0, 2}}) {
       INFO("n=", n, " shift=", shift, ", at ", x_offset, " and ", y_offset);
       const Launch launch = compiled.bind(
-          {{"n", n}, {"shift", shift}, {"x", placed(cuda, x, x_offset)}, {"y", placed(cuda, y, y_offset)}});
+          {{"n", n}, {"shift", shift}, {"x", placed(gpu, x, x_offset)}, {"y", placed(gpu, y, y_offset)}});
       launch.start();
       launch.wait();
       const TensorMap actual = {{"y", launch.outputs()["y"].to_host()},
@@ -199,11 +207,14 @@ TEST_CASE("wide accesses change no result, wherever the tensors start and whatev
       CHECK_EQ(difference(actual, evaluate(program, {{"n", n}, {"shift", shift}, {"x", x}, {"y", y}})), "");
     }
   }
-  CHECK_GE(wide, 5);
+  CHECK_GE(wide, quick / 6);
 }
 
-TEST_CASE("a wide access reports a stray one, and touches nothing outside" *
-          doctest::skip(is_left_out("cuda"))) {
+TEST_CASE("wide accesses change no result, wherever the tensors start and whatever the sizes") {
+  on_gpus(check_random_accesses);
+}
+
+TEST_CASE("a wide access reports a stray one, and touches nothing outside") {
   const Program program = parse(R"(program p {
     param n: u32
     buffer x: read f32[n]
@@ -212,26 +223,64 @@ TEST_CASE("a wide access reports a stray one, and touches nothing outside" *
       unroll for j in 0..4 { y[4 * local_index + j] = x[4 * local_index + j] }
     }
   })");
-  const Executable compiled = device("cuda").compile(program);
-  const Tensor whole = random_tensor(f32, {16}, 1);
-  CHECK_EQ(difference(compiled.run({{"x", whole}}), {{"y", whole}}), "");
-  for (const std::int64_t n : {12, 13, 15}) {
-    CHECK(error_of([&] { compiled.run({{"x", random_tensor(f32, {n}, 1)}}); }).code ==
-          ErrorCode::out_of_bounds);
+  on_gpus([&](const Device& gpu) {
+    const Executable compiled = gpu.compile(program);
+    const Tensor whole = random_tensor(f32, {16}, 1);
+    CHECK_EQ(difference(compiled.run({{"x", whole}}), {{"y", whole}}), "");
+    for (const std::int64_t n : {12, 13, 15}) {
+      CHECK(error_of([&] { compiled.run({{"x", random_tensor(f32, {n}, 1)}}); }).code ==
+            ErrorCode::out_of_bounds);
+    }
+  });
+}
+
+TEST_CASE("vectors of every type pass through buffers and shared memory") {
+  for (const DType type : {boolean, i8, u16, f16, bf16, i32, f32, i64, f64}) {
+    const Program program = parse(fmt::format(R"(program p {{
+      buffer x: read {0}[256]
+      buffer y: write {0}[256]
+      buffer pairs: write {0}[32]
+      kernel k workgroup(16) groups(1) {{
+        shared s: {0}[256]
+        let t = local_index
+        unroll for j in 0..16 {{ s[16 * t + j] = x[16 * t + 15 - j] }}
+        barrier
+        s[17 * t] = x[t]
+        barrier
+        unroll for j in 0..16 {{ y[16 * t + j] = s[240 - 16 * t + j] }}
+        unroll for j in 0..2 {{ pairs[2 * t + j] = s[6 * t + 1 - j] }}
+      }}
+    }})",
+                                              name_of(type)));
+    INFO(std::string(name_of(type)));
+    const Arguments arguments = {{"x", random_tensor(type, {256}, 1)}};
+    on_gpus([&](const Device& gpu) {
+      CHECK_EQ(difference(gpu.compile(program).run(arguments), evaluate(program, arguments)), "");
+    });
   }
 }
 
-TEST_CASE("shuffles keep the order of combination, in whole and in partial warps" *
-          doctest::skip(is_left_out("cuda"))) {
-  for (const auto& [workgroup, run] : std::vector<std::pair<const char*, int>>{
-           {"7", 1}, {"12", 4}, {"24, 2", 16}, {"1, 96", 32}, {"100", 2}, {"320", 64}, {"1024", 512}}) {
+// CMake also runs this with lavapipe's other subgroup sizes.
+TEST_CASE("shuffles keep the order of combination, in whole and in partial subgroups") {
+  if (const char* bits = std::getenv("LP_NATIVE_VECTOR_WIDTH")) {
+    CHECK_EQ(32 * device("vulkan").target().subgroup_size(), std::stoi(bits));
+    CHECK(device("vulkan").target().has(Target::Feature::shuffles));
+  }
+  for (const auto& [workgroup, run] : std::vector<std::pair<const char*, int>>{{"7", 1},
+                                                                               {"12", 4},
+                                                                               {"24, 2", 16},
+                                                                               {"1, 96", 32},
+                                                                               {"100", 2},
+                                                                               {"6, 4, 4", 8},
+                                                                               {"320", 64},
+                                                                               {"1024", 512}}) {
     INFO(std::string(workgroup));
     const Program program = parse(fmt::format(R"(program p {{
       buffer x: read f32[1024]
       buffer out: write f64[1024, 8] = 0
       kernel k workgroup({0}) groups(1) {{
         let i = local_index
-        let v = x[i] * 1000
+        let v = x[i] * 1000 + f32(local_id.x + 3 * local_id.y + 7 * global_id.z)
         out[i, 0] = f64(workgroup_sum(v)); out[i, 1] = workgroup_sum(f64(v) / 3, {1})
         out[i, 2] = f64(workgroup_min(i64(v) << 30)); out[i, 3] = f64(workgroup_max(v, {1}))
         out[i, 4] = f64(workgroup_scan(v)); out[i, 5] = f64(workgroup_scan(v, {1}))
@@ -240,7 +289,9 @@ TEST_CASE("shuffles keep the order of combination, in whole and in partial warps
     }})",
                                               workgroup, run));
     const Arguments arguments = {{"x", random_tensor(f32, {1024}, 1)}};
-    CHECK_EQ(difference(run_on("cuda", program, arguments), evaluate(program, arguments)), "");
+    on_gpus([&](const Device& gpu) {
+      CHECK_EQ(difference(gpu.compile(program).run(arguments), evaluate(program, arguments)), "");
+    });
   }
 }
 

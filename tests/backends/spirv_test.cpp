@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "backends/backends.h"
+#include "backends/export/part.h"
 #include "backends/spirv/excerpt.h"
 #include "backends/spirv/shader.h"
 #include "backends/spirv/toolchain.h"
@@ -124,6 +125,74 @@ TEST_CASE("a barrier orders buffers as well as shared memory") {
   CHECK_EQ(after(text, "OpControlBarrier ").at(0),
            fmt::format("%uint_2 %uint_2 %uint_{}", acquire_release | buffers | shared));
   CHECK_EQ(after(text, "Coherent").size(), 1);
+}
+
+constexpr const char* known_device = "vulkan,subgroup=16,invocations=256,+shuffles,+wide_accesses";
+
+/// Invocation `t` has the four elements from `i`.
+Program over_neighbours(std::string_view body, std::string_view workgroup = "64",
+                        std::string_view type = "f32") {
+  return parse(fmt::format(R"(program p {{
+    buffer x: read {0}[1024]
+    buffer y: read_write {0}[1024]
+    kernel k workgroup({1}) groups(1) {{
+      let t = local_index
+      let i = 4 * t
+      {2}
+    }}
+  }})",
+                           type, workgroup, body));
+}
+
+TEST_CASE("a workgroup of whole subgroups shuffles, and takes its ids from their lanes") {
+  const CompileOptions known = {.arch = known_device};
+  const std::string sum = "y[t] = workgroup_sum(x[local_id.y], 16)";
+  const std::string text = spirv::to_asm(over_neighbours(sum, "8, 4"), known);
+  CHECK_EQ(after(text, "OpGroupNonUniformShuffleXor ").size(), 4);
+  CHECK_EQ(after(text, " LocalSize ").at(0), "32 1 1");
+  for (const char* word : {"OpControlBarrier", "_ptr_Workgroup", "BuiltIn LocalInvocation"})
+    CHECK_FALSE(has(text, word));
+  CHECK(has(spirv::to_glsl(over_neighbours(sum), known), "subgroupShuffleXor"));
+
+  CHECK_FALSE(
+      has(spirv::to_asm(over_neighbours("y[t] = workgroup_sum(x[t], 8)", "24"), known), "NonUniform"));
+  CHECK_FALSE(has(spirv::to_asm(over_neighbours(sum), {}), "NonUniform"));
+  const exporting::Part part = spirv::to_export(ir::module_of(over_neighbours(sum)), known);
+  CHECK_EQ(part.features, std::vector<std::string>{"shaderSignedZeroInfNanPreserveFloat32"});
+}
+
+TEST_CASE("neighbours are one access on a device that is known") {
+  const std::string body = R"(
+    shared s: f32[256]
+    unroll for j in 0..4 { s[i + j] = x[i + j] }
+    barrier
+    unroll for j in 0..4 { y[i + j] = s[252 - i + j] })";
+  const std::vector<std::uint32_t> words = to_spirv(over_neighbours(body), {.arch = known_device});
+  const std::string text = spirv::disassemble(words);
+  CHECK_EQ(after(text, "OpLoad %v4float").size(), 2);
+  CHECK(after(text, "OpLoad %float").empty());
+  CHECK_EQ(after(text, "OpCompositeConstruct %v4float").size(), 2);
+  CHECK_EQ(after(text, " Aliased").size(), 1);
+  CHECK_FALSE(has(spirv::disassemble(to_spirv(over_neighbours(body))), "v4float"));
+
+  const Program halves = over_neighbours("unroll for j in 0..8 { y[2 * i + j] = x[2 * i + j] }", "64", "f16");
+  CHECK_EQ(after(spirv::to_asm(halves, {.arch = known_device}), "OpLoad %v4uint").size(), 1);
+}
+
+TEST_CASE("vectors do not pad shared memory past a limit") {
+  const auto shared_bytes = [](int others) {
+    const Program program = over_neighbours(fmt::format(R"(
+      shared s: f32[256]; shared a: f32[{}]; shared b: f32[1]
+      unroll for j in 0..4 {{ s[i + j] = x[t] }}
+      a[t] = 1
+      if t == 0 {{ b[0] = 2 }}
+      barrier
+      y[t] = s[t] + a[63 - t] + b[0])",
+                                                        others));
+    return spirv::compile(ir::module_of(program), {.arch = known_device}).interface.kernels[0].shared_bytes;
+  };
+  CHECK_EQ(shared_bytes(65), 1024 + 272 + 16);
+  CHECK_EQ(shared_bytes(4096 - 257), 16'384);
 }
 
 TEST_CASE("names that GLSL reserves do not reach it bare") {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include <kiln/target.h>
 
@@ -67,7 +68,8 @@ class LoweredForm {
   void operation(const Expr& expr) {
     const Op op = expr->op;
     if (op == Op::load || is_atomic(op)) access(*expr->symbol, indices_of(expr));
-    const bool in_warp = target_.has(Target::Feature::shuffles) && expr->bits >= 2 && expr->bits <= 32;
+    const bool in_warp = target_.has(Target::Feature::shuffles) && expr->bits >= 2 &&
+                         std::cmp_less_equal(expr->bits, target_.subgroup_size());
     const bool kept = op == Op::workgroup_shuffle ? in_warp : target_.is_cpu() && op != Op::workgroup_scan;
     const bool scales = target_.has(Target::Feature::scalef) && (op == Op::exp || op == Op::exp2);
     expect((info(op).form != ir::Form::math || scales) && (!is_collective(op) || kept), "expanded", expr);

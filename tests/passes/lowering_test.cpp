@@ -107,7 +107,15 @@ TEST_CASE("collectives keep their order of operations, for any workgroup") {
         "out[i, 8] = workgroup_shuffle(v, i * 5 + 3); out[i, 9] = workgroup_shuffle(v, i + 1, {1})\n}}\n}}",
         workgroup, run);
     INFO(workgroup);
-    Subject(text, Arguments{{"x", random_tensor(f32, {2048}, 1)}}).check_pipeline();
+    const Subject subject(text, Arguments{{"x", random_tensor(f32, {2048}, 1)}});
+    subject.check_pipeline();
+    const auto invocations = static_cast<int>(subject.module().kernels[0].invocations());
+    for (int size = 4; size <= 128; size *= 2) {
+      CAPTURE(size);
+      const Target target = Target::named(fmt::format("vulkan,subgroup={},invocations=1024,+shuffles", size));
+      // Vulkan promises nothing of a subgroup that is not full.
+      CHECK_EQ(Subject(subject).lowered(target).count(Op::workgroup_shuffle) > 0, invocations % size == 0);
+    }
   }
 }
 

@@ -103,7 +103,7 @@ TEST_CASE("each pass, for each target") {
 }
 
 TEST_CASE("so does each workaround for a driver") {
-  const Target target = Target::named("vulkan,+int64");
+  const Target target = Target::named("vulkan,subgroup=4,+int64,+shuffles,+wide_accesses");
   check_random_programs(20, [&](const Trial& trial) {
     check_each_pass(trial, target, spirv::pipeline(target, trial.options, every_bug, true));
     return evaluate(trial.program, trial.arguments, {.threads = 2});

@@ -26,6 +26,16 @@ PFN_vkGetInstanceProcAddr open_loader() {
   return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
 }
 
+Api load_api(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
+  Api api;
+#define KILN_LOAD(name)                                           \
+  api.name = reinterpret_cast<PFN_##name>(find(instance, #name)); \
+  if (api.name == nullptr) throw_unavailable("the Vulkan loader has no " #name);
+  KILN_VULKAN_FUNCTIONS(KILN_LOAD)
+#undef KILN_LOAD
+  return api;
+}
+
 bool validation_wanted() {
   const char* setting = std::getenv("KILN_VULKAN_VALIDATE");
   return setting != nullptr && *setting != '\0' && std::string_view(setting) != "0";
@@ -49,8 +59,6 @@ VkDebugUtilsMessengerCreateInfoEXT messenger_info() {
   info.pfnUserCallback = abort_with_message;
   return info;
 }
-
-constexpr const char* layer = "VK_LAYER_KHRONOS_validation";
 
 /// The variables that an instance is made by.
 std::string settings() {
@@ -87,7 +95,7 @@ VkInstance create_instance(PFN_vkCreateInstance create, const std::vector<VkExte
   if (validate) {
     info.pNext = &features;
     info.enabledLayerCount = 1;
-    info.ppEnabledLayerNames = &layer;
+    info.ppEnabledLayerNames = &validation_layer;
     extensions.insert(extensions.end(),
                       {VK_EXT_DEBUG_UTILS_EXTENSION_NAME, VK_EXT_VALIDATION_FEATURES_EXTENSION_NAME});
   }
@@ -177,24 +185,17 @@ std::shared_ptr<const Instance> Instance::shared() {
   return instance;
 }
 
+Instance::Instance(VkInstance handle) : handle_(handle), api_(load_api(open_loader(), handle)) {}
+
 Instance::Instance() {
   const PFN_vkGetInstanceProcAddr find = open_loader();
 #define KILN_FIND(name) reinterpret_cast<PFN_##name>(find(handle_, #name))
   const bool validate = validation_wanted();
-  if (validate) {
-    for (const auto& each : enumerate<VkLayerProperties>(KILN_FIND(vkEnumerateInstanceLayerProperties))) {
-      if (std::string_view(each.layerName) == layer) layer_version_ = each.specVersion;
-    }
-  }
   handle_ = create_instance(
       KILN_FIND(vkCreateInstance),
       enumerate<VkExtensionProperties>(KILN_FIND(vkEnumerateInstanceExtensionProperties), nullptr), validate);
   cleanup_.add([this, destroy = KILN_FIND(vkDestroyInstance)] { destroy(handle_, nullptr); });
-#define KILN_LOAD(name)        \
-  api_.name = KILN_FIND(name); \
-  if (api_.name == nullptr) throw_unavailable("the Vulkan loader has no " #name);
-  KILN_VULKAN_FUNCTIONS(KILN_LOAD)
-#undef KILN_LOAD
+  api_ = load_api(find, handle_);
   if (!validate) return;
   const VkDebugUtilsMessengerCreateInfoEXT info = messenger_info();
   VkDebugUtilsMessengerEXT messenger = VK_NULL_HANDLE;

@@ -18,6 +18,7 @@ namespace kiln::vulkan {
 // clang-format off
 #define KILN_VULKAN_FUNCTIONS(X)                                                                          \
   X(vkDestroyInstance) X(vkEnumeratePhysicalDevices) X(vkEnumerateDeviceExtensionProperties)              \
+  X(vkEnumerateDeviceLayerProperties)                                                                     \
   X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceFeatures2)      \
   X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceQueueFamilyProperties)                      \
   X(vkCreateDevice) X(vkDestroyDevice) X(vkGetDeviceQueue) X(vkQueueSubmit)                               \
@@ -96,6 +97,8 @@ class Cleanup {
   Origin origin_;
 };
 
+inline constexpr const char* validation_layer = "VK_LAYER_KHRONOS_validation";
+
 /// A Vulkan 1.2 instance. With KILN_VULKAN_VALIDATE set it runs the validation layer, and a complaint from
 /// that aborts the process: nothing can then catch or overlook it.
 class Instance {
@@ -103,8 +106,8 @@ class Instance {
   /// The one that is in use, or else a new one. Throws `unavailable` without a loader or a driver.
   static std::shared_ptr<const Instance> shared();
 
-  /// Whether an extension from that version of Vulkan may be used: an older validation layer rejects it.
-  bool allows(std::uint32_t version) const { return version <= layer_version_; }
+  /// A caller's, which is left as it is.
+  explicit Instance(VkInstance handle);
 
   VkInstance handle() const { return handle_; }
   const Api& api() const { return api_; }
@@ -113,7 +116,6 @@ class Instance {
   Instance();
 
   Origin origin_;
-  std::uint32_t layer_version_ = UINT32_MAX;
   VkInstance handle_ = VK_NULL_HANDLE;
   Api api_;
   Cleanup cleanup_;

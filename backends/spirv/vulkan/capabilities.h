@@ -22,7 +22,8 @@ struct Capabilities {
   std::array<std::uint32_t, 3> max_groups = {};  ///< In one dispatch.
   std::array<std::uint32_t, 3> max_workgroup = {};
   std::uint32_t subgroup_size = 0;
-  std::uint32_t cores = 0;  ///< 0 if it does not say.
+  bool has_shuffles = false;  ///< In compute shaders.
+  std::uint32_t cores = 0;    ///< 0 if it does not say.
   std::uint32_t max_invocations = 0;
   std::uint32_t max_shared_bytes = 0;
   std::uint32_t max_bindings = 0;  ///< For one kernel.
@@ -46,6 +47,8 @@ struct Capabilities {
   /// It runs on the host's processor, whose arithmetic a few samples show in full.
   bool is_lavapipe = false;
 };
+
+Target target_of(const Capabilities& device);
 
 /// Opens a device by its place in `usable_devices`. `restrict` may lower its capabilities, so that it stands
 /// in for a lesser one.

@@ -28,17 +28,6 @@ class VulkanCode final : public detail::Code {
   std::shared_ptr<const Pipelines> pipelines_;
 };
 
-Target target_of(const Capabilities& device) {
-  // A workgroup may be laid out along x alone.
-  const std::uint32_t invocations = std::min(device.max_invocations, device.max_workgroup[0]);
-  return Target::named(
-      fmt::format("vulkan,subgroup={},invocations={},shared={},cores={},{}int64",
-                  std::clamp(device.subgroup_size, 1U, 128U), std::clamp(invocations, 128U, 1024U),
-                  std::clamp(device.max_shared_bytes, 16U << 10, 1U << 20),
-                  device.cores > 0 ? static_cast<int>(device.cores) : Target::vulkan().cores(),
-                  device.features.contains(spirv::Feature::int64) ? '+' : '-'));
-}
-
 class VulkanDriver final : public detail::Driver {
  public:
   explicit VulkanDriver(ContextRef context)
@@ -79,6 +68,20 @@ class VulkanDriver final : public detail::Driver {
 };
 
 }  // namespace
+
+Target target_of(const Capabilities& device) {
+  const auto sign = [](bool has) { return has ? '+' : '-'; };
+  // A workgroup may be laid out along x alone.
+  const std::uint32_t invocations = std::min(device.max_invocations, device.max_workgroup[0]);
+  const bool has_subgroups = device.features.contains(spirv::Feature::full_subgroups) &&
+                             device.subgroup_size >= 4 && device.subgroup_size <= 128;
+  return Target::named(fmt::format(
+      "vulkan,subgroup={},invocations={},shared={},cores={},{}int64,{}shuffles,+wide_accesses",
+      std::clamp(device.subgroup_size, 1U, 128U), std::clamp(invocations, 128U, 1024U),
+      std::clamp(device.max_shared_bytes, 16U << 10, 1U << 20),
+      device.cores > 0 ? static_cast<int>(device.cores) : Target::vulkan().cores(),
+      sign(device.features.contains(spirv::Feature::int64)), sign(has_subgroups && device.has_shuffles)));
+}
 
 std::shared_ptr<detail::Driver> open_driver(const std::function<void(Capabilities&)>& restrict,
                                             std::size_t index) {

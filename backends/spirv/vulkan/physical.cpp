@@ -4,7 +4,6 @@
 #include <limits>
 #include <map>
 #include <ranges>
-#include <utility>
 
 #include <fmt/core.h>
 
@@ -13,116 +12,6 @@ namespace kiln::vulkan {
 namespace {
 
 using spirv::Feature;
-
-// These two are newer than the headers of Debian 12.
-struct FloatControls2Features {
-  std::uint32_t sType = 1'000'528'000;
-  void* pNext = nullptr;
-  VkBool32 shaderFloatControls2 = VK_FALSE;
-};
-struct FmaFeatures {
-  std::uint32_t sType = 1'000'579'000;
-  void* pNext = nullptr;
-  VkBool32 shaderFmaFloat16 = VK_FALSE;
-  VkBool32 shaderFmaFloat32 = VK_FALSE;
-  VkBool32 shaderFmaFloat64 = VK_FALSE;
-};
-
-constexpr const char* float_atomics = VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME;
-constexpr const char* float_controls2 = "VK_KHR_shader_float_controls2";
-constexpr const char* shader_fma = "VK_KHR_shader_fma";
-constexpr const char* statistics = VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME;
-constexpr const char* nvidia_cores = VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME;
-constexpr const char* amd_cores = VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME;
-constexpr const char* portability_subset =
-    "VK_KHR_portability_subset";  // It must be enabled where it is offered.
-
-/// The structures that report features, and turn them on.
-class FeatureChain {
- public:
-  struct Flag {
-    Feature feature;
-    std::string_view name;
-    VkBool32* value;
-  };
-
-  explicit FeatureChain(const std::vector<const char*>& extensions) {
-    core_.pNext = &v11_;
-    v11_.pNext = &v12_;
-    const auto add = [&](const char* extension, auto& features) {
-      if (std::ranges::count(extensions, extension) > 0)
-        features.pNext = std::exchange(v12_.pNext, &features);
-    };
-    add(float_atomics, atomics_);
-    add(float_controls2, controls2_);
-    add(shader_fma, fma_);
-    add(statistics, statistics_);
-  }
-  FeatureChain(const FeatureChain&) = delete;
-  FeatureChain& operator=(const FeatureChain&) = delete;
-  ~FeatureChain() = default;
-
-  VkPhysicalDeviceFeatures2* head() { return &core_; }
-  /// Those that every device of Vulkan 1.2 has, or every one with their extension.
-  void enable_mandatory() { v12_.timelineSemaphore = statistics_.pipelineExecutableInfo = VK_TRUE; }
-
-  std::vector<Flag> flags() {
-    return {
-        {Feature::int8, "shaderInt8", &v12_.shaderInt8},
-        {Feature::int16, "shaderInt16", &core_.features.shaderInt16},
-        {Feature::int64, "shaderInt64", &core_.features.shaderInt64},
-        {Feature::float64, "shaderFloat64", &core_.features.shaderFloat64},
-        {Feature::storage8, "storageBuffer8BitAccess", &v12_.storageBuffer8BitAccess},
-        {Feature::storage16, "storageBuffer16BitAccess", &v11_.storageBuffer16BitAccess},
-        {Feature::buffer_float_add, "shaderBufferFloat32AtomicAdd", &atomics_.shaderBufferFloat32AtomicAdd},
-        {Feature::shared_float_add, "shaderSharedFloat32AtomicAdd", &atomics_.shaderSharedFloat32AtomicAdd},
-        {Feature::buffer_atomics64, "shaderBufferInt64Atomics", &v12_.shaderBufferInt64Atomics},
-        {Feature::shared_atomics64, "shaderSharedInt64Atomics", &v12_.shaderSharedInt64Atomics},
-        {Feature::float_controls2, "shaderFloatControls2", &controls2_.shaderFloatControls2},
-        {Feature::fma32, "shaderFmaFloat32", &fma_.shaderFmaFloat32},
-        {Feature::fma64, "shaderFmaFloat64", &fma_.shaderFmaFloat64},
-    };
-  }
-
- private:
-  VkPhysicalDeviceFeatures2 core_ = zeroed<decltype(core_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
-  VkPhysicalDeviceVulkan11Features v11_ =
-      zeroed<decltype(v11_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
-  VkPhysicalDeviceVulkan12Features v12_ =
-      zeroed<decltype(v12_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics_ =
-      zeroed<decltype(atomics_)>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT);
-  FloatControls2Features controls2_;
-  FmaFeatures fma_;
-  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics_ = zeroed<decltype(statistics_)>(
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
-};
-
-/// Those that kiln uses, and that the device has.
-std::vector<const char*> query_extensions(const Instance& instance, VkPhysicalDevice device) {
-  const auto offered =
-      enumerate<VkExtensionProperties>(instance.api().vkEnumerateDeviceExtensionProperties, device, nullptr);
-  std::vector<const char*> extensions = {float_atomics, portability_subset, nvidia_cores, amd_cores,
-                                         statistics};
-  if (instance.allows(VK_MAKE_API_VERSION(0, 1, 3, 283))) extensions.push_back(float_controls2);
-  if (instance.allows(VK_MAKE_API_VERSION(0, 1, 4, 335))) extensions.push_back(shader_fma);
-  std::erase_if(extensions, [&](std::string_view name) {
-    return std::ranges::none_of(
-        offered, [&](const VkExtensionProperties& each) { return name == each.extensionName; });
-  });
-  return extensions;
-}
-
-std::set<Feature> query_features(const Api& api, VkPhysicalDevice device,
-                                 const std::vector<const char*>& extensions) {
-  FeatureChain chain(extensions);
-  api.vkGetPhysicalDeviceFeatures2(device, chain.head());
-  std::set<Feature> features;
-  for (const FeatureChain::Flag& flag : chain.flags()) {
-    if (*flag.value == VK_TRUE) features.insert(flag.feature);
-  }
-  return features;
-}
 
 /// The widths to declare a mode for so that `width` has it: those that the device ties to it as well. None,
 /// if one of them lacks it.
@@ -157,8 +46,7 @@ void note_lavapipe(std::uint32_t version, Capabilities& capabilities) {
                                .folds_zeros = true};
 }
 
-Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
-                                const std::vector<const char*>& extensions) {
+Capabilities query_capabilities(const Api& api, VkPhysicalDevice device, const std::set<Feature>& features) {
   auto all = zeroed<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
   auto v11 =
       zeroed<VkPhysicalDeviceVulkan11Properties>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
@@ -171,14 +59,14 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
   auto amd = zeroed<VkPhysicalDeviceShaderCoreProperties2AMD>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD);
-  if (std::ranges::count(extensions, nvidia_cores) > 0) v12.pNext = &nvidia;
-  if (std::ranges::count(extensions, amd_cores) > 0) v12.pNext = &amd;
+  if (offers(api, device, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) v12.pNext = &nvidia;
+  if (offers(api, device, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) v12.pNext = &amd;
   api.vkGetPhysicalDeviceProperties2(device, &all);
   const VkPhysicalDeviceLimits& limits = all.properties.limits;
 
   Capabilities capabilities;
   capabilities.description = fmt::format("{}, {}", all.properties.deviceName, v12.driverInfo);
-  capabilities.features = query_features(api, device, extensions);
+  capabilities.features = features;
   capabilities.profile.float_controls2 = capabilities.features.contains(Feature::float_controls2);
   if (capabilities.features.contains(Feature::fma32)) capabilities.profile.exact_fma.insert(32);
   if (capabilities.features.contains(Feature::fma64)) capabilities.profile.exact_fma.insert(64);
@@ -191,8 +79,9 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device,
   capabilities.profile.f64 = float_modes(v12, 64);
   std::ranges::copy(limits.maxComputeWorkGroupCount, capabilities.max_groups.begin());
   std::ranges::copy(limits.maxComputeWorkGroupSize, capabilities.max_workgroup.begin());
-  capabilities.has_statistics = std::ranges::count(extensions, statistics) > 0;
   capabilities.subgroup_size = v11.subgroupSize;
+  capabilities.has_shuffles = (v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+                              (v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0;
   capabilities.cores = nvidia.shaderSMCount + amd.activeComputeUnitCount;
   capabilities.max_invocations = limits.maxComputeWorkGroupInvocations;
   capabilities.max_shared_bytes = limits.maxComputeSharedMemorySize;
@@ -229,6 +118,15 @@ int preference(VkPhysicalDeviceType type) {
 
 }  // namespace
 
+Physical describe(const Api& api, VkPhysicalDevice device, std::uint32_t queue_family,
+                  const std::set<Feature>& features) {
+  Physical physical = {device, queue_family, query_capabilities(api, device, features)};
+  const auto families =
+      enumerate<VkQueueFamilyProperties>(api.vkGetPhysicalDeviceQueueFamilyProperties, device);
+  physical.capabilities.clock_bits = static_cast<int>(families.at(queue_family).timestampValidBits);
+  return physical;
+}
+
 std::vector<Physical> usable_devices(const Instance& instance) {
   const Api& api = instance.api();
   const auto properties_of = [&](VkPhysicalDevice device) {
@@ -249,21 +147,21 @@ std::vector<Physical> usable_devices(const Instance& instance) {
       return (each.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0;
     });
     if (properties_of(device).apiVersion < VK_API_VERSION_1_2 || family == families.end()) continue;
-    const std::vector<const char*> extensions = query_extensions(instance, device);
-    usable.push_back({device, static_cast<std::uint32_t>(family - families.begin()),
-                      query_capabilities(api, device, extensions), extensions});
-    usable.back().capabilities.clock_bits = static_cast<int>(family->timestampValidBits);
+    const Extensions extensions = usable_extensions(api, device);
+    FeatureChain chain(extensions);
+    api.vkGetPhysicalDeviceFeatures2(device, chain.head());
+    Physical& added = usable.emplace_back(describe(
+        api, device, static_cast<std::uint32_t>(family - families.begin()), features_in(*chain.head())));
+    added.extensions = extensions;
+    added.capabilities.has_statistics = contains(extensions, statistics_extension);
   }
   if (usable.empty()) throw_unavailable("no device supports compute shaders and Vulkan 1.2");
   return usable;
 }
 
 VkDevice create_device(const Api& api, const Physical& physical) {
-  const std::set<Feature>& features = physical.capabilities.features;
   FeatureChain chain(physical.extensions);
-  chain.enable_mandatory();
-  for (const FeatureChain::Flag& flag : chain.flags())
-    *flag.value = features.contains(flag.feature) ? VK_TRUE : VK_FALSE;
+  chain.enable(physical.capabilities.features);
 
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue = {
@@ -277,13 +175,6 @@ VkDevice create_device(const Api& api, const Physical& physical) {
   VkDevice device = VK_NULL_HANDLE;
   check(api.vkCreateDevice(physical.handle, &info, nullptr, &device), "open the device");
   return device;
-}
-
-std::string_view name_of(Feature feature) {
-  if (feature == Feature::specials32) return "shaderSignedZeroInfNanPreserveFloat32";
-  if (feature == Feature::specials64) return "shaderSignedZeroInfNanPreserveFloat64";
-  const std::vector<FeatureChain::Flag> flags = FeatureChain({}).flags();
-  return std::ranges::find(flags, feature, &FeatureChain::Flag::feature)->name;
 }
 
 }  // namespace kiln::vulkan

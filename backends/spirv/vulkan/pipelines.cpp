@@ -114,6 +114,8 @@ void Pipelines::compile(std::size_t kernel, VkShaderModule module, VkPipelineCre
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
   info.stage.module = module;
+  if (interface(kernel).needs_full_subgroups)
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   info.stage.pName = plan().kernels[kernel].entry.c_str();
   info.flags = flags;
   info.layout = pipeline.layout;
