@@ -98,7 +98,10 @@ ir::Binding run_on_copies(const detail::ExecutableState& executable, const Argum
 
 }  // namespace
 
-void Launch::start() const { state_->entry.start(); }
+void Launch::start() const {
+  state_->job->start();
+  state_->entry.note_started();
+}
 
 void Launch::wait() const { state_->entry.log().throw_first(); }
 
@@ -179,7 +182,7 @@ Tensor Device::upload(const Tensor& tensor) const {
 
 Tensor Device::borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides,
                       std::int64_t offset) const {
-  return ir::window_on(driver_->borrow(memory), type, std::move(shape), std::move(strides), offset);
+  return detail::make_tensor(driver_->borrow(memory), type, std::move(shape), std::move(strides), offset);
 }
 
 Executable Device::compile(const Program& program, const CompileOptions& options) const {
@@ -190,7 +193,11 @@ Executable Device::compile(const Program& program, const CompileOptions& options
   return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(driver_, program, fitted));
 }
 
-const detail::Driver& detail::driver_of(const Device& device) { return *Access::driver(device); }
+detail::Driver& detail::driver_of(const Device& device) { return *Access::driver(device); }
+
+detail::Job& detail::job_of(const Launch& launch) { return *Access::state(launch)->job; }
+
+void detail::note_started(const Launch& launch) { Access::state(launch)->entry.note_started(); }
 
 Device detail::make_device(std::shared_ptr<Driver> driver) { return Access::make<Device>(std::move(driver)); }
 

@@ -23,14 +23,17 @@ void Memory::throw_recorded_fault() const {
   if (log) log->throw_first();
 }
 
+std::pair<std::uintptr_t, std::uint64_t> Memory::place() const {
+  if (offset_in_handle_) return {reinterpret_cast<std::uintptr_t>(handle()), *offset_in_handle_};
+  return {host() != nullptr || address() == 0 ? 0 : 1, address()};
+}
+
 bool overlap(const Region& a, const Region& b) {
-  // Two borrowed tensors are different allocations to us, so memory that has an address is compared by it.
-  const bool by_address = a.memory->address() != 0 && b.memory->address() != 0 &&
-                          (a.memory->host() == nullptr) == (b.memory->host() == nullptr);
-  if (a.bytes == 0 || b.bytes == 0 || (!by_address && a.memory != b.memory)) return false;
-  const std::uintptr_t start_a = a.memory->address() + a.offset;
-  const std::uintptr_t start_b = b.memory->address() + b.offset;
-  return start_a < start_b + b.bytes && start_b < start_a + a.bytes;
+  if (a.bytes == 0 || b.bytes == 0) return false;
+  const auto [space_a, start_a] = a.memory->place();
+  const auto [space_b, start_b] = b.memory->place();
+  return space_a == space_b && start_a + a.offset < start_b + b.offset + b.bytes &&
+         start_b + b.offset < start_a + a.offset + a.bytes;
 }
 
 void Job::cancel() {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <kiln/device.h>
@@ -34,11 +35,19 @@ class Memory : public Interface {
  public:
   explicit Memory(ExternalMemory extent) : extent_(std::move(extent)) {}
   /// Memory that has no address.
-  explicit Memory(std::size_t bytes) : extent_(static_cast<void*>(nullptr), bytes) {}
+  explicit Memory(std::size_t bytes) : Memory(ExternalMemory(static_cast<void*>(this), bytes), 0) {}
+  /// The same, from `offset` on in a buffer that its API knows by the extent's handle, such as a VkBuffer.
+  Memory(ExternalMemory extent, std::uint64_t offset)
+      : extent_(std::move(extent)), offset_in_handle_(offset) {}
 
   std::size_t size() const { return extent_.bytes_; }
   /// On the host or on a CUDA card; otherwise 0.
-  std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(extent_.handle_); }
+  std::uintptr_t address() const {
+    return offset_in_handle_ ? 0 : reinterpret_cast<std::uintptr_t>(handle());
+  }
+  /// The address space that it is in, and where it starts there. Two borrowed tensors are different
+  /// allocations to us, so this tells whether they overlap. A space of 0 is the host's.
+  std::pair<std::uintptr_t, std::uint64_t> place() const;
   bool is_read_only() const { return extent_.is_read_only_; }
   /// Its address if it is ordinary host memory, which the CPU device works on; otherwise null.
   virtual std::byte* host() const { return nullptr; }
@@ -59,6 +68,7 @@ class Memory : public Interface {
 
  private:
   ExternalMemory extent_;
+  std::optional<std::uint64_t> offset_in_handle_;
   mutable std::mutex watch_mutex_;
   std::shared_ptr<FaultLog> watched_;
 };
@@ -88,6 +98,10 @@ class Job : public Interface {
   }
   /// Runs once and waits, and returns the milliseconds of each step. The status word is left for `wait`.
   virtual std::vector<double> time_steps() = 0;
+  /// Moves to another schedule of the same code and to other buffers, as Code::prepare takes them, without
+  /// allocating. Runs that are queued must not notice. If it throws, or returns false to have a new job
+  /// prepared in its place, it has changed nothing.
+  virtual bool rebind(const ir::Schedule& /*schedule*/, std::span<const Region> /*buffers*/) { return false; }
   /// Ends its runs soon, and makes the next `wait` throw. Throws `unsupported`, unless the back end can.
   virtual void cancel();
   /// Waits for this job's runs, then returns its status word and clears it. A status that is not one of the
@@ -135,7 +149,14 @@ class Driver : public Interface, public std::enable_shared_from_this<Driver> {
 };
 
 Device make_device(std::shared_ptr<Driver> driver);
-const Driver& driver_of(const Device& device);
+Driver& driver_of(const Device& device);
+/// A tensor on memory that a back end has borrowed, with the checks of `Device::borrow`.
+Tensor make_tensor(std::shared_ptr<Memory> memory, DType type, Shape shape, Shape strides,
+                   std::int64_t offset);
+/// `Launch::rebind` may put another job in its place.
+Job& job_of(const Launch& launch);
+/// Says that the launch runs without `start`, so that the device's next wait or read calls its Job::wait.
+void note_started(const Launch& launch);
 /// As Executable::run, but the results are left where they lie, on the device.
 TensorMap run_on_device(const Executable& executable, const Arguments& arguments);
 

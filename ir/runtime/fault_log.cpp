@@ -23,8 +23,7 @@ FaultLog::Entry::~Entry() {
   if (started_) log_->drain();
 }
 
-void FaultLog::Entry::start() {
-  job_.start();
+void FaultLog::Entry::note_started() {
   const std::scoped_lock lock(log_->mutex_);
   if (std::exchange(started_, true)) return;
   *log_->tail_ = this;

@@ -26,7 +26,7 @@ class FaultLog {
     ~Entry();
 
     /// Allocates nothing.
-    void start();
+    void note_started();
     FaultLog& log() const { return *log_; }
 
    private:

@@ -107,8 +107,8 @@ Tensor Tensor::borrow(void* data, DType type, Shape shape, std::shared_ptr<const
 
 Tensor Tensor::borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides,
                       std::int64_t offset) {
-  return ir::window_on(detail::borrow_host(memory, nullptr), type, std::move(shape), std::move(strides),
-                       offset);
+  return detail::make_tensor(detail::borrow_host(memory, nullptr), type, std::move(shape), std::move(strides),
+                             offset);
 }
 
 }  // namespace kiln

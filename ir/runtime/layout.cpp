@@ -137,39 +137,6 @@ Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset
   return tensor_on(std::move(memory), byte_offset, type, std::move(shape), std::move(strides));
 }
 
-Tensor window_on(std::shared_ptr<detail::Memory> memory, DType type, Shape shape, Shape strides,
-                 std::int64_t offset) {
-  const bool is_empty = dense_bytes(type, shape) == 0;
-  if (strides.empty()) strides = dense_strides(shape);
-  const auto refusal = [&](const std::string& problem, const std::string& fix) {
-    return Error(ErrorCode::invalid_argument,
-                 fmt::format("the memory to borrow for {} {}", format_type(type, shape), problem), fix);
-  };
-  if (strides.size() != shape.size() || offset < 0 ||
-      std::ranges::any_of(strides, [](auto n) { return n < 0; })) {
-    throw refusal(fmt::format("is given the strides {} and the offset {}", format_shape(strides), offset),
-                  "give a stride for each axis, or none; neither they nor the offset may be negative.");
-  }
-  if (is_empty) return tensor_on(std::move(memory), 0, type, std::move(shape));
-  if (memory->address() == 0 || memory->address() % size_of(type) != 0) {
-    throw refusal(memory->address() == 0 ? "is null" : "is misaligned",
-                  fmt::format("give an address that is a non-zero multiple of {}.", size_of(type)));
-  }
-  std::int64_t last = offset;
-  bool overflows = false;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    std::int64_t span = 0;
-    overflows |= __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span);
-    overflows |= __builtin_add_overflow(last, span, &last);
-  }
-  if (overflows || static_cast<std::uint64_t>(last) >= memory->size() / size_of(type)) {
-    throw refusal(fmt::format("has only {} bytes", memory->size()),
-                  "give the size of all the memory that the shape, the strides and the offset reach.");
-  }
-  const std::size_t first = static_cast<std::size_t>(offset) * size_of(type);
-  return tensor_on(std::move(memory), first, type, std::move(shape), std::move(strides));
-}
-
 void expect_writable(const Tensor& tensor, std::string_view what) {
   if (!Access::memory(tensor)->is_read_only()) return;
   throw Error(ErrorCode::invalid_argument, fmt::format("{} is read-only, and cannot be written", what),
@@ -204,3 +171,38 @@ Tensor dense_on_host(const Tensor& tensor) {
 }
 
 }  // namespace kiln::ir
+
+kiln::Tensor kiln::detail::make_tensor(std::shared_ptr<Memory> memory, DType type, Shape shape, Shape strides,
+                                       std::int64_t offset) {
+  using namespace ir;
+  const bool is_empty = dense_bytes(type, shape) == 0;
+  if (strides.empty()) strides = dense_strides(shape);
+  const auto refusal = [&](const std::string& problem, const std::string& fix) {
+    return Error(ErrorCode::invalid_argument,
+                 fmt::format("the memory to borrow for {} {}", format_type(type, shape), problem), fix);
+  };
+  if (strides.size() != shape.size() || offset < 0 ||
+      std::ranges::any_of(strides, [](auto n) { return n < 0; })) {
+    throw refusal(fmt::format("is given the strides {} and the offset {}", format_shape(strides), offset),
+                  "give a stride for each axis, or none; neither they nor the offset may be negative.");
+  }
+  if (is_empty) return tensor_on(std::move(memory), 0, type, std::move(shape));
+  const auto [space, start] = memory->place();
+  if (const bool is_null = space == 0 && start == 0; is_null || start % size_of(type) != 0) {
+    throw refusal(is_null ? "is null" : "is misaligned",
+                  fmt::format("give an address that is a non-zero multiple of {}.", size_of(type)));
+  }
+  std::int64_t last = offset;
+  bool overflows = false;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::int64_t span = 0;
+    overflows |= __builtin_mul_overflow(shape[axis] - 1, strides[axis], &span);
+    overflows |= __builtin_add_overflow(last, span, &last);
+  }
+  if (overflows || static_cast<std::uint64_t>(last) >= memory->size() / size_of(type)) {
+    throw refusal(fmt::format("has only {} bytes", memory->size()),
+                  "give the size of all the memory that the shape, the strides and the offset reach.");
+  }
+  const std::size_t first = static_cast<std::size_t>(offset) * size_of(type);
+  return tensor_on(std::move(memory), first, type, std::move(shape), std::move(strides));
+}

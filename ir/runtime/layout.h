@@ -34,9 +34,6 @@ Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset
 /// A dense one.
 Tensor tensor_on(std::shared_ptr<detail::Memory> memory, std::size_t byte_offset, DType type, Shape shape);
 
-/// The same on borrowed memory, with every check that `Tensor::borrow` promises.
-Tensor window_on(std::shared_ptr<detail::Memory> memory, DType type, Shape shape, Shape strides,
-                 std::int64_t offset);
 /// Throws if its memory was borrowed to be read only. `what` names it.
 void expect_writable(const Tensor& tensor, std::string_view what);
 

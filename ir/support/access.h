@@ -31,6 +31,18 @@ struct Access {
     return tensor.byte_offset_;
   }
   template <class T>
+  static auto& shape(T& tensor) {
+    return tensor.shape_;
+  }
+  template <class T>
+  static auto& strides(T& tensor) {
+    return tensor.strides_;
+  }
+  template <class T>
+  static auto& entries(T& tensors) {
+    return tensors.entries_;
+  }
+  template <class T>
   static auto& driver(T& device) {
     return device.driver_;
   }

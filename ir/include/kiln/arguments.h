@@ -49,6 +49,7 @@ class TensorMap {
   auto end() const { return entries_.end(); }
 
  private:
+  friend struct detail::Access;
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t, std::less<>> positions_;
 };

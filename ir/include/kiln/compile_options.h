@@ -1,11 +1,24 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 
 #include <kiln/scalar.h>
 
 namespace kiln {
+
+/// Where compiled code is kept for later processes. A cache that cannot be used is no error: kiln compiles.
+struct CacheOptions {
+  /// It is made if it is missing, and is used only if nobody else may write to it. Empty means no cache.
+  std::string folder = {};
+  /// Past this size, the entries that have gone unused the longest are removed.
+  std::uint64_t max_bytes = std::uint64_t{1} << 30;
+};
+
+/// The folder that the tools use: kiln/compiled under XDG_CACHE_HOME, or else under ~/.cache. It is empty if
+/// the environment names neither.
+std::string default_cache_folder();
 
 struct CompileOptions {
   /// Params to compile in as constants. The others stay params: one compiled program serves all their values.
@@ -18,6 +31,9 @@ struct CompileOptions {
   /// Keeps the program's names and source lines in the code, for debuggers and profilers. It changes no
   /// result.
   bool line_info = false;
+  /// Keeps the reference's bits, by not using matrix units.
+  bool exact = false;
+  CacheOptions cache = {};
 };
 
 }  // namespace kiln

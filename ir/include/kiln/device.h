@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -38,6 +40,11 @@ class Launch {
   double time_ms() const;
   /// Runs so many times, waiting for each, and gives each step's median time by the device's clock.
   Profile profile(int runs = 1) const;
+  /// Replaces the arguments of these names, keeps the rest, and infers params anew. Scratch memory and
+  /// results that kiln allocated stay if they are large enough. If it throws, the launch is as it was.
+  void rebind(const Arguments& changes) const;
+  /// The same, and moves to other scratch memory, as for `Executable::bind`.
+  void rebind(const Arguments& changes, const Tensor& scratch) const;
   /// The `write` and `read_write` buffers, on the device.
   const TensorMap& outputs() const;
 
@@ -56,12 +63,32 @@ class Executable {
   /// Prepares runs that work in place on tensors of this device. A `write` buffer that is not given is
   /// allocated.
   Launch bind(const Arguments& arguments) const;
+  /// The same, on the caller's scratch memory: a contiguous tensor of this device, of any type, aligned to 16
+  /// bytes. Nothing in it lasts from one run to the next, so launches that do not run at once may share it.
+  Launch bind(const Arguments& arguments, const Tensor& scratch) const;
+  /// The scratch memory that these arguments need. Tensors may be left out, if the params are given.
+  std::size_t scratch_bytes(const Arguments& arguments) const;
 
  private:
   friend struct detail::Access;
   explicit Executable(std::shared_ptr<const detail::ExecutableState> state)
       : state_("compiled program", std::move(state)) {}
   detail::Handle<const detail::ExecutableState> state_;
+};
+
+/// The caller's threads, for the CPU device to compile and run on.
+class ThreadPool {
+ public:
+  ThreadPool() = default;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  virtual ~ThreadPool() = default;
+
+  /// How many tasks it can run at once. It is asked once, when the device is opened.
+  virtual int size() const = 0;
+  /// Calls `task(0)` to `task(count - 1)`, and returns when they all have. `count` is at most `size()`. Tasks
+  /// never throw or wait for each other, so they may run on any threads, in any order, even one by one.
+  virtual void parallel_for(int count, const std::function<void(int)>& task) = 0;
 };
 
 struct DeviceOptions {
@@ -72,6 +99,8 @@ struct DeviceOptions {
   /// For the CPU: the processor to tile and compile for, as LLVM names it, such as "x86-64-v3" for AVX2. The
   /// host must have all of its instructions. Empty means the host's.
   std::string cpu = {};
+  /// For the CPU: with it, the device starts no thread. `threads`, unless 0, limits how many tasks it makes.
+  std::shared_ptr<ThreadPool> thread_pool = {};
 };
 
 /// A stream of the caller's, for `Device::adopt`.

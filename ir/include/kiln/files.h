@@ -36,6 +36,9 @@ class SafetensorsFile {
   bool contains(std::string_view name) const;
   /// Reads this one tensor's bytes, and no others.
   Tensor read(std::string_view name) const;
+  /// The tensor where it lies in the file, unless it is misaligned there and so must be read. Changes to it
+  /// do not reach the file, and the file must not change while it lives.
+  Tensor map(std::string_view name) const;
 
  private:
   struct State;
