@@ -1,3 +1,5 @@
+#include <kiln/vulkan.h>
+
 #include "backends/absent/absent.h"
 #include "backends/backends.h"
 
@@ -8,6 +10,11 @@ namespace {
 }  // namespace
 
 std::vector<std::uint32_t> to_spirv(const Program&, const CompileOptions&) { absent(); }
+VulkanFeatures vulkan_features(VkInstance, VkPhysicalDevice) { absent(); }
+Device adopt(const VulkanQueue&) { absent(); }
+Tensor borrow(const Device&, const VulkanBuffer&, DType, Shape, Shape) { absent(); }
+void record(const Launch&, VkCommandBuffer) { absent(); }
+void note_submitted(const Launch&) { absent(); }
 
 namespace spirv {
 std::vector<std::string> list_devices() { absent(); }

@@ -21,6 +21,13 @@ Commands::Commands(ContextRef context, const std::function<void(Commands&)>& rec
   cleanup_.add([this] { context_->outlast(last_run_); });
 }
 
+Commands::Commands(ContextRef context, VkCommandBuffer host, const std::function<void(Commands&)>& record)
+    : context_(std::move(context)), buffers_{host} {
+  full_barrier();
+  record(*this);
+  full_barrier();
+}
+
 void Commands::begin() {
   const Api& api = context_->api();
   const VkCommandBufferAllocateInfo allocation = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr,
@@ -30,16 +37,17 @@ void Commands::begin() {
                                          VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT, nullptr};
   check(api.vkBeginCommandBuffer(handle(), &info), recording);
   work_ = 0;
+  if (context_->is_adopted()) full_barrier();
 }
 
 void Commands::end() const {
-  // Every submission ends with this, so none has to begin with it.
-  barrier();
+  // Every submission of kiln's ends with this, so on a queue of its own none has to begin with it.
+  context_->is_adopted() ? full_barrier() : barrier();
   check(context_->api().vkEndCommandBuffer(handle()), recording);
 }
 
 void Commands::reserve(double work) {
-  if (work_ > 0 && work_ + work > context_->capabilities().submission_work) {
+  if (pool_ != VK_NULL_HANDLE && work_ > 0 && work_ + work > context_->capabilities().submission_work) {
     end();
     begin();
   }
@@ -58,6 +66,14 @@ void Commands::barrier() const {
       VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_HOST_READ_BIT;
   const VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, writes,
                                   reads | writes | VK_ACCESS_HOST_WRITE_BIT};
+  context_->api().vkCmdPipelineBarrier(handle(), stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory,
+                                       0, nullptr, 0, nullptr);
+}
+
+void Commands::full_barrier() const {
+  constexpr VkPipelineStageFlags stages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+  const VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+                                  VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
   context_->api().vkCmdPipelineBarrier(handle(), stages, stages | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &memory,
                                        0, nullptr, 0, nullptr);
 }

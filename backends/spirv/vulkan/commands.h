@@ -11,6 +11,8 @@ namespace kiln::vulkan {
 class Commands {
  public:
   Commands(ContextRef context, const std::function<void(Commands&)>& record);
+  /// Adds to the caller's command buffer, which the caller submits.
+  Commands(ContextRef context, VkCommandBuffer host, const std::function<void(Commands&)>& record);
 
   // One thread at a time may use these.
   void submit();
@@ -32,9 +34,11 @@ class Commands {
  private:
   void begin();
   void end() const;
+  /// A barrier against any kind of work, which need not be kiln's.
+  void full_barrier() const;
 
   ContextRef context_;
-  VkCommandPool pool_ = VK_NULL_HANDLE;
+  VkCommandPool pool_ = VK_NULL_HANDLE;   ///< None for the caller's buffer.
   std::vector<VkCommandBuffer> buffers_;  ///< One for each submission.
   double work_ = 0;                       ///< In the last of them.
   Ticket last_run_ = 0;

@@ -2,17 +2,38 @@
 
 namespace kiln::vulkan {
 
-Context::Context(std::size_t index, const std::function<void(Capabilities&)>& restrict, bool only_compiles) {
+Context::Context(std::size_t index, const std::function<void(Capabilities&)>& restrict, bool only_compiles)
+    : instance_(Instance::shared()) {
   const std::vector<Physical> devices = usable_devices(*instance_);
   if (index >= devices.size()) throw_unavailable("the Vulkan device has gone");
   physical_ = devices[index];
   if (restrict) restrict(physical_.capabilities);
   device_ = create_device(api(), physical_);
   cleanup_.add([this] { api().vkDestroyDevice(device_, nullptr); });
-  allocator_ = std::make_unique<Allocator>(api(), physical_, device_);
-  cleanup_.add([this] { allocator_->free_all(); });
+  make_allocator();
   if (only_compiles) return;
   api().vkGetDeviceQueue(device_, physical_.queue_family, 0, &queue_);
+  make_timeline();
+}
+
+Context::Context(std::shared_ptr<const Instance> instance, Physical physical, const VulkanQueue& host)
+    : is_adopted_(true),
+      owner_(host.owner),
+      instance_(std::move(instance)),
+      physical_(std::move(physical)),
+      device_(host.device),
+      queue_(host.queue) {
+  if (host.mutex != nullptr) queue_mutex_ = host.mutex;
+  make_allocator();
+  make_timeline();
+}
+
+void Context::make_allocator() {
+  allocator_ = std::make_unique<Allocator>(api(), physical_, device_);
+  cleanup_.add([this] { allocator_->free_all(); });
+}
+
+void Context::make_timeline() {
   const VkSemaphoreTypeCreateInfo type = {VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO, nullptr,
                                           VK_SEMAPHORE_TYPE_TIMELINE, 0};
   const VkSemaphoreCreateInfo info = {VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, &type, 0};
@@ -33,7 +54,7 @@ VkResult Context::note(VkResult result) {
 
 Ticket Context::submit(std::span<const VkCommandBuffer> commands) {
   const Api& functions = api();  // Ahead of the lock, which a `fork` may have left held.
-  const std::scoped_lock lock(queue_mutex_);
+  const std::scoped_lock lock(*queue_mutex_);
   const Ticket ticket = submitted_ + 1;
   const VkTimelineSemaphoreSubmitInfo values = {
       VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO, nullptr, 0, nullptr, 1, &ticket};

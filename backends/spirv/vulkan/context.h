@@ -6,6 +6,8 @@
 #include <mutex>
 #include <span>
 
+#include <kiln/vulkan.h>
+
 #include "backends/spirv/vulkan/allocator.h"
 
 namespace kiln::vulkan {
@@ -18,6 +20,11 @@ class Context {
  public:
   /// One that `only_compiles` can run nothing, and so opens on a driver that stands in for an absent card.
   Context(std::size_t index, const std::function<void(Capabilities&)>& restrict, bool only_compiles = false);
+  /// On the caller's device and queue.
+  Context(std::shared_ptr<const Instance> instance, Physical physical, const VulkanQueue& host);
+
+  /// Whether the queue also takes work that is not kiln's.
+  bool is_adopted() const { return is_adopted_; }
 
   /// Throws if the device was opened before a `fork`.
   const Api& api() const;
@@ -39,8 +46,8 @@ class Context {
 
   /// Queues the commands behind all earlier ones.
   Ticket submit(std::span<const VkCommandBuffer> commands);
-  /// That of the last submission so far.
-  Ticket latest() const { return submitted_; }
+  /// One that follows all that has been submitted to the queue so far, by anyone.
+  Ticket latest() { return is_adopted_ ? submit({}) : submitted_.load(); }
   /// Waits for a submission, and so for all before it, while other threads go on submitting. Once the device
   /// is lost it always throws, since the memory's contents are then undefined.
   void wait(Ticket ticket);
@@ -48,18 +55,23 @@ class Context {
   void outlast(Ticket ticket) noexcept;
 
  private:
+  void make_allocator();
+  void make_timeline();
   /// Remembers a loss of the device.
   VkResult note(VkResult result);
   VkResult reach(Ticket ticket);
 
   Origin origin_;
-  std::shared_ptr<const Instance> instance_ = Instance::shared();
+  bool is_adopted_ = false;
+  std::shared_ptr<const void> owner_;
+  std::shared_ptr<const Instance> instance_;
   Physical physical_;
   VkDevice device_ = VK_NULL_HANDLE;
   std::unique_ptr<Allocator> allocator_;
   Cleanup cleanup_;
 
-  std::mutex queue_mutex_;
+  std::mutex own_mutex_;
+  std::mutex* queue_mutex_ = &own_mutex_;
   VkQueue queue_ = VK_NULL_HANDLE;
   VkSemaphore timeline_ = VK_NULL_HANDLE;  ///< Its value is the ticket of the last submission to finish.
   std::atomic<Ticket> submitted_ = 0;

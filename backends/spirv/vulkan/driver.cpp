@@ -1,3 +1,5 @@
+#include "backends/spirv/vulkan/driver.h"
+
 #include <algorithm>
 #include <mutex>
 #include <optional>
@@ -32,6 +34,8 @@ class VulkanDriver final : public detail::Driver {
  public:
   explicit VulkanDriver(ContextRef context)
       : context_(std::move(context)), target_(target_of(context_->capabilities())) {}
+
+  const ContextRef& context() const { return context_; }
 
   std::string name() const override { return "vulkan"; }
   std::string description() const override { return context_->capabilities().description; }
@@ -85,7 +89,16 @@ Target target_of(const Capabilities& device) {
 
 std::shared_ptr<detail::Driver> open_driver(const std::function<void(Capabilities&)>& restrict,
                                             std::size_t index) {
-  return std::make_shared<VulkanDriver>(std::make_shared<Context>(index, restrict));
+  return make_driver(std::make_shared<Context>(index, restrict));
+}
+
+std::shared_ptr<detail::Driver> make_driver(ContextRef context) {
+  return std::make_shared<VulkanDriver>(std::move(context));
+}
+
+ContextRef context_of(const detail::Driver& driver) {
+  const auto* own = dynamic_cast<const VulkanDriver*>(&driver);
+  return own != nullptr ? own->context() : nullptr;
 }
 
 }  // namespace kiln::vulkan

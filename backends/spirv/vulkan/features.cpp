@@ -209,6 +209,12 @@ std::set<Feature> features_in(const VkPhysicalDeviceFeatures2& chain) {
   return features;
 }
 
+std::set<Feature> offered_features(const Api& api, VkPhysicalDevice device, const Extensions& extensions) {
+  FeatureChain chain(extensions);
+  api.vkGetPhysicalDeviceFeatures2(device, chain.head());
+  return features_in(*chain.head());
+}
+
 bool has_timeline_semaphores(const VkPhysicalDeviceFeatures2& chain) { return is_on(chain, timeline_flag); }
 
 std::string_view name_of(Feature feature) {

@@ -40,6 +40,9 @@ class FeatureChain {
   std::list<std::vector<std::byte>> rest_;
 };
 
+std::set<spirv::Feature> offered_features(const Api& api, VkPhysicalDevice device,
+                                          const Extensions& extensions);
+
 // These read anyone's chain, whichever of a feature's structures it has.
 std::set<spirv::Feature> features_in(const VkPhysicalDeviceFeatures2& chain);
 bool has_timeline_semaphores(const VkPhysicalDeviceFeatures2& chain);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 
@@ -21,7 +22,7 @@ namespace {
 
 constexpr std::string_view binding_buffers = "bind the buffers";
 
-class RecordedJob final : public detail::Job {
+class RecordedJob final : public Job {
  public:
   RecordedJob(std::shared_ptr<const Pipelines> pipelines, const ir::Schedule& schedule,
               std::span<const detail::Region> buffers)
@@ -36,6 +37,14 @@ class RecordedJob final : public detail::Job {
     for (const ir::Step& step : steps_)
       sets_.push_back(step.kind == ir::Step::Kind::dispatch ? descriptor_set(step) : VK_NULL_HANDLE);
     commands_.emplace(context_, [&](Commands& commands) { record(commands); });
+  }
+
+  const Context& context() const override { return *context_; }
+
+  void record_into(VkCommandBuffer host) override {
+    const std::scoped_lock lock(mutex_);
+    const Commands added(context_, host, [&](Commands& commands) { record(commands); });
+    is_in_host_ = true;
   }
 
   void start() override {
@@ -62,7 +71,7 @@ class RecordedJob final : public detail::Job {
 
   std::uint32_t wait() override {
     const std::scoped_lock lock(mutex_);
-    commands_->wait();
+    is_in_host_ ? context_->wait(context_->latest()) : commands_->wait();
     std::uint32_t status = 0;
     status_.read(0, std::as_writable_bytes(std::span(&status, 1)));
     if (status != 0) status_.clear();
@@ -156,7 +165,9 @@ class RecordedJob final : public detail::Job {
     commands.fill(part_of(range, 0, filled), word);
     if (filled == range.range) return;
     const std::uint64_t seed = std::min<std::uint64_t>(range.range - filled, sizeof pattern);
-    commands.copy(hold(std::as_bytes(std::span(&pattern, 1)).first(seed)), part_of(range, filled, seed));
+    Range& held = patterns_[pattern];
+    if (held.range == 0) held = hold(std::as_bytes(std::span(&pattern, 1)));
+    commands.copy(part_of(held, 0, seed), part_of(range, filled, seed));
     for (std::uint64_t done = filled + seed; done < range.range; done *= 2) {
       const std::uint64_t bytes = std::min(done, range.range - done);
       commands.barrier();
@@ -262,8 +273,10 @@ class RecordedJob final : public detail::Job {
   std::vector<detail::Region> regions_;
   Buffer status_;
   std::list<Buffer> owned_;
-  std::vector<Range> bound_;        ///< By binding number.
-  std::vector<std::size_t> moved_;  ///< The bindings that have a stand-in.
+  std::map<std::uint64_t, Range> patterns_;  ///< Of fills. Recording again allocates none.
+  bool is_in_host_ = false;                  ///< In a command buffer of the caller's.
+  std::vector<Range> bound_;                 ///< By binding number.
+  std::vector<std::size_t> moved_;           ///< The bindings that have a stand-in.
   VkDescriptorPool descriptors_ = VK_NULL_HANDLE;
   Cleanup cleanup_;
   std::mutex mutex_;  ///< No run starts while the status word is read and cleared.

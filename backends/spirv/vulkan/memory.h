@@ -9,7 +9,10 @@ namespace kiln::vulkan {
 std::shared_ptr<detail::Memory> allocate(const ContextRef& context, std::shared_ptr<detail::Driver> owner,
                                          std::size_t bytes);
 
-/// Needs a region of memory that `allocate` gave.
+std::shared_ptr<detail::Memory> borrow(const ContextRef& context, std::shared_ptr<detail::Driver> owner,
+                                       const VulkanBuffer& memory);
+
+/// Needs a region of memory that one of those gave.
 Range range_of(const detail::Region& region);
 
 }  // namespace kiln::vulkan

@@ -148,10 +148,9 @@ std::vector<Physical> usable_devices(const Instance& instance) {
     });
     if (properties_of(device).apiVersion < VK_API_VERSION_1_2 || family == families.end()) continue;
     const Extensions extensions = usable_extensions(api, device);
-    FeatureChain chain(extensions);
-    api.vkGetPhysicalDeviceFeatures2(device, chain.head());
-    Physical& added = usable.emplace_back(describe(
-        api, device, static_cast<std::uint32_t>(family - families.begin()), features_in(*chain.head())));
+    Physical& added =
+        usable.emplace_back(describe(api, device, static_cast<std::uint32_t>(family - families.begin()),
+                                     offered_features(api, device, extensions)));
     added.extensions = extensions;
     added.capabilities.has_statistics = contains(extensions, statistics_extension);
   }
