@@ -45,8 +45,10 @@ Pipeline ptx::pipeline(const Target& target, const CompileOptions& options) {
 }
 
 Pipeline spirv::pipeline(const Target& target, const CompileOptions& options, const DriverBugs& bugs,
-                         bool keeps_specials) {
-  Pipeline result = common_pipeline(target, options, MatrixUnits::none, bugs.max_unrolled_accesses);
+                         bool keeps_specials, const std::vector<MatrixShape>& matrices) {
+  const bool has_units = target.has(Target::Feature::matrix_units) && !options.exact;
+  Pipeline result = common_pipeline(target, options, MatrixUnits::none, bugs.max_unrolled_accesses,
+                                    has_units ? matrices : std::vector<MatrixShape>());
   add_expansions(result, false, Arithmetic::portable);
   // From here on nothing may be folded.
   result.per_kernel.insert(

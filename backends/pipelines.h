@@ -18,7 +18,8 @@ passes::Pipeline pipeline(const Target& target, const CompileOptions& options);
 namespace spirv {
 /// `keeps_specials` says that the device has float_controls2.
 passes::Pipeline pipeline(const Target& target, const CompileOptions& options,
-                          const passes::DriverBugs& bugs = {}, bool keeps_specials = false);
+                          const passes::DriverBugs& bugs = {}, bool keeps_specials = false,
+                          const std::vector<passes::MatrixShape>& matrices = {});
 }  // namespace spirv
 
 /// That of the back end of the target's kind.

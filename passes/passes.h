@@ -27,9 +27,16 @@ enum class MatrixUnits : std::uint8_t {
   warp,  ///< `matrix_load` and `matrix_step` (ir/core/tiles.h).
 };
 
+/// A product that a subgroup's cooperative matrices can compute (passes/legalize/tiles/cooperative.h).
+struct MatrixShape {
+  DType left, right, sums;
+  std::uint32_t rows, columns, depth;
+};
+
 /// Shares out tiles and parallel loops among the invocations, and marks the shared arrays that products read.
 /// Needs: nothing. Keeps: every bit, as the reference runs its result.
-ir::Module expand_tiles(const ir::Module& module, const Target& target, MatrixUnits units);
+ir::Module expand_tiles(const ir::Module& module, const Target& target, MatrixUnits units,
+                        const std::vector<MatrixShape>& cooperative = {});
 
 /// Gives each operation a `let` of its own, so that all operands are atoms, and moves `shared` declarations
 /// to the top. Removes `+=`, `else if`, `&&`, `||`, lazy `?:`, `while` conditions and `print`, and guards

@@ -24,12 +24,13 @@ Module finish(Module joined, const Pipeline& pipeline, const AfterPass& after_pa
 }  // namespace
 
 Pipeline common_pipeline(const Target& target, const CompileOptions& options, MatrixUnits units,
-                         std::uint64_t max_unrolled_accesses) {
+                         std::uint64_t max_unrolled_accesses, const std::vector<MatrixShape>& cooperative) {
   const bool checked = !options.unchecked;
   return {
       options.fixed,
       {
-          {"expand_tiles", [=](const Module& module) { return expand_tiles(module, target, units); }},
+          {"expand_tiles",
+           [=](const Module& module) { return expand_tiles(module, target, units, cooperative); }},
           {"normalize", normalize},
           {"remove_asserts", remove_asserts, !checked},
           {"structure_exits", structure_exits},

@@ -29,7 +29,8 @@ struct Pipeline {
 /// It ends with flat accesses.
 Pipeline common_pipeline(const Target& target, const CompileOptions& options,
                          MatrixUnits units = MatrixUnits::none,
-                         std::uint64_t max_unrolled_accesses = UINT64_MAX);
+                         std::uint64_t max_unrolled_accesses = UINT64_MAX,
+                         const std::vector<MatrixShape>& cooperative = {});
 
 /// Called with the program as each pass leaves it.
 using AfterPass = std::function<void(std::string_view pass, const Program& program)>;

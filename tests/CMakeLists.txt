@@ -102,6 +102,16 @@ foreach(name backends_radv_test backends_vulkan_adopt_test)
   target_include_directories(${name} SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
 endforeach()
 add_subdirectory(vulkan_host)
+set(KILN_NEW_VULKAN_LAYER "" CACHE PATH "The prefix of a validation layer that knows cooperative matrices")
+if(KILN_SECOND_VULKAN_ICD AND KILN_NEW_VULKAN_LAYER)
+  # Its own JSON file leaves the library to be found by its name, which is the system's layer's too.
+  file(READ ${KILN_NEW_VULKAN_LAYER}/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json layer)
+  string(JSON layer SET "${layer}" layer library_path "\"${KILN_NEW_VULKAN_LAYER}/lib/libVkLayer_khronos_validation.so\"")
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/new_layer/validation.json "${layer}")
+  kiln_add_test(backends_cooperative_matrices backends_vulkan_matrices_test KILN_TEST_MATRIX_UNITS=1
+    VK_LAYER_PATH=${CMAKE_CURRENT_BINARY_DIR}/new_layer LD_PRELOAD=${KILN_NEW_VULKAN_LAYER}/lib/libstdc++.so.6
+    VK_DRIVER_FILES=${KILN_SECOND_VULKAN_ICD} VK_ICD_FILENAMES=${KILN_SECOND_VULKAN_ICD})
+endif()
 set(KILN_RADV_ICD /usr/share/vulkan/icd.d/radeon_icd.${CMAKE_SYSTEM_PROCESSOR}.json CACHE FILEPATH
   "The JSON file of Mesa's RADV, without which the test of AMD's compiler fails")
 target_compile_definitions(backends_radv_test PRIVATE KILN_RADV_ICD="${KILN_RADV_ICD}")

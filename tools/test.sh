@@ -24,6 +24,9 @@ done
 need_second_vulkan_driver() {
   need_conda "$kiln_cache/lavapipe" mesa-lavapipe
   options+=("-DKILN_SECOND_VULKAN_ICD=$kiln_cache/lavapipe/share/vulkan/icd.d/lvp_icd.$(uname -m).json")
+  # Debian's validation layer does not know cooperative matrices.
+  need_conda "$kiln_cache/validation" vulkan-validation-layers
+  options+=("-DKILN_NEW_VULKAN_LAYER=$kiln_cache/validation")
 }
 
 need_ptxas() {

@@ -25,8 +25,6 @@ spv::PointerType pointer_type(Value pointer) { return mlir::cast<spv::PointerTyp
 
 bool is_shared(Value pointer) { return pointer_type(pointer).getStorageClass() == StorageClass::Workgroup; }
 
-spv::Scope scope_of(Value pointer) { return is_shared(pointer) ? spv::Scope::Workgroup : spv::Scope::Device; }
-
 /// The start of `text`, as part of an identifier that GLSL accepts.
 std::string plain(std::string_view text) {
   std::string name;
@@ -84,9 +82,44 @@ struct Builder::State {
         break;
       case Feature::buffer_atomics64:
       case Feature::shared_atomics64: capabilities.insert(Capability::Int64Atomics); break;
+      case Feature::float16: capabilities.insert(Capability::Float16); break;
+      case Feature::memory_model:
+        capabilities.insert(Capability::VulkanMemoryModel);
+        extensions.insert(Extension::SPV_KHR_vulkan_memory_model);
+        break;
+      case Feature::cooperative_matrix:
+        capabilities.insert(Capability::CooperativeMatrixKHR);
+        extensions.insert(Extension::SPV_KHR_cooperative_matrix);
+        break;
       case Feature::full_subgroups: capabilities.insert(Capability::GroupNonUniform); break;
       default: break;
     }
+  }
+
+  bool has_vulkan_model() const { return features.contains(Feature::memory_model); }
+
+  spv::Scope scope_of(Value pointer) const {
+    // In Vulkan's model the scope of the device is a feature, and kiln uses one queue.
+    return is_shared(pointer)   ? spv::Scope::Workgroup
+           : has_vulkan_model() ? spv::Scope::QueueFamily
+                                : spv::Scope::Device;
+  }
+
+  /// In Vulkan's model a barrier orders only the accesses that say so.
+  spv::MemoryAccessAttr access_of(Value pointer) {
+    const bool is_common =
+        is_shared(pointer) || pointer_type(pointer).getStorageClass() == StorageClass::StorageBuffer;
+    if (!has_vulkan_model() || !is_common) return {};
+    return b.getAttr<spv::MemoryAccessAttr>(spv::MemoryAccess::NonPrivatePointer);
+  }
+
+  mlir::Type matrix_type(DType type, std::uint32_t rows, std::uint32_t columns,
+                         spv::CooperativeMatrixUseKHR use) {
+    need(Feature::cooperative_matrix);
+    if (type == f16) need(Feature::float16);
+    const mlir::Type element =
+        type == f16 ? b.getF16Type() : packed_type({type}, Feature::int8, Feature::int16);
+    return spv::CooperativeMatrixType::get(element, rows, columns, spv::Scope::Subgroup, use);
   }
 
   mlir::Type value_type(DType type) {
@@ -151,7 +184,8 @@ struct Builder::State {
                       BufferUse use) {
     std::vector<spv::StructType::MemberDecorationInfo> member;
     if (use == BufferUse::read) member.emplace_back(0, spv::Decoration::NonWritable, b.getUnitAttr());
-    if (use == BufferUse::exchange) member.emplace_back(0, spv::Decoration::Coherent, b.getUnitAttr());
+    if (use == BufferUse::exchange && !has_vulkan_model())
+      member.emplace_back(0, spv::Decoration::Coherent, b.getUnitAttr());
     const spv::StructType::StructDecorationInfo block(spv::Decoration::Block, b.getUnitAttr());
     if (lines == nullptr) return spv::StructType::get(types, offsets, member, {block});
     // Names belong to the type, so each block needs its own.
@@ -200,6 +234,11 @@ Builder::Builder(codegen::Unit& unit, const Profile& profile) : state_(new State
 Builder::~Builder() = default;
 
 const Profile& Builder::profile() const { return state_->profile; }
+
+void Builder::use_vulkan_memory_model() {
+  state_->need(Feature::memory_model);
+  state_->module.setMemoryModel(spv::MemoryModel::Vulkan);
+}
 
 int Builder::entry_point(const std::string& name, const std::array<std::uint32_t, 3>& workgroup,
                          const Body& body) {
@@ -344,7 +383,7 @@ Value Builder::shuffle(Value value, Value source, bool flips) {
   return is_wide ? spv::BitcastOp::create(s.b, s.loc, type, moved).getResult() : moved;
 }
 
-Value Builder::variable(DType type) { return state_->local(state_->value_type(type)); }
+Value Builder::variable_for(Value value) { return state_->local(value.getType()); }
 
 Value Builder::private_array(DType type, std::uint32_t size) {
   return state_->local(spv::ArrayType::get(state_->value_type(type), std::max(size, 1U)));
@@ -401,7 +440,8 @@ void Builder::store(Value pointer, Value value) { store_all(pointer, {value}); }
 
 std::vector<Value> Builder::load_all(DType type, Value pointer) {
   State& s = *state_;
-  const Value held = spv::LoadOp::create(s.b, s.loc, pointer);
+  const Value held = spv::LoadOp::create(s.b, s.loc, pointer, s.access_of(pointer), mlir::IntegerAttr());
+  if (is_matrix(held)) return {held};
   const auto vector = mlir::dyn_cast<mlir::VectorType>(held.getType());
   if (!vector) return {s.unpacked(*this, type, held)};
   std::vector<Value> values;
@@ -418,7 +458,7 @@ void Builder::store_all(Value pointer, std::vector<Value> values) {
   for (Value& value : values) value = s.packed(*this, vector ? vector.getElementType() : held, value);
   const Value whole =
       vector ? spv::CompositeConstructOp::create(s.b, s.loc, held, values).getResult() : values[0];
-  spv::StoreOp::create(s.b, s.loc, pointer, whole);
+  spv::StoreOp::create(s.b, s.loc, pointer, whole, s.access_of(pointer), mlir::IntegerAttr());
 }
 
 Value Builder::atomic(std::string_view name, Value pointer, Value value) {
@@ -428,13 +468,14 @@ Value Builder::atomic(std::string_view name, Value pointer, Value value) {
   mlir::OperationState state(s.loc, "spirv." + std::string(name));
   state.addOperands({pointer, value});
   state.addTypes(value.getType());
-  state.addAttribute("memory_scope", s.b.getAttr<spv::ScopeAttr>(scope_of(pointer)));
+  state.addAttribute("memory_scope", s.b.getAttr<spv::ScopeAttr>(s.scope_of(pointer)));
   state.addAttribute("semantics", s.b.getAttr<spv::MemorySemanticsAttr>(spv::MemorySemantics::None));
   return s.b.create(state)->getResult(0);
 }
 
 Value Builder::poll(Value pointer) {
   // The dialect has no OpAtomicLoad.
+  if (state_->has_vulkan_model()) return atomic("AtomicOr", pointer, word(0));
   const auto is_volatile = state_->b.getAttr<spv::MemoryAccessAttr>(spv::MemoryAccess::Volatile);
   return spv::LoadOp::create(state_->b, state_->loc, pointer, is_volatile, mlir::IntegerAttr());
 }
@@ -443,8 +484,48 @@ Value Builder::compare_exchange(Value pointer, Value expected, Value value) {
   if (value.getType().isInteger(64))
     state_->need(is_shared(pointer) ? Feature::shared_atomics64 : Feature::buffer_atomics64);
   return spv::AtomicCompareExchangeOp::create(state_->b, state_->loc, value.getType(), pointer,
-                                              scope_of(pointer), spv::MemorySemantics::None,
+                                              state_->scope_of(pointer), spv::MemorySemantics::None,
                                               spv::MemorySemantics::None, value, expected);
+}
+
+bool Builder::is_matrix(Value value) { return mlir::isa<spv::CooperativeMatrixType>(value.getType()); }
+
+Value Builder::fill_matrix(const passes::MatrixShape& shape, Value scalar) {
+  State& s = *state_;
+  const mlir::Type type =
+      s.matrix_type(shape.sums, shape.rows, shape.columns, spv::CooperativeMatrixUseKHR::MatrixAcc);
+  return spv::CompositeConstructOp::create(s.b, s.loc, type, mlir::ValueRange(scalar));
+}
+
+Value Builder::load_matrix(const passes::MatrixShape& shape, bool is_left, Value pointer,
+                           std::uint32_t stride, bool is_transposed) {
+  using Layout = spv::CooperativeMatrixLayoutKHR;
+  using Use = spv::CooperativeMatrixUseKHR;
+  State& s = *state_;
+  const mlir::Type type = is_left ? s.matrix_type(shape.left, shape.rows, shape.depth, Use::MatrixA)
+                                  : s.matrix_type(shape.right, shape.depth, shape.columns, Use::MatrixB);
+  return spv::KHRCooperativeMatrixLoadOp::create(s.b, s.loc, type, pointer,
+                                                 is_transposed ? Layout::ColumnMajor : Layout::RowMajor,
+                                                 word(stride), s.access_of(pointer), mlir::IntegerAttr());
+}
+
+void Builder::store_matrix(Value pointer, Value matrix, std::uint32_t stride) {
+  State& s = *state_;
+  spv::KHRCooperativeMatrixStoreOp::create(s.b, s.loc, pointer, matrix,
+                                           spv::CooperativeMatrixLayoutKHR::RowMajor, word(stride),
+                                           s.access_of(pointer), mlir::IntegerAttr());
+}
+
+Value Builder::multiply_add(const passes::MatrixShape& shape, Value left, Value right, Value sums) {
+  using Signs = spv::CooperativeMatrixOperandsKHR;
+  State& s = *state_;
+  Signs signs = Signs::None;
+  if (shape.left == i8) signs = signs | Signs::ASigned;
+  if (shape.right == i8) signs = signs | Signs::BSigned;
+  if (shape.sums == i32) signs = signs | Signs::CSigned | Signs::ResultSigned;
+  const auto operands = signs == Signs::None ? spv::CooperativeMatrixOperandsKHRAttr()
+                                             : s.b.getAttr<spv::CooperativeMatrixOperandsKHRAttr>(signs);
+  return spv::KHRCooperativeMatrixMulAddOp::create(s.b, s.loc, left, right, sums, operands);
 }
 
 void Builder::if_(Value condition, const Body& then, const Body& otherwise) {
@@ -490,9 +571,10 @@ void Builder::do_while(const std::function<Value()>& body, bool stays_rolled) {
 
 void Builder::barrier() {
   using Semantics = spv::MemorySemantics;
-  spv::ControlBarrierOp::create(
-      state_->b, state_->loc, spv::Scope::Workgroup, spv::Scope::Workgroup,
-      Semantics::AcquireRelease | Semantics::UniformMemory | Semantics::WorkgroupMemory);
+  Semantics semantics = Semantics::AcquireRelease | Semantics::UniformMemory | Semantics::WorkgroupMemory;
+  if (state_->has_vulkan_model()) semantics = semantics | Semantics::MakeAvailable | Semantics::MakeVisible;
+  spv::ControlBarrierOp::create(state_->b, state_->loc, spv::Scope::Workgroup, spv::Scope::Workgroup,
+                                semantics);
 }
 
 }  // namespace kiln::spirv

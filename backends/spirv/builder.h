@@ -57,6 +57,9 @@ class Builder {
 
   const Profile& profile() const;
 
+  /// Cooperative matrices need it. Call it before the first entry point.
+  void use_vulkan_memory_model();
+
   /// Runs `body` to fill an entry point, and returns the depth to which it nested branches and loops.
   int entry_point(const std::string& name, const std::array<std::uint32_t, 3>& workgroup, const Body& body);
   /// Ends the module, verifies it, and returns the features that it needs.
@@ -86,7 +89,7 @@ class Builder {
   Value shuffle(Value value, Value source, bool flips);
 
   // These return pointers. Any text will do as a name.
-  Value variable(DType type);
+  Value variable_for(Value value);
   /// This and the next two are arrays, for `element`.
   Value private_array(DType type, std::uint32_t size);
   Value shared_array(std::string_view name, Element element, std::uint32_t size);
@@ -109,6 +112,14 @@ class Builder {
   /// Loads a word that other invocations may be changing.
   Value poll(Value pointer);
   Value compare_exchange(Value pointer, Value expected, Value value);
+
+  // A subgroup's cooperative matrices. A stride counts what the pointer points to.
+  static bool is_matrix(Value value);
+  Value fill_matrix(const passes::MatrixShape& shape, Value scalar);
+  Value load_matrix(const passes::MatrixShape& shape, bool is_left, Value pointer, std::uint32_t stride,
+                    bool is_transposed);
+  void store_matrix(Value pointer, Value matrix, std::uint32_t stride);
+  Value multiply_add(const passes::MatrixShape& shape, Value left, Value right, Value sums);
 
   void if_(Value condition, const Body& then, const Body& otherwise = {});
   /// Runs `body` once, and again for as long as it returns true.

@@ -7,6 +7,7 @@
 #include <spirv-tools/libspirv.h>
 #include <spirv_cross/spirv.h>
 
+#include "backends/spirv/instructions.h"
 #include "ir/support/messages.h"
 
 namespace kiln::spirv {
@@ -15,10 +16,29 @@ namespace {
 
 constexpr std::uint32_t header_words = 5;
 
+/// The module with stand-ins for cooperative matrices, which an older SPIRV-Tools cannot parse. Each has the
+/// length and the ids of what it replaces. `matrices` gets their types.
+std::vector<std::uint32_t> parsable(Words module,
+                                    std::unordered_map<std::uint32_t, std::uint32_t>& matrices) {
+  constexpr std::uint32_t capability = 6022, type = 4456, load = 4457, store = 4458, multiply_add = 4459;
+  Listing listing(module);
+  for (auto& [opcode, operands] : listing.instructions) {
+    if (opcode == SpvOpCapability && operands[0] == capability) operands[0] = SpvCapabilityShader;
+    if (opcode == type) matrices.emplace(operands[0], operands[0]);
+    if (opcode == SpvOpTypePointer && matrices.contains(operands[2]))
+      matrices.emplace(operands[0], operands[2]);
+    if (opcode == type) opcode = SpvOpTypeStruct;
+    if (opcode == store) opcode = SpvOpGroupDecorate;
+    if (opcode == load || opcode == multiply_add) opcode = SpvOpCompositeConstruct;
+  }
+  return listing.words();
+}
+
 /// Finds the entry points that each instruction is there for.
 class ModuleIndex {
  public:
-  explicit ModuleIndex(Words module) {
+  explicit ModuleIndex(Words words) {
+    const std::vector<std::uint32_t> module = parsable(words, matrices_);
     const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
         spvContextCreate(SPV_ENV_VULKAN_1_1), spvContextDestroy);
     const auto visit = [](void* self, const spv_parsed_instruction_t* instruction) {
@@ -83,12 +103,14 @@ class ModuleIndex {
       case SpvOpFunction: function_ = instruction.result_id; break;
       default: break;
     }
+    if (matrices_.contains(instruction.result_id)) values_.insert(subject = instruction.result_id);
     if (function_ != 0) {
       subject = function_;
       if (instruction.result_id != 0) use(instruction.result_id, function_);
     }
     // An array's type, for one, needs the constant that is its length.
-    if (function_ != 0 || instruction.result_id != 0) {
+    const bool points_to_matrix = instruction.opcode == SpvOpTypePointer && matrices_.contains(subject);
+    if (function_ != 0 || (instruction.result_id != 0 && !points_to_matrix)) {
       for (const spv_parsed_operand_t& operand : std::span(instruction.operands, instruction.num_operands)) {
         const bool is_use = operand.type >= SPV_OPERAND_TYPE_ID &&
                             operand.type <= SPV_OPERAND_TYPE_SCOPE_ID &&
@@ -102,13 +124,19 @@ class ModuleIndex {
     next_word_ += instruction.num_words;
   }
 
-  void use(std::uint32_t id, std::uint32_t function) { users_[id].insert(function); }
+  void use(std::uint32_t id, std::uint32_t function) {
+    users_[id].insert(function);
+    if (const auto matrix = matrices_.find(id); matrix != matrices_.end())
+      users_[matrix->second].insert(function);
+  }
 
   std::vector<Instruction> instructions_;
   std::map<std::uint32_t, std::string> names_;  ///< By function.
   std::unordered_set<std::uint32_t> values_;    ///< Variables and constants.
   /// The functions that use each of those, or the one that defines each other id. Types are everyone's.
   std::unordered_map<std::uint32_t, std::unordered_set<std::uint32_t>> users_;
+  /// But not these, which would ask full subgroups of every kernel: the matrix that each is, or points to.
+  std::unordered_map<std::uint32_t, std::uint32_t> matrices_;
   std::uint32_t function_ = 0;
   std::uint32_t next_word_ = header_words;
 };

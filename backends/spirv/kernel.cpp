@@ -5,7 +5,9 @@
 
 #include "backends/spirv/arithmetic.h"
 #include "backends/spirv/resources.h"
+#include "ir/core/tiles.h"
 #include "ir/support/messages.h"
+#include "passes/legalize/tiles/cooperative.h"
 
 namespace kiln::spirv {
 
@@ -92,15 +94,15 @@ class KernelEmitter {
   }
 
   void declare(const ir::SymbolRef& symbol, Value initial) {
-    if (!symbol->is_array()) return bind(symbol, variable(symbol->type, initial));
+    if (!symbol->is_array()) return bind(symbol, variable(initial));
     const auto size = static_cast<std::uint32_t>(*symbol->constant_size());
     const Value array = b_.private_array(symbol->type, size);
     fill(array, size, initial);
     bind(symbol, array);
   }
 
-  Value variable(DType type, Value initial) {
-    const Value pointer = b_.variable(type);
+  Value variable(Value initial) {
+    const Value pointer = b_.variable_for(initial);
     b_.store(pointer, initial);
     return pointer;
   }
@@ -110,7 +112,7 @@ class KernelEmitter {
     constexpr std::uint32_t run = 32;
     const std::uint32_t looped = size < 2 * run ? 0 : size - size % run;
     if (looped > 0) {
-      const Value counter = variable(u32, b_.word(0));
+      const Value counter = variable(b_.word(0));
       b_.do_while([&] {
         const Value first = b_.load(u32, counter);
         const auto past = [&](std::uint32_t i) {
@@ -129,6 +131,10 @@ class KernelEmitter {
     const ir::Symbol& target = *stmt.symbol;
     const Value stored = value(stmt.value());
     if (!target.is_array()) return b_.store(locals_.at(&target), stored);
+    if (Builder::is_matrix(stored)) {
+      const auto [pointer, stride] = resources_.corner(target, value(stmt.indices()[0]), ir::tile_unit);
+      return b_.store_matrix(pointer, stored, stride);
+    }
     const Value pointer = element(target, stmt.indices()[0]);
     b_.store(pointer, arithmetic_.bitcast(resources_.held_type(target), target.type, stored));
   }
@@ -189,7 +195,7 @@ class KernelEmitter {
       return more;
     };
     b_.if_(arithmetic_.apply(Op::lt, type, {lo, hi}), [&] {
-      const Value counter = variable(type, lo);
+      const Value counter = variable(lo);
       b_.name(counter, stmt.symbol->name);
       const auto trip = [&] {
         const Value i = locals_[stmt.symbol.get()] = b_.load(type, counter);
@@ -205,6 +211,7 @@ class KernelEmitter {
     if (expr->op == Op::load) return load(*expr->symbol, expr->args[0]);
     if (ir::is_atomic(expr->op)) return atomic(expr);
     if (expr->op == Op::workgroup_shuffle) return shuffle(expr);
+    if (ir::is_matrix_instruction(expr->op)) return matrix(expr);
     if (ir::info(expr->op).form == ir::Form::id)
       return resources_.id(expr->op, static_cast<unsigned>(expr->bits));
     std::vector<Value> args;
@@ -297,6 +304,19 @@ class KernelEmitter {
     return b_.shuffle(own, b_.op("BitwiseOr", u32, {first, within}), false);
   }
 
+  Value matrix(const ir::Expr& expr) {
+    using namespace passes::tiles;
+    const passes::MatrixShape& shape = b_.profile().matrices.at(shape_of(expr));
+    const Value first = value(expr->args[0]);
+    if (expr->op == Op::matrix_load) {
+      const auto [pointer, stride] = resources_.corner(*expr->symbol, first, stride_of(expr));
+      return b_.load_matrix(shape, loads_left(expr), pointer, stride, ir::transposes(expr));
+    }
+    if (expr->args.size() == 1) return b_.fill_matrix(shape, first);
+    const Value right = value(expr->args[1]);
+    return b_.multiply_add(shape, first, right, value(expr->args[2]));
+  }
+
   Value atomic(const ir::Expr& expr) {
     const Value pointer = element(*expr->symbol, expr->args[0]);
     const Value operand = value(expr->args.back());
@@ -311,7 +331,7 @@ class KernelEmitter {
   Value add_by_exchange(DType type, Value pointer, Value addend) {
     const DType word = type == f64 ? u64 : u32;
     const Value guess =
-        variable(word, type == f64 ? b_.op("UConvert", u64, {resources_.zero()}) : resources_.zero());
+        variable(type == f64 ? b_.op("UConvert", u64, {resources_.zero()}) : resources_.zero());
     b_.do_while([&] {
       const Value expected = b_.load(word, guess);
       const Value sum = arithmetic_.apply(Op::add, type, {arithmetic_.bitcast(type, word, expected), addend});

@@ -200,6 +200,12 @@ Value Resources::element(const ir::Symbol& array, Value index) {
   return b_.element(vector, b_.op("BitwiseAnd", u32, {index, b_.word(width - 1)}));
 }
 
+Resources::Corner Resources::corner(const ir::Symbol& shared, Value index, std::uint32_t stride) {
+  const unsigned width = width_of(shared);
+  const Value base = array_of(shared, {held_type(shared), width});
+  return {b_.element(base, b_.op("UDiv", u32, {index, b_.word(width)})), stride / width};
+}
+
 // A buffer can be declared once for each shape of access, but a shared array only once.
 std::optional<Resources::Vectors> Resources::vectors(const ir::Symbol& array, unsigned lanes) {
   const auto bytes = static_cast<unsigned>(size_of(array.type));

@@ -29,6 +29,13 @@ class Resources {
   /// A pointer into a buffer, a view or a shared array.
   Value element(const ir::Symbol& array, Value index);
 
+  /// Where a cooperative matrix lies in a shared array, from its first element and the elements to a row.
+  struct Corner {
+    Value pointer;
+    std::uint32_t stride;
+  };
+  Corner corner(const ir::Symbol& shared, Value index, std::uint32_t stride);
+
   /// An array, as a vector access sees it.
   struct Vectors {
     Value array;

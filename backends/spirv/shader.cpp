@@ -16,9 +16,19 @@ namespace {
 
 constexpr int max_nesting = 1023;  // One of SPIR-V's universal limits.
 
+bool uses_matrices(const ir::Kernel& kernel) {
+  bool found = false;
+  ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
+    found |= !stmt.exprs.empty() && ir::is_matrix_instruction(stmt.value()->op);
+  });
+  return found;
+}
+
 /// SPIRV-Tools walks all the dominators of each block of each branch or loop, which takes minutes over a few
 /// thousand. It can be done without: it guards against our own mistakes, and tidies as any driver does.
+/// Debian 12's does not know cooperative matrices, either.
 bool suits_tools(const ir::Kernel& kernel) {
+  if (uses_matrices(kernel)) return false;
   constexpr std::size_t max_steps = 1'000'000;
   constexpr std::size_t max_statements = 16'384;
   std::size_t constructs = 0;
@@ -38,6 +48,7 @@ bool suits_tools(const ir::Kernel& kernel) {
 }
 
 ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
+  if (std::ranges::any_of(plan.module().kernels, uses_matrices)) builder.use_vulkan_memory_model();
   ShaderInterface interface;
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
     const int nesting = interface.kernels.emplace_back(emit_kernel(builder, plan, i)).nesting;
@@ -59,7 +70,8 @@ ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
 Shader compile(const ir::Module& module, const CompileOptions& options, const Target& target,
                const Profile& profile) {
   const ir::DefaultFloatMode mode;
-  ir::Plan plan = passes::plan(module, pipeline(target, options, profile.bugs, profile.float_controls2));
+  ir::Plan plan = passes::plan(
+      module, pipeline(target, options, profile.bugs, profile.float_controls2, profile.matrices));
   codegen::Unit unit({lines_if(options.line_info, module, plan)});
   Builder builder(unit, profile);
   ShaderInterface interface = emit(builder, plan);

@@ -15,6 +15,7 @@
 #include "backends/source_lines.h"
 #include "ir/launch/plan.h"
 #include "passes/legalize/driver_workarounds.h"
+#include "passes/passes.h"
 
 namespace kiln::spirv {
 
@@ -36,6 +37,9 @@ enum class Feature : std::uint8_t {
   fma32,
   fma64,
   full_subgroups,
+  float16,
+  memory_model,
+  cooperative_matrix,
 };
 
 /// The execution modes that a device offers for one width of float. Each is the widths to declare it for,
@@ -57,6 +61,7 @@ struct Profile {
   bool float_controls2 = false;
   /// The widths that have VK_KHR_shader_fma's instruction, which is fused and keeps subnormals.
   std::set<int> exact_fma = {};
+  std::vector<passes::MatrixShape> matrices = {};
   passes::DriverBugs bugs = {.folds_zeros = true};
 };
 

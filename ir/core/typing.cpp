@@ -32,11 +32,11 @@ class Checker {
     const OpInfo& op = info(expr->op);
     if (expr->op == Op::load || op.form == Form::atomic) return access(expr);
     if (expr->op == Op::slice || expr->op == Op::matrix_load) return slice(expr);
+    if (expr->op == Op::matrix_step) return;  // Its operands are the matrix unit's business.
     well_formed(expr->args.size() == static_cast<std::size_t>(op.arity));
     if (op.form == Form::id) return well_formed(expr->type == u32 && expr->bits < 3);
     if (op.form == Form::tile) return;
     switch (expr->op) {
-      case Op::matrix_step:
       case Op::constant:
       case Op::cast: return;
       case Op::ref: return reference(expr);

@@ -33,6 +33,8 @@ Api load_api(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
   if (api.name == nullptr) throw_unavailable("the Vulkan loader has no " #name);
   KILN_VULKAN_FUNCTIONS(KILN_LOAD)
 #undef KILN_LOAD
+  api.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR =
+      find(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
   return api;
 }
 

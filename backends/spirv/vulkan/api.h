@@ -41,6 +41,8 @@ struct Api {
 #define KILN_DECLARE(name) PFN_##name name = nullptr;
   KILN_VULKAN_FUNCTIONS(KILN_DECLARE)
 #undef KILN_DECLARE
+  /// It is newer than some headers, and null unless a driver has it.
+  PFN_vkVoidFunction vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR = nullptr;
 };
 
 /// As the specification spells it. Only those of video and ray tracing are left as numbers.

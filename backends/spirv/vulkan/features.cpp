@@ -26,6 +26,12 @@ struct FmaFeatures {
   VkBool32 shaderFmaFloat16, shaderFmaFloat32, shaderFmaFloat64;
 };
 
+struct CooperativeMatrixFeatures {
+  std::uint32_t sType;
+  void* pNext;
+  VkBool32 cooperativeMatrix, cooperativeMatrixRobustBufferAccess;
+};
+
 /// What every structure starts with. Its type may be one that our headers lack.
 struct Link {
   std::uint32_t type;
@@ -47,6 +53,7 @@ KILN_STRUCTURE(narrow, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES);
 KILN_STRUCTURE(storage8, 8BitStorageFeatures, 8BIT_STORAGE_FEATURES);
 KILN_STRUCTURE(storage16, 16BitStorageFeatures, 16BIT_STORAGE_FEATURES);
 KILN_STRUCTURE(atomics64, ShaderAtomicInt64Features, SHADER_ATOMIC_INT64_FEATURES);
+KILN_STRUCTURE(memory_model, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES);
 KILN_STRUCTURE(timelines, TimelineSemaphoreFeatures, TIMELINE_SEMAPHORE_FEATURES);
 KILN_STRUCTURE(float_atomics, ShaderAtomicFloatFeaturesEXT, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
 KILN_STRUCTURE(subgroups, SubgroupSizeControlFeatures, SUBGROUP_SIZE_CONTROL_FEATURES);
@@ -55,6 +62,7 @@ KILN_STRUCTURE(statistics, PipelineExecutablePropertiesFeaturesKHR,
 #undef KILN_STRUCTURE
 constexpr Structure<FloatControls2Features> controls2 = {1'000'528'000};
 constexpr Structure<FmaFeatures> exact_fma = {1'000'579'000};
+constexpr Structure<CooperativeMatrixFeatures> matrices = {1'000'506'000};
 
 template <class Struct>
 Struct struct_of(Structure<Struct>);
@@ -100,6 +108,9 @@ constexpr auto flags = std::to_array<std::pair<Feature, Flag>>({
     {Feature::fma32, KILN_FLAG(shaderFmaFloat32, exact_fma)},
     {Feature::fma64, KILN_FLAG(shaderFmaFloat64, exact_fma)},
     {Feature::full_subgroups, KILN_FLAG2(computeFullSubgroups, subgroups, v13)},
+    {Feature::float16, KILN_FLAG2(shaderFloat16, v12, narrow)},
+    {Feature::memory_model, KILN_FLAG2(vulkanMemoryModel, v12, memory_model)},
+    {Feature::cooperative_matrix, KILN_FLAG(cooperativeMatrix, matrices)},
 });
 // Every device of Vulkan 1.2 has the first, and every one with its extension the second.
 constexpr Flag timeline_flag = KILN_FLAG2(timelineSemaphore, v12, timelines);
@@ -128,6 +139,7 @@ constexpr auto known_extensions = std::to_array<Extension>({
     {statistics_extension, statistics},
     {"VK_KHR_shader_float_controls2", controls2, VK_MAKE_API_VERSION(0, 1, 3, 283)},
     {"VK_KHR_shader_fma", exact_fma, VK_MAKE_API_VERSION(0, 1, 4, 335)},
+    {"VK_KHR_cooperative_matrix", matrices, VK_MAKE_API_VERSION(0, 1, 3, 283)},
 });
 
 /// Every place in the chain that holds the flag.

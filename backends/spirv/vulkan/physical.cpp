@@ -7,6 +7,8 @@
 
 #include <fmt/core.h>
 
+#include "backends/spirv/vulkan/matrices.h"
+
 namespace kiln::vulkan {
 
 namespace {
@@ -70,6 +72,7 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device, const s
   capabilities.profile.float_controls2 = capabilities.features.contains(Feature::float_controls2);
   if (capabilities.features.contains(Feature::fma32)) capabilities.profile.exact_fma.insert(32);
   if (capabilities.features.contains(Feature::fma64)) capabilities.profile.exact_fma.insert(64);
+  capabilities.profile.matrices = query_matrices(api, device, features);
   capabilities.profile.push_bytes = limits.maxPushConstantsSize;
   capabilities.profile.buffer_float_add = capabilities.features.contains(Feature::buffer_float_add);
   capabilities.profile.shared_float_add = capabilities.features.contains(Feature::shared_float_add);

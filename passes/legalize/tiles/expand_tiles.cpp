@@ -17,6 +17,7 @@
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "ir/core/tiles.h"
+#include "passes/legalize/tiles/cooperative.h"
 #include "passes/legalize/tiles/product.h"
 #include "passes/passes.h"
 #include "passes/support/helpers.h"
@@ -77,7 +78,8 @@ class Uses {
 
 class TileExpander : public Rewriter {
  public:
-  TileExpander(const Target& target, MatrixUnits units) : target_(target), units_(units) {}
+  TileExpander(const Target& target, MatrixUnits units, std::span<const MatrixShape> shapes)
+      : target_(target), units_(units), shapes_(shapes) {}
 
  private:
   bool is_simt() const { return target_.has(Target::Feature::simt); }
@@ -85,6 +87,7 @@ class TileExpander : public Rewriter {
   void on_kernel(const Kernel& kernel) override {
     uses_.emplace(kernel);
     staging_.clear();
+    exchange_rows_ = room_for_exchange();
     Block body = rewrite(kernel.body);
     for (const auto& [key, array] : staging_) emit({StmtKind::shared, kernel.where, array});
     for (Stmt& stmt : body) emit(std::move(stmt));
@@ -99,6 +102,7 @@ class TileExpander : public Rewriter {
 
   void on_stmt(const Stmt& stmt) override {
     if (is_parallel(stmt)) return parallel_loop(ParallelLoop(stmt));
+    if (stmt.is_loop() && exchange_rows_ > 0) return loop_with_sums(stmt);
     if (is_tile_operation(stmt))
       return stmt.value()->op == Op::tile_product ? product(stmt.value()) : reduction(stmt.value());
     if (is_tile(stmt.symbol)) return stmt.kind == StmtKind::var ? declare(stmt) : assign_element(stmt);
@@ -226,8 +230,98 @@ class TileExpander : public Rewriter {
     const Product work{fragment(call->symbol), checked(call->args[0]), checked(call->args[1]),
                        is_tile(left) ? &fragment(left) : nullptr};
     if (units_ == MatrixUnits::warp) return multiply_in_warps(*this, work);
+    if (shape_for(call)) return multiply_cooperatively(call, work);
     const auto vectors = static_cast<std::uint32_t>(is_simt() ? 0 : target_.vector_registers());
     multiply_in_lanes(*this, work, kernel().invocations(), vectors, staging_);
+  }
+
+  // Cooperative matrices.
+
+  /// The rows of the shared array through which their sums reach a tile. It must not cost the kernel its fit.
+  std::uint32_t room_for_exchange() const {
+    constexpr std::int64_t max_rows = 256;
+    const auto invocations = static_cast<int>(kernel().invocations());
+    if (shapes_.empty() || invocations % target_.subgroup_size() != 0 ||
+        invocations > target_.max_invocations())
+      return 0;
+    // Workgroup operations come to need some too.
+    std::int64_t room = target_.max_shared_bytes() - static_cast<std::int64_t>(uses_->padded_bytes) -
+                        16 * std::int64_t{invocations};
+    std::int64_t wanted = 0;
+    std::unordered_set<DType> types;
+    walk(kernel().body, [&](const Stmt& stmt) {
+      if (!is_tile_operation(stmt) || stmt.value()->op != Op::tile_product) return;
+      const Expr& left = stmt.value()->args[0];
+      if (is_tile(left->symbol)) room -= std::int64_t{2} * rows_of(left) * columns_of(left);
+      wanted = std::max<std::int64_t>(wanted, rows_of(left) * columns_of(stmt.value()->args[1]) / tile_unit);
+      types.insert(stmt.value()->type);
+    });
+    if (types.empty() || room < 0) return 0;
+    return static_cast<std::uint32_t>(std::min({wanted, max_rows, room / std::ssize(types) / 4 / tile_unit}));
+  }
+
+  std::optional<std::size_t> shape_for(const Expr& product) const {
+    return extent(*product->symbol, 0) <= exchange_rows_ ? choose_shape(shapes_, product) : std::nullopt;
+  }
+
+  CooperativeSums start_sums(const Symbol& tile, std::size_t shape) {
+    return {*this,
+            tile,
+            shapes_,
+            shape,
+            kernel().invocations(),
+            static_cast<std::uint32_t>(target_.subgroup_size())};
+  }
+
+  void finish_sums(const CooperativeSums& sums, const SymbolRef& tile) {
+    SymbolRef& exchange = staging_[{false, tile->type, exchange_rows_, tile_unit}];
+    if (!exchange)
+      exchange = make_symbol({SymbolKind::shared_array,
+                              "sums",
+                              tile->type,
+                              where(),
+                              {constant(exchange_rows_), constant(tile_unit)}});
+    sums.add_to(fragment(tile), exchange);
+  }
+
+  void loop_with_sums(const Stmt& loop) {
+    const std::vector<Expr> products = lone_products(loop);
+    std::vector<SymbolRef> tiles;
+    for (const Expr& product : products) {
+      const std::optional<std::size_t> shape = shape_for(product);
+      const auto differs = [&](const Expr& other) {
+        return other->symbol == product->symbol && shape_for(other) != shape;
+      };
+      if (!shape || pending_.contains(product->symbol.get()) || std::ranges::any_of(products, differs))
+        continue;
+      tiles.push_back(product->symbol);
+      pending_.emplace(tiles.back().get(),
+                       Pending{start_sums(*tiles.back(), *shape), var("added", constant(false))});
+    }
+    copy(loop);
+    for (const SymbolRef& tile : tiles) {
+      // Only a product shows that the whole workgroup is here, as barriers need.
+      const Pending& pending = pending_.at(tile.get());
+      if_(read(pending.was_added_to), [&] { finish_sums(pending.sums, tile); });
+      pending_.erase(tile.get());
+    }
+  }
+
+  void multiply_cooperatively(const Expr& call, Product work) {
+    const auto stride = [&](const Expr& side) {
+      const Symbol& array = *side->symbol;
+      const bool is_padded = hint_for(array) != Hint::none && array.kind == SymbolKind::shared_array;
+      return extent(array, -1) +
+             (is_padded ? row_padding / static_cast<std::uint32_t>(size_of(array.type)) : 0);
+    };
+    if (work.held != nullptr) stage_left(*this, work, kernel().invocations(), staging_);
+    if (const auto pending = pending_.find(call->symbol.get()); pending != pending_.end()) {
+      pending->second.sums.add(work, stride(call->args[0]), stride(call->args[1]));
+      return assign(pending->second.was_added_to, constant(true));
+    }
+    const CooperativeSums sums = start_sums(*call->symbol, shape_for(call).value_or(0));
+    sums.add(work, stride(call->args[0]), stride(call->args[1]));
+    finish_sums(sums, call->symbol);
   }
 
   // The language's order pairs the furthest columns first: an invocation's own, then the lanes', then a
@@ -261,6 +355,13 @@ class TileExpander : public Rewriter {
 
   const Target& target_;
   MatrixUnits units_;
+  std::span<const MatrixShape> shapes_;
+  std::uint32_t exchange_rows_ = 0;
+  struct Pending {
+    CooperativeSums sums;
+    SymbolRef was_added_to;
+  };
+  std::unordered_map<const Symbol*, Pending> pending_;  ///< By tile, in the loops that are open.
   std::optional<Uses> uses_;
   Staging staging_;
   std::unordered_map<const Symbol*, Fragment> fragments_;
@@ -269,8 +370,11 @@ class TileExpander : public Rewriter {
 
 }  // namespace
 
-Module expand_tiles(const Module& module, const Target& target, MatrixUnits units) {
-  return std::ranges::any_of(module.kernels, uses_tiles) ? TileExpander(target, units).run(module) : module;
+Module expand_tiles(const Module& module, const Target& target, MatrixUnits units,
+                    const std::vector<MatrixShape>& cooperative) {
+  return std::ranges::any_of(module.kernels, uses_tiles)
+             ? TileExpander(target, units, cooperative).run(module)
+             : module;
 }
 
 }  // namespace kiln::passes

@@ -66,14 +66,22 @@ void multiply_block(Emitter& out, const Product& product, std::uint32_t top, std
 
 }  // namespace
 
+void stage_left(Emitter& out, Product& product, std::uint32_t invocations, Staging& staging) {
+  out.barrier();  // An earlier product may still be reading.
+  product.left = staged(out, product, true, product.left->type, invocations, staging);
+  product.held = nullptr;
+  out.barrier();
+}
+
 void multiply_in_lanes(Emitter& out, Product product, std::uint32_t invocations, std::uint32_t vectors,
                        Staging& staging) {
   const Layout& layout = product.sums.layout;
-  if (vectors != 0 || product.held != nullptr) {
-    const DType type = vectors != 0 ? product.sums.array->type : product.left->type;
+  if (vectors == 0 && product.held != nullptr) stage_left(out, product, invocations, staging);
+  if (vectors != 0) {
+    const DType type = product.sums.array->type;
     out.barrier();  // An earlier product may still be reading.
     product.left = staged(out, product, true, type, invocations, staging);
-    if (vectors != 0) product.right = staged(out, product, false, type, invocations, staging);
+    product.right = staged(out, product, false, type, invocations, staging);
     out.barrier();
   }
   constexpr std::uint32_t max_blocks = 64;

@@ -27,6 +27,9 @@ struct Product {
 /// The shared arrays through which one kernel's operands are rearranged, by their side, type and shape.
 using Staging = std::map<std::tuple<bool, DType, std::uint32_t, std::uint32_t>, ir::SymbolRef>;
 
+/// Moves a left side that is a tile to a shared array.
+void stage_left(ir::Emitter& out, Product& product, std::uint32_t invocations, Staging& staging);
+
 /// In lane_layout, with ordinary arithmetic and the reference's bits. For `vectors`, which is a CPU's number
 /// of them or else 0, both sides are first widened, and the sums are taken a register tile at a time.
 void multiply_in_lanes(ir::Emitter& out, Product product, std::uint32_t invocations, std::uint32_t vectors,
