@@ -124,6 +124,7 @@ foreach(bits 128 512)
   kiln_add_test(backends_subgroups_${bits} "backends_gpu_test;-tc=shuffles*" KILN_TEST_DEVICE=vulkan
     LP_NATIVE_VECTOR_WIDTH=${bits})
 endforeach()
+target_compile_definitions(backends_tiles_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 
 kiln_tests(ops kiln::kiln)
 
