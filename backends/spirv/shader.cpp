@@ -48,7 +48,8 @@ bool suits_tools(const ir::Kernel& kernel) {
 }
 
 ShaderInterface emit(Builder& builder, const ir::Plan& plan) {
-  if (std::ranges::any_of(plan.module().kernels, uses_matrices)) builder.use_vulkan_memory_model();
+  if (builder.profile().needs_vulkan_model || std::ranges::any_of(plan.module().kernels, uses_matrices))
+    builder.use_vulkan_memory_model();
   ShaderInterface interface;
   for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
     const int nesting = interface.kernels.emplace_back(emit_kernel(builder, plan, i)).nesting;

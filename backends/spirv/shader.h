@@ -39,6 +39,7 @@ enum class Feature : std::uint8_t {
   full_subgroups,
   float16,
   memory_model,
+  device_scope,
   cooperative_matrix,
 };
 
@@ -61,6 +62,8 @@ struct Profile {
   bool float_controls2 = false;
   /// The widths that have VK_KHR_shader_fma's instruction, which is fused and keeps subnormals.
   std::set<int> exact_fma = {};
+  /// A device with Vulkan's memory model, but not its device scope, takes atomics in that model alone.
+  bool needs_vulkan_model = false;
   std::vector<passes::MatrixShape> matrices = {};
   passes::DriverBugs bugs = {.folds_zeros = true};
 };

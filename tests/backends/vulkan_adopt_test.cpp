@@ -1,6 +1,7 @@
 // <kiln/vulkan.h>. The host's objects are made through kiln's own table of functions, and so are validated.
 
 #include <chrono>
+#include <functional>
 #include <future>
 #include <mutex>
 #include <vector>
@@ -72,6 +73,11 @@ TEST_CASE("with all that kiln asks for, an adopted device is as good as its own"
 TEST_CASE("only the features that the host enabled are used, in whichever structures it named them") {
   auto timelines = vulkan::zeroed<VkPhysicalDeviceTimelineSemaphoreFeatures>(
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TIMELINE_SEMAPHORE_FEATURES);
+  // Without its device scope, this forbids the atomics of the older model.
+  auto model = vulkan::zeroed<VkPhysicalDeviceVulkanMemoryModelFeatures>(
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES);
+  model.vulkanMemoryModel = VK_TRUE;
+  timelines.pNext = &model;
   VkPhysicalDeviceFeatures core = {};
   core.shaderInt64 = VK_TRUE;
   const auto sparing = [&](VkDeviceCreateInfo& info) {

@@ -43,22 +43,22 @@ struct Structure {
   std::uint32_t type;
 };
 
-#define KILN_STRUCTURE(name, Name, TYPE) \
-  constexpr Structure<VkPhysicalDevice##Name> name = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##TYPE}
-KILN_STRUCTURE(core, Features2, FEATURES_2);
-KILN_STRUCTURE(v11, Vulkan11Features, VULKAN_1_1_FEATURES);
-KILN_STRUCTURE(v12, Vulkan12Features, VULKAN_1_2_FEATURES);
-KILN_STRUCTURE(v13, Vulkan13Features, VULKAN_1_3_FEATURES);
-KILN_STRUCTURE(narrow, ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES);
-KILN_STRUCTURE(storage8, 8BitStorageFeatures, 8BIT_STORAGE_FEATURES);
-KILN_STRUCTURE(storage16, 16BitStorageFeatures, 16BIT_STORAGE_FEATURES);
-KILN_STRUCTURE(atomics64, ShaderAtomicInt64Features, SHADER_ATOMIC_INT64_FEATURES);
-KILN_STRUCTURE(memory_model, VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES);
-KILN_STRUCTURE(timelines, TimelineSemaphoreFeatures, TIMELINE_SEMAPHORE_FEATURES);
-KILN_STRUCTURE(float_atomics, ShaderAtomicFloatFeaturesEXT, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
-KILN_STRUCTURE(subgroups, SubgroupSizeControlFeatures, SUBGROUP_SIZE_CONTROL_FEATURES);
-KILN_STRUCTURE(statistics, PipelineExecutablePropertiesFeaturesKHR,
-               PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
+#define KILN_STRUCTURE(Name, TYPE) \
+  Structure<VkPhysicalDevice##Name> { VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##TYPE }
+constexpr auto core = KILN_STRUCTURE(Features2, FEATURES_2);
+constexpr auto v11 = KILN_STRUCTURE(Vulkan11Features, VULKAN_1_1_FEATURES);
+constexpr auto v12 = KILN_STRUCTURE(Vulkan12Features, VULKAN_1_2_FEATURES);
+constexpr auto v13 = KILN_STRUCTURE(Vulkan13Features, VULKAN_1_3_FEATURES);
+constexpr auto narrow = KILN_STRUCTURE(ShaderFloat16Int8Features, SHADER_FLOAT16_INT8_FEATURES);
+constexpr auto storage8 = KILN_STRUCTURE(8BitStorageFeatures, 8BIT_STORAGE_FEATURES);
+constexpr auto storage16 = KILN_STRUCTURE(16BitStorageFeatures, 16BIT_STORAGE_FEATURES);
+constexpr auto atomics64 = KILN_STRUCTURE(ShaderAtomicInt64Features, SHADER_ATOMIC_INT64_FEATURES);
+constexpr auto memory_model = KILN_STRUCTURE(VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES);
+constexpr auto timelines = KILN_STRUCTURE(TimelineSemaphoreFeatures, TIMELINE_SEMAPHORE_FEATURES);
+constexpr auto float_atomics = KILN_STRUCTURE(ShaderAtomicFloatFeaturesEXT, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
+constexpr auto subgroups = KILN_STRUCTURE(SubgroupSizeControlFeatures, SUBGROUP_SIZE_CONTROL_FEATURES);
+constexpr auto statistics =
+    KILN_STRUCTURE(PipelineExecutablePropertiesFeaturesKHR, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 #undef KILN_STRUCTURE
 constexpr Structure<FloatControls2Features> controls2 = {1'000'528'000};
 constexpr Structure<FmaFeatures> exact_fma = {1'000'579'000};
@@ -110,6 +110,7 @@ constexpr auto flags = std::to_array<std::pair<Feature, Flag>>({
     {Feature::full_subgroups, KILN_FLAG2(computeFullSubgroups, subgroups, v13)},
     {Feature::float16, KILN_FLAG2(shaderFloat16, v12, narrow)},
     {Feature::memory_model, KILN_FLAG2(vulkanMemoryModel, v12, memory_model)},
+    {Feature::device_scope, KILN_FLAG2(vulkanMemoryModelDeviceScope, v12, memory_model)},
     {Feature::cooperative_matrix, KILN_FLAG(cooperativeMatrix, matrices)},
 });
 // Every device of Vulkan 1.2 has the first, and every one with its extension the second.

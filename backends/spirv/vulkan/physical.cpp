@@ -73,6 +73,8 @@ Capabilities query_capabilities(const Api& api, VkPhysicalDevice device, const s
   if (capabilities.features.contains(Feature::fma32)) capabilities.profile.exact_fma.insert(32);
   if (capabilities.features.contains(Feature::fma64)) capabilities.profile.exact_fma.insert(64);
   capabilities.profile.matrices = query_matrices(api, device, features);
+  capabilities.profile.needs_vulkan_model =
+      features.contains(Feature::memory_model) && !features.contains(Feature::device_scope);
   capabilities.profile.push_bytes = limits.maxPushConstantsSize;
   capabilities.profile.buffer_float_add = capabilities.features.contains(Feature::buffer_float_add);
   capabilities.profile.shared_float_add = capabilities.features.contains(Feature::shared_float_add);
