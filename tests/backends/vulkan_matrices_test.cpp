@@ -80,10 +80,10 @@ Counts counts_of(const Program& program, const CompileOptions& options = {},
 }
 
 TEST_CASE("a product takes the largest shape that is listed, unless it must be exact or memory is full") {
-  // Each of four subgroups has 2 by 2 matrices, and takes two steps of 16.
+  // Each of four subgroups has 2 by 2 matrices, in a loop along the depth.
   const Program program = product_of(f16, {64, 64, 32, 128});
   const Counts counts = counts_of(program, {.unchecked = true});
-  CHECK_EQ(counts.products, 8);
+  CHECK_EQ(counts.products, 4);
   CHECK_GT(counts.stores, 0);
   CHECK_EQ(counts_of(program, {.exact = true}).products, 0);
   CHECK_EQ(counts_of(product_of(i8, {64, 64, 32, 128})).products, 0);

@@ -98,8 +98,8 @@ void CooperativeSums::add(const Product& product, std::uint32_t left_stride,
   };
   const Expr first_row = top();
   const Expr first_column = out_.atom(subgroup() % across_ * (columns_ / across_));
-  unrolled(out_, columns_of(product.left) / shape_.depth, [&](const Expr& number) {
-    const Expr depth = number * shape_.depth;
+  // The driver unrolls it, if that suits the device.
+  out_.for_(constant(0U), constant(columns_of(product.left)), constant(shape_.depth), [&](const Expr& depth) {
     std::vector<Expr> lefts(sums_.size());
     for (std::uint32_t i = 0; i < lefts.size(); ++i)
       lefts[i] = fetch(true, first_row + i * shape_.rows, depth);
