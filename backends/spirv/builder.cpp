@@ -25,8 +25,6 @@ spv::PointerType pointer_type(Value pointer) { return mlir::cast<spv::PointerTyp
 
 bool is_shared(Value pointer) { return pointer_type(pointer).getStorageClass() == StorageClass::Workgroup; }
 
-spv::Scope scope_of(Value pointer) { return is_shared(pointer) ? spv::Scope::Workgroup : spv::Scope::Device; }
-
 /// The start of `text`, as part of an identifier that GLSL accepts.
 std::string plain(std::string_view text) {
   std::string name;
@@ -84,8 +82,44 @@ struct Builder::State {
         break;
       case Feature::buffer_atomics64:
       case Feature::shared_atomics64: capabilities.insert(Capability::Int64Atomics); break;
+      case Feature::float16: capabilities.insert(Capability::Float16); break;
+      case Feature::memory_model:
+        capabilities.insert(Capability::VulkanMemoryModel);
+        extensions.insert(Extension::SPV_KHR_vulkan_memory_model);
+        break;
+      case Feature::cooperative_matrix:
+        capabilities.insert(Capability::CooperativeMatrixKHR);
+        extensions.insert(Extension::SPV_KHR_cooperative_matrix);
+        break;
+      case Feature::full_subgroups: capabilities.insert(Capability::GroupNonUniform); break;
       default: break;
     }
+  }
+
+  bool has_vulkan_model() const { return features.contains(Feature::memory_model); }
+
+  spv::Scope scope_of(Value pointer) const {
+    // In Vulkan's model the scope of the device is a feature, and kiln uses one queue.
+    return is_shared(pointer)   ? spv::Scope::Workgroup
+           : has_vulkan_model() ? spv::Scope::QueueFamily
+                                : spv::Scope::Device;
+  }
+
+  /// In Vulkan's model a barrier orders only the accesses that say so.
+  spv::MemoryAccessAttr access_of(Value pointer) {
+    const bool is_common =
+        is_shared(pointer) || pointer_type(pointer).getStorageClass() == StorageClass::StorageBuffer;
+    if (!has_vulkan_model() || !is_common) return {};
+    return b.getAttr<spv::MemoryAccessAttr>(spv::MemoryAccess::NonPrivatePointer);
+  }
+
+  mlir::Type matrix_type(DType type, std::uint32_t rows, std::uint32_t columns,
+                         spv::CooperativeMatrixUseKHR use) {
+    need(Feature::cooperative_matrix);
+    if (type == f16) need(Feature::float16);
+    const mlir::Type element =
+        type == f16 ? b.getF16Type() : packed_type({type}, Feature::int8, Feature::int16);
+    return spv::CooperativeMatrixType::get(element, rows, columns, spv::Scope::Subgroup, use);
   }
 
   mlir::Type value_type(DType type) {
@@ -96,10 +130,25 @@ struct Builder::State {
     return type == f32 ? b.getF32Type() : b.getF64Type();
   }
 
-  mlir::Type packed_type(DType type, Feature for_8_bits, Feature for_16_bits) {
-    if (size_of(type) >= 4) return value_type(type);
-    need(size_of(type) == 1 ? for_8_bits : for_16_bits);
-    return b.getIntegerType(8 * static_cast<unsigned>(size_of(type)));
+  mlir::Type packed_type(Element element, Feature for_8_bits, Feature for_16_bits) {
+    const auto bytes = static_cast<unsigned>(size_of(element.type));
+    if (bytes < 4) need(bytes == 1 ? for_8_bits : for_16_bits);
+    const mlir::Type scalar = bytes < 4 ? b.getIntegerType(8 * bytes) : value_type(element.type);
+    return element.width == 1 ? scalar : mlir::VectorType::get({element.width}, scalar);
+  }
+
+  /// From the form that a scalar has in memory to that of a value, and back.
+  Value unpacked(Builder& builder, DType type, Value held) {
+    if (held.getType() == value_type(type)) return held;
+    const Value wide = builder.op("UConvert", u32, {held});
+    return type == boolean ? builder.op("INotEqual", boolean, {wide, builder.word(0)}) : wide;
+  }
+
+  Value packed(Builder& builder, mlir::Type held, Value value) {
+    if (held == value.getType()) return value;
+    if (value.getType().isInteger(1))
+      value = builder.op("Select", u32, {value, builder.word(1), builder.word(0)});
+    return spv::UConvertOp::create(b, loc, held, value);
   }
 
   Value hoist(const std::function<Value()>& make) {
@@ -135,7 +184,8 @@ struct Builder::State {
                       BufferUse use) {
     std::vector<spv::StructType::MemberDecorationInfo> member;
     if (use == BufferUse::read) member.emplace_back(0, spv::Decoration::NonWritable, b.getUnitAttr());
-    if (use == BufferUse::exchange) member.emplace_back(0, spv::Decoration::Coherent, b.getUnitAttr());
+    if (use == BufferUse::exchange && !has_vulkan_model())
+      member.emplace_back(0, spv::Decoration::Coherent, b.getUnitAttr());
     const spv::StructType::StructDecorationInfo block(spv::Decoration::Block, b.getUnitAttr());
     if (lines == nullptr) return spv::StructType::get(types, offsets, member, {block});
     // Names belong to the type, so each block needs its own.
@@ -184,6 +234,11 @@ Builder::Builder(codegen::Unit& unit, const Profile& profile) : state_(new State
 Builder::~Builder() = default;
 
 const Profile& Builder::profile() const { return state_->profile; }
+
+void Builder::use_vulkan_memory_model() {
+  state_->need(Feature::memory_model);
+  state_->module.setMemoryModel(spv::MemoryModel::Vulkan);
+}
 
 int Builder::entry_point(const std::string& name, const std::array<std::uint32_t, 3>& workgroup,
                          const Body& body) {
@@ -292,12 +347,13 @@ Value Builder::join_words(DType type, Value low, Value high) {
 
 Value Builder::built_in(BuiltIn which, unsigned axis) {
   State& s = *state_;
-  const bool scalar = which == BuiltIn::local_index;
+  constexpr std::array names = {"LocalInvocationId", "WorkgroupId",  "LocalInvocationIndex",
+                                "SubgroupId",        "SubgroupSize", "SubgroupLocalInvocationId"};
+  const bool scalar = which >= BuiltIn::local_index;
+  if (which >= BuiltIn::subgroup_id) s.need(Feature::full_subgroups);
   Value& value = s.entry.built_ins[which];
   if (!value) {
-    const std::string name = scalar                       ? "LocalInvocationIndex"
-                             : which == BuiltIn::local_id ? "LocalInvocationId"
-                                                          : "WorkgroupId";
+    const std::string name = names.at(static_cast<std::size_t>(which));
     const mlir::Type word = s.b.getI32Type();
     const mlir::Type type = scalar ? word : mlir::VectorType::get({3}, word);
     const Value pointer =
@@ -311,27 +367,46 @@ Value Builder::built_in(BuiltIn which, unsigned axis) {
   return spv::CompositeExtractOp::create(s.b, s.loc, value, llvm::ArrayRef{static_cast<std::int32_t>(axis)});
 }
 
-Value Builder::variable(DType type) { return state_->local(state_->value_type(type)); }
+Value Builder::shuffle(Value value, Value source, bool flips) {
+  State& s = *state_;
+  s.capabilities.insert(Capability::GroupNonUniformShuffle);
+  const mlir::Type type = value.getType();
+  // A shuffle of a 64-bit integer is a feature of its own, and one of two words is not.
+  const bool is_wide = type.getIntOrFloatBitWidth() == 64;
+  if (is_wide)
+    value = spv::BitcastOp::create(s.b, s.loc, mlir::VectorType::get({2}, s.b.getI32Type()), value);
+  const Value moved =
+      flips ? spv::GroupNonUniformShuffleXorOp::create(s.b, s.loc, spv::Scope::Subgroup, value, source)
+                  .getResult()
+            : spv::GroupNonUniformShuffleOp::create(s.b, s.loc, spv::Scope::Subgroup, value, source)
+                  .getResult();
+  return is_wide ? spv::BitcastOp::create(s.b, s.loc, type, moved).getResult() : moved;
+}
+
+Value Builder::variable_for(Value value) { return state_->local(value.getType()); }
 
 Value Builder::private_array(DType type, std::uint32_t size) {
   return state_->local(spv::ArrayType::get(state_->value_type(type), std::max(size, 1U)));
 }
 
-Value Builder::shared_array(std::string_view name, DType type, std::uint32_t size) {
-  const mlir::Type element = state_->packed_type(type, Feature::int8, Feature::int16);
+Value Builder::shared_array(std::string_view name, Element element, std::uint32_t size) {
+  const mlir::Type type = state_->packed_type(element, Feature::int8, Feature::int16);
   return state_->global("shared." + plain(name), {std::string(name)},
-                        spv::ArrayType::get(element, std::max(size, 1U)), StorageClass::Workgroup);
+                        spv::ArrayType::get(type, std::max(size, 1U)), StorageClass::Workgroup);
 }
 
-Value Builder::buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use) {
+Value Builder::buffer(std::string_view name, Element element, std::uint32_t binding, BufferUse use,
+                      bool is_aliased) {
   State& s = *state_;
-  const mlir::Type element = s.packed_type(type, Feature::storage8, Feature::storage16);
-  const auto array = spv::RuntimeArrayType::get(element, static_cast<unsigned>(size_of(type)));
+  const mlir::Type type = s.packed_type(element, Feature::storage8, Feature::storage16);
+  const auto array =
+      spv::RuntimeArrayType::get(type, element.width * static_cast<unsigned>(size_of(element.type)));
   return s.global("buffer." + plain(name), {std::string(name), "Buffer_" + plain(name), {"data"}},
                   s.block_of({array}, {0U}, use), StorageClass::StorageBuffer,
                   [&](spv::GlobalVariableOp variable) {
                     variable.setDescriptorSet(0);
                     variable.setBinding(binding);
+                    if (is_aliased) variable->setAttr("aliased", s.b.getUnitAttr());
                   });
 }
 
@@ -359,21 +434,31 @@ Value Builder::element(Value array, Value index) {
   return spv::AccessChainOp::create(state_->b, state_->loc, array, path);
 }
 
-Value Builder::load(DType type, Value pointer) {
-  const Value held = spv::LoadOp::create(state_->b, state_->loc, pointer);
-  if (held.getType() == state_->value_type(type)) return held;
-  const Value wide = op("UConvert", u32, {held});
-  return type == boolean ? op("INotEqual", boolean, {wide, word(0)}) : wide;
+Value Builder::load(DType type, Value pointer) { return load_all(type, pointer).front(); }
+
+void Builder::store(Value pointer, Value value) { store_all(pointer, {value}); }
+
+std::vector<Value> Builder::load_all(DType type, Value pointer) {
+  State& s = *state_;
+  const Value held = spv::LoadOp::create(s.b, s.loc, pointer, s.access_of(pointer), mlir::IntegerAttr());
+  if (is_matrix(held)) return {held};
+  const auto vector = mlir::dyn_cast<mlir::VectorType>(held.getType());
+  if (!vector) return {s.unpacked(*this, type, held)};
+  std::vector<Value> values;
+  for (std::int32_t i = 0; i < vector.getNumElements(); ++i)
+    values.push_back(
+        s.unpacked(*this, type, spv::CompositeExtractOp::create(s.b, s.loc, held, llvm::ArrayRef{i})));
+  return values;
 }
 
-void Builder::store(Value pointer, Value value) {
+void Builder::store_all(Value pointer, std::vector<Value> values) {
   State& s = *state_;
   const mlir::Type held = pointer_type(pointer).getPointeeType();
-  if (held != value.getType()) {
-    if (value.getType().isInteger(1)) value = op("Select", u32, {value, word(1), word(0)});
-    value = spv::UConvertOp::create(s.b, s.loc, held, value);
-  }
-  spv::StoreOp::create(s.b, s.loc, pointer, value);
+  const auto vector = mlir::dyn_cast<mlir::VectorType>(held);
+  for (Value& value : values) value = s.packed(*this, vector ? vector.getElementType() : held, value);
+  const Value whole =
+      vector ? spv::CompositeConstructOp::create(s.b, s.loc, held, values).getResult() : values[0];
+  spv::StoreOp::create(s.b, s.loc, pointer, whole, s.access_of(pointer), mlir::IntegerAttr());
 }
 
 Value Builder::atomic(std::string_view name, Value pointer, Value value) {
@@ -383,13 +468,14 @@ Value Builder::atomic(std::string_view name, Value pointer, Value value) {
   mlir::OperationState state(s.loc, "spirv." + std::string(name));
   state.addOperands({pointer, value});
   state.addTypes(value.getType());
-  state.addAttribute("memory_scope", s.b.getAttr<spv::ScopeAttr>(scope_of(pointer)));
+  state.addAttribute("memory_scope", s.b.getAttr<spv::ScopeAttr>(s.scope_of(pointer)));
   state.addAttribute("semantics", s.b.getAttr<spv::MemorySemanticsAttr>(spv::MemorySemantics::None));
   return s.b.create(state)->getResult(0);
 }
 
 Value Builder::poll(Value pointer) {
   // The dialect has no OpAtomicLoad.
+  if (state_->has_vulkan_model()) return atomic("AtomicOr", pointer, word(0));
   const auto is_volatile = state_->b.getAttr<spv::MemoryAccessAttr>(spv::MemoryAccess::Volatile);
   return spv::LoadOp::create(state_->b, state_->loc, pointer, is_volatile, mlir::IntegerAttr());
 }
@@ -398,8 +484,48 @@ Value Builder::compare_exchange(Value pointer, Value expected, Value value) {
   if (value.getType().isInteger(64))
     state_->need(is_shared(pointer) ? Feature::shared_atomics64 : Feature::buffer_atomics64);
   return spv::AtomicCompareExchangeOp::create(state_->b, state_->loc, value.getType(), pointer,
-                                              scope_of(pointer), spv::MemorySemantics::None,
+                                              state_->scope_of(pointer), spv::MemorySemantics::None,
                                               spv::MemorySemantics::None, value, expected);
+}
+
+bool Builder::is_matrix(Value value) { return mlir::isa<spv::CooperativeMatrixType>(value.getType()); }
+
+Value Builder::fill_matrix(const passes::MatrixShape& shape, Value scalar) {
+  State& s = *state_;
+  const mlir::Type type =
+      s.matrix_type(shape.sums, shape.rows, shape.columns, spv::CooperativeMatrixUseKHR::MatrixAcc);
+  return spv::CompositeConstructOp::create(s.b, s.loc, type, mlir::ValueRange(scalar));
+}
+
+Value Builder::load_matrix(const passes::MatrixShape& shape, bool is_left, Value pointer,
+                           std::uint32_t stride, bool is_transposed) {
+  using Layout = spv::CooperativeMatrixLayoutKHR;
+  using Use = spv::CooperativeMatrixUseKHR;
+  State& s = *state_;
+  const mlir::Type type = is_left ? s.matrix_type(shape.left, shape.rows, shape.depth, Use::MatrixA)
+                                  : s.matrix_type(shape.right, shape.depth, shape.columns, Use::MatrixB);
+  return spv::KHRCooperativeMatrixLoadOp::create(s.b, s.loc, type, pointer,
+                                                 is_transposed ? Layout::ColumnMajor : Layout::RowMajor,
+                                                 word(stride), s.access_of(pointer), mlir::IntegerAttr());
+}
+
+void Builder::store_matrix(Value pointer, Value matrix, std::uint32_t stride) {
+  State& s = *state_;
+  spv::KHRCooperativeMatrixStoreOp::create(s.b, s.loc, pointer, matrix,
+                                           spv::CooperativeMatrixLayoutKHR::RowMajor, word(stride),
+                                           s.access_of(pointer), mlir::IntegerAttr());
+}
+
+Value Builder::multiply_add(const passes::MatrixShape& shape, Value left, Value right, Value sums) {
+  using Signs = spv::CooperativeMatrixOperandsKHR;
+  State& s = *state_;
+  Signs signs = Signs::None;
+  if (shape.left == i8) signs = signs | Signs::ASigned;
+  if (shape.right == i8) signs = signs | Signs::BSigned;
+  if (shape.sums == i32) signs = signs | Signs::CSigned | Signs::ResultSigned;
+  const auto operands = signs == Signs::None ? spv::CooperativeMatrixOperandsKHRAttr()
+                                             : s.b.getAttr<spv::CooperativeMatrixOperandsKHRAttr>(signs);
+  return spv::KHRCooperativeMatrixMulAddOp::create(s.b, s.loc, left, right, sums, operands);
 }
 
 void Builder::if_(Value condition, const Body& then, const Body& otherwise) {
@@ -445,9 +571,10 @@ void Builder::do_while(const std::function<Value()>& body, bool stays_rolled) {
 
 void Builder::barrier() {
   using Semantics = spv::MemorySemantics;
-  spv::ControlBarrierOp::create(
-      state_->b, state_->loc, spv::Scope::Workgroup, spv::Scope::Workgroup,
-      Semantics::AcquireRelease | Semantics::UniformMemory | Semantics::WorkgroupMemory);
+  Semantics semantics = Semantics::AcquireRelease | Semantics::UniformMemory | Semantics::WorkgroupMemory;
+  if (state_->has_vulkan_model()) semantics = semantics | Semantics::MakeAvailable | Semantics::MakeVisible;
+  spv::ControlBarrierOp::create(state_->b, state_->loc, spv::Scope::Workgroup, spv::Scope::Workgroup,
+                                semantics);
 }
 
 }  // namespace kiln::spirv

@@ -34,7 +34,13 @@ struct Member {
   std::uint32_t offset;
 };
 
-enum class BuiltIn : std::uint8_t { local_id, local_index, group_id };
+enum class BuiltIn : std::uint8_t { local_id, group_id, local_index, subgroup_id, subgroup_size, lane };
+
+/// What an array in a buffer or in shared memory is made of: scalars, or vectors of up to four.
+struct Element {
+  DType type;
+  unsigned width = 1;
+};
 
 /// Writes one `spirv.module`, an entry point at a time, and declares the capabilities that its code uses.
 ///
@@ -50,6 +56,9 @@ class Builder {
   ~Builder();
 
   const Profile& profile() const;
+
+  /// Cooperative matrices need it. Call it before the first entry point.
+  void use_vulkan_memory_model();
 
   /// Runs `body` to fill an entry point, and returns the depth to which it nested branches and loops.
   int entry_point(const std::string& name, const std::array<std::uint32_t, 3>& workgroup, const Body& body);
@@ -76,25 +85,41 @@ class Builder {
   /// The value of a 64-bit type that has these halves.
   Value join_words(DType type, Value low, Value high);
   Value built_in(BuiltIn which, unsigned axis = 0);
+  /// What another lane of the subgroup has: lane `source`, or if it `flips`, this one's `^ source`.
+  Value shuffle(Value value, Value source, bool flips);
 
   // These return pointers. Any text will do as a name.
-  Value variable(DType type);
+  Value variable_for(Value value);
   /// This and the next two are arrays, for `element`.
   Value private_array(DType type, std::uint32_t size);
-  Value shared_array(std::string_view name, DType type, std::uint32_t size);
-  Value buffer(std::string_view name, DType type, std::uint32_t binding, BufferUse use);
+  Value shared_array(std::string_view name, Element element, std::uint32_t size);
+  /// One that `is_aliased` is written, and has the binding of another.
+  Value buffer(std::string_view name, Element element, std::uint32_t binding, BufferUse use,
+               bool is_aliased = false);
   /// A struct, for `member`.
   Value push_constants(std::span<const Member> members);
 
+  /// Of an array or of a vector.
   Value element(Value array, Value index);
   Value member(Value block, std::uint32_t number);
   Value load(DType type, Value pointer);
   void store(Value pointer, Value value);
+  /// These two take all the components of an Element at once.
+  std::vector<Value> load_all(DType type, Value pointer);
+  void store_all(Value pointer, std::vector<Value> values);
   /// A relaxed atomic, by the dialect's name for it. Gives the old value.
   Value atomic(std::string_view name, Value pointer, Value value);
   /// Loads a word that other invocations may be changing.
   Value poll(Value pointer);
   Value compare_exchange(Value pointer, Value expected, Value value);
+
+  // A subgroup's cooperative matrices. A stride counts what the pointer points to.
+  static bool is_matrix(Value value);
+  Value fill_matrix(const passes::MatrixShape& shape, Value scalar);
+  Value load_matrix(const passes::MatrixShape& shape, bool is_left, Value pointer, std::uint32_t stride,
+                    bool is_transposed);
+  void store_matrix(Value pointer, Value matrix, std::uint32_t stride);
+  Value multiply_add(const passes::MatrixShape& shape, Value left, Value right, Value sums);
 
   void if_(Value condition, const Body& then, const Body& otherwise = {});
   /// Runs `body` once, and again for as long as it returns true.

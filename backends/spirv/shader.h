@@ -15,6 +15,7 @@
 #include "backends/source_lines.h"
 #include "ir/launch/plan.h"
 #include "passes/legalize/driver_workarounds.h"
+#include "passes/passes.h"
 
 namespace kiln::spirv {
 
@@ -35,6 +36,11 @@ enum class Feature : std::uint8_t {
   float_controls2,
   fma32,
   fma64,
+  full_subgroups,
+  float16,
+  memory_model,
+  device_scope,
+  cooperative_matrix,
 };
 
 /// The execution modes that a device offers for one width of float. Each is the widths to declare it for,
@@ -56,6 +62,9 @@ struct Profile {
   bool float_controls2 = false;
   /// The widths that have VK_KHR_shader_fma's instruction, which is fused and keeps subnormals.
   std::set<int> exact_fma = {};
+  /// A device with Vulkan's memory model, but not its device scope, takes atomics in that model alone.
+  bool needs_vulkan_model = false;
+  std::vector<passes::MatrixShape> matrices = {};
   passes::DriverBugs bugs = {.folds_zeros = true};
 };
 
@@ -85,6 +94,9 @@ struct KernelInterface {
   bool uses_status = false;
   /// The uniform block is at `uniforms_binding`. Otherwise it follows the header in the push constants.
   bool spills_uniforms = false;
+  /// Its pipeline must require full subgroups, and must not let their size vary. Its workgroup is then
+  /// declared along x alone.
+  bool needs_full_subgroups = false;
   std::uint32_t push_bytes = 0;
   std::uint64_t shared_bytes = 0;              ///< With the padding that a driver may put between its arrays.
   std::set<std::uint32_t> read_as_bytes = {};  ///< The bindings that it indexes by the byte.

@@ -19,6 +19,7 @@ namespace kiln::vulkan {
 #define KILN_VULKAN_FUNCTIONS(X)                                                                          \
   X(vkCreatePipelineCache) X(vkDestroyPipelineCache) X(vkGetPipelineCacheData)                            \
   X(vkDestroyInstance) X(vkEnumeratePhysicalDevices) X(vkEnumerateDeviceExtensionProperties)              \
+  X(vkEnumerateDeviceLayerProperties)                                                                     \
   X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceFeatures2)      \
   X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceQueueFamilyProperties)                      \
   X(vkCreateDevice) X(vkDestroyDevice) X(vkGetDeviceQueue) X(vkQueueSubmit)                               \
@@ -41,6 +42,8 @@ struct Api {
 #define KILN_DECLARE(name) PFN_##name name = nullptr;
   KILN_VULKAN_FUNCTIONS(KILN_DECLARE)
 #undef KILN_DECLARE
+  /// It is newer than some headers, and null unless a driver has it.
+  PFN_vkVoidFunction vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR = nullptr;
 };
 
 /// As the specification spells it. Only those of video and ray tracing are left as numbers.
@@ -97,6 +100,8 @@ class Cleanup {
   Origin origin_;
 };
 
+inline constexpr const char* validation_layer = "VK_LAYER_KHRONOS_validation";
+
 /// A Vulkan 1.2 instance. With KILN_VULKAN_VALIDATE set it runs the validation layer, and a complaint from
 /// that aborts the process: nothing can then catch or overlook it.
 class Instance {
@@ -104,8 +109,8 @@ class Instance {
   /// The one that is in use, or else a new one. Throws `unavailable` without a loader or a driver.
   static std::shared_ptr<const Instance> shared();
 
-  /// Whether an extension from that version of Vulkan may be used: an older validation layer rejects it.
-  bool allows(std::uint32_t version) const { return version <= layer_version_; }
+  /// A caller's, which is left as it is.
+  explicit Instance(VkInstance handle);
 
   VkInstance handle() const { return handle_; }
   const Api& api() const { return api_; }
@@ -114,7 +119,6 @@ class Instance {
   Instance();
 
   Origin origin_;
-  std::uint32_t layer_version_ = UINT32_MAX;
   VkInstance handle_ = VK_NULL_HANDLE;
   Api api_;
   Cleanup cleanup_;
