@@ -120,6 +120,7 @@ target_compile_definitions(backends_vulkan_test PRIVATE KILN_VULKAN_CARD="$<TARG
 target_link_libraries(backends_large_test PRIVATE kiln_large_programs)
 target_link_libraries(backends_guest_test PRIVATE kiln_large_programs)
 target_compile_definitions(backends_gpu_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
+target_compile_definitions(backends_traffic_test PRIVATE KILN_PTXAS="${KILN_PTXAS}")
 # Lavapipe's subgroups are as wide as its vectors.
 foreach(bits 128 512)
   kiln_add_test(backends_subgroups_${bits} "backends_gpu_test;-tc=shuffles*" KILN_TEST_DEVICE=vulkan

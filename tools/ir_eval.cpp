@@ -193,7 +193,7 @@ class Evaluation {
     std::vector<std::string> details;
     if (against_reference) {
       details.push_back(hold_against_reference(*backend.device, call.program, outcome.outputs,
-                                               reference_for(call), tolerance_));
+                                               reference_for(call), tolerance_, options_.exact));
     }
     if (expectation_) details.push_back(expectation_->hold(outcome.outputs, tolerance_));
     details.push_back(format_timing(backend, outcome));

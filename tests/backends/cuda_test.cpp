@@ -217,6 +217,23 @@ TEST_CASE("a launch of many steps is replayed as a graph from its second run on"
   }
 }
 
+TEST_CASE("rebinding leaves queued runs as they were, and the graph is made anew") {
+  const Device card = open_card();
+  const Tensor first = card.zeros(u32, {2});
+  const Tensor second = card.zeros(u32, {3});
+  const Launch launch = card.compile(chain(9)).bind({{"total", first}});
+  launch.start();
+  CHECK(starts_as_graph(launch));
+  launch.rebind({{"total", second}});
+  CHECK_FALSE(starts_as_graph(launch));
+  CHECK(starts_as_graph(launch));
+  launch.rebind({{"total", second.slice(0, 0, 1)}});
+  CHECK_FALSE(starts_as_graph(launch));  // It has only filled that element.
+  const auto total = static_cast<std::uint32_t>(chained(9));
+  CHECK_EQ(first.to_vector<std::uint32_t>(), std::vector{total, total});
+  CHECK_EQ(second.to_vector<std::uint32_t>(), std::vector{1U, total, total});
+}
+
 TEST_CASE("a replayed launch reports its faults, and a failure to make its graph leaks nothing") {
   const Executable compiled = open_card().compile(chain(9));
   const Launch stray = compiled.bind({{"n", 1}, {"past", 1}});

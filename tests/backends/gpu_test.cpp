@@ -13,6 +13,7 @@
 #include <kiln/registry.h>
 
 #include "tests/backends/ptxas.h"
+#include "tests/backends/workloads.h"
 #include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
@@ -37,10 +38,6 @@ std::string ptx_for(const std::string& body, const std::string& type = "f32") {
   }})",
                                   type, body)));
 }
-
-constexpr std::string_view wide_load = "ld.global.nc.v4.b32";
-constexpr std::string_view shuffle = "shfl.sync";
-constexpr std::string_view wide_store = "st.global.v4.b32";
 
 TEST_CASE("four neighbours are one access, however they are guarded") {
   for (const char* body : {
@@ -303,54 +300,12 @@ OpInputs specs(const std::map<std::string, std::string>& texts) {
 
 TEST_CASE("the benchmark's ops have wide accesses and shuffles, and spill nothing" *
           doctest::test_suite("ptxas")) {
-  struct Workload {
-    std::string op;
-    std::map<std::string, std::string> inputs;
-    std::vector<std::string_view> instructions;
-    Attributes attributes = {};
-  };
-  constexpr std::string_view wide_shared = "ld.shared.v4.b32";
-  const std::string flat = "4194304";
-  const std::string heads = "1,12,1024,64";
-  const std::string tokens = "16,1024,128";
-  const std::vector<Workload> workloads = {
-      {"ln_scale_backward", {{"input", flat}, {"scale", flat}, {"grad_out", flat}}, {wide_load, wide_store}},
-      {"smooth_l1", {{"prediction", flat}, {"target", flat}}, {wide_load, shuffle}},
-      {"mul_backward",
-       {{"lhs", "16,512,512"}, {"rhs", "512,1"}, {"grad_out", "16,512,512"}},
-       {wide_load, wide_store, shuffle}},
-      {"conv2d_backward",
-       {{"input", "1,16,64,48"}, {"weight", "48,16,3,3"}, {"grad_out", "1,48,64,48"}},
-       {wide_load, shuffle},
-       {{"padding", 1}}},
-      {"conv2d_backward",
-       {{"input", "8,64,56,56"}, {"weight", "64,64,3,3"}, {"grad_out", "8,64,56,56"}},
-       {wide_load, wide_store, wide_shared, shuffle},
-       {{"padding", 1}}},
-      {"gated_delta",
-       {{"q", tokens},
-        {"k", tokens},
-        {"v", tokens},
-        {"beta", "16,1024"},
-        {"log_decay", "16,1024"},
-        {"initial", "16,128,128"}},
-       {wide_load, wide_shared, shuffle}},
-      {"softmax", {{"input", "4096,1024"}}, {wide_load, wide_store, shuffle}},
-      {"layer_norm",
-       {{"input", "4096,1024"}, {"weight", "1024"}, {"bias", "1024"}},
-       {wide_load, wide_store, shuffle}},
-      {"attention",
-       {{"q", heads}, {"k", heads}, {"v", heads}},
-       {wide_load, wide_shared, shuffle},
-       {{"causal", true}}},
-      {"matmul", {{"lhs", "1024,1024"}, {"rhs", "1024,1024"}}, {wide_load, wide_store, wide_shared}},
-      {"matmul", {{"lhs", "m,k"}, {"rhs", "k,n"}}, {wide_load, wide_store, wide_shared}},
-  };
+  std::vector<Workload> workloads = headline_workloads();
+  workloads.push_back({"matmul", {{"lhs", "m,k"}, {"rhs", "k,n"}}, {}, {wide_load, wide_store, wide_shared}});
   std::vector<std::string> archs = {"sm_90"};
   if (std::getenv("KILN_FULL_TESTS") != nullptr) archs = {"sm_80", "sm_89", "sm_90", "sm_100", "sm_120"};
   for (const Workload& each : workloads) {
-    const OpProgram op(registry().at(each.op), specs(each.inputs), each.attributes,
-                       {.target = Target::cuda()});
+    const OpProgram op = each.built_for(Target::cuda());
     for (const std::string& arch : archs) {
       INFO(each.op, " of ", each.inputs.begin()->second, " for ", arch);
       const std::string ptx = to_ptx(op.program(), {.arch = arch});

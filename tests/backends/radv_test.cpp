@@ -2,57 +2,20 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <map>
 #include <regex>
 #include <string>
 #include <vector>
 
 #include <doctest/doctest.h>
-#include <fmt/core.h>
 #include <kiln/registry.h>
 
 #include "backends/backends.h"
 #include "backends/spirv/vulkan/context.h"
-#include "tests/support/builtin_ops.h"
+#include "tests/backends/workloads.h"
 #include "tests/support/checks.h"
 
 namespace kiln::test {
 namespace {
-
-struct Workload {
-  std::string op;
-  std::map<std::string, std::string> inputs;
-  Attributes attributes = {};
-};
-
-/// The ten of docs/performance.md.
-std::vector<Workload> workloads() {
-  const std::string flat = "4194304";
-  const std::string heads = "1,12,1024,64";
-  const std::string tokens = "16,1024,128";
-  return {
-      {"ln_scale_backward", {{"input", flat}, {"scale", flat}, {"grad_out", flat}}},
-      {"smooth_l1", {{"prediction", flat}, {"target", flat}}},
-      {"mul_backward", {{"lhs", "16,512,512"}, {"rhs", "512,1"}, {"grad_out", "16,512,512"}}},
-      {"conv2d_backward",
-       {{"input", "1,16,64,48"}, {"weight", "48,16,3,3"}, {"grad_out", "1,48,64,48"}},
-       {{"padding", 1}}},
-      {"conv2d_backward",
-       {{"input", "8,64,56,56"}, {"weight", "64,64,3,3"}, {"grad_out", "8,64,56,56"}},
-       {{"padding", 1}}},
-      {"gated_delta",
-       {{"q", tokens},
-        {"k", tokens},
-        {"v", tokens},
-        {"beta", "16,1024"},
-        {"log_decay", "16,1024"},
-        {"initial", "16,128,128"}}},
-      {"matmul", {{"lhs", "1024,1024"}, {"rhs", "1024,1024"}}},
-      {"softmax", {{"input", "4096,1024"}}},
-      {"layer_norm", {{"input", "4096,1024"}, {"weight", "1024"}, {"bias", "1024"}}},
-      {"attention", {{"q", heads}, {"k", heads}, {"v", heads}}, {{"causal", true}}},
-  };
-}
 
 /// Makes that card the only Vulkan device of this process.
 Target stand_in(const char* family) {
@@ -73,11 +36,8 @@ TEST_CASE("the benchmark's ops spill nothing") {
     const Target target = stand_in(family);
     MESSAGE(std::string(family), ": ", target.to_string());
     CHECK(target.has(Target::Feature::shuffles));
-    for (const Workload& each : workloads()) {
-      OpInputs inputs;
-      for (const auto& [name, dims] : each.inputs)
-        inputs.emplace(name, TensorSpec::parse("f32[" + dims + "]"));
-      const OpProgram op(registry().at(each.op), inputs, each.attributes, {.target = target});
+    for (const Workload& each : headline_workloads()) {
+      const OpProgram op = each.built_for(target);
       const std::string report = spirv::to_report(op.program(), {.arch = target.to_string()});
       const std::vector<std::string> lines(std::sregex_token_iterator(report.begin(), report.end(), kernel),
                                            {});

@@ -205,6 +205,36 @@ TEST_CASE("attention_backward gives the gradients, with the forward's results or
   });
 }
 
+TEST_CASE("on matrix units, attention and its gradients follow their formulas") {
+  const std::vector<Case> cases = {
+      {"several blocks", 1, 1, 1, 150, 150, 32, 32, true, f16},
+      {"all options", 2, 4, 2, 37, 140, 24, 9, true, f16, {2, 1, 37, 140}, f32, {133, 20}, 45, 1.5},
+      {"a window past the last key", 1, 1, 1, 150, 70, 8, 8, true, bf16, {}, boolean, {}, 9},
+      {"wide heads", 1, 1, 1, 20, 40, 128, 128, false, bf16, {1, 1, 20, 40}},
+      {"no keys", 1, 2, 1, 20, 0, 3, 2, true, f16}};
+  test::in_each_place([&](const test::Place& place) {
+    if (!place.target.has(Target::Feature::matrix_units)) return;
+    for (const Case& c : cases) {
+      if (!is_affordable(place) && &c != cases.data()) return;
+      TensorMap inputs = random_inputs(c);
+      const TensorMap exact = plain_loops(c, inputs);
+      Attributes attributes = c.attributes();
+      for (const char* flag : {"return_logsumexp", "return_unrounded_out"}) attributes.set(flag, true);
+      const OpProgram forward(op("attention"), to_inputs(inputs), attributes, {.target = place.target});
+      CHECK(test::has(forward.program().to_text(), "tile_product"));
+      const TensorMap saved = place.runner()(forward.program(), forward.arguments(to_inputs(inputs)));
+      INFO(std::string(c.name));
+      check_close({{"out", saved["out"]}, {"logsumexp", saved["logsumexp"]}}, exact);
+      inputs.set("grad_out", random_gradient(c));
+      // The other cases find the statistics again.
+      if ((&c - cases.data()) % 2 == 0) {
+        for (const char* name : {"logsumexp", "unrounded_out"}) inputs.set(name, saved[name]);
+      }
+      check_close(place.run(op("attention_backward"), to_inputs(inputs), c.attributes()), exact);
+    }
+  });
+}
+
 TEST_CASE("a sliding window and a soft cap follow their formulas") {
   const std::vector<Case> cases = {
       {"both, over a cache", 3, 4, 2, 70, 200, 8, 4, true, f32, {1, 1, 70, 200}, f32, {190, 30, 0}, 45, 1.5},

@@ -63,7 +63,7 @@ def find_loops(listing: str) -> list[Loop]:
             starts[label[1]] = len(opcodes)
         elif instruction := re.match(r"\s*/\*\w+\*/\s+(?:@\S+\s+)?(\w+)", line):
             opcodes.append(instruction[1])
-            target = re.search(r"BRA.*`\((\.L\w+)\)", line)
+            target = re.search(r"(?:BRA|CALL).*`\((\.L\w+)\)", line)
             if target and target[1] in starts:
                 ends[target[1]] = len(opcodes)
     loops = (Loop(Counter(opcodes[starts[name] : ends[name]])) for name in sorted(ends, key=ends.__getitem__))

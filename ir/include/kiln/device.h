@@ -28,7 +28,8 @@ struct LaunchState;
 /// A compiled program with all its arguments, scratch memory and results in place, to be run many times.
 class Launch {
  public:
-  /// Queues one run, behind the device's earlier ones. It allocates nothing, and need not wait.
+  /// Queues one run, behind the device's earlier ones. It need not wait, and allocates nothing but a CUDA
+  /// graph.
   void start() const;
   /// Waits for the device, and throws the first fault recorded since the last wait.
   void wait() const;
