@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <future>
+#include <optional>
 #include <sstream>
 
 #include <fmt/ranges.h>
@@ -47,6 +49,12 @@ void check_length(std::int64_t prompt, std::int64_t more, std::int64_t context) 
                                : fmt::format("give --tokens {} or less.", context + 1 - prompt));
 }
 
+/// It is compiled in, so it is rounded up for other prompts to find their kernels on disk.
+std::int64_t cache_length(std::int64_t prompt, int more) {
+  constexpr std::int64_t step = 256;
+  return (prompt + std::max(more - 1, 0) + step - 1) / step * step;
+}
+
 std::vector<float> read_in_chunks(Decoder& decoder, std::span<const int> tokens, int position, int chunk) {
   for (; std::ssize(tokens) > chunk; tokens = tokens.subspan(chunk), position += chunk)
     decoder.read(tokens.first(chunk), position);
@@ -78,17 +86,25 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   const std::unique_ptr<Checkpoint> checkpoint =
       is_file ? open_gguf(options.model) : open_folder(options.model);
   const Config& config = checkpoint->config();
-  const Tokenizer tokenizer(*checkpoint);
-  std::vector<int> tokens = tokenizer.encode(options.file ? text_in(options.prompt) : options.prompt);
+  auto loading = std::async([&] { return Tokenizer(*checkpoint); });
+  const std::string prompt = options.file ? text_in(options.prompt) : options.prompt;
+  std::optional<Decoder> compiled;
+  const auto compile = [&](std::int64_t length) {
+    const auto fitting = static_cast<int>(std::min<std::int64_t>(length, config.context));
+    compiled.emplace(Model(*checkpoint, device, fitting), device, compiling, options.check);
+  };
+  // A token has at least a byte, so for a short prompt the model need not wait for the tokeniser.
+  const std::int64_t at_most = cache_length(std::ssize(prompt) + 1, options.tokens);
+  if (!options.tokenize && at_most == cache_length(1, options.tokens) && at_most <= config.context)
+    compile(at_most);
+  const Tokenizer tokenizer = loading.get();
+  std::vector<int> tokens = tokenizer.encode(prompt);
   if (options.tokenize) return show(fmt::format("{}\n", fmt::join(tokens, " ")));
   if (tokens.empty()) tokens = {config.ends[0]};
   check_length(std::ssize(tokens), options.tokens, config.context);
+  if (!compiled) compile(cache_length(std::ssize(tokens), options.tokens));
 
-  // The length is compiled in, so it is rounded up for other prompts to find their kernels in the cache.
-  constexpr int step = 256;
-  const int needed = static_cast<int>(tokens.size()) + std::max(options.tokens - 1, 0);
-  const int length = std::max(needed, std::min((needed + step - 1) / step * step, config.context));
-  Decoder decoder(Model(*checkpoint, device, length), device, compiling, options.check);
+  Decoder& decoder = *compiled;
   if (options.bench) return bench(decoder, tokens, options);
   Sampler sampler(options.sampling);
   std::vector<float> logits;

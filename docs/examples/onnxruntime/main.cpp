@@ -66,7 +66,7 @@ std::vector<float> run(Ort::Session& session, const std::array<Ort::Value, 2>& i
   const char* const output = "y";
   const auto y = session.Run(Ort::RunOptions(), names.data(), inputs.data(), inputs.size(), &output, 1);
   const auto* first = y[0].GetTensorData<float>();
-  return {first, first + y[0].GetTensorSizeInBytes() / sizeof(float)};
+  return {first, first + y[0].GetTensorTypeAndShapeInfo().GetElementCount()};
 }
 
 std::ptrdiff_t count_threads() {
