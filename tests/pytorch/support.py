@@ -1,5 +1,6 @@
 """Running the tools on tensors."""
 
+import itertools
 import json
 import os
 import re
@@ -19,8 +20,10 @@ DTYPES = FLOATS | INTEGERS | {"bool": torch.bool}
 
 
 def run(*arguments, status=0):
-    """A back end that is absent is a failure like any other. A `status` of None allows any."""
+    """A back end that is absent is a failure like any other. A `status` of None allows any. CUDA is simulated."""
     command = list(map(str, arguments))
+    if ("--backend", "cuda") in itertools.pairwise(command):
+        command = ["env", f"LD_LIBRARY_PATH={IR_EVAL.parents[1] / 'tests/simulator'}", *command]
     process = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=False)
     assert status in (None, process.returncode), f"{' '.join(command)}\n{process.stdout}{process.stderr}"
     return process

@@ -158,7 +158,7 @@ def test_the_reference_finds_no_fault(folder, model, tokenizer, tmp_path):
 
 @pytest.mark.parametrize(
     ("prompt", "count", "backend"),
-    [("", 40, "cpu"), ("- " + "a " * 17, 22, "cpu"), ("One, two", 38, "vulkan")],
+    [("", 40, "cpu"), ("- " + "a " * 17, 22, "cpu"), ("One, two", 38, "vulkan"), ("One, two", 38, "cuda")],
 )
 def test_another_gpt2_to_its_last_position(small, tokenizer, tmp_path, prompt, count, backend):
     check_generation(*small, tokenizer, tmp_path, prompt, count, "--backend", backend)

@@ -175,7 +175,7 @@ def test_tokens(folder, tmp_path, words):
         assert list(map(int, printed.split())) == expected
 
 
-@pytest.mark.parametrize("flags", [["--chunk", 7, "--check"], ["--backend", "vulkan"]])
+@pytest.mark.parametrize("flags", [["--chunk", 7, "--check"], ["--backend", "vulkan"], ["--backend", "cuda"]])
 def test_a_folder_with_scaled_positions(folder, tmp_path, flags):
     model = small_llama(folder, tmp_path, rope_parameters=dict(LLAMA3_ROPE), eos_token_id=[2, 0])
     with_llama3_tokenizer(tmp_path)
