@@ -118,7 +118,7 @@ def report(programs: Path, rounds: int) -> str:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     prompt = tokenizer.decode(tokenizer.encode(SENTENCE * 20)[:PROMPT_TOKENS])
-    command = [programs / "kiln-generate", folder, prompt, "--tokens", NEW_TOKENS]
+    command = [programs / "kiln-generate", folder, prompt, "--tokens", NEW_TOKENS, "--no-cache"]
     with tempfile.TemporaryDirectory() as scratch:
         output_of(*command, "--trace", Path(scratch) / "trace.safetensors")
         trace = load_file(Path(scratch) / "trace.safetensors")
