@@ -270,6 +270,9 @@ extern "C" PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, con
                         instance, name));
 }
 
-extern "C" PFN_vkVoidFunction vk_icdGetPhysicalDeviceProcAddr(VkInstance /*instance*/, const char* /*name*/) {
-  return nullptr;
+extern "C" PFN_vkVoidFunction vk_icdGetPhysicalDeviceProcAddr(VkInstance instance, const char* name) {
+  // The loader finds by this the functions that are newer than itself.
+  auto* const find =
+      from_lavapipe<PFN_vkVoidFunction(VkInstance, const char*)>("vk_icdGetPhysicalDeviceProcAddr");
+  return find != nullptr ? wrap(name, find(instance, name)) : nullptr;
 }
