@@ -65,7 +65,7 @@ class SharedTiles final : public Tiles {
     const Array block = k_.array("block", type_, {quad, quad}, 0);
     k_.for_("first", 0, own.width, side, [&](const Expr& first) {
       const auto fetch = [&](const Lines& lines, std::int64_t count) {
-        return fetched(lines, count, side,
+        return fetched(lines, {count, side, quad, false, true},
                        [&](const Expr& row, const Expr& column) { return Dims{row, first + column}; });
       };
       const gpu::Transfer mine = fetch(own, rows_.lines), theirs = fetch(others, block_lines);
@@ -103,7 +103,7 @@ class SharedTiles final : public Tiles {
         for (std::int64_t i = 1; i < quad; ++i) cell = select(turn == i, block(slot, i), cell);
         left_(0, x_, line(slot)) = cell;
       }
-      fetched(others, side, tile.columns.lines, [&](const Expr& row, const Expr& column) {
+      fetched(others, {side, tile.columns.lines, quad}, [&](const Expr& row, const Expr& column) {
         return Dims{row * quad + turn, first_column_ + column};
       }).put([&](const Expr& row, const Expr& column, const Expr& value) { right_(0, row, column) = value; });
       multiply(tile, sums.values);
@@ -128,9 +128,9 @@ class SharedTiles final : public Tiles {
   }
 
   /// Starts to load a block, each element from its `place` among `lines`, or 0 if that is outside them.
-  gpu::Transfer fetched(const Lines& lines, std::int64_t rows, std::int64_t columns,
+  gpu::Transfer fetched(const Lines& lines, const gpu::Transfer::Block& block,
                         const std::function<Dims(const Expr& row, const Expr& column)>& place) const {
-    gpu::Transfer transfer(k_, side * rows_.invocations(), type_, {rows, columns, quad});
+    gpu::Transfer transfer(k_, side * rows_.invocations(), type_, block);
     transfer.fetch([&](const Expr& row, const Expr& column) {
       const Dims at = place(row, column);
       return select(at[0] < lines.count && at[1] < lines.width, lines.load(at[0], at[1]), 0);

@@ -208,9 +208,13 @@ class Recurrence {
       const Expr j = k_.let("j", number / tiling_.columns());
       const Expr own = k_.let("own", number % tiling_.columns());
       k_.if_(first + j < op_.tokens && first_column_ + own < op_.dv, [&] {
-        Expr total = answers_(j, own, 0);
-        for (std::int64_t member = 1; member < tiling_.team; ++member)
-          total = total + answers_(j, own, member);
+        // Neighbours start at different runs, which lie in different banks.
+        const Expr start = k_.let("start", own * tiling_.team / 32 * run);
+        const auto share = [&](std::int64_t i) -> Expr {
+          return answers_(j, own, (start + i) % tiling_.team);
+        };
+        Expr total = share(0);
+        for (std::int64_t member = 1; member < tiling_.team; ++member) total = total + share(member);
         out.store({head_, first + j, first_column_ + own}, total * op_.query_scale);
       });
     });

@@ -27,10 +27,11 @@ std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t m
   return target.has(Target::Feature::wide_accesses) ? std::gcd(fixed(length).value_or(0), most) : 1;
 }
 
-Transfer::Transfer(Kernel& k, std::int64_t invocations, DType type, const Block& block)
-    : k_(k), rows_(block.rows) {
-  const std::int64_t per_row = block.columns / block.pack;
-  const std::int64_t turns = ceil_div(block.rows * per_row, invocations);
+Transfer::Transfer(Kernel& k, std::int64_t invocations, DType type, const Block& block) : k_(k) {
+  // The strips are taken as if they stood one under another.
+  const std::int64_t strips = block.is_transposed && block.columns % 8 == 0 ? block.columns / 8 : 1;
+  const std::int64_t per_row = block.columns / strips / block.pack;
+  const std::int64_t turns = ceil_div(strips * block.rows * per_row, invocations);
   for (std::int64_t turn = 0; turn < turns; ++turn) {
     Expr row = (k.local_index + turn * invocations) / per_row;
     Expr pack = (k.local_index + turn * invocations) % per_row;
@@ -39,7 +40,10 @@ Transfer::Transfer(Kernel& k, std::int64_t invocations, DType type, const Block&
       row = block.keeps_rows_together ? own * turns + turn : own + turn * (invocations / per_row);
       pack = k.local_index % per_row;
     }
-    Pack& added = packs_.emplace_back(Pack{k.let("row", row), k.let("column", pack * block.pack)});
+    const Expr column = (strips == 1 ? pack : pack + row / block.rows * per_row) * block.pack;
+    Pack& added =
+        packs_.emplace_back(Pack{k.let("row", strips == 1 ? row : row % block.rows), k.let("column", column),
+                                 k.let("exists", row < strips * block.rows)});
     for (std::int64_t i = 0; i < block.pack; ++i) added.values.push_back(k.var("fetched", type, 0));
   }
 }
@@ -47,7 +51,7 @@ Transfer::Transfer(Kernel& k, std::int64_t invocations, DType type, const Block&
 void Transfer::each_element(
     const std::function<void(const Expr& row, const Expr& column, const Var& value)>& body) const {
   for (const Pack& pack : packs_) {
-    k_.if_(pack.row < rows_, [&] {
+    k_.if_(pack.exists, [&] {
       for (std::size_t i = 0; i < pack.values.size(); ++i) body(pack.row, pack.column + i, pack.values[i]);
     });
   }

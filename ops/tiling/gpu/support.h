@@ -46,6 +46,9 @@ class Transfer {
     /// Whether an invocation's rows should be neighbours, so that they share the arithmetic of their
     /// addresses.
     bool keeps_rows_together = false;
+    /// Whether it is stored by columns. A warp then takes only eight of them, which Side::pitch puts in
+    /// different banks.
+    bool is_transposed = false;
   };
 
   Transfer(Kernel& k, std::int64_t invocations, DType type, const Block& block);
@@ -58,13 +61,13 @@ class Transfer {
   struct Pack {
     Expr row;
     Expr column;
+    Expr exists;
     std::vector<Var> values = {};
   };
   void each_element(
       const std::function<void(const Expr& row, const Expr& column, const Var& value)>& body) const;
 
   Kernel& k_;
-  std::int64_t rows_;
   std::vector<Pack> packs_;
 };
 

@@ -102,7 +102,8 @@ class Stream {
         factor_(factor),
         matrix_(k.let("matrix", factor.pick(batch))),
         first_line_(first_line),
-        slices_(k.shared("slices", factor.matrices.dtype(), {2, tile.slice, side.pitch()})),
+        slices_(k.shared("slices", factor.matrices.dtype(),
+                         {2, tile.slice, factor.runs_along_depth ? side.pitch() : side.lines})),
         transfer_(k, tile.invocations(), factor.matrices.dtype(), block_of(target, tile)) {}
 
   /// Starts to load the slice that begins at this step. What lies outside the matrix is 0.
@@ -129,7 +130,8 @@ class Stream {
   gpu::Transfer::Block block_of(const Target& target, const Tile& tile) const {
     const std::int64_t share = std::max<std::int64_t>(side_.lines * tile.slice / tile.invocations(), 1);
     const std::int64_t most = factor_.is_gathered ? 1 : std::min<std::int64_t>(share, 4);
-    if (factor_.runs_along_depth) return {side_.lines, tile.slice, gpu::pack_width(target, depth(), most)};
+    if (factor_.runs_along_depth)
+      return {side_.lines, tile.slice, gpu::pack_width(target, depth(), most), false, true};
     return {tile.slice, side_.lines, gpu::pack_width(target, factor_.lines(), most), true};
   }
 

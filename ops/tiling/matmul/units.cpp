@@ -49,7 +49,7 @@ constexpr auto tilings = std::to_array<Tiling>({
 
 gpu::Transfer::Block shape_of(const Factor& factor, std::int64_t lines, std::int64_t slice) {
   return factor.runs_along_depth ? gpu::Transfer::Block{lines, slice}
-                                 : gpu::Transfer::Block{slice, lines, 1, true};
+                                 : gpu::Transfer::Block{slice, lines, 1, lines >= 32};
 }
 
 std::int64_t stage_bytes(const Factor& factor, std::int64_t lines, std::int64_t slice) {
