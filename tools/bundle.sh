@@ -56,7 +56,7 @@ mkdir -p "$bundle"/{source,include/vulkan}
 find "$bundle" -type f \( -name '*.so*' -o -perm -u+x \) -exec strip {} +
 cp -r "$kiln_root"/tools/{bench,bundle} "$bundle/python"
 mv "$bundle/python/bundle/run" "$bundle"
-(cd "$kiln_root" && cp -r --parents -t "$bundle/source" tests/{programs,python} tests/export/*.{c,h,kir} docs/gpu.md)
+(cd "$kiln_root" && cp -r --parents -t "$bundle/source" tests/{programs,python} tests/export/*.{c,h,kir} docs/{gpu,tiles}.md)
 find "$bundle" -name __pycache__ -prune -exec rm -r {} +
 cp "$kiln_root/LICENSE" "$bundle"
 printf -v names '"%s",' "${tests[@]}"

@@ -223,7 +223,8 @@ TEST_CASE("the manual's attention is softmax(q k^T / 8) v") {
 }
 
 TEST_CASE(
-    "on CUDA the manual's programs use the matrix units, copy asynchronously and have no bank conflicts") {
+    "on CUDA the manual's programs use the matrix units, copy asynchronously and have no bank conflicts" *
+    doctest::test_suite("ptxas")) {
   for (const char* name : {"product", "flash_attention"}) {
     INFO(std::string(name));
     const Program program = from_the_manual(name);

@@ -1,5 +1,7 @@
 #include "backends/ptx/cuda/graph.h"
 
+#include <utility>
+
 namespace kiln::cuda {
 
 namespace {
@@ -12,9 +14,16 @@ Graph::Graph(const Context& context) : context_(context), api_(context.api()) {
   api_.check(api_.cuGraphCreate(&nodes_, 0), recording);
 }
 
+Graph::Graph(Graph&& other) noexcept
+    : context_(other.context_),
+      api_(other.api_),
+      nodes_(std::exchange(other.nodes_, nullptr)),
+      last_(other.last_),
+      instance_(std::exchange(other.instance_, nullptr)) {}
+
 Graph::~Graph() {
   if (instance_ != nullptr) api_.cuGraphExecDestroy(instance_);
-  api_.cuGraphDestroy(nodes_);
+  if (nodes_ != nullptr) api_.cuGraphDestroy(nodes_);
 }
 
 template <class Add>

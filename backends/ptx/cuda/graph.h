@@ -10,6 +10,7 @@ namespace kiln::cuda {
 class Graph {
  public:
   explicit Graph(const Context& context);
+  Graph(Graph&& other) noexcept;
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   /// It does not wait: the driver frees a graph once its queued runs are over.

@@ -202,10 +202,10 @@ class QueuedJob final : public detail::Job {
     if (!std::exchange(has_run_, true) || graph_ || commands_.size() < min_graph_steps ||
         std::ranges::any_of(commands_, is_wide_fill, &Command::step))
       return;
-    auto graph = std::make_unique<Graph>(context_);
-    for (Command& command : commands_) for_each_node(command, [&](const auto& node) { graph->add(node); });
-    graph->instantiate();
-    graph_ = std::move(graph);
+    Graph graph(context_);
+    for (Command& command : commands_) for_each_node(command, [&](const auto& node) { graph.add(node); });
+    graph.instantiate();
+    graph_.emplace(std::move(graph));
   }
 
   void queue_run() {
@@ -292,7 +292,7 @@ class QueuedJob final : public detail::Job {
   std::list<DeviceMemory> owned_;
   std::vector<Moved> moved_;
   std::vector<Event> events_;  ///< Made by the first timed run.
-  std::unique_ptr<Graph> graph_;
+  std::optional<Graph> graph_;
   bool has_run_ = false;  ///< Since it was bound.
   bool may_be_running_ = false;
 

@@ -24,9 +24,10 @@ std::int64_t covering(std::int64_t count, std::int64_t most);
 /// power of two. Each row must start a pack, and a length that only a launch knows is hoped to.
 std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t most);
 
-/// Whether products of this type should be written with `tile_product`.
+/// Whether products of this type should be written with `tile_product`. Only CUDA's units are used for bf16.
 inline bool multiplies_on_units(const Target& target, DType type) {
-  return (type == f16 || type == bf16) && target.has(Target::Feature::matrix_units);
+  return (type == f16 || (type == bf16 && target.compute_capability() != 0)) &&
+         target.has(Target::Feature::matrix_units);
 }
 /// The shared memory that a matrix of such a type takes as its operand, once the compiler has padded its
 /// rows.

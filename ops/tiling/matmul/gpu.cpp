@@ -132,7 +132,7 @@ class Stream {
     const std::int64_t most = factor_.is_gathered ? 1 : std::min<std::int64_t>(share, 4);
     if (factor_.runs_along_depth)
       return {side_.lines, tile.slice, gpu::pack_width(target, depth(), most), false, true};
-    return {tile.slice, side_.lines, gpu::pack_width(target, factor_.lines(), most), true};
+    return {tile.slice, side_.lines, gpu::pack_width(target, factor_.lines(), most), side_.lines >= 32};
   }
 
   Side side_;
