@@ -20,7 +20,7 @@ DTYPES = FLOATS | INTEGERS | {"bool": torch.bool}
 
 
 def run(*arguments, status=0):
-    """A back end that is absent is a failure like any other. A `status` of None allows any. CUDA is simulated."""
+    """An absent back end is a failure, and CUDA is simulated. A `status` of None allows any."""
     command = list(map(str, arguments))
     if ("--backend", "cuda") in itertools.pairwise(command):
         command = ["env", f"LD_LIBRARY_PATH={IR_EVAL.parents[1] / 'tests/simulator'}", *command]

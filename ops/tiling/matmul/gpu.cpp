@@ -103,7 +103,7 @@ class Stream {
         matrix_(k.let("matrix", factor.pick(batch))),
         first_line_(first_line),
         slices_(k.shared("slices", factor.matrices.dtype(),
-                         {2, tile.slice, factor.runs_along_depth ? side.pitch() : side.lines})),
+                         {2, tile.slice, has_gaps() ? side.pitch() : side.lines})),
         transfer_(k, tile.invocations(), factor.matrices.dtype(), block_of(target, tile)) {}
 
   /// Starts to load the slice that begins at this step. What lies outside the matrix is 0.
@@ -125,6 +125,8 @@ class Stream {
   const Array& slices() const { return slices_; }
 
  private:
+  /// Where eight lanes store several whole steps together, a gap would only put them in each other's banks.
+  bool has_gaps() const { return factor_.runs_along_depth || side_.lines >= 32; }
   const Expr& depth() const { return factor_.matrices.shape()[2]; }
 
   gpu::Transfer::Block block_of(const Target& target, const Tile& tile) const {

@@ -90,9 +90,9 @@ class _Op:
             numbers = {
                 key: int(x) if isinstance(x, torch.SymInt) else x for key, x in sizes.items() if key in known
             }
-            return self.program._for_reference.program.shapes(compile_options(numbers, False, "", False))[
-                name
-            ][axis]
+            return self.program._for_reference.program.shapes(
+                compile_options(numbers, False, "", False, False)
+            )[name][axis]
 
         results = [
             arguments[0].new_empty(
