@@ -12,6 +12,7 @@ namespace {
 std::vector<std::uint32_t> to_spirv(const Program&, const CompileOptions&) { absent(); }
 VulkanFeatures vulkan_features(VkInstance, VkPhysicalDevice) { absent(); }
 Device adopt(const VulkanQueue&) { absent(); }
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps them.
 Tensor borrow(const Device&, const VulkanBuffer&, DType, Shape, Shape) { absent(); }
 void record(const Launch&, VkCommandBuffer) { absent(); }
 void note_submitted(const Launch&) { absent(); }

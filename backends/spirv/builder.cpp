@@ -445,6 +445,7 @@ std::vector<Value> Builder::load_all(DType type, Value pointer) {
   const auto vector = mlir::dyn_cast<mlir::VectorType>(held.getType());
   if (!vector) return {s.unpacked(*this, type, held)};
   std::vector<Value> values;
+  values.reserve(vector.getNumElements());
   for (std::int32_t i = 0; i < vector.getNumElements(); ++i)
     values.push_back(
         s.unpacked(*this, type, spv::CompositeExtractOp::create(s.b, s.loc, held, llvm::ArrayRef{i})));

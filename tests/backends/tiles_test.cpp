@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
 #include <fmt/format.h>
 #include <kiln/builder.h>
+#include <kiln/compare.h>
 #include <kiln/emit.h>
 #include <kiln/evaluate.h>
 #include <kiln/gradient.h>

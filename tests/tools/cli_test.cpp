@@ -304,8 +304,8 @@ TEST_CASE_FIXTURE(Shell, "the tools keep compiled code in the user's cache, unle
        {"ir-eval add lhs=[1] rhs=[2] --backend cpu", "ir-ops check relu --backend cpu",
         "ir-dump add --fixture --emit spirv --exact -o code.spv"}) {
     output(home + tool + " --no-cache && test ! -e home");
-    output(home + "XDG_CACHE_HOME=$PWD/xdg " + tool +
-           " && test ! -e home && ls xdg/kiln/compiled | grep -F .kiln");
+    const std::string with_xdg = home + "XDG_CACHE_HOME=$PWD/xdg ";
+    output(with_xdg + tool + " && test ! -e home && ls xdg/kiln/compiled | grep -F .kiln");
     output(home + tool + " && ls home/.cache/kiln/compiled | grep -F .kiln && rm -r home xdg");
   }
 }

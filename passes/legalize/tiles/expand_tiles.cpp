@@ -336,6 +336,7 @@ class TileExpander : public Rewriter {
     const SymbolRef& totals = fragment(reduce->symbol).array;
     unrolled(*this, source.layout.rows, [&](const Expr& i) {
       std::vector<Expr> terms;
+      terms.reserve(source.layout.columns);
       for (std::uint32_t j = 0; j < source.layout.columns; ++j)
         terms.push_back(read(source.array, {i, constant(j)}));
       const auto halve_to = [&](std::size_t count) {
