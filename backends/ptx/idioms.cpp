@@ -30,11 +30,7 @@ Expr rounded_to_bf16(Expr atom, const Definitions& definitions) {
 
 Expr flipped_bits(const Expr& source, const Definitions& definitions, const Kernel& kernel) {
   const Expr flip = made_by(Op::bit_xor, source, definitions);
-  if (!flip) return {};
-  const Expr& self = flip->args[0];
-  const bool is_self = self->op == Op::local_index ||
-                       (self->op == Op::local_id && kernel.workgroup.at(self->bits) == kernel.invocations());
-  return is_self && flip->args[1]->op == Op::constant ? flip->args[1] : Expr();
+  return flip ? passes::flipped_bits(flip, kernel) : Expr();
 }
 
 std::optional<std::array<Expr, 2>> bf16_pair(const Expr& word, const Definitions& definitions) {

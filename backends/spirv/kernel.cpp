@@ -8,6 +8,7 @@
 #include "ir/core/tiles.h"
 #include "ir/support/messages.h"
 #include "passes/legalize/tiles/cooperative.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::spirv {
 
@@ -65,7 +66,8 @@ class KernelEmitter {
     switch (stmt.kind) {
       case StmtKind::let:
         bind(stmt.symbol, value(stmt.value()));
-        note_flip(stmt);
+        if (const ir::Expr bits = passes::flipped_bits(stmt.value(), kernel_))
+          flips_[stmt.symbol.get()] = static_cast<std::uint32_t>(bits->bits);
         break;
       case StmtKind::var:
         declare(stmt.symbol, stmt.hint == ir::Hint::status   ? has_faulted()
@@ -281,16 +283,6 @@ class KernelEmitter {
 
   Value retyped(DType to, DType from, Value value) {
     return to == from ? value : arithmetic_.bitcast(to, from, value);
-  }
-
-  /// Remembers a `let` of `local_index ^ constant`, a source that hardware shuffles from fastest.
-  void note_flip(const ir::Stmt& let) {
-    const ir::Expr& flip = let.value();
-    if (flip->op != Op::bit_xor || flip->args[1]->op != Op::constant) return;
-    const ir::Expr& self = flip->args[0];
-    if (self->op == Op::local_index ||
-        (self->op == Op::local_id && kernel_.workgroup.at(self->bits) == kernel_.invocations()))
-      flips_[let.symbol.get()] = static_cast<std::uint32_t>(flip->args[1]->bits);
   }
 
   /// Its run is no longer than a subgroup.

@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/core/tiles.h"
+
 namespace kiln::ir {
 
 namespace {
@@ -86,6 +88,26 @@ Expr atomic(Op op, SymbolRef array, std::vector<Expr> indices, const std::vector
 Expr collective(Op op, std::vector<Expr> args, std::uint32_t run, Span where) {
   const DType type = args.front()->type;
   return make(op, type, where, std::move(args), {}, run);
+}
+
+Expr slice(SymbolRef array, std::vector<Expr> leading, bool transposed, Span where) {
+  const DType type = array->type;
+  return make(Op::slice, type, where, std::move(leading), std::move(array), transposed ? 1 : 0);
+}
+
+Expr tile_operation(Op op, SymbolRef target, std::vector<Expr> slices, Span where) {
+  const DType type = target->type;
+  return make(op, type, where, std::move(slices), std::move(target));
+}
+
+Expr matrix_load(SymbolRef array, std::vector<Expr> indices, unsigned part, bool transposed) {
+  return make(Op::matrix_load, u32, {}, std::move(indices), std::move(array), part | (transposed ? 4U : 0U));
+}
+
+Expr matrix_step(std::vector<Expr> operands, unsigned part, DType left, DType right) {
+  const DType type = operands.back()->type;
+  const std::uint64_t bits = part | static_cast<unsigned>(left) << 8 | static_cast<unsigned>(right) << 16;
+  return make(Op::matrix_step, type, {}, std::move(operands), {}, bits);
 }
 
 Expr with_args(const Expr& expr, std::vector<Expr> args) {

@@ -5,21 +5,6 @@
 
 namespace kiln::ir {
 
-namespace {
-
-Expr node_over(Op op, DType type, SymbolRef symbol, std::vector<Expr> args, std::uint64_t bits, Span where) {
-  Node node;
-  node.op = op;
-  node.type = type;
-  node.where = where;
-  node.bits = bits;
-  node.symbol = std::move(symbol);
-  node.args = std::move(args);
-  return Expr(std::move(node));
-}
-
-}  // namespace
-
 bool uses_tiles(const Kernel& kernel) {
   bool found = false;
   walk(kernel.body, [&](const Stmt& stmt) {
@@ -59,11 +44,6 @@ ParallelLoop::ParallelLoop(const Stmt& loop)
   });
 }
 
-Expr slice(SymbolRef array, std::vector<Expr> leading, bool transposed, Span where) {
-  const DType type = array->type;
-  return node_over(Op::slice, type, std::move(array), std::move(leading), transposed ? 1 : 0, where);
-}
-
 std::vector<Expr> indices_in(const Expr& slice, const Expr& row, const Expr& column) {
   std::vector<Expr> indices = slice->args;
   indices.push_back(is_transposed(slice) ? column : row);
@@ -71,23 +51,7 @@ std::vector<Expr> indices_in(const Expr& slice, const Expr& row, const Expr& col
   return indices;
 }
 
-Expr tile_operation(Op op, SymbolRef target, std::vector<Expr> slices, Span where) {
-  const DType type = target->type;
-  return node_over(op, type, std::move(target), std::move(slices), 0, where);
-}
-
 Op combiner_of_rows(Op op) { return op == Op::tile_sum ? Op::add : op == Op::tile_min ? Op::min : Op::max; }
-
-Expr matrix_load(SymbolRef array, std::vector<Expr> indices, unsigned part, bool transposed) {
-  return node_over(Op::matrix_load, u32, std::move(array), std::move(indices), part | (transposed ? 4U : 0U),
-                   {});
-}
-
-Expr matrix_step(std::vector<Expr> operands, unsigned part, DType left, DType right) {
-  const DType type = operands.back()->type;
-  const std::uint64_t bits = part | static_cast<unsigned>(left) << 8 | static_cast<unsigned>(right) << 16;
-  return node_over(Op::matrix_step, type, {}, std::move(operands), bits, {});
-}
 
 bool are_parts_of_one(const Stmt& a, const Stmt& b) {
   if (a.kind != StmtKind::let || b.kind != StmtKind::let || !is_matrix_instruction(a.value()->op))

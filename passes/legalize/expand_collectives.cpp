@@ -6,6 +6,7 @@
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "passes/passes.h"
+#include "passes/support/helpers.h"
 
 namespace kiln::passes {
 
@@ -107,12 +108,7 @@ class CollectiveExpander : public Rewriter {
     std::vector<Expr> column;
     for (std::uint32_t at = 0; at < left; at += run.row) column.push_back(read(slots, {top + at}));
     barrier();
-    while (column.size() > 1) {
-      const std::size_t s = std::bit_ceil(column.size()) / 2;
-      for (std::size_t i = 0; i + s < column.size(); ++i)
-        column[i] = atom(call(combine, {column[i], column[i + s]}));
-      column.resize(s);
-    }
+    emit_halving(*this, combine, column);
     return column[0];
   }
 

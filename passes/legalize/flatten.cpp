@@ -2,7 +2,6 @@
 
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
-#include "ir/core/tiles.h"
 #include "passes/passes.h"
 #include "passes/support/flat_views.h"
 #include "passes/support/helpers.h"
@@ -32,7 +31,7 @@ class Flattener : public Rewriter {
     for (const Stmt& stmt : kernel.body) {
       if (stmt.kind != StmtKind::shared || stmt.hint == Hint::none) continue;
       Symbol padded = *stmt.symbol;
-      padded.dims.back() = constant(u32, extent(padded, -1) + row_padding / size_of(padded.type));
+      padded.dims.back() = constant(u32, padded_pitch(padded));
       layouts_[stmt.symbol.get()] = layout_for(make_symbol(std::move(padded)));
     }
     walk_accesses(kernel.body, [&](const SymbolRef& array, std::span<const Expr>) { layout_of(array); });

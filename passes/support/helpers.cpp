@@ -1,6 +1,10 @@
 #include "passes/support/helpers.h"
 
 #include <algorithm>
+#include <bit>
+
+#include "ir/core/operators.h"
+#include "ir/core/tiles.h"
 
 namespace kiln::passes {
 
@@ -20,6 +24,27 @@ Expr emit_guarded(Emitter& out, const Expr& condition, const Expr& value, const 
   const SymbolRef result = out.var("", zero(value->type));
   out.if_(condition, [&] { out.assign(result, value); }, otherwise, hint);
   return out.read(result);
+}
+
+void emit_halving(Emitter& out, Op combine, std::vector<Expr>& terms, std::size_t count) {
+  while (terms.size() > count) {
+    const std::size_t half = std::bit_ceil(terms.size()) / 2;
+    for (std::size_t i = 0; i + half < terms.size(); ++i)
+      terms[i] = out.atom(call(combine, {terms[i], terms[i + half]}));
+    terms.resize(half);
+  }
+}
+
+Expr flipped_bits(const Expr& value, const Kernel& kernel) {
+  if (value->op != Op::bit_xor || !is_constant(value->args[1])) return {};
+  const Expr& self = value->args[0];
+  const bool is_self = self->op == Op::local_index ||
+                       (self->op == Op::local_id && kernel.workgroup.at(self->bits) == kernel.invocations());
+  return is_self ? value->args[1] : Expr();
+}
+
+std::uint32_t padded_pitch(const Symbol& array) {
+  return extent(array, -1) + row_padding / static_cast<std::uint32_t>(size_of(array.type));
 }
 
 void walk_accesses(const Block& block,

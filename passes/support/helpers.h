@@ -37,6 +37,15 @@ ir::Expr emit_size(ir::Emitter& out, const ir::Expr& size);
 ir::Expr emit_guarded(ir::Emitter& out, const ir::Expr& condition, const ir::Expr& value,
                       const ir::Emitter::Body& otherwise = {}, ir::Hint hint = ir::Hint::none);
 
+/// Combines `terms` in the order of a workgroup's reduction, until at most `count` are left.
+void emit_halving(ir::Emitter& out, ir::Op combine, std::vector<ir::Expr>& terms, std::size_t count = 1);
+
+/// The constant of `local_index ^ constant`, the source that hardware shuffles from fastest; or null.
+ir::Expr flipped_bits(const ir::Expr& value, const ir::Kernel& kernel);
+
+/// The elements from one row to the next, in a shared array that is padded.
+std::uint32_t padded_pitch(const ir::Symbol& array);
+
 /// Visits each load, atomic and store under a normalized block.
 void walk_accesses(
     const ir::Block& block,

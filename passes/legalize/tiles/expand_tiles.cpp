@@ -2,14 +2,12 @@
 //
 //   tile t: f32[32, 64] = 0                      var t: f32[4, 4] = 0
 //   parallel for i in 0..32, j in 0..64 {   =>   unroll for r in 0..4 { unroll for c in 0..4 {
-//     out[i, j] = t[i, j]                          out[local_index / 16 * 4 + r, local_index % 16 + c * 16] =
-//     t[r, c]
+//     out[i, j] = t[i, j]                          out[top + r, lane + c * 16] = t[r, c]
 //   }                                            } }
 //
 // Later passes make the array registers, and join neighbouring accesses.
 
 #include <algorithm>
-#include <bit>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -311,8 +309,7 @@ class TileExpander : public Rewriter {
     const auto stride = [&](const Expr& side) {
       const Symbol& array = *side->symbol;
       const bool is_padded = hint_for(array) != Hint::none && array.kind == SymbolKind::shared_array;
-      return extent(array, -1) +
-             (is_padded ? row_padding / static_cast<std::uint32_t>(size_of(array.type)) : 0);
+      return is_padded ? padded_pitch(array) : extent(array, -1);
     };
     if (work.held != nullptr) stage_left(*this, work, kernel().invocations(), staging_);
     if (const auto pending = pending_.find(call->symbol.get()); pending != pending_.end()) {
@@ -339,17 +336,9 @@ class TileExpander : public Rewriter {
       terms.reserve(source.layout.columns);
       for (std::uint32_t j = 0; j < source.layout.columns; ++j)
         terms.push_back(read(source.array, {i, constant(j)}));
-      const auto halve_to = [&](std::size_t count) {
-        while (terms.size() > count) {
-          const std::size_t half = std::bit_ceil(terms.size()) / 2;
-          for (std::size_t j = 0; j + half < terms.size(); ++j)
-            terms[j] = atom(call(op, {terms[j], terms[j + half]}));
-          terms.resize(half);
-        }
-      };
-      halve_to(is_ordered ? source.layout.pack : 1);
+      emit_halving(*this, op, terms, is_ordered ? source.layout.pack : 1);
       for (Expr& term : terms) term = atom(collective(across, {term}, source.layout.lanes));
-      halve_to(1);
+      emit_halving(*this, op, terms);
       assign(totals, {i}, call(op, {load(totals, {i}), terms[0]}));
     });
   }
