@@ -10,6 +10,7 @@
 #include "backends/pipelines.h"
 #include "backends/report.h"
 #include "ir/core/reject.h"
+#include "ir/launch/constants.h"
 #include "ir/runtime/binding.h"
 #include "ir/support/messages.h"
 #include "ir/text/print.h"
@@ -26,7 +27,12 @@ std::string to_ir(const Program& program, const CompileOptions& options) {
     decl.kind = ir::DeclKind::let;
     decl.value = ir::constant(fitted);
   }
-  return ir::print(module);
+  std::string text;
+  if (!program.constants().empty()) {
+    for (const ir::Kernel& kernel : ir::split_constants(module, options.fixed).once.kernels)
+      text += fmt::format("# Kernel `{}` runs once.\n", kernel.name);
+  }
+  return text + ir::print(module);
 }
 
 std::string to_whole_gradient(const Program& program, const CompileOptions& options) {
@@ -148,5 +154,5 @@ std::string kiln::dump(const Program& program, std::string_view format, std::str
   const dumps::Emitter& emitter = dumps::emitter_for(format, target);
   CompileOptions chosen = options;
   chosen.arch = dumps::arch_for(emitter.backend, target, options.arch);
-  return emitter.emit(program, chosen);
+  return emitter.emit(ir::with_constants(program, options.constant), chosen);
 }

@@ -8,6 +8,7 @@
 #include "backends/export/files.h"
 #include "ir/core/names.h"
 #include "ir/files/new_folder.h"
+#include "ir/launch/constants.h"
 #include "ir/support/float_mode.h"
 #include "ir/support/messages.h"
 #include "ir/text/strings.h"
@@ -46,6 +47,38 @@ void check_name(const std::string& name, std::string_view backend) {
                   longest));
 }
 
+/// The contents of files, by their names.
+using Files = std::vector<std::pair<std::string, std::string>>;
+
+void add_export(Files& files, const Program& program, std::string_view backend, const std::string& name,
+                const CompileOptions& options) {
+  const exporting::Part part = compile(ir::module_of(program), backend, name, options);
+  const exporting::SymbolicPlan symbolic = make_symbolic_plan(program, options.fixed, part);
+  files.emplace_back(name + "." + part.extension, part.code);
+  files.emplace_back(name + ".json", to_manifest(name, part, symbolic));
+  files.emplace_back(name + ".h", to_header(name, part, symbolic));
+}
+
+/// With constant buffers there are two exports, even if no kernel runs once: which do depends on the tiling,
+/// and the code that uses them should not.
+Files files_of(const Program& program, std::string_view backend, const std::string& name,
+               CompileOptions options) {
+  Files files;
+  if (program.constants().empty()) {
+    add_export(files, program, backend, name, options);
+    return files;
+  }
+  const std::string once = name + "_once";
+  ir::ConstantSplit split = ir::split_constants(ir::module_of(program), options.fixed);
+  std::erase_if(split.each.decls, [&](const ir::Decl& decl) {
+    return decl.symbol && split.consumed.contains(&decl.symbol->root());
+  });
+  add_export(files, ir::to_program(std::move(split.each)), backend, name, options);
+  options.fixed = ir::fixed_in(split.once, std::move(options.fixed));
+  add_export(files, ir::to_program(std::move(split.once)), backend, once, options);
+  return files;
+}
+
 }  // namespace
 
 void export_program(const Program& program, std::string_view backend, const std::string& folder,
@@ -56,21 +89,17 @@ void export_program(const Program& program, std::string_view backend, const std:
   if (folder.empty()) {
     throw Error(ErrorCode::invalid_argument, "the folder to export to has no name", "name one, such as `.`.");
   }
-  const exporting::Part part = compile(ir::module_of(program), backend, name, options.compile);
-  const exporting::SymbolicPlan symbolic = make_symbolic_plan(program, options.compile.fixed, part);
+  const Files files =
+      files_of(ir::with_constants(program, options.compile.constant), backend, name, options.compile);
 
   ir::NewFolder new_folder;
   new_folder.make(folder);
   std::list<ir::OutputFile> drafts;
-  const auto draft = [&](std::string_view extension, std::string_view contents) {
-    ir::OutputFile& file =
-        drafts.emplace_back(std::filesystem::path(folder) / fmt::format("{}.{}", name, extension));
+  for (const auto& [file_name, contents] : files) {
+    ir::OutputFile& file = drafts.emplace_back(std::filesystem::path(folder) / file_name);
     file.write(contents);
     file.finish();
-  };
-  draft(part.extension, part.code);
-  draft("json", to_manifest(name, part, symbolic));
-  draft("h", to_header(name, part, symbolic));
+  }
   for (ir::OutputFile& file : drafts) file.commit();
   new_folder.keep();
 }

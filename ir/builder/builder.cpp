@@ -38,9 +38,10 @@ Expr declare_uniform(Call call, DeclKind kind, const std::string& name, DType ty
 }
 
 Array declare_buffer(Call call, BufferAccess access, const std::string& name, DType type, const Dims& shape,
-                     const Operand& fill = {}) {
-  const ir::SymbolRef symbol = declare(
-      call, DeclKind::buffer, {SymbolKind::buffer, name, type, {}, call.typed_each(shape), access}, fill);
+                     const Operand& fill = {}, bool is_constant = false) {
+  ir::Symbol buffer{SymbolKind::buffer, name, type, {}, call.typed_each(shape), access};
+  buffer.is_constant = is_constant;
+  const ir::SymbolRef symbol = declare(call, DeclKind::buffer, std::move(buffer), fill);
   return Build::handle<Array>({call.recorder(), symbol, 0, shape});
 }
 
@@ -115,6 +116,10 @@ void Builder::require(const Operand& condition, const std::string& message, Erro
 
 Array Builder::read(const std::string& name, DType type, const Dims& shape, const Site& site) {
   return declare_buffer(Call(Build::where(site), recorder_), BufferAccess::read, name, type, shape);
+}
+
+Array Builder::read_constant(const std::string& name, DType type, const Dims& shape, const Site& site) {
+  return declare_buffer(Call(Build::where(site), recorder_), BufferAccess::read, name, type, shape, {}, true);
 }
 
 Array Builder::read_write(const std::string& name, DType type, const Dims& shape, const Site& site) {

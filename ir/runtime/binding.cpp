@@ -21,7 +21,7 @@ std::vector<std::string> argument_names(const Module& module, bool params_only) 
   for (const Decl& decl : module.decls) {
     const bool is_array = decl.symbol && decl.symbol->is_array();
     if (decl.kind == DeclKind::param ||
-        (!params_only && is_array && decl.symbol->access != BufferAccess::scratch)) {
+        (!params_only && is_array && decl.symbol->access != BufferAccess::scratch && !decl.is_precomputed)) {
       names.push_back(decl.symbol->name);
     }
   }
@@ -104,7 +104,7 @@ void Binder::match(const Arguments& changes) {
   accept(changes);
   for (const Buffer& buffer : buffers_) {
     const Symbol& symbol = buffer.own->symbol();
-    if (buffer.tensor != nullptr ||
+    if (buffer.tensor != nullptr || buffer.own->decl->is_precomputed ||
         (symbol.access != BufferAccess::read && symbol.access != BufferAccess::read_write))
       continue;
     fail(*buffer.own->decl, ErrorCode::missing_argument, describe(symbol) + " is not given",
@@ -167,7 +167,8 @@ void Binder::accept(const Arguments& changes) {
     const auto [decl, param, array] = found->second;
     if (param != nullptr) {
       accept_param(*param, argument);
-    } else if (array != nullptr && array->symbol().access != BufferAccess::scratch) {
+    } else if (array != nullptr && array->symbol().access != BufferAccess::scratch &&
+               !array->buffer->own->decl->is_precomputed) {
       accept_tensor(*array, argument);
     } else {
       fail(*decl, ErrorCode::invalid_argument,

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/launch/constants.h"
 #include "ir/runtime/executable.h"
 #include "ir/runtime/fault_log.h"
 #include "ir/runtime/layout.h"
@@ -46,26 +47,39 @@ namespace {
 
 using detail::Access;
 
-std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, const ir::Binding& binding) {
-  const ir::Schedule schedule = executable.schedule.evaluate(binding.sizes);
-  std::shared_ptr<detail::Memory> scratch;
+std::vector<detail::Region> regions_of(const ir::Binding& binding) {
   std::vector<detail::Region> regions;
-  for (std::size_t i = 0; i < binding.tensors.size(); ++i) {
-    if (binding.tensors[i]) {
-      regions.push_back(ir::region_of(*binding.tensors[i]));
-      continue;
-    }
+  regions.reserve(binding.tensors.size());
+  for (const std::optional<Tensor>& tensor : binding.tensors)
+    regions.push_back(tensor ? ir::region_of(*tensor) : detail::Region());
+  return regions;
+}
+
+/// `binding` has copies of some of the arguments.
+std::unique_ptr<detail::Job> prepare(const detail::ExecutableState& executable, const Arguments& arguments,
+                                     const ir::Binding& binding) {
+  const ir::Schedule schedule = executable.schedule.evaluate(binding.sizes);
+  std::vector<detail::Region> regions = regions_of(binding);
+  if (executable.once) {
+    const ir::Binding given = ir::bind_inputs(executable.schedule.sizing, arguments, executable.driver.get());
+    const auto precomputed = executable.once->get(regions_of(given), regions, binding.sizes.values);
+    for (const auto& [index, region] : precomputed->results) regions[index] = region;
+    executable.once->retain(precomputed);
+  }
+  std::shared_ptr<detail::Memory> scratch;
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (regions[i].memory) continue;
     if (!scratch) scratch = executable.driver->allocate(schedule.scratch_bytes);
-    regions.push_back({scratch, schedule.scratch_offsets[i], schedule.buffer_bytes[i]});
+    regions[i] = {scratch, schedule.scratch_offsets[i], schedule.buffer_bytes[i]};
   }
   return executable.code->prepare(schedule, regions);
 }
 
 ir::Binding run_on_copies(const detail::ExecutableState& executable, const Arguments& arguments) {
-  ir::Binding binding =
-      ir::bind_copies(executable.schedule.sizing, executable.with_fixed(arguments), executable.driver.get());
+  const Arguments all = executable.with_fixed(arguments);
+  ir::Binding binding = ir::bind_copies(executable.schedule.sizing, all, executable.driver.get());
   // The job stays out of the device's log, so that runs on several threads each get their own faults.
-  const std::unique_ptr<detail::Job> job = prepare(executable, binding);
+  const std::unique_ptr<detail::Job> job = prepare(executable, all, binding);
   job->start();
   detail::finish(*job, executable.code->plan());
   return binding;
@@ -120,7 +134,17 @@ Executable Device::compile(const Program& program, const CompileOptions& options
   const ir::Module& module = ir::module_of(program);
   CompileOptions fitted = options;
   for (auto& [name, value] : fitted.fixed) value = ir::fit_param(module, name, value);
-  return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(driver_, program, fitted));
+  const Program whole = ir::with_constants(program, options.constant);
+  if (whole.constants().empty())
+    return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(driver_, whole, fitted));
+  ir::ConstantSplit split = ir::split_constants(ir::module_of(whole), fitted.fixed);
+  auto state =
+      std::make_shared<detail::ExecutableState>(driver_, ir::to_program(std::move(split.each)), fitted);
+  if (!split.once.kernels.empty()) {
+    state->once = std::make_unique<detail::Precomputation>(*state->driver, std::move(split.once),
+                                                           state->schedule.sizing, std::move(fitted));
+  }
+  return Access::make<Executable>(std::shared_ptr<const detail::ExecutableState>(std::move(state)));
 }
 
 detail::Driver& detail::driver_of(const Device& device) { return *Access::driver(device); }

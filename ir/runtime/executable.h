@@ -6,6 +6,7 @@
 
 #include "ir/launch/schedule.h"
 #include "ir/runtime/driver.h"
+#include "ir/runtime/precomputed.h"
 
 namespace kiln::detail {
 
@@ -19,10 +20,12 @@ struct ExecutableState {
   Arguments with_fixed(Arguments arguments) const;
 
   std::shared_ptr<Driver> driver;
-  Program program;  ///< As it was given: messages about arguments point into it.
+  /// As it was given, but for the kernels that run once. Messages about arguments point into it.
+  Program program;
   std::map<std::string, Scalar> fixed;
   std::unique_ptr<Code> code;
   ir::SymbolicSchedule schedule;
+  std::unique_ptr<Precomputation> once;  ///< Null if no kernel runs once.
 };
 
 }  // namespace kiln::detail

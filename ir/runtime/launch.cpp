@@ -22,7 +22,11 @@ struct detail::LaunchState {
         binder_(executable->schedule.sizing),
         scheduler_(executable->schedule),
         regions_(buffers_.size()),
-        allocated_(buffers_.size()) {}
+        allocated_(buffers_.size()) {
+    for (const ir::Decl& decl : executable->module().decls) {
+      if (decl.kind == ir::DeclKind::buffer) is_precomputed_.push_back(decl.is_precomputed);
+    }
+  }
 
   /// Null keeps the scratch memory. Nothing that lasts is changed until the job has taken the new buffers.
   void bind(const Arguments& changes, const Tensor* scratch) {
@@ -35,15 +39,18 @@ struct detail::LaunchState {
     const bool is_given = scratch != nullptr || is_scratch_given_;
     Region block = scratch != nullptr ? scratch_in(*scratch) : scratch_;
     if (is_given) check_room(block, schedule.scratch_bytes);
+    Precomputation::Shared results;
     try {
       for (std::size_t binding = 0; binding < buffers_.size(); ++binding) place(binding, schedule, block);
       if (is_given) check_apart(block, schedule.scratch_bytes);
+      if (executable->once) results = place_precomputed();
       if (!job || !job->rebind(schedule, regions_))
         replace_job(executable->code->prepare(schedule, regions_));
     } catch (...) {
       std::ranges::fill(regions_, Region());
       throw;
     }
+    precomputed = std::move(results);
     scratch_ = std::move(block);
     is_scratch_given_ = is_given;
     values = binder_.values();
@@ -54,6 +61,7 @@ struct detail::LaunchState {
   std::shared_ptr<const ExecutableState> executable;
   std::vector<Scalar> values;  ///< Of the schedule's formulas.
   TensorMap outputs;
+  Precomputation::Shared precomputed;
   std::unique_ptr<Job> job;
   std::optional<FaultLog::Entry> entry;
 
@@ -82,7 +90,9 @@ struct detail::LaunchState {
   void check_apart(Region used, std::uint64_t bytes) const {
     used.bytes = bytes;
     for (std::size_t binding = 0; binding < buffers_.size(); ++binding) {
-      if (buffers_[binding]->access == BufferAccess::scratch || !overlap(used, regions_[binding])) continue;
+      if (buffers_[binding]->access == BufferAccess::scratch || is_precomputed_[binding] ||
+          !overlap(used, regions_[binding]))
+        continue;
       throw Error(
           ErrorCode::aliasing,
           fmt::format("the scratch memory is written, and shares memory with `{}`", buffers_[binding]->name),
@@ -92,6 +102,7 @@ struct detail::LaunchState {
 
   /// It allocates the block of scratch memory if that is too small.
   void place(std::size_t binding, const ir::Schedule& schedule, Region& block) {
+    if (is_precomputed_[binding]) return;
     const ir::Symbol& buffer = *buffers_[binding];
     Region& region = regions_[binding];
     if (const Tensor* given = binder_.given(binding)) {
@@ -112,6 +123,20 @@ struct detail::LaunchState {
     region.memory =
         old && old->size() >= region.bytes ? old : ir::allocate_on(executable->driver.get(), region.bytes);
     region.offset = 0;
+  }
+
+  /// A constant buffer that is given again may have been rewritten where it lies.
+  Precomputation::Shared place_precomputed() {
+    Precomputation& once = *executable->once;
+    const auto is_given = [&](const Precomputed::Buffer& source) {
+      return binder_.is_changed(source.binding);
+    };
+    const bool stays = precomputed && std::ranges::none_of(precomputed->sources, is_given) &&
+                       once.fits(*precomputed, regions_, binder_.values());
+    Precomputation::Shared results =
+        stays ? precomputed : once.get(regions_, regions_, binder_.values(), precomputed);
+    for (const auto& [binding, region] : results->results) regions_[binding] = region;
+    return results;
   }
 
   void replace_job(std::unique_ptr<Job> prepared) {
@@ -142,6 +167,7 @@ struct detail::LaunchState {
   }
 
   std::vector<ir::SymbolRef> buffers_;
+  std::vector<bool> is_precomputed_;
   ir::Binder binder_;
   ir::Scheduler scheduler_;
   std::vector<Region> regions_;
@@ -220,6 +246,8 @@ Profile Launch::profile(int runs) const {
 }
 
 const TensorMap& Launch::outputs() const { return state_->outputs; }
+
+std::size_t Launch::constant_bytes() const { return state_->precomputed ? state_->precomputed->bytes : 0; }
 
 detail::Job& detail::job_of(const Launch& launch) { return *Access::state(launch)->job; }
 

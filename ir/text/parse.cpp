@@ -242,6 +242,12 @@ class ProgramParser {
     Symbol symbol{.kind = SymbolKind::buffer,
                   .name = {},
                   .access = static_cast<BufferAccess>(access - access_names.begin())};
+    const Span word = lexer_.peek().where;
+    symbol.is_constant = lexer_.accept("const");
+    if (symbol.is_constant && symbol.access != BufferAccess::read) {
+      reject(module_, {ErrorCode::syntax, word, "only a `read` buffer can be constant",
+                       "write `read const`, or leave `const` out."});
+    }
     array_type(symbol);
     const Expr fill =
         lexer_.accept("=") ? expressions_.typed_constant(symbol.type, "a buffer's fill") : Expr();

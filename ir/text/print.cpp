@@ -77,6 +77,7 @@ class Printer {
     out_ += fmt::format("{} {}: ", keyword, name(symbol));
     if (symbol.kind == SymbolKind::buffer) {
       out_ += fmt::format("{} ", access_names.at(static_cast<std::size_t>(symbol.access)));
+      if (symbol.is_constant && symbol.access == BufferAccess::read) out_ += "const ";
     }
     out_ += name_of(symbol.type);
     if (symbol.is_array()) list("[", symbol.dims, "]");

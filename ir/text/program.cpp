@@ -27,6 +27,14 @@ std::vector<BufferInfo> Program::buffers() const {
   return buffers;
 }
 
+std::vector<std::string> Program::constants() const {
+  std::vector<std::string> names;
+  for (const ir::SymbolRef& buffer : ir::module_of(*this).buffers()) {
+    if (buffer->is_constant && buffer->access == BufferAccess::read) names.push_back(buffer->name);
+  }
+  return names;
+}
+
 std::string Program::to_text() const { return ir::print(ir::module_of(*this)); }
 
 const ir::Module& ir::module_of(const Program& program) { return *detail::Access::module(program); }

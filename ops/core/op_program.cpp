@@ -132,6 +132,11 @@ class Application {
     for (const InputInfo& input : op.inputs) {
       if (specs.contains(input.name)) operands_.types.emplace(input.name, type_of(specs.at(input.name)));
     }
+    for (const std::string& input : options.constant) {
+      ops::expect_known("input", input, ops::names_of(op.inputs));
+      // Strides are given at launch, so nothing that reads through them runs once.
+      if (specs.contains(input) && !specs.at(input).strided) operands_.constant.insert(input);
+    }
   }
 
   /// Emits the op only to see what it asks for.
@@ -184,7 +189,14 @@ class Application {
   Array declare(const std::string& input, const Usage& usage) {
     const TensorType& type = operands_.types.at(input);
     const std::string name = buffer_name(options_, usage, input);
+    const bool is_constant = std::ranges::count(options_.constant, input) > 0;
+    if (is_constant && usage.replaced_by.contains(input)) {
+      throw Error(ErrorCode::invalid_argument,
+                  fmt::format("`{}` cannot be constant, since the op writes it", input),
+                  "name only inputs that the op leaves as they are.");
+    }
     const auto buffer = [&](const std::string& label, const Dims& shape) {
+      if (is_constant) return builder_.read_constant(label, type.dtype, shape, nowhere);
       return usage.replaced_by.contains(input) ? builder_.read_write(label, type.dtype, shape, nowhere)
                                                : builder_.read(label, type.dtype, shape, nowhere);
     };

@@ -121,6 +121,7 @@ class Emitter {
       for (const auto& [input, id] : call.inputs) types.emplace(input, recording_.type(id));
       text += key_of(*call.op, types, call.attributes, options_.target);
     }
+    for (const std::string& input : step.constant_operands) text += "\nconstant " + input;
     for (const auto& [input, formula] : step.operands) write_formula("input " + input, formula, {});
     for (const auto& [output, group] : step.groups) {
       for (const Store& store : group.stores) {
@@ -135,7 +136,9 @@ class Emitter {
     for (const SlotId input : plan_.inputs) {
       const Slot& slot = plan_.slots[input];
       const Dims shape = sizes_.dims(slot.type.shape, slot.where);
-      buffers_.emplace(input, plan_.updates.contains(input)
+      buffers_.emplace(input, slot.is_constant
+                                  ? builder_.read_constant(slot.name, slot.type.dtype, shape, slot.where)
+                              : plan_.updates.contains(input)
                                   ? builder_.read_write(slot.name, slot.type.dtype, shape, slot.where)
                                   : builder_.read(slot.name, slot.type.dtype, shape, slot.where));
     }
@@ -269,7 +272,12 @@ class Emitter {
     const auto load = [this, value, views = sources(leaves, shape)](const Dims& at) {
       return computed({&value, 1}, loaded(views, at))[0];
     };
-    return ViewAccess::reshaped_by(View({pool_[value].type, shape}, load), reshape, are_flat(leaves));
+    const ExprPool::Entry* source = &pool_[value];
+    while (source->op == ir::Op::cast && source->type == f32) source = &pool_[source->args[0]];
+    const bool widens = source->is_hole() && (source->type == f16 || source->type == bf16);
+    const View view({pool_[value].type, shape}, load);
+    return ViewAccess::reshaped_by(widens ? ViewAccess::widened_from(view, source->type) : view, reshape,
+                                   are_flat(leaves));
   }
 
   Sink result(const Group& group, const TensorType& type) {
@@ -294,7 +302,7 @@ class Emitter {
   }
 
   void call(const Call& call, const Step& step) {
-    OpOperands operands;
+    OpOperands operands{.constant = step.constant_operands};
     for (const auto& [input, id] : call.inputs)
       operands.types.emplace(input, sizes_.type(recording_.type(id), where_));
     operands.view = [&](const std::string& input) {

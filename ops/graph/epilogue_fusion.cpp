@@ -78,6 +78,8 @@ class EpilogueFusion {
 
   Refusal join(SlotId slot, ExprId value, std::size_t step, const std::string& name) {
     Group& group = plan_.steps[step].groups.at(name);
+    if (plan_.steps[step].is_constant != plan_.slots[slot].is_constant)
+      return "only one of the two runs once";
     if (!group.over.empty()) return "the op before it works in place";
     const std::optional<Strided> order = order_in(group, step, slot, value);
     // Stores that are not contiguous along the lanes would cost more than a kernel.

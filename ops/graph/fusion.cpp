@@ -8,15 +8,20 @@
 // (epilogue_fusion.h), and otherwise by an elementwise kernel of its own. costs.h limits how large a formula
 // may grow, and how often it may be recomputed.
 //
+// A value that follows from weights alone is stored before it meets any other, if that is worth its memory
+// (constant_values.h). No kernel stores both kinds, so those of the first run once.
+//
 // For example, in `h = gelu(matmul(x, w) + b); sum(h * h); matmul(h, v)`, the second product reads h many
 // times, so h is stored, by the first product's epilogue. `h * h` stays a formula, in the loads of the sum.
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include <fmt/core.h>
 
 #include "ir/support/messages.h"
+#include "ops/graph/constant_values.h"
 #include "ops/graph/costs.h"
 #include "ops/graph/epilogue_fusion.h"
 #include "ops/graph/uses.h"
@@ -35,6 +40,7 @@ class Fusion {
         pool_(recording.pool),
         options_(options),
         uses_(recording, options),
+        is_constant_(find_constant_nodes(recording)),
         values_(recording.nodes.size()),
         folded_(recording.nodes.size()) {
     for (const Result& result : recording.results) results_.emplace(result.value, &result);
@@ -66,6 +72,7 @@ class Fusion {
 
   /// Adds a slot, and has the node read it from now on.
   SlotId start(NodeId id, Slot slot) {
+    slot.is_constant = is_constant_[id];
     const SlotId added = add(std::move(slot));
     folded_[id].clear();
     values_[id] = plan_.load(pool_, plan_.whole(pool_, added));
@@ -134,8 +141,18 @@ class Fusion {
       folded_[id].insert(folded_[operand].begin(), folded_[operand].end());
   }
 
+  /// Stores a constant value that is about to become part of a formula for each launch.
+  void hoist(NodeId id) {
+    if (is_constant_[id] && !is_free(values_[id]) &&
+        is_worth_keeping(pool_, plan_, values_[id], uses_.elements(id)))
+      store(id, "it follows from weights alone, and is computed once");
+  }
+
   void compute(NodeId id) {
     const Node& node = recording_.nodes[id];
+    for (const auto& [hole, operand] : node.operands) {
+      if (!is_constant_[id]) hoist(operand);
+    }
     std::vector<std::pair<std::size_t, NodeId>> operands;  // The heaviest is last.
     for (const auto& [hole, operand] : node.operands) {
       const ExprId value = values_[operand];
@@ -153,11 +170,12 @@ class Fusion {
   void view(NodeId id) {
     const Node& node = recording_.nodes[id];
     const NodeId operand = node.operands.at(0);
+    const bool repeats = node.kind == Kind::broadcast && recording_.size(id) != recording_.size(operand);
+    if (repeats || !is_constant_[id]) hoist(operand);
     if (node.kind == Kind::reshape || node.kind == Kind::detach) {
       values_[id] = values_[operand];
       return;
     }
-    const bool repeats = node.kind == Kind::broadcast && recording_.size(id) != recording_.size(operand);
     if (repeats && cost(values_[operand]) > max_cost_to_repeat)
       store(operand, "it is broadcast, and would be computed again for each copy");
     const auto pick = [&](const Leaf& leaf) {
@@ -188,8 +206,11 @@ class Fusion {
     const InferredShapes& inferred = uses_.inferred(call);
     Step step{id, call.op->id, call.where};
     step.calls = {id};
+    step.is_constant = is_constant_[call.first];
     for (const std::string& input : inferred.needed) {
       const NodeId operand = call.inputs.at(input);
+      if (!step.is_constant) hoist(operand);
+      if (is_constant_[operand]) step.constant_operands.insert(input);
       const std::vector<std::size_t> read = leaves(values_[operand]);
       const bool stays = uses_.takes_formula(call, input)
                              ? read.size() <= max_leaves_in_operand && count_transposed(read) == 0
@@ -223,7 +244,7 @@ class Fusion {
 
   void store(NodeId id, const std::string& reason) {
     if (plan_.slot_of(pool_, values_[id])) return;
-    const auto [stored, is_new] = stored_.try_emplace({values_[id], recording_.size(id)});
+    const auto [stored, is_new] = stored_.try_emplace({values_[id], recording_.size(id), is_constant_[id]});
     if (is_new || !options_.fuse) {
       const SlotId slot = store_anew(id);
       plan_.slots[slot].reason = reason;
@@ -266,6 +287,21 @@ class Fusion {
     return step;
   }
 
+  /// The caller's memory is written by each launch, so a constant value is copied there.
+  SlotId result_slot(NodeId id) {
+    const std::optional<SlotId> held = plan_.slot_of(pool_, values_[id]);
+    if (held && plan_.slots[*held].step && !plan_.slots[*held].is_constant && !handed_.contains(*held))
+      return *held;
+    if (!is_constant_[id]) return store_anew(id);
+    hoist(id);
+    const ExprId value = values_[id];
+    is_constant_[id] = false;
+    const SlotId slot = store_anew(id);
+    is_constant_[id] = true;
+    values_[id] = value;
+    return slot;
+  }
+
   /// Gives each result that this node is a slot of its own. Updates choose first, since they may need no
   /// copy.
   void hand_over(NodeId id) {
@@ -273,9 +309,7 @@ class Fusion {
       for (auto [each, end] = results_.equal_range(id); each != end; ++each) {
         const Result& result = *each->second;
         if (result.input.has_value() != updates) continue;
-        const std::optional<SlotId> held = plan_.slot_of(pool_, values_[id]);
-        const SlotId slot =
-            held && plan_.slots[*held].step && !handed_.contains(*held) ? *held : store_anew(id);
+        const SlotId slot = result_slot(id);
         handed_.insert(slot);
         if (result.input) {
           plan_.updates.emplace(input_slots_.at(*result.input), slot);
@@ -290,13 +324,15 @@ class Fusion {
   ExprPool& pool_;
   const GraphOptions& options_;
   Uses uses_;
+  std::vector<bool> is_constant_;  ///< By node.
   FusionPlan plan_;
   std::multimap<NodeId, const Result*> results_;
   std::vector<ExprId> values_;            ///< By node: its formula over leaves.
   std::vector<std::set<CallId>> folded_;  ///< By node: the calls in that.
   std::map<NodeId, SlotId> input_slots_;
   std::map<SlotId, std::size_t> free_from_;  ///< The first step that could overwrite it, as far as is known.
-  std::map<std::pair<ExprId, ExprId>, ExprId> stored_;  ///< By a formula and its size, the load of it.
+  /// By a formula, its size and whether it is constant, the load of it.
+  std::map<std::tuple<ExprId, ExprId, bool>, ExprId> stored_;
   std::set<SlotId> handed_;
 };
 

@@ -58,7 +58,7 @@ std::optional<ExprIds> FusionPlan::frame(ExprPool& pool, const Group& group) con
 }
 
 Step FusionPlan::storing(ExprPool& pool, SlotId slot, ExprId value) const {
-  Step step{.name = slots[slot].name, .where = slots[slot].where};
+  Step step{.name = slots[slot].name, .where = slots[slot].where, .is_constant = slots[slot].is_constant};
   step.groups[""].stores.push_back({whole(pool, slot), value});
   return step;
 }

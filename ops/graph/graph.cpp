@@ -129,6 +129,16 @@ Value Graph::input(const std::string& name, const Tensor& like, const Site& site
   return input(name, like.dtype(), std::vector<Dim>(like.shape().begin(), like.shape().end()), site);
 }
 
+Value Graph::weight(const std::string& name, DType type, const std::vector<Dim>& shape, const Site& site) {
+  Value value = input(name, type, shape, site);
+  recording_->nodes.back().is_weight = true;
+  return value;
+}
+
+Value Graph::weight(const std::string& name, const Tensor& like, const Site& site) {
+  return weight(name, like.dtype(), std::vector<Dim>(like.shape().begin(), like.shape().end()), site);
+}
+
 Value Graph::constant(DType type, Scalar value, const std::vector<Dim>& shape, const Site& site) {
   const Where where = detail::where_of(site);
   return Access::value(*recording_,
@@ -160,6 +170,11 @@ void Graph::update(const Value& input, const Value& value, const Site& site) {
     fail(where, ErrorCode::invalid_argument,
          "update: its first value is not an input, so it has no memory to write",
          "give the Value that Graph::input returned, and then the new one.");
+  }
+  if (old.is_weight) {
+    fail(where, ErrorCode::invalid_argument,
+         fmt::format("update: {} is a weight, which does not change", ir::in_quotes(old.name)),
+         "declare it with Graph::input.");
   }
   if (std::ranges::count(recording.results, std::optional(target), &graph::Result::input) > 0) {
     fail(where, ErrorCode::invalid_argument,

@@ -97,7 +97,7 @@ class Assignment {
   void replace(std::size_t step, const std::string& operand, SlotId slot) {
     ExprId& value = plan_.steps[step].operands.at(operand);
     const SlotId old = plan_.leaf(pool_[value].bits).slot, first = home(old);
-    bool may = !kept_.contains(old) &&
+    bool may = !kept_.contains(old) && plan_.slots[old].is_constant == plan_.slots[slot].is_constant &&
                is_done_with(old, step, [&](const Read& read) { return read.operand == operand; });
     if (!plan_.slots[first].step) {
       // An input is written only if it is updated, and in the end must hold no other result.

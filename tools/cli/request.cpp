@@ -12,6 +12,7 @@
 #include <fmt/core.h>
 
 #include "ir/core/module.h"
+#include "ir/launch/constants.h"
 #include "ir/support/file.h"
 #include "ir/support/messages.h"
 #include "ir/text/parse.h"
@@ -71,6 +72,9 @@ std::vector<Option> request_options() {
   return {{"--inputs", "FILE",
            "Bind tensors by name from a safetensors file, ignoring the rest. NAME=VALUE wins."},
           {"--fixture", "", "Start from the op's first test inputs and attributes."},
+          {"--constant", "NAME",
+           "An input that will not change between launches: what depends only on such inputs runs once. May "
+           "be repeated."},
           {"--target", "TARGET",
            "What to tile an op for: cpu, vulkan, cuda or a card such as h100, with any changes, as in "
            "cuda,sm=89,cores=58. "
@@ -78,7 +82,7 @@ std::vector<Option> request_options() {
           {"--tuning", "FILE", "Use the tilings and consts that `ir-eval --tune` has recorded there."}};
 }
 
-Request::Request(const CommandLine& line) {
+Request::Request(const CommandLine& line) : constant_(line.values("--constant")) {
   if (line.words.empty()) {
     usage_error("no program is given",
                 "name a .kir file, or an op from `ir-ops list`; `--help` has examples.");
@@ -156,7 +160,7 @@ void Request::read_text(const std::string& path, std::vector<Setting> settings, 
   for (const Setting& setting : settings) {
     if (std::ranges::count(names, setting.name) > 0) options.overrides.emplace(setting.name, setting.value);
   }
-  text_program_ = parse(text_, options);
+  text_program_ = ir::with_constants(parse(text_, options), constant_);
   const ir::Module& module = ir::module_of(*text_program_);
   for (const ir::Decl& decl : module.decls) {
     if (is_given_by_caller(decl)) names.push_back(decl.symbol->name);
@@ -199,6 +203,10 @@ Target Request::target_for(const Target& own) const {
   return target_.empty() || target_ == own.name() ? own : Target::named(target_);
 }
 
+OpProgram Request::tuned_op(const Target& target, const detail::TuningTable& tuning) const {
+  return {*op_, inputs_, attributes_, {.target = target, .tuning = tuning.share(), .constant = constant_}};
+}
+
 Program Request::tuned_text(const Target& target, const detail::TuningTable& tuning) const {
   ParseOptions options = parse_options_;
   std::map<std::string, std::string> constants = tuning.share().constants(text_program_->name(), target);
@@ -207,7 +215,7 @@ Program Request::tuned_text(const Target& target, const detail::TuningTable& tun
                     !constants.empty());
   if (constants.empty()) return *text_program_;
   options.overrides.merge(constants);  // Those on the command line win.
-  return parse(text_, options);
+  return ir::with_constants(parse(text_, options), constant_);
 }
 
 const detail::TuningTable& Request::reporting_tuning(const Target& own) const {
@@ -218,8 +226,7 @@ const detail::TuningTable& Request::reporting_tuning(const Target& own) const {
   watched.observer = [&](const std::string&, const std::vector<std::string>&, bool is_tuned) {
     is_used |= is_tuned;
   };
-  op_ ? void(OpProgram(*op_, inputs_, attributes_, {.target = target, .tuning = watched.share()}))
-      : void(tuned_text(target, watched));
+  op_ ? void(tuned_op(target, watched)) : void(tuned_text(target, watched));
   if (is_used) return tuning_;
   std::set<std::string> others;
   for (const auto& [key, entry] : tuning_.entries) {
@@ -235,7 +242,7 @@ const detail::TuningTable& Request::reporting_tuning(const Target& own) const {
 
 Call Request::call(const Target& own, const detail::TuningTable& tuning) const {
   if (op_) {
-    const OpProgram built(*op_, inputs_, attributes_, {.target = target_for(own), .tuning = tuning.share()});
+    const OpProgram built = tuned_op(target_for(own), tuning);
     return {built.program(), built.arguments(inputs_)};
   }
   Arguments arguments;
@@ -249,10 +256,7 @@ Call Request::call(const Target& own, const detail::TuningTable& tuning) const {
 
 Specialization Request::specialization(const Target& own) const {
   const detail::TuningTable& tuning = reporting_tuning(own);
-  if (op_)
-    return {OpProgram(*op_, inputs_, attributes_, {.target = target_for(own), .tuning = tuning.share()})
-                .program(),
-            {}};
+  if (op_) return {tuned_op(target_for(own), tuning).program(), {}};
   const Program program = tuned_text(target_for(own), tuning);
   return {program, params_fixed_by(ir::module_of(program), params_, inputs_)};
 }

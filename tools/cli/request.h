@@ -17,7 +17,7 @@
 
 namespace kiln::cli {
 
-/// `--inputs`, `--fixture`, `--target` and `--tuning`.
+/// `--inputs`, `--fixture`, `--constant`, `--target` and `--tuning`.
 std::vector<Option> request_options();
 
 /// A program with what it is run on.
@@ -56,6 +56,7 @@ class Request {
   void read_op(const OpDef& op, const std::vector<Setting>& settings, bool use_fixture);
   void read_text(const std::string& path, std::vector<Setting> settings, bool tunes);
   void read_setting(const Setting& setting);
+  OpProgram tuned_op(const Target& target, const detail::TuningTable& tuning) const;
   /// With the `const`s that `tuning` has for it.
   Program tuned_text(const Target& target, const detail::TuningTable& tuning) const;
   /// Ours, after a warning if it has nothing for this program.
@@ -64,6 +65,7 @@ class Request {
   std::optional<Tensor> stored(const std::string& name) const;
 
   std::string target_;
+  std::vector<std::string> constant_;
   detail::TuningTable tuning_;
   std::string tuning_path_;  // Of `--tuning`.
   std::vector<TensorFile> files_;

@@ -1,8 +1,9 @@
 # kiln_add_kernel(target file.kir... [BACKEND cpu|vulkan|cuda] [NAME name] [ARCH processor] [UNCHECKED] [EXACT] [LINE_INFO]
-#                 [TARGET target] [TUNING file.json] [VALUES name=value...])
+#                 [TARGET target] [TUNING file.json] [CONSTANT buffer...] [VALUES name=value...])
 #
 # Exports each file when `target` is built, and lets it and its users include NAME.h. The CPU's object is linked
 # in. For a GPU, NAME.code.h holds the SPIR-V or the PTX as the array NAME_code. NAME is the file's stem by default.
+# With CONSTANT, the same goes for NAME_once, which has the kernels that depend only on those buffers.
 
 # The build runs this file as a script, to write NAME.code.h.
 if(CMAKE_SCRIPT_MODE_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)
@@ -23,7 +24,7 @@ if(CMAKE_SCRIPT_MODE_FILE STREQUAL CMAKE_CURRENT_LIST_FILE)
 endif()
 
 function(kiln_add_kernel target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "UNCHECKED;EXACT;LINE_INFO" "BACKEND;NAME;ARCH;TARGET;TUNING" VALUES)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "UNCHECKED;EXACT;LINE_INFO" "BACKEND;NAME;ARCH;TARGET;TUNING" "CONSTANT;VALUES")
   if(NOT DEFINED arg_BACKEND)
     set(arg_BACKEND cpu)
   endif()
@@ -81,6 +82,9 @@ function(kiln_add_kernel target)
   if(arg_LINE_INFO)
     list(APPEND options --line-info)
   endif()
+  foreach(buffer IN LISTS arg_CONSTANT)
+    list(APPEND options --constant ${buffer})
+  endforeach()
   get_target_property(folder ${target} BINARY_DIR)
   string(APPEND folder /kiln_kernels/${target})
   get_target_property(other_sources ${target} SOURCES)
@@ -97,14 +101,24 @@ function(kiln_add_kernel target)
       message(FATAL_ERROR "kiln_add_kernel: `${target}` has two exports called `${name}`\nFix: give one a NAME.")
     endif()
 
-    set(code "${folder}/${name}.${extension}")
-    set(outputs "${folder}/${name}.h" "${folder}/${name}.json" "${code}")
-    set(embed "")
-    if(NOT arg_BACKEND STREQUAL cpu)
-      list(APPEND outputs "${folder}/${name}.code.h")
-      set(embed COMMAND "${CMAKE_COMMAND}" -DNAME=${name} "-DCODE=${code}" "-DHEADER=${folder}/${name}.code.h"
-        -P "${CMAKE_CURRENT_FUNCTION_LIST_FILE}")
+    set(exports ${name})
+    if(DEFINED arg_CONSTANT)
+      list(APPEND exports ${name}_once)
     endif()
+    set(outputs "")
+    set(objects "")
+    set(embed "")
+    foreach(each IN LISTS exports)
+      set(code "${folder}/${each}.${extension}")
+      list(APPEND outputs "${folder}/${each}.h" "${folder}/${each}.json" "${code}")
+      if(arg_BACKEND STREQUAL cpu)
+        list(APPEND objects "${code}")
+      else()
+        list(APPEND outputs "${folder}/${each}.code.h")
+        list(APPEND embed COMMAND "${CMAKE_COMMAND}" -DNAME=${each} "-DCODE=${code}" "-DHEADER=${folder}/${each}.code.h"
+          -P "${CMAKE_CURRENT_FUNCTION_LIST_FILE}")
+      endif()
+    endforeach()
     add_custom_command(OUTPUT ${outputs}
       COMMAND "${tool}" "${file}" ${arg_VALUES} ${options} --name ${name} -o "${folder}/"
         --depfile "${folder}/${name}.d" ${embed}
@@ -116,8 +130,8 @@ function(kiln_add_kernel target)
     set_source_files_properties(${outputs} TARGET_DIRECTORY ${target} PROPERTIES GENERATED TRUE)
     target_sources(${target} PRIVATE "${folder}/${name}.h")
     if(arg_BACKEND STREQUAL cpu)
-      set_source_files_properties("${code}" TARGET_DIRECTORY ${target} PROPERTIES EXTERNAL_OBJECT TRUE)
-      target_sources(${target} PRIVATE "${code}")
+      set_source_files_properties(${objects} TARGET_DIRECTORY ${target} PROPERTIES EXTERNAL_OBJECT TRUE)
+      target_sources(${target} PRIVATE ${objects})
     endif()
   endforeach()
 

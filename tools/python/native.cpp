@@ -14,6 +14,7 @@
 
 #include "backends/dump.h"
 #include "ir/eval/arithmetic.h"
+#include "ir/launch/constants.h"
 #include "ir/runtime/binding.h"
 #include "ir/runtime/driver.h"
 #include "tools/python/native.h"
@@ -220,6 +221,11 @@ void define_programs(nb::module_& module) {
       .def(
           "gradient", [](const Program& program, const Strings& wrt) { return gradient(program, {wrt}); },
           WithoutGil())
+      .def("constants", &Program::constants)
+      .def(
+          "with_constants",
+          [](const Program& program, const Strings& names) { return ir::with_constants(program, names); },
+          WithoutGil())
       .def("shapes", shapes)
       .def("declarations", declarations)
       .def("evaluate", evaluate_interruptibly, WithoutGil())
@@ -307,9 +313,9 @@ void define_ops(nb::module_& module) {
           "__init__",
           [](OpProgram* self, std::string_view id, const OpInputs& inputs,
              const std::map<std::string, Attribute::Value>& values, const Target& target,
-             const Tuning& tuning) {
+             const Tuning& tuning, const Strings& constant) {
             new (self) OpProgram(registry().at(id), inputs, to_attributes(values),
-                                 {.target = target, .tuning = tuning});
+                                 {.target = target, .tuning = tuning, .constant = constant});
           },
           WithoutGil())
       .def_prop_ro("program", [](const OpProgram& built) { return built.program(); })
@@ -334,6 +340,7 @@ class GuardedLaunch {
     return (*launch_.*method)(args...);
   }
   void cancel() const { launch_->cancel(); }
+  std::size_t constant_bytes() const { return launch_->constant_bytes(); }
   Results outputs() const { return listed(launch_->outputs()); }
 
  private:
@@ -371,6 +378,7 @@ void define_devices(nb::module_& module) {
       .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
       .def("profile", &GuardedLaunch::call<&Launch::profile, int>, WithoutGil())
       .def("cancel", &GuardedLaunch::cancel)
+      .def("constant_bytes", &GuardedLaunch::constant_bytes)
       .def("outputs", &GuardedLaunch::outputs);
 
   nb::class_<Executable>(module, "Executable")

@@ -7,7 +7,7 @@ from typing import Any
 from . import _native
 from ._dlpack import card_of, is_numbers
 from ._error import Error, naming
-from ._program import Built, FilePath, Numbers, Program, compile_options, read_tuning
+from ._program import Built, FilePath, Numbers, Program, compile_options, read_tuning, with_constants
 from ._reports import Profile
 from ._tensor import Tensor, by_name, to_native
 
@@ -26,6 +26,11 @@ class Launch:
     def outputs(self) -> dict[str, Tensor]:
         """The `write` and `read_write` buffers, on the device."""
         return by_name(self._native.outputs(), self._device)
+
+    @property
+    def constant_bytes(self) -> int:
+        """The memory that holds what was computed from constant buffers, which other launches may share."""
+        return self._native.constant_bytes()
 
     def start(self) -> None:
         """Queues one run, behind the device's earlier ones."""
@@ -164,6 +169,7 @@ class Device:
         program: Program,
         *,
         fixed: Numbers | None = None,
+        constant: Sequence[str] = (),
         unchecked: bool = False,
         arch: str = "",
         tuning: FilePath | None = None,
@@ -173,11 +179,13 @@ class Device:
     ) -> Executable:
         """`fixed` has params to compile in, `unchecked` omits the checks, and `arch` names a processor.
 
+        `constant` names inputs that will not change, so that what depends only on them runs once.
         `tuning` is a file from `ir-eval --tune`, and `line_info` keeps source lines for debuggers.
         `exact` keeps the reference's bits by not using matrix units. `cache` is a folder that keeps compiled
         code for later processes, or True for that of the tools.
         """
         built = program._build(self._native.target, read_tuning(tuning))
+        built = with_constants(built, constant)
         return Executable(
             self._native.compile(
                 built.program, compile_options(fixed, unchecked, arch, line_info, exact, cache)
@@ -196,7 +204,7 @@ class Device:
         if key not in self._gathers:
             spec = _native.TensorSpec(f"{tensor.dtype}[{','.join(f'n{axis}' for axis in axes)}]", True)
             built = _native.OpProgram(
-                "transpose", {"input": spec}, {"axes": [*axes]}, self._native.target, _native.Tuning()
+                "transpose", {"input": spec}, {"axes": [*axes]}, self._native.target, _native.Tuning(), ()
             )
             self._gathers[key] = (
                 built,

@@ -78,12 +78,17 @@ class Applied:
         attributes: Mapping[str, object],
         target: _native.Target,
         tuning: _native.Tuning,
+        constant: Sequence[str] = (),
     ) -> None:
         self.inputs = inputs
         self.built = _native.OpProgram(
-            op_id, {name: x.spec for name, x in inputs.items()}, attributes, target, tuning
+            op_id, {name: x.spec for name, x in inputs.items()}, attributes, target, tuning, constant
         )
         self.program = self.built.program
+        self._again = partial(Applied, op_id, inputs, attributes, target, tuning)
+
+    def with_constants(self, names: Sequence[str]) -> "Applied":
+        return self._again(names)
 
     def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
         converted: dict[str, _native.Tensor | _native.TensorSpec] = {}

@@ -40,6 +40,7 @@ class Built(Protocol):
 
     program: _native.Program
 
+    def with_constants(self, names: Sequence[str]) -> "Built": ...
     def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments: ...
 
 
@@ -49,6 +50,9 @@ class Text:
     def __init__(self, program: _native.Program) -> None:
         self.program = program
         self.declarations = program.declarations()
+
+    def with_constants(self, names: Sequence[str]) -> "Text":
+        return Text(self.program.with_constants(names))
 
     def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
         converted: dict[str, object] = {}
@@ -62,6 +66,11 @@ class Text:
                 else:
                     converted[name] = to_tensor(value, dtype, kind == "buffer")
         return _native.Arguments(converted)
+
+
+def with_constants(built: Built, names: Sequence[str]) -> Built:
+    """A string is one name."""
+    return built.with_constants([names] if isinstance(names, str) else list(names)) if names else built
 
 
 def compile_options(
@@ -110,6 +119,11 @@ class Program:
         buffers = self._for_reference.program.buffers()
         return tuple(BufferInfo(name, dtype, access, tuple(dims)) for name, dtype, access, dims in buffers)
 
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The buffers that it declares `read const`."""
+        return tuple(self._for_reference.program.constants())
+
     @overload
     def dump(  # type: ignore[overload-overlap]
         self,
@@ -118,6 +132,7 @@ class Program:
         target: str = "",
         arch: str = "",
         fixed: Numbers | None = None,
+        constant: Sequence[str] = (),
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
@@ -131,6 +146,7 @@ class Program:
         target: str = "",
         arch: str = "",
         fixed: Numbers | None = None,
+        constant: Sequence[str] = (),
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
@@ -143,6 +159,7 @@ class Program:
         target: str = "",
         arch: str = "",
         fixed: Numbers | None = None,
+        constant: Sequence[str] = (),
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
@@ -151,6 +168,7 @@ class Program:
         """What `ir-dump --emit FORMAT` gives. "ir" is `.kir` text, which `parse` reads back."""
         backend = _native.backend_of(format, target)
         built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
+        built = with_constants(built, constant)
         options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info, exact)
         code = built.program.dump(format, target, options)
         return code if format == "spirv" else code.decode(errors="replace")
@@ -164,6 +182,7 @@ class Program:
         target: str = "",
         arch: str = "",
         fixed: Numbers | None = None,
+        constant: Sequence[str] = (),
         unchecked: bool = False,
         tuning: FilePath | None = None,
         line_info: bool = False,
@@ -171,6 +190,7 @@ class Program:
     ) -> None:
         """Writes the code, a C header and a manifest, as `ir-dump --export` does."""
         built = self._build(_native.Target.named(target or backend, arch), read_tuning(tuning))
+        built = with_constants(built, constant)
         options = compile_options(fixed, unchecked, _native.arch_for(backend, target, arch), line_info, exact)
         built.program.export(backend, os.fsencode(folder), name, options)
 
