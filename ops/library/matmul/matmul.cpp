@@ -92,8 +92,10 @@ Shapes linear_shapes(const OpCall& call) {
 }
 
 void forward(const OpCall& call, const Shapes& shapes) {
-  const Stack lhs = shapes.lhs.stack(call);
-  const Stack rhs = shapes.rhs.stack(call);
+  Stack lhs = shapes.lhs.stack(call);
+  Stack rhs = shapes.rhs.stack(call);
+  lhs.is_constant = call.is_constant(shapes.lhs.name);
+  rhs.is_constant = call.is_constant(shapes.rhs.name);
   const std::optional<View> bias =
       call.has("bias") ? std::optional(call.input("bias").reshape({shapes.out.back()})) : std::nullopt;
   const Sink out = call.output("out", shapes.result).reshape(shapes.out);

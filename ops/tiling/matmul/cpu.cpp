@@ -12,6 +12,7 @@
 
 #include "ops/core/shapes.h"
 #include "ops/core/tuning.h"
+#include "ops/tiling/matmul/packed.h"
 
 namespace kiln::ops::matmul {
 
@@ -124,6 +125,11 @@ void multiply_best(const OpCall& call, const std::string& name, const Product& p
 }  // namespace
 
 void multiply_on_cpu(const OpCall& call, const std::string& name, const Product& p) {
+  for (Product each : {p, p.swapped()}) {
+    if (!suits_packing(call.target(), each)) continue;
+    each.lhs = made_ready(call, name + "_lhs", each.lhs);
+    return multiply_packed(call, name, each);
+  }
   constexpr std::int64_t few_rows = 2;
   Extents extents = p.extents(call.target());
   if (fixed(p.rows())) return multiply_best(call, name, p, extents);

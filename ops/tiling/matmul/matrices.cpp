@@ -79,7 +79,9 @@ Factor factor_of(const Stack& stack, const Dims& kept, const Dims& summed) {
   return {.matrices = {{type, {product(own), lines, product(Dims{layers, depth})}}, load},
           .pick = pick,
           .runs_along_depth = stack.transposed != is_transposed ? fixed(lines) == 1 : fixed(depth) != 1,
-          .is_plain = (has_rows || is_transposed) && stack.tensor.dtype() == type && fixed(layers) == 1};
+          .is_plain = (has_rows || is_transposed) && stack.tensor.dtype() == type && fixed(layers) == 1,
+          .is_constant = stack.is_constant,
+          .stored = detail::ViewAccess::stored_type(stack.tensor)};
 }
 
 Dims with_count(const Dims& shape, const Expr& count) { return {count, shape[1], shape[2]}; }

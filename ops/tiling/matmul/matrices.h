@@ -19,6 +19,8 @@ struct Factor {
   bool runs_along_depth = true;  ///< In memory. Otherwise neighbouring lines are side by side.
   bool is_plain = false;         ///< Loading an element is one instruction.
   bool is_gathered = false;      ///< Neighbours in that order are near each other, but not one run.
+  bool is_constant = false;      ///< It is the same in every launch.
+  DType stored = f32;            ///< It holds each element exactly.
 
   const Expr& lines() const { return matrices.shape()[1]; }
   Expr load(const Expr& batch, const Expr& line, const Expr& step, const Site& site = {}) const {
@@ -64,8 +66,9 @@ struct Product {
 struct Stack {
   View tensor;
   bool transposed = false;
+  bool is_constant = false;
 
-  Stack flipped() const { return {tensor, !transposed}; }
+  Stack flipped() const { return {tensor, !transposed, is_constant}; }
 };
 
 /// Adds the kernels for `out = lhs @ rhs`, whose leading axes broadcast. The products are added up over those
