@@ -233,5 +233,12 @@ TEST_CASE_FIXTURE(Shell, "the manual's pages print what they show") {
   check_transcripts(gradients);
 }
 
+TEST_CASE_FIXTURE(Shell, "the manual's page on constant buffers prints what it shows") {
+  const std::string page = contents_of(source_path("docs/constants.md"));
+  write("cosine.kir", code_blocks(page, "kir")[0]);
+  write("main.c", code_blocks(page, "c")[0]);
+  check_transcripts(page);
+}
+
 }  // namespace
 }  // namespace kiln::test
