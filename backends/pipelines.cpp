@@ -49,7 +49,9 @@ Pipeline spirv::pipeline(const Target& target, const CompileOptions& options, co
   const bool has_units = target.has(Target::Feature::matrix_units) && !options.exact;
   Pipeline result = common_pipeline(target, options, MatrixUnits::none, bugs.max_unrolled_accesses,
                                     has_units ? matrices : std::vector<MatrixShape>());
-  add_expansions(result, false, Arithmetic::portable);
+  add_expansions(
+      result, false,
+      target.has(Target::Feature::integer_dot) ? Arithmetic::portable_with_dot4 : Arithmetic::portable);
   // From here on nothing may be folded.
   result.per_kernel.insert(
       result.per_kernel.end(),

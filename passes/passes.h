@@ -100,6 +100,7 @@ ir::Module expand_math(const ir::Module& module, bool keeps_exponentials = false
 enum class Arithmetic : std::uint8_t {
   llvm,
   portable,  ///< Those that C and SPIR-V share.
+  portable_with_dot4,
 };
 
 /// Leaves only those operations, on operands for which they are defined: see pipeline.h.

@@ -67,8 +67,8 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 /// - A cast to or from f16 has f32 on its other side; bf16 is only moved and bitcast, never cast. A cast to
 ///   or from `bool` or an 8- or 16-bit integer has an integer of 32 or 64 bits on its other side.
 /// - With portable arithmetic, there is also no float `min` or `max`, no `trunc`, no signed `%`, no `clz`,
-/// and no
-///   64-bit `popcount` or `mul_hi`; a cast from float to integer is always in range.
+///   no `dot4` unless it is asked for, and no 64-bit `popcount` or `mul_hi`; a cast from float to integer is
+///   always in range.
 ir::Module lower(const ir::Module& module, const Pipeline& pipeline, const AfterPass& after_pass = {});
 
 /// Lowers one kernel of each set of duplicates, on those threads, and plans the launch.

@@ -54,7 +54,7 @@ Value LaneOps::vector(const Lanes& value) {
 }
 
 Lanes LaneOps::apply(Op op, const Lanes& a, const Lanes& b) {
-  return compute(op, ir::info(op).gives_bool ? boolean : a.type, {a, b});
+  return compute(op, ir::info(op).result(a.type), {a, b});
 }
 
 Lanes LaneOps::compute(Op op, DType type, const std::vector<Lanes>& operands) {

@@ -94,8 +94,8 @@ Words ask_arm(LlvmBuilder& b) {
   constexpr std::uint64_t at_hwcap = 16;
   constexpr std::uint64_t at_hwcap2 = 26;
   Words words;
-  words[hwcap] = b.resize(b.call_library("getauxval", b.constant(at_hwcap)), b.integer(32));
-  words[hwcap2] = b.resize(b.call_library("getauxval", b.constant(at_hwcap2)), b.integer(32));
+  words[hwcap] = b.resize(b.call_library("getauxval", {b.constant(at_hwcap)}), b.integer(32));
+  words[hwcap2] = b.resize(b.call_library("getauxval", {b.constant(at_hwcap2)}), b.integer(32));
   return words;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/mlir/dot_products.h"
 #include "backends/mlir/llvm_dialect.h"
 #include "ir/support/messages.h"
 
@@ -158,6 +159,9 @@ Value LlvmBuilder::compute_integer(Op op, DType type, const std::vector<Value>& 
     case Op::abs: return sign ? intrinsic("llvm.abs", a.getType(), {a, constant(false)}) : a;
     case Op::clz: return intrinsic("llvm.ctlz", a.getType(), {a, constant(false)});
     case Op::popcount: return intrinsic("llvm.ctpop", a.getType(), operands);
+    case Op::dot4_i8:
+    case Op::dot4_u8:
+    case Op::dot4_u8_i8: return call_library(dot4_placeholder(op, lanes_of(a.getType())), operands);
     case Op::mul_hi: {
       const unsigned bits = static_cast<unsigned>(size_of(type)) * 8;
       const Value product = mul(resize(a, integer(2 * bits), sign), resize(b, integer(2 * bits), sign));

@@ -117,15 +117,17 @@ void LlvmBuilder::call(mlir::Operation* function, const std::vector<Value>& argu
   make<LLVM::CallOp>(mlir::cast<LLVM::LLVMFuncOp>(function), mlir::ValueRange(arguments));
 }
 
-Value LlvmBuilder::call_library(const std::string& name, Value argument) {
+Value LlvmBuilder::call_library(const std::string& name, const std::vector<Value>& arguments) {
   auto module = mlir::cast<mlir::ModuleOp>(unit_.module());
   auto callee = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
   if (!callee) {
     mlir::OpBuilder top = mlir::OpBuilder::atBlockBegin(module.getBody());
-    callee = LLVM::LLVMFuncOp::create(top, top.getUnknownLoc(), name,
-                                      LLVM::LLVMFunctionType::get(argument.getType(), {argument.getType()}));
+    callee = LLVM::LLVMFuncOp::create(
+        top, top.getUnknownLoc(), name,
+        LLVM::LLVMFunctionType::get(arguments[0].getType(),
+                                    llvm::to_vector(mlir::ValueRange(arguments).getTypes())));
   }
-  return make<LLVM::CallOp>(callee, argument).getResult();
+  return make<LLVM::CallOp>(callee, mlir::ValueRange(arguments)).getResult();
 }
 
 Value LlvmBuilder::intrinsic(const std::string& name, Type result, const std::vector<Value>& arguments) {

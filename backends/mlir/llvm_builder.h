@@ -80,8 +80,8 @@ class LlvmBuilder {
   void use_processor(const Machine& machine);
   void return_if(Value condition);
   void call(mlir::Operation* function, const std::vector<Value>& arguments);
-  /// Calls a function of the C library whose result has the type of its one argument.
-  Value call_library(const std::string& name, Value argument);
+  /// Calls a function from elsewhere, whose result has the type of its first argument.
+  Value call_library(const std::string& name, const std::vector<Value>& arguments);
   /// Calls an LLVM intrinsic, named without its type suffix. `result` is null for none.
   Value intrinsic(const std::string& name, Type result, const std::vector<Value>& arguments);
 

@@ -25,6 +25,7 @@
 #include <kiln/error.h>
 
 #include "backends/mlir/annotate.h"
+#include "backends/mlir/dot_products.h"
 #include "backends/mlir/masked_stores.h"
 #include "ir/support/float_mode.h"
 #include "ir/support/messages.h"
@@ -228,6 +229,14 @@ void LlvmModule::optimize(const std::string& pipeline) {
     if (llvm::Error error = builder.parsePassPipeline(passes, text))
       ir::bug(llvm::toString(std::move(error)));
   };
+  for (llvm::Function* function : users_of_dot4(*module_)) {
+    llvm::FunctionPassManager values;
+    parse(values, "sroa,early-cse");
+    if (effort_for(*function) != Effort::none)
+      run_passes(*module_, [&] { values.run(*function, functions); });
+    select_dot_products(*function, machine_.llvm());
+    functions.clear(*function, {});
+  }
   std::vector<llvm::Function*> spared;
   for (llvm::Function& function : *module_) {
     const Effort effort = function.isDeclaration() ? Effort::full : effort_for(function);

@@ -79,8 +79,9 @@ Value Arithmetic::apply(const ir::Expr& expr, const std::vector<Value>& args) {
 
 Value Arithmetic::apply(Op op, DType type, const std::vector<Value>& args) {
   if (op == Op::mul_hi) return b_.mul_hi(is_signed(type), args[0], args[1]);
+  if (ir::is_dot4(op)) return b_.dot4(op, args[0], args[1]);
   if (op == Op::abs && is_integer(type) && !is_signed(type)) return args[0];
-  return b_.op(instruction(op, type), ir::info(op).gives_bool ? boolean : type, args);
+  return b_.op(instruction(op, type), ir::info(op).result(type), args);
 }
 
 Value Arithmetic::bitcast(DType to, DType from, Value value) {

@@ -91,6 +91,10 @@ struct Builder::State {
         capabilities.insert(Capability::CooperativeMatrixKHR);
         extensions.insert(Extension::SPV_KHR_cooperative_matrix);
         break;
+      case Feature::integer_dot:
+        capabilities.insert({Capability::DotProduct, Capability::DotProductInput4x8BitPacked});
+        extensions.insert(Extension::SPV_KHR_integer_dot_product);
+        break;
       case Feature::full_subgroups: capabilities.insert(Capability::GroupNonUniform); break;
       default: break;
     }
@@ -337,6 +341,16 @@ Value Builder::mul_hi(bool is_signed, Value a, Value b) {
   const Value halves = is_signed ? spv::SMulExtendedOp::create(s.b, s.loc, a, b).getResult()
                                  : spv::UMulExtendedOp::create(s.b, s.loc, a, b).getResult();
   return spv::CompositeExtractOp::create(s.b, s.loc, halves, llvm::ArrayRef<std::int32_t>{1});
+}
+
+Value Builder::dot4(ir::Op op, Value a, Value b) {
+  State& s = *state_;
+  s.need(Feature::integer_dot);
+  const auto packed =
+      spv::PackedVectorFormatAttr::get(s.b.getContext(), spv::PackedVectorFormat::PackedVectorFormat4x8Bit);
+  if (op == ir::Op::dot4_i8) return spv::SDotOp::create(s.b, s.loc, a.getType(), a, b, packed);
+  if (op == ir::Op::dot4_u8) return spv::UDotOp::create(s.b, s.loc, a.getType(), a, b, packed);
+  return spv::SUDotOp::create(s.b, s.loc, a.getType(), b, a, packed);
 }
 
 Value Builder::join_words(DType type, Value low, Value high) {

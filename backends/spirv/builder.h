@@ -82,6 +82,7 @@ class Builder {
   Value op(std::string_view name, DType result, const std::vector<Value>& operands);
   /// The high half of the product of two 32-bit integers.
   Value mul_hi(bool is_signed, Value a, Value b);
+  Value dot4(ir::Op op, Value a, Value b);
   /// The value of a 64-bit type that has these halves.
   Value join_words(DType type, Value low, Value high);
   Value built_in(BuiltIn which, unsigned axis = 0);

@@ -41,6 +41,7 @@ enum class Feature : std::uint8_t {
   memory_model,
   device_scope,
   cooperative_matrix,
+  integer_dot,
 };
 
 /// The execution modes that a device offers for one width of float. Each is the widths to declare it for,

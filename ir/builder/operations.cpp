@@ -71,6 +71,9 @@ Expr ceil_div(const Operand& a, const Operand& b) { return apply(Op::ceil_div, a
 Expr popcount(const Operand& x) { return apply(Op::popcount, x); }
 Expr clz(const Operand& x) { return apply(Op::clz, x); }
 Expr mul_hi(const Operand& a, const Operand& b) { return apply(Op::mul_hi, a, b); }
+Expr dot4_i8(const Operand& a, const Operand& b) { return apply(Op::dot4_i8, a, b); }
+Expr dot4_u8(const Operand& a, const Operand& b) { return apply(Op::dot4_u8, a, b); }
+Expr dot4_u8_i8(const Operand& a, const Operand& b) { return apply(Op::dot4_u8_i8, a, b); }
 Expr min(const Operand& a, const Operand& b) { return apply(Op::min, a, b); }
 Expr max(const Operand& a, const Operand& b) { return apply(Op::max, a, b); }
 Expr clamp(const Operand& x, const Operand& lo, const Operand& hi) { return apply(Op::clamp, x, lo, hi); }

@@ -73,7 +73,7 @@ Expr load(SymbolRef array, std::vector<Expr> indices, Span where) {
 }
 
 Expr apply(Op op, std::vector<Expr> args, Span where) {
-  const DType type = info(op).gives_bool ? boolean : args.back()->type;
+  const DType type = info(op).result(args.back()->type);
   return make(op, type, where, std::move(args));
 }
 

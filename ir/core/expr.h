@@ -91,6 +91,7 @@ struct Symbol {
   SymbolRef base = {};                             ///< A view's buffer.
   std::vector<Expr> strides = {};                  ///< A view's; empty when it is dense.
   Expr offset = {};                                ///< A view's; null for 0.
+  bool is_constant = false;  ///< A `read` buffer that does not change between launches. Not set on its views.
 
   bool is_array() const { return kind >= SymbolKind::buffer; }
   /// The array that owns the memory: a view's buffer, otherwise this.

@@ -38,8 +38,9 @@ OperationTyping infer_operation(Op op, std::span<const MaybeTyped> operands, Wid
   if (!needs) return {{}, common_type(alike)};
   const OpInfo& row = info(op);
   if (row.types == type_bit(boolean)) return {{}, boolean};
+  if (is_dot4(op)) return {{}, u32};
   needs->floating |= !row.accepts(u32);
-  return {row.gives_bool ? std::nullopt : needs, default_type(*needs, width)};
+  return {row.gives ? std::nullopt : needs, default_type(*needs, width)};
 }
 
 Expr give_type(const Expr& untyped, const std::function<Expr(const Expr&, std::vector<Expr>)>& build) {

@@ -120,6 +120,8 @@ struct Decl {
   ErrorCode failure = ErrorCode::requirement_failed;
   /// On a `let` that a pass has added: kernels are compiled for any value of it, as for a param.
   bool is_opaque = false;
+  /// On a `read` buffer that kernels which run once have written (ir/launch/constants.h). No caller gives it.
+  bool is_precomputed = false;
 };
 
 /// A call of a `.kir` function, whose body stands in its place.

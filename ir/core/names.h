@@ -14,5 +14,7 @@ bool is_identifier(std::string_view word);
 bool is_reserved(std::string_view word);
 /// Whether a program may declare this name.
 inline bool is_valid_name(std::string_view word) { return is_identifier(word) && !is_reserved(word); }
+/// Whether a buffer may have this name: a valid one, or a checkpoint's, which `.kir` text puts in backquotes.
+bool is_buffer_name(std::string_view word);
 
 }  // namespace kiln::ir

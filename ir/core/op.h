@@ -18,7 +18,7 @@ enum class Op : std::uint8_t {
   neg, logical_not, bit_not,
   mul, div, rem, add, sub, shl, shr, bit_and, bit_xor, bit_or,
   eq, ne, lt, le, gt, ge, logical_and, logical_or,
-  ceil_div, popcount, clz, mul_hi,
+  ceil_div, popcount, clz, mul_hi, dot4_i8, dot4_u8, dot4_u8_i8,
   min, max, clamp, abs, sqrt, fma, floor, ceil, trunc, round, isnan, detach, with_gradient,
   exp, exp2, expm1, log, log2, log1p, sin, cos, tanh, erf, pow, rsqrt,
   atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor, atomic_exchange,
@@ -49,12 +49,13 @@ struct OpInfo {
   Op op;
   std::string_view name;  ///< As written in `.kir` text.
   Form form;
-  int arity;        ///< Value operands. The indices of a load or an atomic come before them, uncounted.
-  TypeSet types;    ///< What the operands' one shared type may be.
-  bool gives_bool;  ///< Otherwise the result has the operands' type.
-  int precedence;   ///< For infix operators: the higher, the tighter.
+  int arity;      ///< Value operands. The indices of a load or an atomic come before them, uncounted.
+  TypeSet types;  ///< What the operands' one shared type may be.
+  std::optional<DType> gives;  ///< Without one, the result has the operands' type.
+  int precedence;              ///< For infix operators: the higher, the tighter.
 
   bool accepts(DType type) const { return (types & type_bit(type)) != 0; }
+  DType result(DType operands) const { return gives.value_or(operands); }
 };
 
 const OpInfo& info(Op op);
@@ -68,6 +69,11 @@ inline bool is_atomic(Op op) { return info(op).form == Form::atomic; }
 inline bool is_matrix_instruction(Op op) { return op == Op::matrix_load || op == Op::matrix_step; }
 inline bool is_collective(Op op) { return info(op).form == Form::collective || is_matrix_instruction(op); }
 inline bool is_comparison(Op op) { return op >= Op::eq && op <= Op::ge; }
+inline bool is_dot4(Op op) { return op >= Op::dot4_i8 && op <= Op::dot4_u8_i8; }
+/// Whether a dot product takes the bytes of its operand 0 or 1 as signed.
+inline bool has_signed_bytes(Op op, unsigned operand) {
+  return op == Op::dot4_i8 || (op == Op::dot4_u8_i8 && operand == 1);
+}
 /// Whether it gives its first operand, and matters only to a gradient.
 inline bool only_steers_gradient(Op op) { return op == Op::detach || op == Op::with_gradient; }
 /// Whether the operands after the first are evaluated only when needed.

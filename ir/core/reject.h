@@ -21,6 +21,7 @@ struct Complaint {
 
 /// Refuses `name` unless a program may declare it.
 void check_name(const Module& module, std::string_view name, Span where);
+void check_buffer_name(const Module& module, std::string_view name, Span where);
 [[noreturn]] void reject_duplicate(const Module& module, std::string_view name, Span where, Span first);
 /// `what` is "blocks" or "expressions".
 [[noreturn]] void reject_nesting(const Module& module, std::string_view what, Span where);

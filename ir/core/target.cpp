@@ -36,6 +36,7 @@ constexpr auto features = std::to_array<FeatureRow>({
     {"driver_unrolls", "nyn"},
     {"matrix_units", "n-+"},
     {"partial_subgroups", "nny"},
+    {"integer_dot", "n-y"},
 });
 
 struct NumberRow {

@@ -205,7 +205,7 @@ class Checker {
         if (arg->type != first->type) agree(first, arg, fmt::format("the operands of `{}`", op.name));
       }
     }
-    well_formed(expr->type == (op.gives_bool ? boolean : first->type));
+    well_formed(expr->type == op.result(first->type));
   }
 
   void reference(const Expr& expr) const {
@@ -292,7 +292,7 @@ class Checker {
     value_for(target, stmt.value());
     if (!stmt.compound) return;
     const OpInfo& op = info(*stmt.compound);
-    well_formed(op.form == Form::infix && !op.gives_bool && !is_lazy(op.op));
+    well_formed(op.form == Form::infix && !op.gives && !is_lazy(op.op));
     accepts(op, stmt.value());
   }
 

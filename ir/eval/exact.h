@@ -100,6 +100,15 @@ T mul_hi(T a, T b) {
   return static_cast<T>(static_cast<Wide>(a) * b >> 8 * sizeof(T));
 }
 
+/// `A` and `B` are the types of the bytes.
+template <class A, class B>
+std::int32_t dot4(std::uint32_t a, std::uint32_t b) {
+  std::int32_t sum = 0;
+  for (unsigned shift = 0; shift < 32; shift += 8)
+    sum += static_cast<A>(a >> shift) * static_cast<B>(b >> shift);
+  return sum;
+}
+
 template <class T>
 T min(T a, T b) {
   if constexpr (std::floating_point<T>) {

@@ -92,6 +92,17 @@ typename Each::Function on_floats(Op op) {
 }
 
 template <class Each>
+typename Each::Function on_bytes(Op op) {
+  using T = std::uint32_t;
+  switch (op) {
+    case Op::dot4_i8: return Each::of([](T a, T b) { return exact::dot4<std::int8_t, std::int8_t>(a, b); });
+    case Op::dot4_u8: return Each::of([](T a, T b) { return exact::dot4<std::uint8_t, std::uint8_t>(a, b); });
+    case Op::dot4_u8_i8: return Each::of([](T a, T b) { return exact::dot4<std::uint8_t, std::int8_t>(a, b); });
+    default: return on_integers<Each, T>(op);
+  }
+}
+
+template <class Each>
 typename Each::Function on_bools(Op op) {
   using T = std::uint8_t;
   switch (op) {
@@ -129,7 +140,7 @@ typename Each::Function computing(Op op, DType type) {
   switch (type) {
     case DType::boolean: return on_bools<Each>(op);
     case DType::i32: return on_integers<Each, std::int32_t>(op);
-    case DType::u32: return on_integers<Each, std::uint32_t>(op);
+    case DType::u32: return on_bytes<Each>(op);
     case DType::i64: return on_integers<Each, std::int64_t>(op);
     case DType::u64: return on_integers<Each, std::uint64_t>(op);
     case DType::f32: return on_floats<Each, float>(op);

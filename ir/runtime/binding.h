@@ -46,7 +46,9 @@ class Binder {
 
   /// Of the sizing's formulas.
   const std::vector<Scalar>& values() const { return values_; }
-  // These three take a binding number.
+  // These four take a binding number.
+  /// Whether the changes name the buffer, or a view of it.
+  bool is_changed(std::size_t binding) const { return buffers_[binding].is_changed; }
   /// What was given for the buffer or for a view of it, or null.
   const Tensor* given(std::size_t binding) const { return buffers_[binding].tensor; }
   /// The memory of the whole buffer, if it was given.

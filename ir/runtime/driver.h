@@ -49,6 +49,8 @@ class Memory : public Interface {
   /// allocations to us, so this tells whether they overlap. A space of 0 is the host's.
   std::pair<std::uintptr_t, std::uint64_t> place() const;
   bool is_read_only() const { return extent_.is_read_only_; }
+  /// Whether it keeps what it points to alive, so that nothing else can come to lie there.
+  bool has_owner() const { return extent_.owner_ != nullptr; }
   /// Its address if it is ordinary host memory, which the CPU device works on; otherwise null.
   virtual std::byte* host() const { return nullptr; }
   /// The device that allocated or borrowed it, which it keeps open; null for a plain host tensor.

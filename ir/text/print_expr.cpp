@@ -71,9 +71,9 @@ class ExprPrinter {
     if (expr->op == Op::local_index) return text(op.name);
     if (op.form == Form::id) return text(fmt::format("{}.{}", op.name, axis_names[expr->bits]));
     // Where nothing else shows the type that operands share, the first of them must.
-    const bool is_given = item.context == Context::given && !op.gives_bool;
-    const bool must_show = !is_given && ((item.is_settled && !op.gives_bool) ||
-                                         !shows_type(typed_alike<Expr>(expr->op, expr->args)));
+    const bool is_given = item.context == Context::given && !op.gives;
+    const bool must_show =
+        !is_given && ((item.is_settled && !op.gives) || !shows_type(typed_alike<Expr>(expr->op, expr->args)));
     first_alike_ = must_show ? Context::none : Context::given;
     if (expr->op == Op::select) {
       operand(expr, 0);
@@ -168,7 +168,7 @@ bool shows_type(std::span<const Expr> exprs) {
     for (const Expr& expr : group) {
       if (expr->op == Op::constant && is_untyped(*as_constant(expr))) continue;
       const std::span<const Expr> alike = typed_alike<Expr>(expr->op, expr->args);
-      if (alike.empty() || info(expr->op).gives_bool) return true;
+      if (alike.empty() || info(expr->op).gives) return true;
       if (expr->op == Op::neg && alike[0]->op == Op::constant) return true;  // It is written with a cast.
       pending.push_back(alike);
     }

@@ -87,7 +87,7 @@ ExprId ExprPool::apply(Op op, ExprId a, ExprId b) {
   if ((op == Op::div || op == Op::ceil_div) && second) {
     if (const std::optional<ExprId> whole = quotient(a, b)) return *whole;
   }
-  return intern({op, ir::info(op).gives_bool ? boolean : u32, 0, {}, {a, b}});
+  return intern({op, ir::info(op).result(u32), 0, {}, {a, b}});
 }
 
 ExprPool::Factors ExprPool::factors(std::span<const ExprId> sizes) const {

@@ -17,6 +17,12 @@ inline std::int64_t assumed(const Target& target, const Expr& dim) {
   return fixed(dim).value_or(target.assumed_size());
 }
 inline bool is_simt(const Target& target) { return target.has(Target::Feature::simt); }
+/// Whether the order of a sum may depend only on the positions of its terms: see docs/numbers.md.
+inline bool is_invariant(const Target& target) { return target.has(Target::Feature::invariant); }
+/// The same target, with that feature if it is `wanted`.
+inline Target with_invariance(const Target& target, bool wanted) {
+  return wanted ? Target::named(target.to_string() + ",+invariant") : target;
+}
 /// Whether the two are known, while the program is built, to be equal, as `a * b` and `b * a` are.
 bool same(const Expr& a, const Expr& b);
 bool same(const Dims& a, const Dims& b);

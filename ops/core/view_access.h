@@ -19,6 +19,13 @@ struct ViewAccess {
   /// Whether it is an array that is known to be contiguous along the last axis (1), or the one before (2).
   static bool runs_along(const Window& window, std::size_t from_end = 1);
 
+  /// The narrowest type that is known to hold each element: that of the halves which it only widens, if so.
+  static DType stored_type(const View& view) { return view.widened_from_.value_or(view.dtype()); }
+  static View widened_from(View view, DType type) {
+    view.widened_from_ = type;
+    return view;
+  }
+
   /// The window, with a better way to reshape it than dividing indices. `is_free` makes it count as dense.
   template <class Kind>
   static Kind reshaped_by(Kind window, std::type_identity_t<std::function<Kind(const Dims&)>> reshape,

@@ -27,6 +27,7 @@ struct Slot {
   bool is_arange = false;                ///< Each element is its own address, so it takes no memory.
   std::optional<SlotId> home = {};       ///< The slot whose memory it shares.
   std::string reason = {};               ///< Why it is stored.
+  bool is_constant = false;              ///< It is the same in every launch, and is written once.
 };
 
 /// Elements of a slot, as a formula reads them. In a schedule, a hole's number is that of a leaf.
@@ -58,6 +59,8 @@ struct Step {
   std::map<std::string, ExprId> operands = {};
   std::map<std::string, Group> groups = {};  ///< By the call's output.
   std::set<CallId> calls = {};               ///< All that it computes.
+  std::set<std::string> constant_operands = {};
+  bool is_constant = false;  ///< It runs once.
 };
 
 class FusionPlan {

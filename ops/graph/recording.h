@@ -50,6 +50,7 @@ struct Node {
   std::vector<Pick> picks = {};     ///< Of a transpose, a broadcast or a slice.
   std::optional<CallId> call = {};  ///< The call that gave it, through which its gradient goes.
   std::vector<Requirement> requirements = {};
+  bool is_weight = false;  ///< An input that does not change between launches.
 
   bool is_view() const { return kind >= Kind::reshape; }
 };

@@ -29,7 +29,8 @@ class IterationSpace {
  public:
   /// Sums over the axes along which `kept` is broadcast. The lanes get either only such axes or none, the
   /// innermost first; where those are fewer than `enough` elements, they get more, at the cost of gathers.
-  /// `sums_lanes`, if given, says which of the two they get. Call it outside the kernels.
+  /// With an `enough` of 0 they get all. `sums_lanes`, if given, says which of the two they get. Call it
+  /// outside the kernels.
   IterationSpace(const ElementwiseLoop& loop, const Dims& kept, std::int64_t enough,
                  std::optional<bool> sums_lanes = {});
 

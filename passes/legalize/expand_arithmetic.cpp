@@ -79,9 +79,21 @@ Expr mul_hi_by_words(const Expr& a, const Expr& b) {
   return high(a) * high(b) + high(first) + high(second);
 }
 
+Expr dot4_by_bytes(const Expr& dot) {
+  const auto byte = [&](unsigned operand, unsigned which) {
+    const Expr& word = dot->args[operand];
+    if (has_signed_bytes(dot->op, operand)) return bitcast(i32, word << (24 - 8 * which)) >> 24;
+    return bitcast(i32, (word >> 8 * which) & 0xffU);
+  };
+  Expr sum = byte(0, 0) * byte(1, 0);
+  for (unsigned which = 1; which < 4; ++which) sum = sum + byte(0, which) * byte(1, which);
+  return sum;
+}
+
 class ArithmeticExpander : public Rewriter {
  public:
-  explicit ArithmeticExpander(bool portable) : portable_(portable) {}
+  explicit ArithmeticExpander(Arithmetic arithmetic)
+      : portable_(arithmetic != Arithmetic::llvm), has_dot4_(arithmetic != Arithmetic::portable) {}
 
  private:
   void on_kernel(const Kernel& kernel) override {
@@ -128,7 +140,7 @@ class ArithmeticExpander : public Rewriter {
       case Op::clz: return clz_by_popcount(args[0]);
       case Op::popcount: return popcount_by_words(args[0]);
       case Op::mul_hi: return size_of(expr->type) == 8 ? mul_hi_by_words(args[0], args[1]) : Expr();
-      default: return {};
+      default: return is_dot4(expr->op) && !has_dot4_ ? dot4_by_bytes(expr) : Expr();
     }
   }
 
@@ -137,13 +149,14 @@ class ArithmeticExpander : public Rewriter {
   }
 
   bool portable_;
+  bool has_dot4_;
   bool rounds_to_bf16_ = false;
 };
 
 }  // namespace
 
 Module expand_arithmetic(const Module& module, Arithmetic arithmetic) {
-  return ArithmeticExpander(arithmetic == Arithmetic::portable).run(module);
+  return ArithmeticExpander(arithmetic).run(module);
 }
 
 }  // namespace kiln::passes

@@ -72,7 +72,7 @@ std::string every_operation(DType type) {
   };
   for (const ir::OpInfo& op : ir::all_ops()) {
     if (!op.accepts(type) || op.form == ir::Form::special || op.form == ir::Form::id) continue;
-    const DType result = op.gives_bool ? boolean : type;
+    const DType result = op.result(type);
     const char* operands =
         op.op == ir::Op::workgroup_shuffle ? "a, i * 3" : std::array{"a", "a, b", "a, b, c"}.at(op.arity - 1);
     if (op.form == ir::Form::prefix) {

@@ -17,7 +17,7 @@ constexpr std::int64_t min64 = std::numeric_limits<std::int64_t>::min();
 constexpr std::uint64_t max64 = std::numeric_limits<std::uint64_t>::max();
 
 Scalar value_of(Op op, const std::vector<Scalar>& operands) {
-  return compute(op, info(op).gives_bool ? boolean : operands.back().type(), operands);
+  return compute(op, info(op).result(operands.back().type()), operands);
 }
 
 std::string text_of(Op op, const std::vector<Scalar>& operands) { return value_of(op, operands).to_string(); }

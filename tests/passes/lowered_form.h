@@ -112,7 +112,8 @@ class LoweredForm {
     return side != bf16 && (size_of(side) >= 4 || (is_integer(other) && size_of(other) >= 4));
   }
 
-  static bool vulkan_has(Op op, DType type) {
+  bool vulkan_has(Op op, DType type) const {
+    if (ir::is_dot4(op)) return target_.has(Target::Feature::integer_dot);
     if (op == Op::min || op == Op::max) return !is_float(type);
     if (op == Op::popcount || op == Op::mul_hi) return size_of(type) == 4;
     return op != Op::trunc && op != Op::clz && (op != Op::rem || !is_signed(type));

@@ -288,7 +288,7 @@ TEST_CASE("arithmetic on blocks gives the bits of arithmetic on scalars, with an
       const bool is_exact =
           op.form == ir::Form::prefix || op.form == ir::Form::infix || op.form == ir::Form::function;
       if (!is_exact || !op.accepts(type)) continue;
-      check(op.op, op.gives_bool ? boolean : type, std::vector(static_cast<std::size_t>(op.arity), type));
+      check(op.op, op.result(type), std::vector(static_cast<std::size_t>(op.arity), type));
     }
   }
 }

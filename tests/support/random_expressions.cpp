@@ -175,16 +175,18 @@ std::string RandomExpressions::operation(DType type, Demand demand) {
   }
   // Math functions expand to long code, and so are kept rare.
   const bool is_math = is_float(type) && is_exact() && dice_.percent(7);
+  const auto operands_of = [&](const ir::OpInfo& op) { return ir::is_dot4(op.op) ? u32 : type; };
   std::vector<ir::OpInfo> ops;
   for (const ir::OpInfo& op : ir::all_ops()) {
     const bool is_candidate =
         is_math ? op.form == Form::math
                 : op.form == Form::function || op.form == Form::prefix || op.form == Form::infix;
-    if (!is_candidate || !op.accepts(type) || (op.gives_bool && type != boolean)) continue;
+    if (!is_candidate || !op.accepts(operands_of(op)) || op.result(operands_of(op)) != type) continue;
     if (gives_same_bits(op, type, numerics_)) ops.insert(ops.end(), op.form == Form::infix ? 2 : 1, op);
   }
   const ir::OpInfo op = dice_.pick(ops);
   const std::string name(op.name);
+  type = operands_of(op);
   std::string text = any(type, demand.deeper());
   if (op.form == Form::prefix) return fill("(#0#1)", {name, text});
   const Demand rest = ir::is_lazy(op.op) ? demand.conditional() : demand.deeper();

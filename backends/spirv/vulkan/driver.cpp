@@ -81,12 +81,14 @@ Target target_of(const Capabilities& device) {
   const bool has_subgroups = device.features.contains(spirv::Feature::full_subgroups) &&
                              device.subgroup_size >= 4 && device.subgroup_size <= 128;
   return Target::named(fmt::format(
-      "vulkan,subgroup={},invocations={},shared={},cores={},{}int64,{}shuffles,+wide_accesses,{}matrix_units",
+      "vulkan,subgroup={},invocations={},shared={},cores={},{}int64,{}shuffles,+wide_accesses,{}matrix_units,"
+      "{}integer_dot",
       std::clamp(device.subgroup_size, 1U, 128U), std::clamp(invocations, 128U, 1024U),
       std::clamp(device.max_shared_bytes, 16U << 10, 1U << 20),
       device.cores > 0 ? static_cast<int>(device.cores) : Target::vulkan().cores(),
       sign(device.features.contains(spirv::Feature::int64)), sign(has_subgroups && device.has_shuffles),
-      sign(has_subgroups && !device.profile.matrices.empty())));
+      sign(has_subgroups && !device.profile.matrices.empty()),
+      sign(device.features.contains(spirv::Feature::integer_dot))));
 }
 
 std::shared_ptr<detail::Driver> open_driver(const std::function<void(Capabilities&)>& restrict,

@@ -57,6 +57,8 @@ constexpr auto memory_model = KILN_STRUCTURE(VulkanMemoryModelFeatures, VULKAN_M
 constexpr auto timelines = KILN_STRUCTURE(TimelineSemaphoreFeatures, TIMELINE_SEMAPHORE_FEATURES);
 constexpr auto float_atomics = KILN_STRUCTURE(ShaderAtomicFloatFeaturesEXT, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
 constexpr auto subgroups = KILN_STRUCTURE(SubgroupSizeControlFeatures, SUBGROUP_SIZE_CONTROL_FEATURES);
+constexpr auto integer_dot =
+    KILN_STRUCTURE(ShaderIntegerDotProductFeatures, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
 constexpr auto statistics =
     KILN_STRUCTURE(PipelineExecutablePropertiesFeaturesKHR, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 #undef KILN_STRUCTURE
@@ -112,6 +114,7 @@ constexpr auto flags = std::to_array<std::pair<Feature, Flag>>({
     {Feature::memory_model, KILN_FLAG2(vulkanMemoryModel, v12, memory_model)},
     {Feature::device_scope, KILN_FLAG2(vulkanMemoryModelDeviceScope, v12, memory_model)},
     {Feature::cooperative_matrix, KILN_FLAG(cooperativeMatrix, matrices)},
+    {Feature::integer_dot, KILN_FLAG2(shaderIntegerDotProduct, integer_dot, v13)},
 });
 // Every device of Vulkan 1.2 has the first, and every one with its extension the second.
 constexpr Flag timeline_flag = KILN_FLAG2(timelineSemaphore, v12, timelines);
@@ -137,6 +140,7 @@ constexpr auto known_extensions = std::to_array<Extension>({
     Extension("VK_KHR_portability_subset"),  // It must be enabled where it is offered.
     {VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, float_atomics},
     {VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, subgroups},
+    {VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, integer_dot},
     {statistics_extension, statistics},
     {"VK_KHR_shader_float_controls2", controls2, VK_MAKE_API_VERSION(0, 1, 3, 283)},
     {"VK_KHR_shader_fma", exact_fma, VK_MAKE_API_VERSION(0, 1, 4, 335)},

@@ -14,6 +14,8 @@
 
 namespace kiln {
 
+class Program;
+
 /// A value for a param, or a tensor for a buffer, by name.
 ///
 /// A number is converted to its param's type, and must fit it as a literal would. A strided tensor is given
@@ -53,5 +55,9 @@ class TensorMap {
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t, std::less<>> positions_;
 };
+
+/// `given`, and for each other buffer that the program reads, the tensor of its name in `available`. That may
+/// hold more, so one map of weights serves several programs. Throws if a buffer is in neither.
+Arguments arguments_for(const Program& program, const TensorMap& available, Arguments given = {});
 
 }  // namespace kiln

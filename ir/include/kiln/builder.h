@@ -131,6 +131,9 @@ class Builder {
                ErrorCode code = ErrorCode::requirement_failed);
 
   Array read(const std::string& name, DType type, const Dims& shape, const Site& site = {});
+  /// A `read` buffer that will not change between launches. Kernels that depend only on such buffers run
+  /// once.
+  Array read_constant(const std::string& name, DType type, const Dims& shape, const Site& site = {});
   Array read_write(const std::string& name, DType type, const Dims& shape, const Site& site = {});
   /// `fill` is a constant that the buffer holds before the first kernel.
   Array write(const std::string& name, DType type, const Dims& shape, const Operand& fill = {},

@@ -34,6 +34,9 @@ struct CompileOptions {
   /// Keeps the reference's bits, by not using matrix units.
   bool exact = false;
   CacheOptions cache = {};
+  /// `read` buffers that will not change between launches, besides those that the program declares so.
+  /// Kernels that depend only on such buffers run once, when they are bound.
+  std::vector<std::string> constant = {};
 };
 
 }  // namespace kiln

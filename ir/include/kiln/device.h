@@ -43,11 +43,14 @@ class Launch {
   Profile profile(int runs = 1) const;
   /// Replaces the arguments of these names, keeps the rest, and infers params anew. Scratch memory and
   /// results that kiln allocated stay if they are large enough. If it throws, the launch is as it was.
+  /// A constant buffer that it names is read again.
   void rebind(const Arguments& changes) const;
   /// The same, and moves to other scratch memory, as for `Executable::bind`.
   void rebind(const Arguments& changes, const Tensor& scratch) const;
   /// The `write` and `read_write` buffers, on the device.
   const TensorMap& outputs() const;
+  /// The memory that holds what was computed from constant buffers, which other launches may share.
+  std::size_t constant_bytes() const;
 
  private:
   friend struct detail::Access;
@@ -62,7 +65,8 @@ class Executable {
   /// on this device, and none is changed.
   TensorMap run(const Arguments& arguments) const;
   /// Prepares runs that work in place on tensors of this device. A `write` buffer that is not given is
-  /// allocated.
+  /// allocated. Constant buffers must hold their values by now: the kernels that depend only on them run
+  /// here, unless they have run on the same tensors for another launch.
   Launch bind(const Arguments& arguments) const;
   /// The same, on the caller's scratch memory: a contiguous tensor of this device, of any type, aligned to 16
   /// bytes. Nothing in it lasts from one run to the next, so launches that do not run at once may share it.
@@ -143,7 +147,7 @@ class Device {
   Tensor zeros(DType type, Shape shape) const;
   /// A dense copy of `tensor` on this device.
   Tensor upload(const Tensor& tensor) const;
-  /// As `Tensor::borrow`, for memory of this device. Vulkan throws `unsupported`.
+  /// As `Tensor::borrow`, for memory of this device. Vulkan has its own, in <kiln/vulkan.h>.
   Tensor borrow(const ExternalMemory& memory, DType type, Shape shape, Shape strides = {},
                 std::int64_t offset = 0) const;
 

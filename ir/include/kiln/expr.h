@@ -213,6 +213,11 @@ Expr ceil_div(const Operand& a, const Operand& b);
 Expr popcount(const Operand& x);
 Expr clz(const Operand& x);
 Expr mul_hi(const Operand& a, const Operand& b);
+/// The sum of the products of two u32s' four bytes, as an i32. The bytes are signed, unsigned, or unsigned in
+/// `a` and signed in `b`.
+Expr dot4_i8(const Operand& a, const Operand& b);
+Expr dot4_u8(const Operand& a, const Operand& b);
+Expr dot4_u8_i8(const Operand& a, const Operand& b);
 Expr min(const Operand& a, const Operand& b);
 Expr max(const Operand& a, const Operand& b);
 Expr clamp(const Operand& x, const Operand& lo, const Operand& hi);

@@ -42,6 +42,8 @@ class Program {
   std::vector<ParamInfo> params() const;
   /// In binding order.
   std::vector<BufferInfo> buffers() const;
+  /// The names of the `read` buffers that it declares constant, in binding order.
+  std::vector<std::string> constants() const;
   /// The program as `.kir` text, which `parse` reads back.
   std::string to_text() const;
 

@@ -22,6 +22,10 @@ class Target {
     driver_unrolls,  ///< Its driver unrolls loops as suits the device.
     matrix_units,    ///< It has matrix units that the workgroup's matrix product can use.
     partial_subgroups,  ///< Shuffles also work in a workgroup that is not made of whole subgroups.
+    integer_dot,        ///< A GPU has instructions for `dot4_i8` and its kin.
+    /// Asked for, with "+invariant": each op adds in one order, so that its results have the same bits on
+    /// every target and for any batch.
+    invariant,
   };
 
   /// The processor that this process runs on.

@@ -72,6 +72,7 @@ struct GraphOptions {
   /// Otherwise each pointwise op is a kernel of its own.
   bool fuse = true;
   Tuning tuning = {};
+  bool invariant = false;  ///< Gives the target `Target::Feature::invariant`.
 };
 
 /// One graph is for one thread at a time.
@@ -87,6 +88,10 @@ class Graph {
   Value input(const std::string& name, DType type, const std::vector<Dim>& shape, const Site& site = {});
   /// The same, with the type and shape of a tensor.
   Value input(const std::string& name, const Tensor& like, const Site& site = {});
+  /// An input that will not change between launches. What is computed from such inputs alone is computed
+  /// once.
+  Value weight(const std::string& name, DType type, const std::vector<Dim>& shape, const Site& site = {});
+  Value weight(const std::string& name, const Tensor& like, const Site& site = {});
   /// `value` at every position. It takes no memory.
   Value constant(DType type, Scalar value, const std::vector<Dim>& shape = {}, const Site& site = {});
   /// 0, 1, 2 and so on, below `size`. It takes no memory.

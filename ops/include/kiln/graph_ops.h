@@ -152,6 +152,13 @@ inline Value attention(const Value& q, const Value& k, const Value& v, const Val
                        const Site& site = {}) {
   return call("attention", {q, k, v, mask, key_length}, attributes, site);
 }
+/// `attention` over caches of [blocks, key_heads, block_size, d]. Each row of `block_table` lists the blocks
+/// of one sequence.
+inline Value paged_attention(const Value& q, const Value& k, const Value& v, const Value& block_table,
+                             const Value& key_length, const Value& query_length = {},
+                             const Attributes& attributes = {}, const Site& site = {}) {
+  return call("attention", {q, k, v, {}, key_length, query_length, block_table}, attributes, site);
+}
 inline Value embedding(const Value& indices, const Value& weight, const Attributes& attributes = {},
                        const Site& site = {}) {
   return call("embedding", {indices, weight}, attributes, site);
@@ -159,6 +166,10 @@ inline Value embedding(const Value& indices, const Value& weight, const Attribut
 inline Value update_slice(const Value& x, const Value& part, const Value& start,
                           const Attributes& attributes = {}, const Site& site = {}) {
   return call("update_slice", {x, part, start}, attributes, site);
+}
+inline Value scatter(const Value& x, const Value& index, const Value& src, const Attributes& attributes = {},
+                     const Site& site = {}) {
+  return call("scatter", {x, index, src}, attributes, site);
 }
 
 inline Value cross_entropy(const Value& prediction, const Value& target, const Attributes& attributes = {},

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -85,6 +86,7 @@ struct OpOperands {
   std::map<std::string, TensorType> types = {};  ///< Of each input that is given.
   std::function<View(const std::string& input)> view = {};
   std::function<Sink(const OutputRequest& output)> sink = {};
+  std::set<std::string> constant = {};  ///< The inputs that do not change between launches.
 };
 
 /// Adds the op's kernels to `builder`, in a region named by its id.
@@ -104,6 +106,9 @@ class OpCall {
   const Attributes& attributes() const { return attributes_; }
 
   bool has(const std::string& input) const { return operands_.types.contains(input); }
+  /// Whether the input does not change between launches. A kernel that reads only such inputs, writes only
+  /// scratch buffers and uses no size that is given at launch then runs once.
+  bool is_constant(const std::string& input) const { return operands_.constant.contains(input); }
   /// Asking only for its type does not make an input a buffer of the program.
   const TensorType& type(const std::string& input) const;
   // Call these three outside the kernels.

@@ -40,6 +40,9 @@ struct BuildOptions {
   /// Other names for the buffers of inputs and outputs: {{"input", "x"}, {"out", "y"}}.
   std::map<std::string, std::string> names = {};
   Tuning tuning = {};
+  bool invariant = false;  ///< Gives the target `Target::Feature::invariant`.
+  /// The inputs that will not change between launches, under the op's own names. The op may pack them, once.
+  std::vector<std::string> constant = {};
 };
 
 /// An op, applied to plain buffers.

@@ -68,6 +68,7 @@ class View : public detail::Window {
   friend struct detail::ViewAccess;
   Load load_;
   std::function<View(const Dims& shape)> reshape_;
+  std::optional<DType> widened_from_;
 };
 
 /// A shape and a way to store. An op stores each element exactly once, and never reads it back.

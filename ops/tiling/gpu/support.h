@@ -27,7 +27,7 @@ std::int64_t pack_width(const Target& target, const Expr& length, std::int64_t m
 /// Whether products of this type should be written with `tile_product`. Only CUDA's units are used for bf16.
 inline bool multiplies_on_units(const Target& target, DType type) {
   return (type == f16 || (type == bf16 && target.compute_capability() != 0)) &&
-         target.has(Target::Feature::matrix_units);
+         target.has(Target::Feature::matrix_units) && !target.has(Target::Feature::invariant);
 }
 /// The shared memory that a matrix of such a type takes as its operand, once the compiler has padded its
 /// rows.
