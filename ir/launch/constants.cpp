@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/reject.h"
 #include "ir/core/rewriter.h"
 #include "ir/support/messages.h"
 
