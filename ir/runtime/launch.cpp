@@ -131,10 +131,10 @@ struct detail::LaunchState {
     const auto is_given = [&](const Precomputed::Buffer& source) {
       return binder_.is_changed(source.binding);
     };
-    const bool stays = precomputed && std::ranges::none_of(precomputed->sources, is_given) &&
-                       once.fits(*precomputed, regions_, binder_.values());
-    Precomputation::Shared results =
-        stays ? precomputed : once.get(regions_, regions_, binder_.values(), precomputed);
+    const bool fits = precomputed && once.fits(*precomputed, regions_, binder_.values());
+    Precomputation::Shared results = fits && std::ranges::none_of(precomputed->sources, is_given)
+                                         ? precomputed
+                                         : once.get(regions_, regions_, binder_.values(), fits);
     for (const auto& [binding, region] : results->results) regions_[binding] = region;
     return results;
   }

@@ -1,7 +1,6 @@
 #include "ir/runtime/precomputed.h"
 
 #include <algorithm>
-#include <ranges>
 #include <string_view>
 #include <unordered_map>
 
@@ -58,15 +57,13 @@ bool Precomputation::fits(const Precomputed& results, std::span<const Region> bu
 }
 
 Precomputation::Shared Precomputation::get(std::span<const Region> given, std::span<const Region> resident,
-                                           std::span<const Scalar> values, const Shared& outdated) {
+                                           std::span<const Scalar> values, bool is_rewritten) {
   std::vector<Shared> seen;  // Dropping one may call a tensor's owner, so that waits until the mutex is free.
   const std::scoped_lock lock(mutex_);
   std::erase_if(in_use_, [](const auto& each) { return each.expired(); });
-  for (const std::weak_ptr<const Precomputed>& each : std::views::reverse(in_use_)) {
-    const Shared& results = seen.emplace_back(each.lock());
-    if (!results || !fits(*results, given, values)) continue;
-    if (results != outdated) return results;
-    break;
+  for (auto each = in_use_.rbegin(); !is_rewritten && each != in_use_.rend(); ++each) {
+    const Shared& results = seen.emplace_back(each->lock());
+    if (results && fits(*results, given, values)) return results;
   }
   in_use_.emplace_back(seen.emplace_back(compute(given, resident, values)));
   return seen.back();

@@ -38,11 +38,10 @@ class Precomputation {
   /// nothing.
   bool fits(const Precomputed& results, std::span<const Region> buffers,
             std::span<const Scalar> values) const;
-  /// Results that fit and are in use already, or else new ones; a fault in making those is thrown. `given`
-  /// are the caller's buffers, and `resident` the same on the device. Results as old as `outdated` are passed
-  /// over.
+  /// The latest results that fit, unless a buffer has been rewritten, or else new ones. A fault in making
+  /// those is thrown. `given` are the caller's buffers, and `resident` the same on the device.
   Shared get(std::span<const Region> given, std::span<const Region> resident, std::span<const Scalar> values,
-             const Shared& outdated = {});
+             bool is_rewritten = false);
   /// Keeps these results in use, until it is given others.
   void retain(Shared results);
 

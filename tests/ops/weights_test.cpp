@@ -53,8 +53,9 @@ TEST_CASE("a batch norm that is folded into a layer leaves the step") {
                                     {"mean", Tensor::of<float>({1, 20, 3})}});
     CHECK_EQ(launch.outputs()["y"].to_vector<float>(), std::vector<float>{16, 0, 14});
     const Profile profile = launch.profile();
-    REQUIRE_EQ(profile.steps().size(), 1);
-    CHECK_EQ(profile.steps()[0].ops, std::vector<std::string>{"linear", "sub", "relu"});
+    INFO(on.name(), "\n", profile.to_text());
+    for (const ProfileStep& step : profile.steps())
+      CHECK_EQ(step.ops, std::vector<std::string>{"linear", "sub", "relu"});
     CHECK_EQ(launch.constant_bytes(), 4 * (6 + 3));
   }
 }

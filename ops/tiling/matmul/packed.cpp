@@ -161,6 +161,8 @@ class Multiplication {
     k.for_("tile", first, min(first + tiling_.tiles, tiles_), [&](const Expr& tile) {
       const Expr top = k.let(
           "top", are_all_whole ? tile * tiling_.rows : tile * (tiling_.rows - 1) + min(tile, whole_tiles_));
+      // It never holds, but proves the left side's loads in bounds.
+      k.if_(top >= p_.rows(), [&] { k.break_(); });
       const auto whole = [&] { multiply(k, sums, top, tiling_.rows); };
       are_all_whole ? whole()
                     : k.if_(tile < whole_tiles_, whole, [&] { multiply(k, sums, top, tiling_.rows - 1); });
@@ -245,9 +247,14 @@ void multiply_packed(const OpCall& call, const std::string& name, const Product&
   const Panels packed(call, name + "_packed", p.rhs);
   Extents extents = p.extents(call.target());
   if (fixed(p.rows())) return multiply(call, name, p, packed, extents);
-  multiply(call, name, p.only_if(call.builder(), p.rows() > 1), packed, extents);
-  extents.rows = 1;
-  multiply(call, name + "_few", p.only_if(call.builder(), p.rows() <= 1), packed, extents);
+  constexpr std::int64_t few_rows = 3;
+  const auto add = [&](const char* suffix, const Expr& condition, std::int64_t rows) {
+    extents.rows = rows;
+    multiply(call, name + suffix, p.only_if(call.builder(), condition), packed, extents);
+  };
+  add("", p.rows() > few_rows, extents.rows);
+  add("_few", p.rows() > 1 && p.rows() <= few_rows, few_rows);
+  add("_one", p.rows() <= 1, 1);
 }
 
 }  // namespace kiln::ops::matmul
