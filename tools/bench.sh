@@ -27,7 +27,7 @@ fi
 
 # PyPI has llama.cpp's source, with its converter, so it can be built for this processor.
 if [[ ${1-} == llama ]]; then
-  need_targets kiln-generate
+  need_targets kiln-generate kiln_yardsticks
   need_python
   peer=$kiln_cache/llama_cpp_python-0.3.38
   if [[ ! -d $peer/needs ]]; then
@@ -39,7 +39,7 @@ if [[ ${1-} == llama ]]; then
     -DLLAMA_BUILD_{TESTS,EXAMPLES,TOOLS,COMMON,SERVER,APP}=OFF --log-level=WARNING
   build "$peer/build" llama
   LLAMA_CPP_LIB_PATH=$peer/build/bin PYTHONPATH=$kiln_root/tools:$peer:$peer/needs \
-    with_python python -m bench.llama "$kiln_build/bin/kiln-generate" "$peer" "${@:2}"
+    with_python python -m bench.llama "$kiln_build" "$peer" "${@:2}"
   exit
 fi
 

@@ -196,6 +196,22 @@ def test_a_gguf_file(folder, tmp_path, formats, changes, flags):
     )
 
 
+def test_perplexity_with_and_without_quantised_input(folder, tmp_path):
+    model = small_llama(folder, tmp_path)
+    path = to_gguf(model, tmp_path, ["Q4_0", "Q8_0"])
+    tokens = torch.tensor([tokenizer_in(folder).encode(QUESTION)])
+    expected = model(tokens, labels=tokens).loss.exp().item()
+    exact, rounded = (
+        float(run(GENERATE, path, QUESTION, "--perplexity", *flags).stdout)
+        for flags in ([], ["--quantize-input"])
+    )
+    assert exact == pytest.approx(expected, rel=1e-4)
+    assert rounded == pytest.approx(expected, rel=0.02)
+    assert rounded != exact
+    run(GENERATE, path, QUESTION, "--quantize-input", "--check", "--tokens", 2)
+    assert "longer text" in refusal(GENERATE, path, "a", "--perplexity")
+
+
 def test_sampling(folder, tmp_path):
     small_llama(folder, tmp_path, num_hidden_layers=1)
 

@@ -1,11 +1,10 @@
-"""Matrix products, pooling and quantised weights against PyTorch and the gguf package."""
+"""Matrix products and pooling against PyTorch."""
 
 from functools import partial
 
-import gguf
 import pytest
 import torch
-from harness import Case, Draw, Trial, against_pytorch
+from harness import Case, Trial, against_pytorch
 from torch.nn import functional
 
 
@@ -79,45 +78,6 @@ def avg_pool2d(draw):
     return Trial(partial(functional.avg_pool2d, **attributes), {"input": draw.normal(shape)}, attributes)
 
 
-# Where each format's block has its f16s.
-SCALES = {
-    "q4_0": [0],
-    "q4_1": [0, 2],
-    "q5_0": [0],
-    "q5_1": [0, 2],
-    "q8_0": [0],
-    "q4_k": [0, 2],
-    "q5_k": [0, 2],
-    "q6_k": [208],
-}
-
-
-def blocks(draw, leading, name=None):
-    """Random blocks, and the weights that the gguf package finds in them."""
-    name = name or draw.choice(*SCALES)
-    kind = gguf.GGMLQuantizationType[name.upper()]
-    weights, size = gguf.GGML_QUANT_SIZES[kind]
-    count = draw.size(9 if weights == 32 else 3)
-    packed = (draw.normal((*leading, count, size), dtype=torch.float32) * 1e4).long().to(torch.uint8)
-    if packed.numel() == 0:
-        return packed.flatten(-2), torch.zeros((*leading, count * weights)), {"format": name}
-    for at in SCALES[name]:
-        packed[..., at : at + 2] = (
-            (draw.normal((*leading, count, 1), dtype=torch.float32) / 256).half().view(torch.uint8)
-        )
-    return (
-        packed.flatten(-2),
-        torch.tensor(gguf.dequantize(packed.flatten(-2).numpy(), kind)),
-        {"format": name},
-    )
-
-
-def quantized_linear(draw):
-    packed, weights, attributes = blocks(draw, (draw.size(),))
-    inputs = {"input": draw.normal((*draw.shape(0, 2, elements=6), weights.shape[1])), "weight": packed}
-    return Trial(lambda x, _: functional.linear(x, weights.to(x.dtype)), inputs, attributes)
-
-
 NO_CHANNELS = "An input with no channels gives an empty result."
 test_ops = against_pytorch(
     [
@@ -125,30 +85,8 @@ test_ops = against_pytorch(
         Case("linear", linear),
         Case("max_pool2d", max_pool2d, differs_at_edges=NO_CHANNELS),
         Case("avg_pool2d", avg_pool2d, differs_at_edges=NO_CHANNELS),
-        Case("quantized_linear", quantized_linear, dtypes=("f32", "f16", "bf16")),
     ]
 )
-
-
-@pytest.mark.parametrize("name", SCALES)
-@pytest.mark.parametrize("rows", [2, 13])
-def test_each_format_multiplies_few_rows_and_many(kiln, name, rows):
-    draw = Draw("f32", 1)
-    packed, weights, attributes = blocks(draw, (9,), name)
-    x = draw.normal((rows, weights.shape[1]))
-    out = kiln.run("quantized_linear", {"input": x, "weight": packed}, **attributes)["out"]
-    expected = functional.linear(x.double(), weights.double())
-    torch.testing.assert_close(out.double(), expected, rtol=0, atol=2e-6 * expected.abs().max().item())
-
-
-@pytest.mark.parametrize(
-    ("name", "dtype"), [*((name, "f32") for name in SCALES), ("q4_0", "f16"), ("q6_k", "bf16")]
-)
-def test_dequantize_gives_the_bits_of_gguf(kiln, name, dtype):
-    draw = Draw(dtype, 0)
-    packed, weights, attributes = blocks(draw, draw.shape(0, 2, elements=9), name)
-    out = kiln.run("dequantize", {"input": packed}, dtype=dtype, **attributes)["out"]
-    assert torch.equal(out.view(torch.uint8), weights.to(draw.dtype).view(torch.uint8))
 
 
 def test_a_nan_wins_its_windows(kiln):

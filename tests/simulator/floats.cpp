@@ -197,7 +197,7 @@ void convert_pair(Decoder& d, Type from) {
   d.emit_plain(each_lane(pack), b32, {from, from});
 }
 
-/// Only to and from f32.
+/// Only to and from f32, and from integers of up to 32 bits.
 void convert_bfloat(Decoder& d) {
   constexpr Type b16 = {'b', 16};
   constexpr Type f32 = {'f', 32};
@@ -206,7 +206,19 @@ void convert_bfloat(Decoder& d) {
   const std::string_view to = d.take_last();
   if (from == "bf16" && to == "f32")
     return d.emit_plain(each_lane([](uint16_t a) { return std::uint32_t{a} << 16; }), f32, {b16});
-  if (from != "f32" || !d.take("rn")) refuse("the conversion is not known");
+  if (!d.take("rn")) refuse("the conversion is not known");
+  if (const std::optional<Type> whole = type_named(from);
+      to == "bf16" && whole && whole->kind != 'f' && whole->bits <= 32) {
+    d.expect_target(90);
+    const Slot value =
+        d.emit(extend(*whole), {d.temporary(), d.source(d.operands()[1], *whole, true)}).slots[0];
+    const auto nearest = [](std::int64_t a) {
+      const int dropped = a == 0 ? 0 : std::ilogb(static_cast<double>(a)) - 7;
+      return to_bfloat(static_cast<float>(std::ldexp(std::nearbyint(std::ldexp(a, -dropped)), dropped)));
+    };
+    return void(d.emit(each_lane(nearest), {d.result(d.operands()[0], b16), value}));
+  }
+  if (from != "f32") refuse("the conversion is not known");
   if (to == "bf16") return d.emit_plain(each_lane([](float a) { return to_bfloat(a); }), b16, {f32});
   const auto pack = [](float high, float low) {
     return std::uint32_t{to_bfloat(high)} << 16 | to_bfloat(low);

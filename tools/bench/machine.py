@@ -58,14 +58,22 @@ def best_rate(total: int, on_core: Callable[[int], object]) -> float:
         )
 
 
+def streaming_rate(loop: Callable[..., object]) -> float:
+    """The gigabytes a second that one of the yardsticks goes through."""
+    data = np.ones((CORES, STREAMED_BYTES // 4 // CORES), np.float32)
+    return best_rate(data.nbytes, lambda core: loop(data[core].ctypes, ctypes.c_size_t(data.shape[1])))
+
+
+def read_bandwidth(yardsticks: ctypes.CDLL) -> float:
+    return streaming_rate(yardsticks.kiln_read)
+
+
 def measure_roofline(yardsticks: ctypes.CDLL, avx2: bool) -> Roofline:
     """The bandwidth is the better of reading memory and updating it in place."""
     flops = ctypes.c_size_t(FLOPS_PER_CORE)
     multiply_add = yardsticks.kiln_multiply_add_256 if avx2 else yardsticks.kiln_multiply_add
     peak = best_rate(CORES * FLOPS_PER_CORE, lambda _: multiply_add(flops, ctypes.c_float(0.5)))
-    data = np.ones((CORES, STREAMED_BYTES // 4 // CORES), np.float32)
-    count = ctypes.c_size_t(data.shape[1])
-    read = best_rate(data.nbytes, lambda core: yardsticks.kiln_read(data[core].ctypes, count))
-    update = best_rate(2 * data.nbytes, lambda core: yardsticks.kiln_update(data[core].ctypes, count))
     machine = f"{CORES} cores of {processor_name()}{', held to AVX2' * avx2}"
-    return Roofline(machine, peak, max(read, update))
+    return Roofline(
+        machine, peak, max(read_bandwidth(yardsticks), 2 * streaming_rate(yardsticks.kiln_update))
+    )

@@ -1,6 +1,7 @@
 // kiln-generate: continues a text with a Llama or a GPT-2.
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <future>
@@ -26,6 +27,7 @@ struct Options {
   int tokens = 32, chunk = 512;
   Sampling sampling;
   bool file = false, tokenize = false, check = false, bench = false, profile = false;
+  bool quantize_input = false, perplexity = false;
 };
 
 std::string text_in(const std::string& path) {
@@ -76,6 +78,19 @@ void bench(Decoder& decoder, const std::vector<int>& prompt, const Options& opti
   show(fmt::format("{{\"prompt_ms\": {:.3f}, \"token_ms\": {:.3f}}}\n", median(prompts), median(steps)));
 }
 
+/// How well the model foresees each token of a text from those before it.
+void show_perplexity(Decoder& decoder, const std::vector<int>& tokens) {
+  if (tokens.size() < 2) throw Error(ErrorCode::usage, "one token has no perplexity", "give a longer text.");
+  double surprise = 0;
+  for (std::size_t at = 0; at + 1 < tokens.size(); ++at) {
+    const std::vector<float> scores = decoder.read({&tokens[at], 1}, static_cast<int>(at));
+    double odds = 0;
+    for (const float score : scores) odds += std::exp(double{score} - scores[tokens[at + 1]]);
+    surprise += std::log(odds);
+  }
+  show(fmt::format("{:.4f}\n", std::exp(surprise / static_cast<double>(tokens.size() - 1))));
+}
+
 void generate(const Options& options, const kiln::Device& device, const kiln::CompileOptions& compiling) {
   check_output(options.trace);
   if (options.sampling.top_p > 1)
@@ -91,7 +106,8 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   std::optional<Decoder> compiled;
   const auto compile = [&](std::int64_t length) {
     const auto fitting = static_cast<int>(std::min<std::int64_t>(length, config.context));
-    compiled.emplace(Model(*checkpoint, device, fitting), device, compiling, options.check);
+    compiled.emplace(Model(*checkpoint, device, fitting, options.quantize_input), device, compiling,
+                     options.check);
   };
   // A token has at least a byte, so for a short prompt the model need not wait for the tokeniser.
   const std::int64_t at_most = cache_length(std::ssize(prompt) + 1, options.tokens);
@@ -106,6 +122,7 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
 
   Decoder& decoder = *compiled;
   if (options.bench) return bench(decoder, tokens, options);
+  if (options.perplexity) return show_perplexity(decoder, tokens);
   Sampler sampler(options.sampling);
   std::vector<float> logits;
   std::string unfinished, profiles;
@@ -150,6 +167,9 @@ int main(int count, char** words) {
        {"--chunk", &options.chunk, "Reads the prompt this many tokens at a time", 1},
        {"--file", &options.file, "PROMPT names a file that holds the text"},
        {"--tokenize", &options.tokenize, "Only prints the prompt's tokens"},
+       {"--perplexity", &options.perplexity, "Only prints the prompt's perplexity"},
+       {"--quantize-input", &options.quantize_input,
+        "Is faster: rounds the input of each quantised matrix to 8 bits, and the cache to 16"},
        {"--trace", &options.trace, "Saves the tokens and each step's logits in this safetensors file"},
        {"--check", &options.check, "Also runs each step on the reference, which finds any fault"},
        {"--profile", &options.profile, "Also prints where the time of the prompt, and of a token, goes"},

@@ -12,13 +12,14 @@ Value widened(const Value& x) { return x.dtype() == f32 ? x : cast(f32, x); }
 
 }  // namespace
 
-Model::Model(const Checkpoint& checkpoint, kiln::Device device, int length)
+Model::Model(const Checkpoint& checkpoint, kiln::Device device, int length, bool rounds)
     : config(checkpoint.config()),
       length(length),
       tokens(graph.input("tokens", kiln::i32, {"count"})),
       positions(graph.input("positions", kiln::i32, {"count"})),
       checkpoint_(checkpoint),
-      device_(std::move(device)) {
+      device_(std::move(device)),
+      rounds_(rounds) {
   graph.output("logits", config.is_llama ? record_llama(*this) : record_gpt2(*this));
 }
 
@@ -38,7 +39,7 @@ Model::Matrix Model::matrix(const std::string& name, int rows, int columns) {
   const std::uint64_t row_bytes = std::max<std::size_t>(tensor.bytes().size() / rows, 1);
   const auto fitting =
       static_cast<int>(std::clamp<std::uint64_t>(device_.max_buffer_bytes() / row_bytes, 1, rows));
-  Matrix result = {{}, format};
+  Matrix result = {{}, format, rounds_};
   for (int first = 0; first < rows; first += fitting) {
     const Tensor part = tensor.slice(0, first, std::min(first + fitting, rows));
     result.parts.push_back(keep(first == 0 ? name : name + std::to_string(first), part));
@@ -49,7 +50,9 @@ Model::Matrix Model::matrix(const std::string& name, int rows, int columns) {
 Value Model::Matrix::times(const Value& x) const {
   std::vector<Value> products = parts;
   for (Value& w : products)
-    w = format.empty() ? linear(x, widened(w)) : kiln::call("quantized_linear", {x, w}, {{"format", format}});
+    w = format.empty()
+            ? linear(x, widened(w))
+            : kiln::call("quantized_linear", {x, w}, {{"format", format}, {"quantize_input", rounds}});
   return concat(products, -1);
 }
 
@@ -69,10 +72,12 @@ Value Model::Matrix::rows(const Value& indices) const {
 Value Model::attend(const std::string& layer, const Value& q, const Value& k, const Value& v) {
   const auto by_head = [](const Value& x) { return transpose(x, {1, 0, 2}); };
   const auto with_earlier = [&](const std::string& what, const Value& fresh) {
-    const Value cache = keep(layer + what, device_.zeros(f32, {config.key_heads, length, config.depth}));
-    Value filled = update_slice(cache, by_head(fresh), slice(positions, 0, {.end = 1}), {{"axis", 1}});
+    const kiln::DType type = rounds_ ? kiln::f16 : f32;
+    const Value cache = keep(layer + what, device_.zeros(type, {config.key_heads, length, config.depth}));
+    const Value filled =
+        update_slice(cache, cast(type, by_head(fresh)), slice(positions, 0, {.end = 1}), {{"axis", 1}});
     graph.update(cache, filled);
-    return filled;
+    return widened(filled);
   };
   const Value keys = with_earlier(".keys", k);
   const Value values = with_earlier(".values", v);

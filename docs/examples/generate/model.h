@@ -14,8 +14,9 @@
 /// What the architectures share.
 class Model {
  public:
-  /// Its caches hold `length` tokens.
-  Model(const Checkpoint& checkpoint, kiln::Device device, int length);
+  /// Its caches hold `length` tokens. With `rounds` they are of f16, and what a quantised matrix multiplies
+  /// is rounded to 8 bits.
+  Model(const Checkpoint& checkpoint, kiln::Device device, int length, bool rounds);
 
   kiln::Value keep(const std::string& name, const kiln::Tensor& tensor);
   /// In f32. A half type stays so in memory, and ops widen it as they load it.
@@ -25,6 +26,7 @@ class Model {
   struct Matrix {
     std::vector<kiln::Value> parts;
     std::string format;
+    bool rounds;
 
     /// `x` times its transpose.
     kiln::Value times(const kiln::Value& x) const;
@@ -46,6 +48,7 @@ class Model {
  private:
   const Checkpoint& checkpoint_;
   kiln::Device device_;
+  bool rounds_;
 };
 
 // Each gives the logits.

@@ -10,20 +10,21 @@
 #include "ops/core/tuning.h"
 #include "ops/library/family.h"
 #include "ops/library/library.h"
-#include "ops/library/quantized/blocks.h"
-#include "ops/tiling/elementwise.h"
+#include "ops/library/quantized/linear.h"
 #include "ops/tiling/matmul/matrices.h"
-#include "ops/tiling/product.h"
 
 namespace kiln::ops {
 
 namespace {
 
-using quantized::Blocks, quantized::half, quantized::Pair, quantized::run_size;
+using namespace quantized;
 
-/// `out` is [rows, runs, 32], for as many of the rows as are wanted.
-void unpack(const OpCall& call, const Blocks& blocks, const Sink& out) {
+void dequantize(const OpCall& call) {
   constexpr std::int64_t together = 8;
+  const Blocks blocks(call, "input");
+  TensorType result = {*dtype_named(call.attributes().word("dtype")), call.type("input").shape};
+  result.shape.back() = blocks.width();
+  const Sink out = call.output("out", result).reshape({blocks.rows(), blocks.runs(), run_size});
   const Grid grid = {{half, together}, {ceil_div(blocks.runs(), together), out.shape()[0]}};
   call.builder().kernel("blocks", grid, [&](Kernel& k) {
     const Expr &row = k.group_id.y, &i = k.local_id.x;
@@ -36,16 +37,9 @@ void unpack(const OpCall& call, const Blocks& blocks, const Sink& out) {
   });
 }
 
-void dequantize(const OpCall& call) {
-  const Blocks blocks(call, "input");
-  TensorType result = {*dtype_named(call.attributes().word("dtype")), call.type("input").shape};
-  result.shape.back() = blocks.width();
-  unpack(call, blocks, call.output("out", result).reshape({blocks.rows(), blocks.runs(), run_size}));
-}
-
 /// A product that has been checked.
-struct Linear {
-  explicit Linear(const OpCall& call) : weight(call, "weight"), input(call.type("input")), result(input) {
+struct Checked {
+  explicit Checked(const OpCall& call) : weight(call, "weight"), input(call.type("input")), result(input) {
     call.expect_dtype("input", {f32, f16, bf16});
     call.expect_rank("weight", 2);
     call.require(
@@ -62,88 +56,60 @@ struct Linear {
   Expr vectors;
 };
 
-/// Sixteen invocations share a block.
-struct Tiling {
-  std::int64_t rows;  ///< A few at once hide the latency of their sums.
-  std::int64_t ways;  ///< Blocks that a workgroup takes side by side.
-
-  std::string config() const { return fmt::format("rows={},blocks={}", rows, ways); }
-};
-
-std::vector<Tiling> candidates(const Target& target) {
-  if (is_simt(target)) return {{4, 4}, {2, 4}, {8, 4}, {4, 2}, {4, 8}, {2, 8}};
-  return {{4, 1}, {2, 1}, {3, 1}, {6, 1}, {8, 1}};
-}
-
-/// A workgroup takes a few rows of weights against one of the first `vectors`.
-void multiply_each(const OpCall& call, const Linear& p, const Sink& out, const Expr& vectors) {
+/// An ordinary matrix product, `times` times: once or never. It unpacks the weights on their way to shared
+/// memory.
+void multiply_as_matrices(const Linear& p, const Expr& times) {
   const Blocks& weight = p.weight;
-  const View input = call.input("input").reshape({p.vectors, weight.runs(), run_size});
-  const Dims sizes = {p.vectors, weight.rows(), weight.width()};
-  const Tiling tiling = choose(call, describe(call, call.attributes().word("format"), p.input.dtype, sizes),
-                               candidates(call.target()));
-  const Streams streams(call.builder(), weight.rows(), tiling.rows, !is_simt(call.target()));
-  call.builder().kernel("product", {{half, tiling.ways}, {vectors, streams.groups}}, [&](Kernel& k) {
-    const Expr &i = k.local_id.x, &vector = k.group_id.x;
-    const Dims rows = streams.lines(k, k.group_id.y);
-    std::vector<Var> sums;
-    while (sums.size() < rows.size()) sums.push_back(k.var("sum", f32, 0));
-    const auto add_run = [&](const Expr& block, const Expr& run) {
-      const auto x = [&](const Expr& at) {
-        return k.let("x", widened(input.load({vector, block * weight.runs_per_block() + run, at})));
-      };
-      const Expr low = x(i), high = x(half + i);
-      for (std::size_t row = 0; row < rows.size(); ++row) {
-        const Pair pair = weight.pair(rows[row], block, run, i);
-        sums[row] = pair.offset || pair.second_scale
-                        ? fma(pair.weight(0), low, fma(pair.weight(1), high, sums[row]))
-                        : fma(pair.scale, fma(pair.levels[0], low, pair.levels[1] * high), sums[row]);
-      }
-    };
-    k.for_("block", k.local_id.y, weight.blocks(), tiling.ways, [&](const Expr& block) {
-      if (weight.runs_per_block() == 1) return add_run(block, cast(u32, 0));
-      k.for_("run", 0, weight.runs_per_block(), [&](const Expr& run) { add_run(block, run); });
-    });
-    const Var own = k.var("own", f32, 0);
-    for (std::size_t row = 0; row < rows.size(); ++row)
-      own = select(k.local_index == row, k.let("total", workgroup_sum(sums[row])), own);
-    const Expr row = k.let("row", streams.line(k.group_id.y, k.local_index));
-    k.if_(k.local_index < tiling.rows && row < weight.rows(), [&] { out.store({vector, row}, own); });
-  });
-}
-
-/// An ordinary matrix product, `times` times: once or never. A GPU unpacks the weights on their way to shared
-/// memory. A CPU packs its panels with a lane for each row, where it could not, so it unpacks them first.
-void multiply_all(const OpCall& call, const Linear& p, const Sink& out, const Expr& times) {
-  const Blocks& weight = p.weight;
-  const Dims shape = {times, weight.rows(), weight.width()};
-  View weights = {{f32, shape},
-                  [all = weight.weights()](const Dims& at) { return all.load({at[1], at[2]}); }};
-  if (!is_simt(call.target())) {
-    const Array unpacked = call.builder().scratch("unpacked", f32, shape);
-    unpack(call, weight, Sink(unpacked).reshape({times * weight.rows(), weight.runs(), run_size}));
-    weights = unpacked;
-  }
-  matmul::multiply(call, "products", {call.input("input").reshape({p.vectors, weight.width()})},
-                   {weights, true},
-                   {{f32, {times, p.vectors, weight.rows()}},
-                    [&](const Dims& at, const Expr& sum) { out.store({at[1], at[2]}, sum); }});
+  const View weights = {{f32, {times, weight.rows(), weight.width()}},
+                        [all = weight.weights()](const Dims& at) { return all.load({at[1], at[2]}); }};
+  matmul::multiply(p.call, "products", {p.input.reshape({p.vectors(), weight.width()})}, {weights, true},
+                   {{f32, {times, p.vectors(), weight.rows()}},
+                    [&](const Dims& at, const Expr& sum) { p.out.store({at[1], at[2]}, sum); }});
 }
 
 void linear(const OpCall& call) {
-  constexpr std::int64_t few_vectors = 6, max_unpacked = 1 << 28;
-  const Linear p(call);
-  const Sink out = call.output("out", p.result).reshape({p.vectors, p.weight.rows()});
-  // Each is 0 or 1, by arithmetic, which the builder does at once for fixed sizes.
-  const Expr fits = min(max_unpacked / max(p.weight.width(), 1) / max(p.weight.rows(), 1), 1);
-  const Expr is_many = min(p.vectors / (few_vectors + 1), 1);
-  const Expr many = fixed(is_many) == 0 ? is_many : settled(call.builder(), "many", is_many * fits);
-  if (fixed(many) != 0) multiply_all(call, p, out, many);
-  if (fixed(many) != 1) multiply_each(call, p, out, settled(call.builder(), "few", (1 - many) * p.vectors));
+  const Checked checked(call);
+  const Blocks& weight = checked.weight;
+  const Expr& vectors = checked.vectors;
+  Linear p = {call, weight, call.input("input").reshape({vectors, weight.runs(), run_size}),
+              call.output("out", checked.result).reshape({vectors, weight.rows()})};
+  if (call.attributes().flag("quantize_input")) p.quantized.emplace(call, p.input, weight.format());
+  const Target& target = call.target();
+  // Packing pays if it is done once, or for many vectors. A GPU reads floats' weights well as they are.
+  const bool packs_for_many = !suits_matrix_units(p) && (p.quantized || !is_simt(target));
+  const bool packs_for_few =
+      p.quantized || (!is_simt(target) && (call.is_constant("weight") || is_invariant(target)));
+  const std::int64_t max_few = is_simt(target) || !packs_for_few ? 6 : p.quantized ? 2 : 3;
+  // It is 0 or 1, by arithmetic, which the builder does at once for fixed sizes.
+  const Expr is_many = !packs_for_few && is_invariant(target)
+                           ? cast(u32, 1)
+                           : settled(call.builder(), "is_many", min(vectors / (max_few + 1), 1));
+  const bool has_many = fixed(is_many) != 0, has_few = fixed(is_many) != 1;
+  const auto count = [&](const char* name, const Expr& is_so) {
+    return settled(call.builder(), name, is_so * vectors);
+  };
+
+  std::optional<PackedWeights> packed;
+  if ((has_few && packs_for_few) || (has_many && packs_for_many)) {
+    const std::int64_t lanes = packed_lanes(target);
+    const Expr groups = ceil_div(weight.rows(), lanes);
+    packed.emplace(call, weight, lanes,
+                   settled(call.builder(), "groups", packs_for_few ? groups : is_many * groups));
+  }
+  if (has_many && packed && packs_for_many) {
+    multiply_packed(p, *packed, count("many", is_many), false);
+  } else if (has_many) {
+    suits_matrix_units(p) ? multiply_on_units(p, count("many", is_many)) : multiply_as_matrices(p, is_many);
+  }
+  if (has_few && packed && packs_for_few) {
+    multiply_packed(p, *packed, count("few", 1 - is_many), true);
+  } else if (has_few) {
+    multiply_along_rows(p, count("few", 1 - is_many));
+  }
 }
 
 void linear_backward(const OpCall& call) {
-  const Linear p(call);
+  const Checked p(call);
   const View slopes = grad_out(call, p.result).reshape({p.vectors, p.weight.rows()});
   matmul::multiply(call, "grad_input", {slopes}, {p.weight.weights()},
                    call.output("grad_input", p.input).reshape({p.vectors, p.weight.width()}));
@@ -173,6 +139,12 @@ std::array<Example, 2> examples() {
 
 }  // namespace
 
+std::string quantized::Linear::problem(const std::string& tiling) const {
+  return describe(call, weight.format().name, quantized ? i8 : input.dtype(),
+                  {vectors(), weight.rows(), weight.width()}) +
+         tiling;
+}
+
 void add_quantized(Registry& registry) {
   using Kind = Attribute::Kind;
   const AttributeInfo format = {"format", Kind::word, "q4_0", "The GGUF type of the blocks.",
@@ -191,10 +163,12 @@ void add_quantized(Registry& registry) {
                    .category = "quantised",
                    .summary =
                        "input [..., inputs] times the transpose of a matrix in GGUF blocks, u8 [outputs, "
-                       "bytes]. The input is not quantised.",
+                       "bytes].",
                    .inputs = {{"input"}, {.name = "weight", .list_type = u8}},
                    .outputs = {"out"},
-                   .attributes = {format},
+                   .attributes = {format,
+                                  {"quantize_input", Kind::flag, false,
+                                   "Rounds each 32 of the input to 8 bits, which is faster."}},
                    .tolerance = {.rtol = 1e-4, .atol = 1e-4},
                    .emit = linear};
   for (const auto& [attributes, bytes, weights] : examples()) {
@@ -206,6 +180,15 @@ void add_quantized(Registry& registry) {
         {{{"input", floats(input)}, {"weight", bytes}, {"grad_out", floats({1})}},
          attributes,
          {{"out", floats({3 * weights[1] - weights[20]})}, {"grad_input", floats(weights)}}});
+    // The steps are of 2, so 3.2 becomes 4.
+    input[1] = 3.2F;
+    input[20] = -254;
+    Attributes rounding = attributes;
+    rounding.set("quantize_input", true);
+    product.fixtures.push_back(
+        {{{"input", floats(input)}, {"weight", bytes}, {"grad_out", floats({1})}},
+         rounding,
+         {{"out", floats({4 * weights[1] - 254 * weights[20]})}, {"grad_input", floats(weights)}}});
   }
   registry.add(unpacking);
   registry.add(with_backward(product, {"input"}, linear_backward));

@@ -1,0 +1,51 @@
+#pragma once
+
+// The two sides of a quantised product, as its kernels want them. Each constructor adds the kernel that makes
+// one.
+
+#include <array>
+#include <optional>
+
+#include "ops/library/quantized/blocks.h"
+
+namespace kiln::ops::quantized {
+
+/// The same bits as the blocks have, with a group of rows side by side, so that each of a row's words is one
+/// lane of a vector. Nothing depends on the launch but `groups`, so constant weights are packed once.
+class PackedWeights {
+ public:
+  PackedWeights(const OpCall& call, const Blocks& blocks, std::int64_t lanes, const Expr& groups);
+
+  struct Run {
+    std::array<Expr, run_words> words;  ///< As in Blocks::word.
+    Factors factors;
+  };
+  /// In the row of the group that `local_id.x` chooses.
+  Run run(Kernel& k, const Expr& group, const Expr& run) const;
+
+ private:
+  const Format& format_;
+  Array planes_, headers_;
+  std::optional<Array> multipliers_;
+};
+
+/// Each run of each vector as signed bytes, in steps of 1/127 of its largest magnitude.
+class QuantizedInput {
+ public:
+  /// `input` is [vectors, runs, 32].
+  QuantizedInput(const OpCall& call, const View& input, const Format& format);
+
+  Expr word(const Expr& vector, const Expr& run, const Expr& which) const {
+    return records_(run, vector, which);
+  }
+  Expr step(const Expr& vector, const Expr& run) const;
+  /// What the weights' zero or offset adds. With an offset it is the sum of the run's values, as an f32.
+  /// Otherwise it is the i32 to start a dot product from, for each part of the run that has a scale.
+  Expr correction(const Expr& vector, const Expr& run, std::uint32_t part) const;
+
+ private:
+  const Format& format_;
+  Array records_;  ///< [runs, vectors, the words and then the rest]
+};
+
+}  // namespace kiln::ops::quantized
