@@ -27,7 +27,7 @@ Value Model::keep(const std::string& name, const Tensor& tensor) {
   std::string identifier = name;
   std::ranges::replace(identifier, '.', '_');
   tensors.set(identifier, tensor.device() == device_.name() ? tensor : device_.upload(tensor));
-  return graph.input(identifier, tensor);
+  return graph.weight(identifier, tensor);
 }
 
 Value Model::weight(const std::string& name, const kiln::Shape& shape) {
@@ -73,7 +73,10 @@ Value Model::attend(const std::string& layer, const Value& q, const Value& k, co
   const auto by_head = [](const Value& x) { return transpose(x, {1, 0, 2}); };
   const auto with_earlier = [&](const std::string& what, const Value& fresh) {
     const kiln::DType type = rounds_ ? kiln::f16 : f32;
-    const Value cache = keep(layer + what, device_.zeros(type, {config.key_heads, length, config.depth}));
+    std::string name = layer + what;
+    std::ranges::replace(name, '.', '_');
+    tensors.set(name, device_.zeros(type, {config.key_heads, length, config.depth}));
+    const Value cache = graph.input(name, tensors[name]);
     const Value filled =
         update_slice(cache, cast(type, by_head(fresh)), slice(positions, 0, {.end = 1}), {{"axis", 1}});
     graph.update(cache, filled);

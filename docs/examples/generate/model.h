@@ -18,6 +18,7 @@ class Model {
   /// is rounded to 8 bits.
   Model(const Checkpoint& checkpoint, kiln::Device device, int length, bool rounds);
 
+  /// As a constant of the graph.
   kiln::Value keep(const std::string& name, const kiln::Tensor& tensor);
   /// In f32. A half type stays so in memory, and ops widen it as they load it.
   kiln::Value weight(const std::string& name, const kiln::Shape& shape);
