@@ -6,8 +6,9 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/redirect.h"
 #include "ir/core/reject.h"
-#include "ir/core/rewriter.h"
+#include "ir/eval/known_sizes.h"
 #include "ir/support/messages.h"
 
 namespace kiln::ir {
@@ -18,25 +19,24 @@ using Symbols = std::unordered_set<const Symbol*>;
 using Replacements = std::unordered_map<const Symbol*, Symbol>;
 
 /// The module with other symbols for some of its buffers, and for their views.
-Module with_buffers(const Module& module, const Replacements& buffers) {
-  std::unordered_map<const Symbol*, SymbolRef> made;
-  std::vector<Decl> decls = module.decls;
-  Renamer renamer;
-  for (Decl& decl : decls) {
+Module with_buffers(Module module, const Replacements& buffers) {
+  std::unordered_map<SymbolRef, SymbolRef> made;
+  for (Decl& decl : module.decls) {
     if (!decl.symbol || !buffers.contains(&decl.symbol->root())) continue;
     Symbol symbol = decl.symbol->base ? *decl.symbol : buffers.at(decl.symbol.get());
     if (symbol.base) {
-      symbol.base = made.at(symbol.base.get());
+      symbol.base = made.at(symbol.base);
       symbol.access = symbol.base->access;
     }
-    const SymbolRef replacement = made[decl.symbol.get()] = make_symbol(std::move(symbol));
-    renamer.rename(decl.symbol, replacement);
-    decl.symbol = replacement;
+    decl.symbol = made.emplace(decl.symbol, make_symbol(std::move(symbol))).first->second;
   }
-  Module result = renamer.run(module);
-  result.decls = std::move(decls);
-  for (std::size_t i = 0; i < result.kernels.size(); ++i) result.kernels[i].calls = module.kernels[i].calls;
-  return result;
+  for (Kernel& kernel : module.kernels) {
+    redirect(kernel.body, [&](const SymbolRef& array) {
+      const auto found = made.find(array);
+      return found == made.end() ? array : found->second;
+    });
+  }
+  return module;
 }
 
 class Splitter {
@@ -51,7 +51,7 @@ class Splitter {
   ConstantSplit run() const {
     ConstantSplit split{{module_.name, module_.sources}, {module_.name, module_.sources}};
     Symbols early, written, late;
-    for (std::size_t i = 0; i < kernels_.size(); ++i) {
+    for (const std::size_t i : order()) {
       const Uses& uses = kernels_[i];
       (uses.runs_once ? split.once : split.each).kernels.push_back(module_.kernels[i]);
       (uses.runs_once ? early : late).insert(uses.touched.begin(), uses.touched.end());
@@ -73,8 +73,8 @@ class Splitter {
       own.is_precomputed = true;
     }
     if (results.empty()) return split;
-    split.once = with_buffers(split.once, results);
-    split.each = with_buffers(split.each, inputs);
+    split.once = with_buffers(std::move(split.once), results);
+    split.each = with_buffers(std::move(split.each), inputs);
     return split;
   }
 
@@ -133,9 +133,16 @@ class Splitter {
       uses.touched.insert(&root);
       if (writes) uses.written.insert(&root);
     };
+    std::vector<const Node*> pending;
     walk(kernel.body, [&](const Stmt& stmt) {
       note(stmt.symbol, true);
-      walk_exprs(stmt, [&](const Expr& node) { note(node->symbol, is_atomic(node->op)); });
+      for (const Expr& root : stmt.exprs) pending.push_back(root.get());
+      while (!pending.empty()) {
+        const Node& node = *pending.back();
+        pending.pop_back();
+        if (node.symbol) note(node.symbol, is_atomic(node.op));
+        for (const Expr& arg : node.args) pending.push_back(arg.get());
+      }
     });
     return uses;
   }
@@ -160,6 +167,32 @@ class Splitter {
       if (!uses.runs_once) seen.insert(uses.touched.begin(), uses.touched.end());
     }
     return has_changed;
+  }
+
+  /// The program's, but the largest kernel that runs once and needs no other goes first. A weight is in
+  /// memory beside its packed copy while it is read, and that is best over before the other copies are made.
+  std::vector<std::size_t> order() const {
+    const KnownSizes elements = known_sizes(module_, Scalar(1));
+    std::vector<std::size_t> positions;
+    std::ptrdiff_t largest = 0;
+    double most = 0;
+    Symbols earlier;
+    for (const Uses& uses : kernels_) {
+      bool is_free = uses.runs_once;
+      double bytes = 0;
+      for (const Symbol* buffer : uses.touched) {
+        if (!is_constant(*buffer) && !earlier.insert(buffer).second) is_free = false;
+        bytes += static_cast<double>(elements.at(buffer)) * static_cast<double>(size_of(buffer->type));
+      }
+      if (is_free && bytes > most) {
+        most = bytes;
+        largest = std::ssize(positions);
+      }
+      positions.push_back(positions.size());
+    }
+    if (most > 0)
+      std::rotate(positions.begin(), positions.begin() + largest, positions.begin() + largest + 1);
+    return positions;
   }
 
   const Module& module_;

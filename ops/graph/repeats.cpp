@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/redirect.h"
 #include "passes/support/flat_views.h"
 
 namespace kiln::detail::graph {
 
 namespace {
 
-using ir::SymbolKind;
 using ir::SymbolRef;
 
 class Copier {
@@ -30,7 +30,8 @@ class Copier {
         ir::Kernel kernel = module_.kernels[i];
         kernel.name = fresh(kernel.name);
         kernel.where = repeat.where;
-        redirect(kernel.body);
+        move_asserts(kernel.body);
+        ir::redirect(kernel.body, [&](const SymbolRef& array) { return own(array); });
         result_.kernels.push_back(std::move(kernel));
       }
     }
@@ -41,10 +42,6 @@ class Copier {
  private:
   std::string fresh(const std::string& name) {
     return names_.take(fmt::format("{}_{}", name, result_.kernels.size()));
-  }
-
-  static bool is_memory(const SymbolRef& symbol) {
-    return symbol && (symbol->kind == SymbolKind::buffer || symbol->kind == SymbolKind::view);
   }
 
   SymbolRef own(const SymbolRef& array) {
@@ -60,36 +57,17 @@ class Copier {
     return repeat_.buffers[array.get()] = decl.symbol;
   }
 
-  void redirect(ir::Block& block) {
-    const auto access = [&](const ir::Expr& expr) {
-      if (!is_memory(expr->symbol)) return expr;
-      ir::Node node = *expr;
-      node.symbol = own(node.symbol);
-      return ir::Expr(std::move(node));
-    };
+  void move_asserts(ir::Block& block) const {
     for (ir::Stmt& stmt : block) {
       if (stmt.kind == ir::StmtKind::assert_) stmt.where = repeat_.where;
-      if (is_memory(stmt.symbol)) stmt.symbol = own(stmt.symbol);
-      for (ir::Expr& expr : stmt.exprs) {
-        if (touches_memory(expr)) expr = rewrite_expr(expr, access);
-      }
-      for (ir::Block& nested : stmt.blocks) redirect(nested);
+      for (ir::Block& nested : stmt.blocks) move_asserts(nested);
     }
-  }
-
-  bool touches_memory(const ir::Expr& root) {
-    const auto [known, is_new] = touches_.try_emplace(root.get());
-    if (is_new) {
-      for (const ir::Expr& node : post_order(root)) known->second = known->second || is_memory(node->symbol);
-    }
-    return known->second;
   }
 
   const ir::Module& module_;
   ir::Module result_;
   passes::FreshNames names_;
   std::unordered_map<const ir::Symbol*, const ir::Decl*> decls_;
-  std::unordered_map<const ir::Node*, bool> touches_;
   Repeat repeat_;
 };
 

@@ -1,5 +1,7 @@
 #include "decoder.h"
 
+#include <malloc.h>
+
 #include <numeric>
 
 #include <kiln/evaluate.h>
@@ -11,7 +13,9 @@ Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOpt
       check_(check),
       tensors_(model.tensors),
       program_(model.graph.program({.target = device_.target()})),
-      compiled_(device_.compile(program_, compiling)) {}
+      compiled_(device_.compile(program_, compiling)) {
+  malloc_trim(0);  // What the compiler has freed would otherwise stay beside the packed weights.
+}
 
 std::vector<float> Decoder::read(std::span<const int> tokens, int position) {
   if (!step_ || tensors_["tokens"].size() != tokens.size()) {

@@ -24,6 +24,15 @@ namespace {
 constexpr std::int64_t unrolled_steps = 4;
 constexpr std::uint32_t high_half = 0xffff'0000;
 
+/// As for_in_runs from 0, but a pass does the unrolling: a graph has a copy of each kernel for every layer.
+void for_steps(Kernel& k, const Expr& depth, std::int64_t run, const Kernel::LoopBody& visit) {
+  const Expr runs = k.let("runs", depth / run);
+  k.for_("run", 0, runs, [&](const Expr& number) {
+    k.unroll_for("i", 0, run, [&](const Expr& i) { visit(k.let("step", number * run + i)); });
+  });
+  if (fixed(depth % run) != 0) k.for_("rest", runs * run, depth, visit);
+}
+
 /// In vectors. Short vectors come with registers enough for four.
 std::int64_t panel_vectors(const Target& target) {
   return target.vector_lanes() < 8 && target.vector_registers() >= 32 ? 4 : 2;
@@ -69,7 +78,7 @@ class Panels {
     for (std::int64_t i = 0; i < columns(); ++i)
       lines.push_back(
           k.let("column", is_whole ? first + i * lanes : min(first + i * lanes, side.lines() - 1)));
-    for_in_runs(k, cast(u32, 0), depth, cache_line / 2, [&](const Expr& step) {
+    for_steps(k, depth, cache_line / 2, [&](const Expr& step) {
       const auto load = [&](std::size_t i) { return side.matrices.load({k.group_id.y, lines[i], step}); };
       array_(k.group_id.y, k.group_id.x, step, k.local_id.x) =
           columns() == 1 ? cast(side.stored, load(0))
@@ -174,32 +183,29 @@ class Multiplication {
 
  private:
   void multiply(Kernel& k, const Array& sums, const Expr& top, std::int64_t height) const {
-    const Dims rows = lines_from(k, top, height, p_.rows());
     const Expr matrix = k.let("matrix", p_.rhs.pick(k.group_id.z));
-    const auto along = [&](const Dims& panels, const Expr& first) {
-      std::vector<RegisterTile> tiles;
-      while (tiles.size() < panels.size())
-        tiles.emplace_back(k, TileShape{height, packed_.columns(), packed_.lanes}, f32);
-      for_in_runs(k, cast(u32, 0), packed_.depth, unrolled_steps, [&](const Expr& step) {
-        for (std::size_t i = 0; i < panels.size(); ++i) {
-          const Dims right = packed_.load(k, matrix, panels[i], step);
-          tiles[i].accumulate(
-              [&](std::int64_t row) {
-                return p_.lhs.load(k.group_id.z, rows[static_cast<std::size_t>(row)], step);
-              },
-              [&](std::int64_t column) { return right[static_cast<std::size_t>(column)]; });
-        }
-      });
-      for (std::size_t i = 0; i < panels.size(); ++i) {
-        tiles[i].each([&](std::int64_t row, std::int64_t column, const Expr& sum) {
-          sums(row, first + i, column * packed_.lanes + k.local_id.x) = sum;
+    const auto along = [&](const Expr& first) {
+      const Array tile = k.array("tile", f32, {tiling_.streams, height, packed_.columns()}, 0);
+      for_steps(k, packed_.depth, unrolled_steps, [&](const Expr& step) {
+        k.unroll_for("stream", 0, tiling_.streams, [&](const Expr& stream) {
+          const Dims right = packed_.load(
+              k, matrix, min(across_.line(k.group_id.x, first + stream), packed_.count - 1), step);
+          k.unroll_for("row", 0, height, [&](const Expr& row) {
+            const Expr left = k.let("left", p_.lhs.load(k.group_id.z, min(top + row, p_.rows() - 1), step));
+            for (std::size_t i = 0; i < right.size(); ++i)
+              tile(stream, row, i) = fma(left, right[i], tile(stream, row, i));
+          });
         });
-      }
+      });
+      k.unroll_for("i", 0, tiling_.streams * height * packed_.columns(), [&](const Expr& i) {
+        const Expr stream = i / (height * packed_.columns()), row = i / packed_.columns() % height;
+        const Expr column = i % packed_.columns();
+        sums(row, first + stream, column * packed_.lanes + k.local_id.x) = tile(stream, row, column);
+      });
     };
-    if (tiling_.panels == 1) return along(across_.lines(k, k.group_id.x), cast(u32, 0));
+    if (tiling_.panels == 1) return along(cast(u32, 0));
     k.for_("number", 0, tiling_.panels, [&](const Expr& number) {
-      const Expr panel = k.let("panel", across_.line(k.group_id.x, number));
-      k.if_(panel < packed_.count, [&] { along({panel}, number); });
+      k.if_(across_.line(k.group_id.x, number) < packed_.count, [&] { along(number); });
     });
   }
 
