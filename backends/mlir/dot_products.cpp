@@ -49,7 +49,7 @@ struct Bytes {
 using Product = std::array<Bytes, 2>;
 
 struct Sum {
-  std::vector<Product> products;
+  std::vector<std::pair<llvm::Instruction*, Product>> products;  ///< With their calls, in the order of those.
   std::vector<Value*> others;
 };
 
@@ -85,8 +85,9 @@ Sum terms_of(llvm::Instruction& root) {
       const auto max = std::max({bits & 0xff, bits >> 8 & 0xff, bits >> 16 & 0xff, bits >> 24});
       return Bytes{operand(which), ir::has_signed_bytes(*op, which), static_cast<unsigned>(max)};
     };
-    sum.products.push_back({bytes(0), bytes(1)});
+    sum.products.emplace_back(llvm::cast<llvm::Instruction>(term), Product{bytes(0), bytes(1)});
   }
+  std::ranges::sort(sum.products, [](const auto& a, const auto& b) { return a.first->comesBefore(b.first); });
   return sum;
 }
 
@@ -97,10 +98,27 @@ class Selector {
     if (const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type_)) lanes_ = vector->getNumElements();
   }
 
+  /// Each product stays where its call is, so that its operands need registers no longer than they did.
   Value* compute(const Sum& sum) {
-    Value* total = llvm::Constant::getNullValue(type_);
-    for (Value* other : sum.others) total = b_.CreateAdd(other, total);
-    for (const Product& product : sum.products) total = add(total, product);
+    llvm::Instruction* root = &*b_.GetInsertPoint();
+    llvm::Instruction* first = sum.products.front().first;
+    Value* total = number(0);
+    const auto add_others = [&](bool are_early) {
+      for (Value* other : sum.others) {
+        const auto* made = llvm::dyn_cast<llvm::Instruction>(other);
+        if (are_early ==
+            (made == nullptr || made->getParent() != first->getParent() || made->comesBefore(first)))
+          total = b_.CreateAdd(other, total);
+      }
+    };
+    b_.SetInsertPoint(first);
+    add_others(true);
+    for (const auto& [call, product] : sum.products) {
+      b_.SetInsertPoint(call);
+      total = add(total, product);
+    }
+    b_.SetInsertPoint(root);
+    add_others(false);
     return widen(total);
   }
 

@@ -154,13 +154,13 @@ Pair Blocks::pair(const Expr& row, const Expr& run, const Expr& i) const {
   return pair(row, run / format_->runs, run % format_->runs, i);
 }
 
-Block Blocks::block_of(const Expr& row, const Expr& run, std::uint32_t i) const {
+Block Blocks::block_of(const Expr& row, const Expr& run, const Expr& i) const {
   return {bytes_, row, run / format_->runs, run % format_->runs, cast(u32, i), true};
 }
 
-Expr Blocks::word(const Expr& row, const Expr& run, std::uint32_t which) const {
-  const Block b = block_of(row, run, which % 4 * 4);
-  const Digits digits = format_->digits(b, which / 4);
+Expr Blocks::word(const Expr& row, const Expr& run, std::uint32_t which_half, const Expr& i) const {
+  const Block b = block_of(row, run, i);
+  const Digits digits = format_->digits(b, which_half);
   return b.masked(digits.bytes, digits.mask) >> std::countr_zero(digits.mask);
 }
 

@@ -77,15 +77,15 @@ class Blocks {
   Pair pair(const Expr& row, const Expr& block, const Expr& run, const Expr& i) const;
   // From here on, `run` counts along the whole row.
   Pair pair(const Expr& row, const Expr& run, const Expr& i) const;
-  /// Digits `4 * which` to `4 * which + 3`, as the bytes of a u32.
-  Expr word(const Expr& row, const Expr& run, std::uint32_t which) const;
+  /// Four digits of a half, from `i` on, as the bytes of a u32.
+  Expr word(const Expr& row, const Expr& run, std::uint32_t which_half, const Expr& i) const;
   Expr header(const Expr& row, const Expr& run, std::uint32_t which) const;
   Expr multiplier(const Expr& row, const Expr& run, std::uint32_t which) const;
   /// [rows, width]
   View weights() const;
 
  private:
-  Block block_of(const Expr& row, const Expr& run, std::uint32_t i = 0) const;
+  Block block_of(const Expr& row, const Expr& run, const Expr& i = 0) const;
 
   const Format* format_;
   View bytes_;

@@ -1,5 +1,6 @@
 #include "ops/library/quantized/operands.h"
 
+#include <cmath>
 #include <vector>
 
 #include "ops/core/operands.h"
@@ -11,20 +12,18 @@ namespace {
 
 /// Some bits of each digit of a word, and where they are kept.
 struct Field {
-  std::uint32_t plane, shift;  ///< The packed word, and the place in each of its bytes.
+  Expr plane, shift;           ///< The packed word, and the place in each of its bytes.
   std::uint32_t first, count;  ///< Among the digit's bits.
 
-  /// The field of `word`, moved within each byte.
-  Expr moved(const Expr& word, std::uint32_t from, std::uint32_t to) const {
-    if (count == 8) return word;
-    return (from > to ? word >> (from - to) : word << (to - from)) & (((1U << count) - 1) * each_byte << to);
-  }
+  std::uint32_t mask() const { return ((1U << count) - 1) * each_byte; }
+  Expr packed(const Expr& word) const { return (word >> first & mask()) << shift; }
+  Expr unpacked(const Expr& bits) const { return (bits >> shift & mask()) << first; }
 };
 
 /// Digits of `bits` bits fill as many planes. Four hold the low nibbles, and the rest what is above those.
-std::vector<Field> fields_of(std::uint32_t bits, std::uint32_t word) {
-  if (bits == 8) return {{word, 0, 0, 8}};
-  std::vector<Field> fields = {{word / 2, word % 2 * 4, 0, 4}};
+std::vector<Field> fields_of(std::uint32_t bits, const Expr& word) {
+  if (bits == 8) return {{word, cast(u32, 0), 0, 8}};
+  std::vector<Field> fields = {{word % 4, word / 4 * 4, 0, 4}};
   if (const std::uint32_t high = bits - 4; high > 0)
     fields.push_back({4 + word * high / 8, word * high % 8, 4, high});
   return fields;
@@ -47,14 +46,16 @@ PackedWeights::PackedWeights(const OpCall& call, const Blocks& blocks, std::int6
     const Expr &run = k.group_id.x, &group = k.group_id.y;
     k.for_("lane", k.local_id.x, lanes, invocations, [&](const Expr& lane) {
       const Expr row = k.let("row", min(group * lanes + lane, blocks.rows() - 1));
-      std::vector<Expr> planes(format_.bits, cast(u32, 0));
-      for (std::uint32_t which = 0; which < run_words; ++which) {
-        const Expr word = k.let("digits", blocks.word(row, run, which));
-        for (const Field& field : fields_of(format_.bits, which))
-          planes[field.plane] = planes[field.plane] | field.moved(word, field.first, field.shift);
-      }
-      for (std::uint32_t plane = 0; plane < format_.bits; ++plane)
-        planes_(group, run, plane, lane) = planes[plane];
+      const Array planes = k.array("planes", u32, {format_.bits}, 0);
+      k.unroll_for("i", 0, run_words / 2, [&](const Expr& i) {
+        for (std::uint32_t which_half = 0; which_half < 2; ++which_half) {
+          const Expr word = k.let("digits", blocks.word(row, run, which_half, 4 * i));
+          for (const Field& field : fields_of(format_.bits, 4 * which_half + i))
+            planes(field.plane) = planes(field.plane) | field.packed(word);
+        }
+      });
+      k.unroll_for("plane", 0, format_.bits,
+                   [&](const Expr& plane) { planes_(group, run, plane, lane) = planes(plane); });
       for (std::uint32_t which = 0; multipliers_ && which < 2; ++which)
         (*multipliers_)(group, run, which, lane) = blocks.multiplier(row, run, which);
       k.if_(run % format_.runs == 0, [&] {
@@ -65,26 +66,17 @@ PackedWeights::PackedWeights(const OpCall& call, const Blocks& blocks, std::int6
   });
 }
 
-PackedWeights::Run PackedWeights::run(Kernel& k, const Expr& group, const Expr& run) const {
-  const Expr& lane = k.local_id.x;
-  const auto let = [&](const char* name, const Array& array, const Expr& at, std::uint32_t which) {
-    return k.let(name, array(group, at, which, lane));
-  };
-  std::vector<Expr> planes;
-  for (std::uint32_t plane = 0; plane < format_.bits; ++plane)
-    planes.push_back(let("plane", planes_, run, plane));
-  const auto word = [&](std::uint32_t which) {
-    Expr digits = cast(u32, 0);
-    for (const Field& field : fields_of(format_.bits, which))
-      digits = digits | field.moved(planes[field.plane], field.shift, field.first);
-    return digits;
-  };
-  return {
-      {word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)},
-      format_.factors([&](std::uint32_t which) { return let("header", headers_, run / format_.runs, which); },
-                      [&](std::uint32_t which) {
-                        return let("multiplier", multipliers_.value_or(headers_), run, which);
-                      })};
+Expr PackedWeights::word(const Expr& group, const Expr& lane, const Expr& run, const Expr& which) const {
+  Expr digits = cast(u32, 0);
+  for (const Field& field : fields_of(format_.bits, which))
+    digits = digits | field.unpacked(planes_(group, run, field.plane, lane));
+  return digits;
+}
+
+Factors PackedWeights::factors(const Expr& group, const Expr& lane, const Expr& run) const {
+  return format_.factors(
+      [&](std::uint32_t which) -> Expr { return headers_(group, run / format_.runs, which, lane); },
+      [&](std::uint32_t which) -> Expr { return multipliers_.value_or(headers_)(group, run, which, lane); });
 }
 
 QuantizedInput::QuantizedInput(const OpCall& call, const View& input, const Format& format)
@@ -98,32 +90,35 @@ QuantizedInput::QuantizedInput(const OpCall& call, const View& input, const Form
   call.builder().kernel("quantize", {{invocations}, {ceil_div(count, invocations)}}, [&](Kernel& k) {
     const Expr& at = k.global_id.x;
     k.if_(at < count, [&] {
-      std::vector<Expr> values;
-      for (std::int64_t i = 0; i < run_size; ++i) values.push_back(k.let("x", widened(all.load({at, i}))));
+      const Array values = k.array("values", f32, {run_size}, 0);
       // Magnitudes are ordered as their bits are, and a NaN's are the greatest.
-      Expr largest = cast(i32, 0);
-      for (const Expr& x : values) largest = max(largest, bitcast(i32, x) & 0x7fff'ffff);
+      const Var largest = k.var("largest", i32, 0);
+      k.unroll_for("i", 0, run_size, [&](const Expr& i) {
+        values(i) = widened(all.load({at, i}));
+        largest = max(largest, bitcast(i32, values(i)) & 0x7fff'ffff);
+      });
       const Expr step = k.let("step", bitcast(f32, largest) / 127);
       // A step that has lost bits to underflow would let a value pass 127.
       const Expr is_normal = k.let("is_normal", step >= 0x1p-126 && step < HUGE_VAL);
       const Expr per_step = k.let("per_step", 1 / step);
       const Expr run = k.let("run", at % runs), vector = k.let("vector", at / runs);
-      std::vector<Expr> sums(parts_of(format), cast(i32, 0));
-      for (std::uint32_t which = 0; which < run_words; ++which) {
-        Expr word = cast(u32, 0);
-        // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-        for (std::uint32_t i = 0; i < 4; ++i)
-          word = word | (bitcast(u32, values[4 * which + i] * per_step + 0x1.8p23) & 0xff) << 8 * i;
-        word = k.let("word", select(is_normal, word, 0));
-        records_(run, vector, which) = word;
-        Expr& sum = sums[which * sums.size() / run_words];
-        sum = sum + dot4_u8_i8(each_byte, word);
-      }
       records_(run, vector, run_words) = bitcast(u32, step);
-      for (std::uint32_t part = 0; part < sums.size(); ++part) {
+      const std::uint32_t words = run_words / parts_of(format);
+      k.unroll_for("part", 0, parts_of(format), [&](const Expr& part) {
+        const Var sum = k.var("sum", i32, 0);
+        k.unroll_for("which", part * words, (part + 1) * words, [&](const Expr& which) {
+          const Var word = k.var("word", u32, 0);
+          // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+          k.unroll_for("i", 0, 4, [&](const Expr& i) {
+            word = word | (bitcast(u32, values(4 * which + i) * per_step + 0x1.8p23) & 0xff) << 8 * i;
+          });
+          word = select(is_normal, word, 0);
+          records_(run, vector, which) = word;
+          sum += dot4_u8_i8(each_byte, word);
+        });
         records_(run, vector, run_words + 1 + part) =
-            bitcast(u32, format.has_offset ? step * cast(f32, sums[part]) : sums[part] * -format.zero());
-      }
+            bitcast(u32, format.has_offset ? step * cast(f32, sum) : sum * -format.zero());
+      });
     });
   });
 }
@@ -132,7 +127,7 @@ Expr QuantizedInput::step(const Expr& vector, const Expr& run) const {
   return bitcast(f32, records_(run, vector, run_words));
 }
 
-Expr QuantizedInput::correction(const Expr& vector, const Expr& run, std::uint32_t part) const {
+Expr QuantizedInput::correction(const Expr& vector, const Expr& run, const Expr& part) const {
   return bitcast(format_.has_offset ? f32 : i32, records_(run, vector, run_words + 1 + part));
 }
 

@@ -3,7 +3,6 @@
 // The two sides of a quantised product, as its kernels want them. Each constructor adds the kernel that makes
 // one.
 
-#include <array>
 #include <optional>
 
 #include "ops/library/quantized/blocks.h"
@@ -16,12 +15,9 @@ class PackedWeights {
  public:
   PackedWeights(const OpCall& call, const Blocks& blocks, std::int64_t lanes, const Expr& groups);
 
-  struct Run {
-    std::array<Expr, run_words> words;  ///< As in Blocks::word.
-    Factors factors;
-  };
-  /// In the row of the group that `local_id.x` chooses.
-  Run run(Kernel& k, const Expr& group, const Expr& run) const;
+  /// Digits `4 * which` to `4 * which + 3` of a run, as the bytes of a u32.
+  Expr word(const Expr& group, const Expr& lane, const Expr& run, const Expr& which) const;
+  Factors factors(const Expr& group, const Expr& lane, const Expr& run) const;
 
  private:
   const Format& format_;
@@ -41,7 +37,7 @@ class QuantizedInput {
   Expr step(const Expr& vector, const Expr& run) const;
   /// What the weights' zero or offset adds. With an offset it is the sum of the run's values, as an f32.
   /// Otherwise it is the i32 to start a dot product from, for each part of the run that has a scale.
-  Expr correction(const Expr& vector, const Expr& run, std::uint32_t part) const;
+  Expr correction(const Expr& vector, const Expr& run, const Expr& part) const;
 
  private:
   const Format& format_;

@@ -1,7 +1,8 @@
 // A product in which each lane has a row of weights. A run of them is unpacked once, and then meets a whole
 // chunk of vectors, so that no format costs more than another when there are many.
 
-#include <cmath>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include <fmt/core.h>
@@ -40,10 +41,10 @@ std::vector<Tiling> candidates(const Linear& p, bool are_few) {
     return all;
   }
   if (are_few) return {{p.quantized ? 2 : 4}, {1}, {2}, {3}, {4}, {6}};
-  const std::int64_t wide = target.vector_registers() / 16;
-  if (!p.quantized) return {{2, 6, 8}, {2 * wide, 6, 8}, {2, 6, 16}, {3, 4, 12}};
+  const std::int64_t wide = std::max(target.vector_registers() / 16, 1);
+  if (!p.quantized) return {{2 * wide, 6, 16}, {2, 6, 16}, {2, 6, 8}, {3, 4, 24}};
   // A run's words take eight registers. Whole bytes need widening, which the groups share.
-  return {{p.weight.format().bits == 8 ? 3 : std::max<std::int64_t>(wide, 1), 1, 64},
+  return {{p.weight.format().bits == 8 ? 4 : wide, 1, 64},
           {1, 1, 64},
           {2, 1, 64},
           {3, 1, 64},
@@ -54,77 +55,117 @@ std::vector<Tiling> candidates(const Linear& p, bool are_few) {
           {2, 1, 32}};
 }
 
-/// One invocation's runs of weights, and the sums that they go to, by vector and then by group.
-class Terms {
+/// One run of each of an invocation's rows. Its loops are left for the compiler to unroll, since a graph
+/// copies a kernel for each layer before that.
+class Runs {
  public:
-  Terms(Kernel& k, const Linear& p, const PackedWeights& packed, const Dims& groups, Expr run)
-      : k_(k), p_(p), run_(std::move(run)) {
-    for (const Expr& group : groups) runs_.push_back(packed.run(k, group, run_));
+  using Line = std::function<Expr(const Expr& number)>;
+
+  Runs(Kernel& k, const Linear& p, const PackedWeights& packed, const Tiling& tiling, Line group_of, Expr run)
+      : k_(k),
+        p_(p),
+        packed_(packed),
+        format_(p.weight.format()),
+        tiling_(tiling),
+        group_of_(std::move(group_of)),
+        run_(std::move(run)),
+        factors_(k.array("factors", f32, {tiling.groups, 2}, 0)) {
+    each_group([&](const Expr& group) {
+      const Factors factors = packed.factors(group_of_(group), k.local_id.x, run_);
+      factors_(group, 0) = factors.scale;
+      factors_(group, 1) = factors.offset.value_or(factors.scale_of(1));
+    });
+    if (tiling.batches == 1) return;
+    if (p.quantized) {
+      const Array words = unpacked_.emplace(k.array("words", u32, {run_words, tiling.groups}, 0));
+      k.unroll_for("i", 0, run_words, [&](const Expr& i) {
+        each_group([&](const Expr& group) { words(i, group) = word(group, i); });
+      });
+      return;
+    }
+    const Array weights =
+        unpacked_.emplace(k.shared("weights", f32, {run_size, tiling.groups, packed_lanes(p.call.target())}));
+    each_place([&](const Expr& which, const Expr& byte) {
+      each_group([&](const Expr& group) {
+        weights(4 * which + byte, group, k.local_id.x) = weight(group, which, byte);
+      });
+    });
   }
 
-  /// Does now what `add` would otherwise do for each batch.
-  void unpack() {
-    for (PackedWeights::Run& run : runs_) {
-      for (Expr& word : run.words) word = k_.let("digits", word);
-    }
-    for (std::uint32_t i = 0; !p_.quantized && i < run_size; ++i) weights_.push_back(weights_at(i));
-  }
-
-  void add(const Dims& vectors, const std::vector<Var>& sums) const {
-    if (p_.quantized) return add_bytes(*p_.quantized, vectors, sums);
-    for (std::uint32_t i = 0; i < run_size; ++i) {
-      const std::vector<Expr> weights = weights_.empty() ? weights_at(i) : weights_[i];
-      auto sum = sums.begin();
-      for (const Expr& vector : vectors) {
-        const Expr x = k_.let("x", widened(p_.input.load({vector, run_, i})));
-        for (const Expr& weight : weights) {
-          *sum = fma(weight, x, *sum);
-          ++sum;
-        }
-      }
-    }
+  /// `sums` is [vectors, groups].
+  void add(const Line& vector_of, const Array& sums) const {
+    p_.quantized ? add_bytes(*p_.quantized, vector_of, sums) : add_floats(vector_of, sums);
   }
 
  private:
-  /// They have the bits of Pair::weight. A digit stays where it is in its word, under a smaller scale.
-  std::vector<Expr> weights_at(std::uint32_t i) const {
-    std::vector<Expr> weights;
-    weights.reserve(runs_.size());
-    for (const auto& [words, factors] : runs_) {
-      const int shift = i % 4 == 3 ? 0 : static_cast<int>(i % 4 * 8);
-      const Expr digit = i % 4 == 3 ? words.at(i / 4) >> 24 : words.at(i / 4) & (0xffU << shift);
-      const Expr scale = factors.scale_of(i / half);
-      weights.push_back(k_.let("weight", fma(cast(f32, bitcast(i32, digit)), scale * std::ldexp(1.0, -shift),
-                                             factors.offset.value_or(scale * -p_.weight.format().zero()))));
-    }
-    return weights;
+  void each_group(const Kernel::LoopBody& body) const { k_.unroll_for("group", 0, tiling_.groups, body); }
+  void each_vector(const Kernel::LoopBody& body) const { k_.unroll_for("vector", 0, tiling_.vectors, body); }
+  void each_place(const std::function<void(const Expr& which, const Expr& byte)>& body) const {
+    k_.for_("word", 0, run_words, [&](const Expr& which) {
+      k_.unroll_for("byte", 0, 4, [&](const Expr& byte) { body(which, byte); });
+    });
   }
 
-  void add_bytes(const QuantizedInput& input, const Dims& vectors, const std::vector<Var>& sums) const {
-    auto sum = sums.begin();
-    for (const Expr& vector : vectors) {
-      std::vector<Expr> x;
-      for (std::uint32_t i = 0; i < run_words; ++i) x.push_back(k_.let("x", input.word(vector, run_, i)));
-      const Expr step = k_.let("step", input.step(vector, run_));
-      for (const auto& [words, factors] : runs_) {
-        const std::uint32_t parts = factors.second_scale ? 2 : 1;
-        for (std::uint32_t part = 0; part < parts; ++part) {
-          Expr dot = factors.offset ? cast(i32, 0) : input.correction(vector, run_, part);
-          for (std::uint32_t i = part * run_words / parts; i < (part + 1) * run_words / parts; ++i)
-            dot = dot + dot4_u8_i8(words.at(i), x[i]);
-          *sum = fma(factors.scale_of(part) * step, cast(f32, dot), *sum);
-        }
-        if (factors.offset) *sum = fma(*factors.offset, input.correction(vector, run_, 0), *sum);
-        ++sum;
-      }
-    }
+  Expr word(const Expr& group, const Expr& which) const {
+    return packed_.word(group_of_(group), k_.local_id.x, run_, which);
+  }
+
+  /// It has the bits of Pair::weight. A digit stays where it is in its word, under a smaller scale, unless it
+  /// would be the sign.
+  Expr weight(const Expr& group, const Expr& which, const Expr& byte) const {
+    const Expr digits = k_.let("digits", word(group, which)), shift = byte % 3 * 8;
+    const Expr digit = select(byte == 3, digits >> 24, digits & 0xff << shift);
+    const Expr scale =
+        select(format_.has_second_scale() && which >= run_words / 2, factors_(group, 1), factors_(group, 0));
+    return fma(cast(f32, bitcast(i32, digit)), scale * (1 / cast(f32, 1 << shift)),
+               format_.has_offset ? factors_(group, 1) : scale * -format_.zero());
+  }
+
+  void add_floats(const Line& vector_of, const Array& sums) const {
+    each_place([&](const Expr& which, const Expr& byte) {
+      const Expr i = 4 * which + byte;
+      each_vector([&](const Expr& vector) {
+        const Expr x = k_.let("x", widened(p_.input.load({vector_of(vector), run_, i})));
+        each_group([&](const Expr& group) {
+          const Expr w = unpacked_ ? (*unpacked_)(i, group, k_.local_id.x) : weight(group, which, byte);
+          sums(vector, group) = fma(w, x, sums(vector, group));
+        });
+      });
+    });
+  }
+
+  void add_bytes(const QuantizedInput& input, const Line& vector_of, const Array& sums) const {
+    const std::uint32_t parts = format_.has_second_scale() ? 2 : 1, words = run_words / parts;
+    each_vector([&](const Expr& number) {
+      const Expr vector = k_.let("vector", vector_of(number));
+      k_.unroll_for("part", 0, parts, [&](const Expr& part) {
+        const Array dots = k_.array("dots", i32, {tiling_.groups},
+                                    format_.has_offset ? cast(i32, 0) : input.correction(vector, run_, part));
+        k_.unroll_for("i", part * words, (part + 1) * words, [&](const Expr& i) {
+          each_group([&](const Expr& group) {
+            dots(group) +=
+                dot4_u8_i8(unpacked_ ? (*unpacked_)(i, group) : word(group, i), input.word(vector, run_, i));
+          });
+        });
+        each_group([&](const Expr& group) {
+          const Expr sum = fma(factors_(group, part) * input.step(vector, run_), cast(f32, dots(group)),
+                               sums(number, group));
+          sums(number, group) =
+              format_.has_offset ? fma(factors_(group, 1), input.correction(vector, run_, part), sum) : sum;
+        });
+      });
+    });
   }
 
   Kernel& k_;
   const Linear& p_;
+  const PackedWeights& packed_;
+  const Format& format_;
+  Tiling tiling_;
+  Line group_of_;
   Expr run_;
-  std::vector<PackedWeights::Run> runs_;
-  std::vector<std::vector<Expr>> weights_;
+  Array factors_;                  ///< The scale, and then the offset or the second scale.
+  std::optional<Array> unpacked_;  ///< For several batches of vectors: the digits, or the weights as floats.
 };
 
 Expr sum_of_ways(Kernel& k, const Expr& own, std::int64_t ways, std::int64_t lanes) {
@@ -145,41 +186,48 @@ void multiply_packed(const Linear& p, const PackedWeights& packed, const Expr& c
   const OpCall& call = p.call;
   const std::int64_t lanes = packed_lanes(call.target());
   const Tiling tiling = choose(call, p.problem(are_few ? " packed few" : " packed"), candidates(p, are_few));
-  const Streams streams(call.builder(), settled(call.builder(), "groups", ceil_div(p.weight.rows(), lanes)),
-                        tiling.groups, are_few && !is_simt(call.target()));
+  const Expr groups = settled(call.builder(), "groups", ceil_div(p.weight.rows(), lanes));
+  const Streams streams(call.builder(), groups, tiling.groups, are_few && !is_simt(call.target()));
   // Neighbouring workgroups share what is the smaller: a few vectors' weights, or a chunk of many.
   const Expr chunks = ceil_div(count, tiling.chunk());
   const Dims grid = are_few ? Dims{chunks, streams.groups} : Dims{streams.groups, chunks};
   call.builder().kernel(are_few ? "product" : "products", {{lanes, tiling.ways}, grid}, [&](Kernel& k) {
     const Expr& team = are_few ? k.group_id.y : k.group_id.x;
     const Expr first = k.let("first", (are_few ? k.group_id.x : k.group_id.y) * tiling.chunk());
+    k.if_(first >= p.vectors(), [&] { k.return_(); });
     const Expr own = tiling.batches == 1 ? cast(u32, tiling.vectors)
                                          : k.let("own", min(p.vectors() - first, tiling.chunk()));
-    const Dims groups = streams.lines(k, team);
+    const auto group_of = [&](const Expr& number) { return min(streams.line(team, number), groups - 1); };
     const Array totals = k.array("totals", f32, {tiling.chunk(), tiling.groups}, 0);
     k.for_("run", k.local_id.y, p.weight.runs(), tiling.ways, [&](const Expr& run) {
-      Terms terms(k, p, packed, groups, run);
-      if (tiling.batches > 1) terms.unpack();
+      const Runs runs(k, p, packed, tiling, group_of, run);
       k.for_("batch", 0, min(ceil_div(own, tiling.vectors), tiling.batches), [&](const Expr& batch) {
-        const auto total = [&](std::int64_t i) {
-          return totals(batch * tiling.vectors + i / tiling.groups, i % tiling.groups);
+        const Expr start = batch * tiling.vectors;
+        const Array sums = k.array("sums", f32, {tiling.vectors, tiling.groups}, 0);
+        const auto each_sum = [&](const std::function<void(const Expr&, const Expr&)>& visit) {
+          k.unroll_for("i", 0, tiling.vectors * tiling.groups,
+                       [&](const Expr& i) { visit(i / tiling.groups, i % tiling.groups); });
         };
-        std::vector<Var> sums;
-        while (std::ssize(sums) < tiling.vectors * tiling.groups)
-          sums.push_back(k.var("sum", total(std::ssize(sums))));
-        const Expr start = first + batch * tiling.vectors;
-        terms.add(tiling.vectors == 1 ? Dims{start} : lines_from(k, start, tiling.vectors, p.vectors()),
-                  sums);
-        for (std::int64_t i = 0; i < std::ssize(sums); ++i) total(i) = sums[static_cast<std::size_t>(i)];
+        each_sum([&](const Expr& vector, const Expr& group) {
+          sums(vector, group) = totals(start + vector, group);
+        });
+        runs.add(
+            [&](const Expr& number) {
+              return tiling.vectors == 1 ? first + start : min(first + start + number, p.vectors() - 1);
+            },
+            sums);
+        each_sum([&](const Expr& vector, const Expr& group) {
+          totals(start + vector, group) = sums(vector, group);
+        });
       });
     });
     k.for_("vector", 0, own, [&](const Expr& vector) {
-      for (std::int64_t group = 0; group < tiling.groups; ++group) {
+      k.for_("group", 0, tiling.groups, [&](const Expr& group) {
         const Expr total = k.let("total", sum_of_ways(k, totals(vector, group), tiling.ways, lanes));
         const Expr row = k.let("row", streams.line(team, group) * lanes + k.local_id.x);
         k.if_(k.local_id.y == 0 && first + vector < p.vectors() && row < p.weight.rows(),
               [&] { p.out.store({first + vector, row}, total); });
-      }
+      });
     });
   });
 }
