@@ -69,8 +69,8 @@ std::vector<Use> tuned_uses() {
           {"add", {"f32[100,90]", "f32[90]"}},
           {"quantized_linear", {"f32[2,64]", "u8[11,36]"}, {{"format", "q4_0"}}},
           {"quantized_linear", {"f32[rows,64]", "u8[43,36]"}, {{"format", "q4_0"}}},
+          {"quantized_linear", {"f32[rows,64]", "u8[43,36]"}, {{"quantize_input", true}}},
           {"quantized_linear", {"f32[2,96]", "u8[43,54]"}, {{"quantize_input", true}}},
-          {"quantized_linear", {"f32[70,64]", "u8[43,36]"}, {{"quantize_input", true}}},
           {"gated_delta", {heads, heads, heads, gates, gates, "f32[2,40,40]"}}};
 }
 
