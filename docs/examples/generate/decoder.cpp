@@ -10,11 +10,10 @@ using kiln::Tensor;
 
 Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool check)
     : device_(std::move(device)),
-      check_(check),
       tensors_(model.tensors),
       program_(model.graph.program({.target = device_.target()})),
-      compiled_(device_.compile(program_, compiling)) {
-  malloc_trim(0);  // What the compiler has freed would otherwise stay beside the packed weights.
+      compiled_(device_.compile(*program_, compiling)) {
+  if (!check) program_.reset();
 }
 
 std::vector<float> Decoder::read(std::span<const int> tokens, int position) {
@@ -23,16 +22,19 @@ std::vector<float> Decoder::read(std::span<const int> tokens, int position) {
       tensors_.set(name, device_.zeros(kiln::i32, {std::ssize(tokens)}));
     if (step_) step_->rebind({{"tokens", tensors_["tokens"]}, {"positions", tensors_["positions"]}});
   }
-  if (!step_) step_ = compiled_.bind(tensors_);
+  if (!step_) {
+    malloc_trim(0);  // What the compiler has freed would otherwise stay beside the packed weights.
+    step_ = compiled_.bind(tensors_);
+  }
   std::vector<int> positions(tokens.size());
   std::iota(positions.begin(), positions.end(), position);
   tensors_["tokens"].copy_from(Tensor::of(std::vector(tokens.begin(), tokens.end())));
   tensors_["positions"].copy_from(Tensor::of(positions));
-  if (check_) {
+  if (program_) {
     kiln::TensorMap on_host;
     for (const auto& [name, tensor] : tensors_)
       on_host.set(name, tensor.device() == "cpu" ? tensor : tensor.to_host());
-    evaluate(program_, on_host);
+    evaluate(*program_, on_host);
   }
   step_->start();
   return step_->outputs()["logits"].to_vector<float>();

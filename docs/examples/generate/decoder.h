@@ -21,9 +21,8 @@ class Decoder {
 
  private:
   kiln::Device device_;
-  bool check_;
   kiln::TensorMap tensors_;
-  kiln::Program program_;
+  std::optional<kiln::Program> program_;  // It is large, and kept only to be checked.
   kiln::Executable compiled_;
   std::optional<kiln::Launch> step_;  // For as many tokens as were last read.
 };

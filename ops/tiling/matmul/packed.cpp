@@ -21,7 +21,6 @@ namespace kiln::ops::matmul {
 
 namespace {
 
-constexpr std::int64_t unrolled_steps = 4;
 constexpr std::uint32_t high_half = 0xffff'0000;
 
 /// As for_in_runs from 0, but a pass does the unrolling: a graph has a copy of each kernel for every layer.
@@ -126,21 +125,18 @@ std::vector<Tiling> candidates(const Target& target, const Panels& packed, const
   const std::int64_t tiles = ceil_div(e.rows, rows);
   const double work = static_cast<double>(e.batch * e.rows) * static_cast<double>(e.columns * e.depth);
   const auto wanted =
-      static_cast<std::int64_t>(std::min(work / min_work, 2 * static_cast<double>(enough_groups(target))));
+      static_cast<std::int64_t>(std::min(work / min_work, static_cast<double>(enough_groups(target))));
   const std::int64_t cached = target.l2_bytes() / 2 / (packed.bytes() * e.depth);
   const std::int64_t widest = std::min(cached, max_columns / packed.width);
   for (const std::int64_t across : {widest, widest / 2, widest * 2, std::int64_t{1}}) {
     for (const std::int64_t down : {max_tiles, max_tiles / 4}) {
       Tiling each{rows, 1, evened(tiles, down), even_share(panels, across)};
-      // Lower blocks read the panels more often, and narrower ones the left side.
-      while (e.batch * ceil_div(tiles, each.tiles) * ceil_div(panels, each.panels) < wanted) {
-        if (each.tiles > 4 * each.panels * panel_vectors(target) || each.panels == 1) {
-          if (each.tiles <= 2) break;
-          each.tiles = evened(tiles, ceil_div(each.tiles, 2));
-        } else {
-          each.panels = even_share(panels, each.panels / 2);
-        }
-      }
+      const auto is_coarse = [&] {
+        return e.batch * ceil_div(tiles, each.tiles) * ceil_div(panels, each.panels) < wanted;
+      };
+      // Columns are cut first, since lower blocks would fetch each panel from memory again.
+      while (is_coarse() && each.panels > 1) each.panels = even_share(panels, each.panels / 2);
+      while (is_coarse() && each.tiles > 2) each.tiles = evened(tiles, ceil_div(each.tiles, 2));
       all.push_back(each);
     }
   }
@@ -184,9 +180,11 @@ class Multiplication {
  private:
   void multiply(Kernel& k, const Array& sums, const Expr& top, std::int64_t height) const {
     const Expr matrix = k.let("matrix", p_.rhs.pick(k.group_id.z));
+    // Unrolling costs time at every compile, and pays only where arithmetic is the limit.
+    const std::int64_t unrolled = tiling_.streams > 1 || height < tiling_.rows ? 1 : 4;
     const auto along = [&](const Expr& first) {
       const Array tile = k.array("tile", f32, {tiling_.streams, height, packed_.columns()}, 0);
-      for_steps(k, packed_.depth, unrolled_steps, [&](const Expr& step) {
+      for_steps(k, packed_.depth, unrolled, [&](const Expr& step) {
         k.unroll_for("stream", 0, tiling_.streams, [&](const Expr& stream) {
           const Dims right = packed_.load(
               k, matrix, min(across_.line(k.group_id.x, first + stream), packed_.count - 1), step);
