@@ -67,7 +67,7 @@ Module lower(const Module& module, const Pipeline& pipeline, const AfterPass& af
 ir::Plan plan(const Module& module, const Pipeline& pipeline, const ir::Threads& threads) {
   const ir::DefaultFloatMode mode;
   const Module fixed = hide_offsets(fix_params(module, pipeline.fixed));
-  const ir::Deduplication dedup = ir::deduplicate_kernels(fixed);
+  const ir::Deduplication dedup = ir::deduplicate_kernels(fixed, threads);
   std::vector<Module> parts(dedup.firsts.size());
   ir::in_parallel(parts.size(), threads, [&](std::size_t set) {
     parts[set] = ir::isolate(fixed, dedup, dedup.firsts[set]);

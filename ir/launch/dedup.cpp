@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -196,19 +197,33 @@ class Describer {
 
 }  // namespace
 
-Deduplication deduplicate_kernels(const Module& module) {
+Deduplication deduplicate_kernels(const Module& module, const Threads& threads) {
   Deduplication dedup{{}, {}, module.decls};
   for (Decl& decl : dedup.decls) {
     if (decl.is_opaque) decl = {DeclKind::param, decl.where, decl.symbol};
   }
   const Outline outline(dedup.decls);
-  std::map<Words, std::uint32_t> sets;
-  for (const Kernel& kernel : module.kernels) {
-    KernelInstance instance{0, kernel.name, kernel.where, kernel.groups};
-    const auto [set, is_new] = sets.try_emplace(Describer(outline, instance).run(kernel), sets.size());
-    if (is_new) dedup.firsts.push_back(static_cast<std::uint32_t>(dedup.kernels.size()));
-    instance.set = set->second;
-    dedup.kernels.push_back(std::move(instance));
+  for (const Kernel& kernel : module.kernels)
+    dedup.kernels.push_back({0, kernel.name, kernel.where, kernel.groups});
+  // Sets are numbered afterwards, so that the order in which threads find them does not show.
+  constexpr std::size_t batch = 64;
+  std::map<Words, std::optional<std::uint32_t>> sets;
+  std::vector<std::optional<std::uint32_t>*> numbers(module.kernels.size());
+  std::mutex mutex;
+  in_parallel((numbers.size() + batch - 1) / batch, threads, [&](std::size_t part) {
+    for (std::size_t i = part * batch; i < std::min(numbers.size(), (part + 1) * batch); ++i) {
+      Words words = Describer(outline, dedup.kernels[i]).run(module.kernels[i]);
+      const std::scoped_lock lock(mutex);
+      numbers[i] = &sets[std::move(words)];
+    }
+  });
+  for (std::uint32_t i = 0; i < numbers.size(); ++i) {
+    std::optional<std::uint32_t>& number = *numbers[i];
+    if (!number) {
+      number = static_cast<std::uint32_t>(dedup.firsts.size());
+      dedup.firsts.push_back(i);
+    }
+    dedup.kernels[i].set = *number;
   }
   return dedup;
 }

@@ -14,6 +14,7 @@
 
 #include "ir/core/checks.h"
 #include "ir/core/module.h"
+#include "ir/support/parallel.h"
 
 namespace kiln::ir {
 
@@ -36,7 +37,7 @@ struct Deduplication {
   std::vector<Decl> decls;
 };
 
-Deduplication deduplicate_kernels(const Module& module);
+Deduplication deduplicate_kernels(const Module& module, const Threads& threads = 1);
 
 /// One kernel of `module`, with only the declarations that it depends on.
 Module isolate(const Module& module, const Deduplication& dedup, std::size_t kernel);

@@ -14,12 +14,12 @@
 
 namespace kiln {
 
-detail::ExecutableState::ExecutableState(std::shared_ptr<Driver> owner, Program source,
+detail::ExecutableState::ExecutableState(std::shared_ptr<Driver> owner, const ir::Module& source,
                                          const CompileOptions& options)
     : driver(std::move(owner)),
-      program(std::move(source)),
       fixed(options.fixed),
-      code(driver->compile(module(), options)),
+      code(driver->compile(source, options)),
+      skeleton(source, code->plan()),
       schedule(module(), code->plan()) {}
 
 void detail::ExecutableState::check_fixed(const Arguments& arguments) const {
@@ -136,10 +136,9 @@ Executable Device::compile(const Program& program, const CompileOptions& options
   for (auto& [name, value] : fitted.fixed) value = ir::fit_param(module, name, value);
   const Program whole = ir::with_constants(program, options.constant);
   if (whole.constants().empty())
-    return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(driver_, whole, fitted));
+    return Access::make<Executable>(std::make_shared<const detail::ExecutableState>(driver_, module, fitted));
   ir::ConstantSplit split = ir::split_constants(ir::module_of(whole), fitted.fixed);
-  auto state =
-      std::make_shared<detail::ExecutableState>(driver_, ir::to_program(std::move(split.each)), fitted);
+  auto state = std::make_shared<detail::ExecutableState>(driver_, split.each, fitted);
   if (!split.once.kernels.empty()) {
     state->once = std::make_unique<detail::Precomputation>(*state->driver, std::move(split.once),
                                                            state->schedule.sizing, std::move(fitted));

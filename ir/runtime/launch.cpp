@@ -242,7 +242,7 @@ Profile Launch::profile(int runs) const {
     std::ranges::sort(each);
     medians.push_back(each[each.size() / 2]);
   }
-  return ir::make_profile(executable.module(), sizes, schedule, medians);
+  return ir::make_profile(executable.skeleton, sizes, schedule, medians);
 }
 
 const TensorMap& Launch::outputs() const { return state_->outputs; }

@@ -32,8 +32,25 @@ std::string rate(double amount, double ms, std::string_view unit) {
 
 }  // namespace
 
-Profile ir::make_profile(const Module& module, const Sizes& sizes, const Schedule& schedule,
+ir::Skeleton::Skeleton(const Module& source, const Plan& plan)
+    : module{source.name, source.sources, source.decls} {
+  std::map<std::pair<std::uint32_t, std::vector<const void*>>, std::size_t> firsts;
+  for (std::size_t i = 0; i < source.kernels.size(); ++i) {
+    const Kernel& kernel = source.kernels[i];
+    std::vector<const void*> sizes = {kernel.groups[0].get(), kernel.groups[1].get(), kernel.groups[2].get()};
+    for (const Expr& uniform : plan.dispatches[i].uniforms) sizes.push_back(uniform->symbol.get());
+    originals.push_back(
+        kernel.calls.empty()
+            ? i
+            : firsts.try_emplace({plan.dispatches[i].kernel, std::move(sizes)}, i).first->second);
+    module.kernels.push_back({kernel.name, kernel.where, kernel.workgroup, kernel.groups,
+                              originals[i] == i ? kernel.body : Block(), kernel.calls});
+  }
+}
+
+Profile ir::make_profile(const Skeleton& skeleton, const Sizes& sizes, const Schedule& schedule,
                          std::span<const double> ms) {
+  const Module& module = skeleton.module;
   const Locator locate(module);
   const std::vector<SymbolRef> buffers = module.buffers();
   std::vector<ProfileStep> steps;
@@ -53,7 +70,8 @@ Profile ir::make_profile(const Module& module, const Sizes& sizes, const Schedul
       const Kernel& kernel = module.kernels[step.dispatch];
       own = {kernel.name, ops_in(kernel), locate(kernel.where)};
       const auto [known, is_new] = costs.try_emplace({step.index, step.groups, step.uniforms});
-      cost = is_new ? known->second = estimate_cost(module, step.dispatch, sizes) : known->second;
+      cost = is_new ? known->second = estimate_cost(module, skeleton.originals[step.dispatch], sizes)
+                    : known->second;
       // In a graph that has been saved as text, each layer has lines of its own.
       key = fmt::format("{} {} {}", step.index, join(own.ops),
                         own.ops.empty()        ? kernel.name

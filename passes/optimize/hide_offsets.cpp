@@ -61,7 +61,11 @@ std::set<const Symbol*> sliced_buffers(const Module& module) {
 
 Module hide_offsets(Module module) {
   const auto has_offset = [](const Decl& decl) { return decl.symbol && decl.symbol->offset; };
-  if (std::cmp_less_equal(std::ranges::count_if(module.decls, has_offset), few_kernels)) return module;
+  std::map<const Symbol*, std::size_t> views;
+  const auto is_one_of_many = [&](const Decl& decl) {
+    return has_offset(decl) && ++views[decl.symbol->base.get()] > few_kernels;
+  };
+  if (std::ranges::none_of(module.decls, is_one_of_many)) return module;
   const std::set<const Symbol*> sliced = sliced_buffers(module);
   if (sliced.empty()) return module;
   FreshNames names(module);
