@@ -2,6 +2,7 @@
 # usage: tools/bench.sh [FILTER ...] [OPTION ...]    (--help lists the options)
 #        tools/bench.sh cliffs [FILTER ...]          (the time to compile, by the size of a program)
 #        tools/bench.sh gradients [FILTER ...]       (derived gradients, beside their forwards)
+#        tools/bench.sh layers [FILTER ...]          (layers and networks, beside ONNX Runtime and OpenVINO)
 #        tools/bench.sh llama [--format NAME]        (kiln-generate, beside llama.cpp)
 #
 # Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
@@ -23,6 +24,16 @@ fi
 if [[ ${1-} == cliffs ]]; then
   need_targets kiln-cliffs
   exec "$kiln_build/bin/kiln-cliffs" "${@:2}"
+fi
+
+if [[ ${1-} == layers ]]; then
+  need_build_packages
+  # OpenVINO works without its one dependency, which is for telemetry.
+  need_pypi "$kiln_cache/engines" 'onnxruntime==1.32.*' 'openvino==2026.5.*' 'onnx==1.24.*' protobuf flatbuffers
+  configure "$kiln_build" -DPython_EXECUTABLE="$kiln_python"
+  build "$kiln_build" kiln_python kiln-graph-text
+  PYTHONPATH=$kiln_root/tools:$kiln_build/python \
+    exec "$kiln_cache/engines/bin/python" -m bench.engines "$kiln_build/bin/kiln-graph-text" "${@:2}"
 fi
 
 # PyPI has llama.cpp's source, with its converter, so it can be built for this processor.

@@ -111,9 +111,9 @@ need_python() {
 # ONNX brings its own protobuf, so it is kept apart from PyTorch.
 need_onnx() { need_conda "$kiln_cache/onnx" python=3.12 onnx=1.21 safetensors pytest; }
 
-# Triton, and NVIDIA's CUTLASS for its headers. They are kept apart from PyTorch, which would use Triton if it saw it.
-need_triton() {
-  local prefix=$kiln_cache/triton specs=('triton==3.6.*' 'nvidia-cutlass==4.2.*')
+# need_pypi PREFIX SPEC...: need_python's packages, and these from PyPI without their dependencies.
+need_pypi() {
+  local prefix=$1 specs=("${@:2}")
   [[ -f $prefix/.kiln-specs && $(<"$prefix/.kiln-specs") == "${specs[*]}" ]] && return
   need_python
   say "installing from PyPI into $prefix: ${specs[*]}"
@@ -122,6 +122,9 @@ need_triton() {
     stop "pip could not install: ${specs[*]}" "check the network and the free space in $kiln_cache."
   printf '%s\n' "${specs[*]}" >"$prefix/.kiln-specs"
 }
+
+# Triton, and NVIDIA's CUTLASS for its headers. They are kept apart from PyTorch, which would use Triton if it saw it.
+need_triton() { need_pypi "$kiln_cache/triton" 'triton==3.6.*' 'nvidia-cutlass==4.2.*'; }
 
 # with_python COMMAND...: only that command gets them on PATH, where CMake would find their C++ libraries.
 with_python() { PATH=$kiln_cache/peers/bin:$PATH "$@"; }

@@ -13,3 +13,8 @@ kiln_configure(kiln-cliffs)
 target_link_libraries(kiln_large_programs PUBLIC kiln::kiln)
 target_link_libraries(kiln-cliffs PRIVATE kiln_large_programs)
 set_target_properties(kiln-cliffs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_executable(kiln-graph-text EXCLUDE_FROM_ALL graph_text.cpp)
+kiln_configure(kiln-graph-text)
+target_link_libraries(kiln-graph-text PRIVATE kiln::kiln nlohmann_json::nlohmann_json)
+set_target_properties(kiln-graph-text PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
