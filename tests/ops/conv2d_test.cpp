@@ -193,6 +193,66 @@ TEST_CASE("Winograd's kernels are exact on small integers") {
   }
 }
 
+/// Checks the forward pass alone, with constant weights, and returns its program's text.
+std::string check_forward(const Problem& problem, const Target& target,
+                          const std::string& backend = "reference") {
+  INFO(problem.describe(), " for ", target.vector_lanes(), " lanes on ", backend);
+  OpInputs inputs = to_inputs(problem.tensors);
+  inputs.erase("grad_out");
+  OpInputs types = inputs;
+  const Tensor& input = problem.tensors["input"];
+  if (input.shape()[0] == 2)
+    types.at("input") =
+        TensorSpec{input.dtype(), {"n", input.shape()[1], input.shape()[2], input.shape()[3]}};
+  const OpProgram op(registry().at("conv2d"), types, problem.attributes,
+                     {.target = target, .constant = {"weight"}});
+  CHECK_EQ(test::difference(test::run_on(backend, op.program(), op.arguments(inputs)),
+                            {{"out", loop_nest(problem.tensors, problem.attributes)["out"]}}),
+           "");
+  return op.program().to_text();
+}
+
+TEST_CASE("random geometries with channels in the lanes: depthwise, and with constant weights") {
+  const std::vector<Target> targets = {Target::cpu(8, 16), Target::cpu(16, 32), Target::cpu(4, 32)};
+  std::mt19937_64 random(7);
+  const auto pick = [&](const std::vector<std::int64_t>& choices) {
+    return choices[random() % choices.size()];
+  };
+  const auto window = [&](const std::vector<std::int64_t>& sizes) {
+    while (true) {
+      const Window w{pick(sizes), pick({1, 1, 2, 3, 3, 7}), pick({1, 1, 2, 3}), pick({0, 0, 1, 3}),
+                     pick({1, 1, 1, 2})};
+      if (w.spare() >= 0 && w.padding < w.kernel) return w;
+    }
+  };
+  int depthwise = 0, packed = 0;
+  for (std::size_t i = 0; i < 72; ++i) {
+    const Window y = window({1, 4, 7, 13}), x = window({2, 7, 12, 16, 29});
+    const Shape sizes = i % 2 == 0
+                            ? Shape{pick({1, 2}), pick({9, 16, 19}), 1, 1}
+                            : Shape{pick({1, 2}), pick({1, 1, 2}), pick({1, 3, 7}), pick({16, 21, 35})};
+    const Problem problem = problem_of(sizes[0], sizes[1], sizes[2], sizes[3], y, x, i % 7 == 0 ? f16 : f32);
+    const std::string text = check_forward(problem, targets[i % 3]);
+    depthwise += text.find("kernel depthwise") != std::string::npos ? 1 : 0;
+    packed += text.find("kernel packed") != std::string::npos ? 1 : 0;
+    if (i % 9 == 0) check_forward(problem, Target::cpu(), "cpu");
+  }
+  CHECK_EQ(depthwise, 36);
+  CHECK_GT(packed, 20);
+}
+
+TEST_CASE("channels in the lanes, over several patches and chunks") {
+  for (const Problem& problem :
+       {problem_of(1, 9, 1, 1, {41, 3, 1, 1}, {139, 5, 1, 2}),
+        problem_of(1, 9, 1, 1, {19, 3, 2, 1}, {261, 3, 2, 1}), problem_of(2, 1, 301, 37, {5}, {7}),
+        problem_of(1, 1, 61, 50, {7, 3, 2, 1}, {9, 3, 2, 1}),
+        problem_of(1, 1, 2, 17, {2, 2}, {1103, 3, 1, 1}), problem_of(1, 1, 9, 16, {37}, {31}),
+        problem_of(1, 1, 141, 139, {5, 3, 1, 1}, {11, 3, 1, 1})}) {
+    check_forward(problem, Target::cpu(8, 16));
+    check_forward(problem, Target::cpu(), "cpu");
+  }
+}
+
 TEST_CASE("long sums are split, so that no GPU invocation loops for long") {
   const EvaluateOptions brief = {.max_steps = 50'000};
   const auto check_brief = [&](const Problem& problem) {

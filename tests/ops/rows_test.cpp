@@ -168,9 +168,9 @@ void check_named(const std::string& id, const std::map<std::string, std::string>
 }  // namespace
 
 TEST_CASE("softmax agrees with a plain loop along rows of every length, and across them") {
-  const std::vector<Shape> shapes = {{131, 3, 1},  {50, 10, 1},   {37, 16, 1},    {5, 100, 1},
-                                     {3, 1024, 1}, {2, 9001, 1},  {1, 40'004, 1}, {2, 5, 70},
-                                     {2, 40, 19},  {1, 2100, 33}, {3, 50, 3},     {40, 4, 3}};
+  const std::vector<Shape> shapes = {{131, 3, 1},  {50, 10, 1},    {37, 16, 1}, {5, 100, 1}, {3, 1024, 1},
+                                     {2, 9001, 1}, {1, 40'004, 1}, {2, 5, 70},  {2, 40, 19}, {1, 2100, 33},
+                                     {3, 50, 3},   {40, 4, 3},     {9, 197, 1}};
   for (const Shape& shape : shapes) {
     const TensorMap inputs = random_inputs(f32, shape);
     check_everywhere("softmax", inputs, {{"axis", 1}}, softmax_model(inputs, middle_axis(shape)));

@@ -25,6 +25,7 @@ struct Use {
   std::string op;
   std::vector<std::string> types;  // Of the inputs, in order; empty for one that is left out.
   Attributes attributes = {};
+  std::vector<std::string> constant = {};
 
   /// A name is 21.
   OpInputs inputs(bool with_data) const {
@@ -40,7 +41,10 @@ struct Use {
     return all;
   }
   OpProgram build(const Target& target, const TuningTable& table = {}) const {
-    return {library().at(op), inputs(false), attributes, {.target = target, .tuning = table.share()}};
+    return {library().at(op),
+            inputs(false),
+            attributes,
+            {.target = target, .tuning = table.share(), .constant = constant}};
   }
   TensorMap on_reference(const OpProgram& built) const {
     return evaluate(built.program(), built.arguments(inputs(true)));
@@ -58,6 +62,7 @@ std::vector<Use> tuned_uses() {
           {"matmul", {"f64[2,19,40]", "f64[40,33]"}},
           {"linear", {"f32[rows,300]", "f32[37,300]"}},
           {"conv2d", {"f32[1,13,9,10]", "f32[35,13,3,3]"}, {{"padding", 1}}},
+          {"conv2d", {"f32[1,3,9,10]", "f32[35,3,3,2]"}, {{"stride", 2}}, {"weight"}},
           {"conv2d_backward", {"f32[2,3,6,5]", "f32[18,3,3,3]", "", "f32[2,18,4,3]"}},
           {"attention", {"f32[1,2,70,72]", "f32[1,1,70,72]", "f32[1,1,70,72]"}, {{"causal", true}}},
           {"attention", {"f32[1,2,1,16]", "f32[1,2,1100,16]", "f32[1,2,1100,16]"}},

@@ -151,7 +151,13 @@ std::string Geometry::problem(const OpCall& call, std::string_view kernel) const
                      groups);
 }
 
-Algorithm direct() { return {direct_forward, direct_input_gradient, direct_weight_gradient}; }
+Algorithm direct() {
+  const auto forward = [](const OpCall& call, const Geometry& geometry, const Forward& tensors) {
+    if (suits_depthwise(call, geometry)) return depthwise_forward(call, geometry, tensors);
+    (suits_packed(call, geometry) ? packed_forward : direct_forward)(call, geometry, tensors);
+  };
+  return {forward, direct_input_gradient, direct_weight_gradient};
+}
 
 Algorithm fastest(const OpCall& call, const Geometry& geometry) {
   if (geometry.inputs == 0 || fixed(geometry.batch) == 0) return serial();

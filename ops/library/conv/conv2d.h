@@ -23,6 +23,11 @@ struct Axis {
   std::int64_t stride = 1;
   std::int64_t padding = 0;  ///< Ahead of the input. `output` says how much follows it.
   std::int64_t dilation = 1;
+
+  /// The pixels from the first that so many neighbouring results read, to the last.
+  std::int64_t reach(std::int64_t results) const {
+    return (results - 1) * stride + (kernel - 1) * dilation + 1;
+  }
 };
 
 /// The sizes of a convolution that has been checked. Each Expr is a u32, and the padded input fits an i32.
@@ -82,6 +87,12 @@ Algorithm fastest(const OpCall& call, const Geometry& geometry);
 void direct_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
 void direct_input_gradient(const OpCall& call, const Geometry& geometry, const ForInput& tensors);
 void direct_weight_gradient(const OpCall& call, const Geometry& geometry, const ForWeight& tensors);
+
+// Faster forwards than `direct_forward`, for what they suit.
+bool suits_depthwise(const OpCall& call, const Geometry& geometry);
+void depthwise_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
+bool suits_packed(const OpCall& call, const Geometry& geometry);
+void packed_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);
 
 /// Adds up each channel of NCHW images.
 void bias_gradient(const OpCall& call, const View& grad_out, const Sink& grad_bias);

@@ -1,8 +1,9 @@
 #pragma once
 
-// What the Winograd kernels share. A tile is 2 by 2 pixels of a result, and a patch is the tiles that a
-// workgroup holds at once. The lanes are channels, so a patch is transposed on its way in and out.
+// What the kernels share whose lanes are channels. A tile is a square of a result's pixels, and a patch is
+// the tiles that a workgroup holds at once. It is transposed on its way in and out.
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -21,6 +22,9 @@ struct Channels {
   std::int64_t per_group;
 };
 
+/// Whether the images have fixed sizes, and windows that are small and never all padding.
+bool fits_patches(const OpCall& call, const Geometry& geometry);
+
 class Patches {
  public:
   /// One patch, inside a kernel.
@@ -34,34 +38,51 @@ class Patches {
     Expr image, y, x;
   };
 
-  /// Cuts results of this size into patches of about `tiles` tiles.
+  /// Of a patch, in tiles.
+  struct Size {
+    std::int64_t images = 1, rows = 1, columns = 1;
+    std::int64_t side = 1;  ///< Of a tile, in pixels.
+  };
+  /// Along one axis, result i reads from pixel `i * stride - padding` on.
+  struct Start {
+    std::int64_t padding = 0, stride = 1;
+  };
+
+  /// Cuts results of this size into patches.
+  Patches(const Expr& batch, std::int64_t height, std::int64_t width, const Size& size, std::int64_t lanes);
+  /// Into patches of about `tiles` of Winograd's tiles, which are 2 by 2.
   Patches(const Expr& batch, std::int64_t height, std::int64_t width, std::int64_t tiles, std::int64_t lanes);
 
   Expr count() const;
   std::int64_t max_tiles() const { return images_ * rows_ * columns_; }
+  // In pixels. The last tile of a line may reach past these columns.
+  std::int64_t rows() const { return side_ * rows_; }
+  std::int64_t columns() const { return std::min(side_ * columns_, width_); }
+  /// The rows that lie in the image.
+  Expr lines(Kernel& k, const Place& place) const;
   Place place(Kernel& k, const Expr& number) const;
   Tile tile(Kernel& k, const Expr& number) const;
 
   /// Shared memory for a patch and a halo of so many pixels in all: [image, y, x, channel].
   Array allocate(Kernel& k, const std::string& name, std::int64_t halo, const Channels& channels) const;
-  /// Fills it from images that have this padding. Spare channels, up to a whole vector, repeat the last.
+  /// Fills it from images. Spare channels, up to a whole vector, repeat the last.
   void load(Kernel& k, const Array& patch, const Place& place, const Channels& channels, const View& images,
-            std::int64_t padding_y, std::int64_t padding_x) const;
+            const Start& down, const Start& across) const;
 
   // The results of a patch are [image, pixel, channel].
   Array allocate_results(Kernel& k, const Channels& channels) const;
-  Expr pixel(const Expr& y, const Expr& x) const { return y * (2 * columns_) + x; }
+  Expr pixel(const Expr& y, const Expr& x) const { return y * columns() + x; }
   /// The images as one line each, if whole lines of them fill a patch, so that short lines fill the lanes.
   Sink joined(const Sink& images) const;
-  /// `images` is from `joined`.
+  /// `images` is from `joined`. The patch's first image is `slot` in `results`.
   void store(Kernel& k, const Array& results, const Place& place, const Channels& channels,
-             const Sink& images) const;
+             const Sink& images, const Expr& slot = cast(u32, 0)) const;
 
  private:
   Expr batch_;
   std::int64_t height_, width_, lanes_;
-  std::int64_t images_ = 1, rows_ = 1, columns_ = 1;  // Of a patch, in tiles.
-  std::int64_t down_ = 1, across_ = 1;                // Patches in an image.
+  std::int64_t images_, rows_, columns_, side_;  // As in Size.
+  std::int64_t down_, across_;                   // Patches in an image.
 };
 
 /// Moves `lines` of `length` positions, for each channel, with the positions in the lanes. `load` should read

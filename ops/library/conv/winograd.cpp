@@ -14,6 +14,8 @@ namespace f2x3 {
 
 namespace {
 
+constexpr std::int64_t max_held = 18;
+
 /// The forward pass, or the input's gradient.
 class Correlation {
  public:
@@ -30,7 +32,7 @@ class Correlation {
                       narrow_tiles(call.target(), patches_.max_tiles(), results_))),
         block_(block_of(results_, shape_.width())),
         chunk_(block_of(sources_, lanes_)),
-        panels_(ceil_div(results_, shape_.width())) {}
+        held_(evened(ceil_div(patches_.max_tiles(), shape_.rows), max_held / shape_.rows) * shape_.rows) {}
 
   void emit(const std::string& name, const View& source, const View& weight,
             const std::optional<View>& bias) {
@@ -45,11 +47,13 @@ class Correlation {
         const Channels sources(k, k.group_id.z, sources_, chunk, chunk_);
         const Array pixels = patches_.allocate(k, "pixels", 2, sources);
         const auto padding = [&](const Axis& axis) { return forward_ ? axis.padding : 2 - axis.padding; };
-        patches_.load(k, pixels, place, sources, source, padding(geometry_.y), padding(geometry_.x));
-        k.for_("first", 0, place.tiles, shape_.rows, [&](const Expr& first) {
-          const Array tiles = gather_tiles(k, pixels, place, sources, first);
+        patches_.load(k, pixels, place, sources, source, {padding(geometry_.y)}, {padding(geometry_.x)});
+        k.for_("first", 0, place.tiles, held_, [&](const Expr& first) {
+          const Expr strips =
+              k.let("strips", min(ceil_div(place.tiles - first, shape_.rows), held_ / shape_.rows));
+          const Array tiles = gather_tiles(k, pixels, place, sources, first, strips);
           k.barrier();
-          const Array products = multiply(k, tiles, weights, sources, results);
+          const Array products = multiply(k, tiles, strips, weights, chunk, sources, results);
           k.barrier();
           add_tiles(k, products, place, results, first, chunk, sums);
         });
@@ -73,21 +77,25 @@ class Correlation {
             [&](const Dims& at, const Expr& sum) { out.store(at, sum + widened(bias.load({at[1]}))); }};
   }
 
-  /// [group, panel, point, source, result in the panel]. Spare results repeat the last.
+  /// [group, block, chunk, point, panel, source, result in the panel]: the order in which a workgroup reads
+  /// them. Spare results repeat the last.
   Array transformed(const View& weight) const {
-    constexpr std::int64_t piece = 16;
+    const std::int64_t panels = block_ / shape_.width(), chunks = ceil_div(sources_, chunk_);
     Builder& b = call_.builder();
     // One spare source keeps the points from competing for one set of the cache.
-    const Array weights =
-        b.scratch("weights", f32, {geometry_.groups, panels_, points, sources_ + 1, shape_.width()});
-    const Grid grid = {{lanes_}, {panels_ * shape_.columns, ceil_div(sources_, piece), geometry_.groups}};
+    const Array weights = b.scratch(
+        "weights", f32,
+        {geometry_.groups, ceil_div(results_, block_), chunks, points, panels, chunk_ + 1, shape_.width()});
+    const Grid grid = {{lanes_},
+                       {ceil_div(results_, shape_.width()) * shape_.columns, chunks, geometry_.groups}};
     b.kernel("weights", grid, [&](Kernel& k) {
       const Expr group = k.group_id.z;
       const Expr panel = k.let("panel", k.group_id.x / shape_.columns);
       const Expr own = k.let("own", k.group_id.x % shape_.columns * lanes_ + k.local_id.x);
       const Expr result = results_ % shape_.width() == 0 ? k.global_id.x : min(k.global_id.x, results_ - 1);
-      const Expr begin = k.group_id.y * piece;
-      k.for_("source", begin, min(begin + piece, sources_), [&](const Expr& source) {
+      const Expr begin = k.group_id.y * chunk_;
+      k.for_("source", 0, min(sources_ - begin, chunk_), [&](const Expr& in_chunk) {
+        const Expr source = begin + in_chunk;
         both_ways(
             k, g, 3,
             [&](std::size_t i, std::size_t j) {
@@ -95,7 +103,9 @@ class Correlation {
               return widened(weight.load({group * geometry_.outputs + (forward_ ? result : source),
                                           forward_ ? source : result, index(i), index(j)}));
             },
-            [&](std::size_t point, const Expr& value) { weights(group, panel, point, source, own) = value; });
+            [&](std::size_t point, const Expr& value) {
+              weights(group, panel / panels, k.group_id.y, point, panel % panels, in_chunk, own) = value;
+            });
       });
     });
     return weights;
@@ -103,9 +113,10 @@ class Correlation {
 
   /// [point, tile, source], for the tiles from `first` on. Those past the last repeat it.
   Array gather_tiles(Kernel& k, const Array& pixels, const Patches::Place& place, const Channels& sources,
-                     const Expr& first) const {
-    const Array tiles = k.shared("tiles", f32, {points, shape_.rows, chunk_});
-    k.for_("row", 0, shape_.rows, [&](const Expr& row) {
+                     const Expr& first, const Expr& strips) const {
+    // An odd number of rows keeps the points from competing for one set of the cache.
+    const Array tiles = k.shared("tiles", f32, {points, held_ | 1, chunk_});
+    k.for_("row", 0, strips * shape_.rows, [&](const Expr& row) {
       const Patches::Tile tile = patches_.tile(k, min(first + row, place.tiles - 1));
       own_channels(k, sources.count, lanes_, [&](const Expr& own) {
         both_ways(
@@ -119,24 +130,25 @@ class Correlation {
     return tiles;
   }
 
-  /// [point, tile, result]
-  Array multiply(Kernel& k, const Array& tiles, const Array& weights, const Channels& sources,
-                 const Channels& results) const {
-    const Array products = k.shared("products", f32, {points, shape_.rows, block_});
+  /// [point, tile, result]. A strip is as many tiles as the registers hold.
+  Array multiply(Kernel& k, const Array& tiles, const Expr& strips, const Array& weights, const Expr& chunk,
+                 const Channels& sources, const Channels& results) const {
+    const Array products = k.shared("products", f32, {points, held_ | 1, block_});
+    const auto own = [&](std::int64_t column) { return column * lanes_ + k.local_id.x; };
     k.for_("point", 0, points, [&](const Expr& point) {
       k.for_("panel", 0, ceil_div(results.count, shape_.width()), [&](const Expr& panel) {
-        const Expr in_group = k.let("panel", min(results.offset / shape_.width() + panel, panels_ - 1));
-        const auto own = [&](std::int64_t column) { return column * lanes_ + k.local_id.x; };
-        const RegisterTile tile(k, shape_, f32);
-        for_in_runs(k, 0, sources.count, 2, [&](const Expr& source) {
-          tile.accumulate([&](std::int64_t row) -> Expr { return tiles(point, row, source); },
-                          [&](std::int64_t column) -> Expr {
-                            return weights(k.group_id.z, in_group, point, sources.offset + source,
-                                           own(column));
-                          });
-        });
-        tile.each([&](std::int64_t row, std::int64_t column, const Expr& sum) {
-          products(point, row, panel * shape_.width() + own(column)) = sum;
+        k.for_("strip", 0, strips, [&](const Expr& strip) {
+          const RegisterTile tile(k, shape_, f32);
+          for_in_runs(k, 0, sources.count, 8, [&](const Expr& source) {
+            tile.accumulate(
+                [&](std::int64_t row) -> Expr { return tiles(point, strip * shape_.rows + row, source); },
+                [&](std::int64_t column) -> Expr {
+                  return weights(k.group_id.z, k.group_id.y, chunk, point, panel, source, own(column));
+                });
+          });
+          tile.each([&](std::int64_t row, std::int64_t column, const Expr& sum) {
+            products(point, strip * shape_.rows + row, panel * shape_.width() + own(column)) = sum;
+          });
         });
       });
     });
@@ -145,7 +157,7 @@ class Correlation {
 
   void add_tiles(Kernel& k, const Array& products, const Patches::Place& place, const Channels& results,
                  const Expr& first, const Expr& chunk, const Array& sums) const {
-    k.for_("row", 0, min(place.tiles - first, shape_.rows), [&](const Expr& row) {
+    k.for_("row", 0, min(place.tiles - first, held_), [&](const Expr& row) {
       const Patches::Tile tile = patches_.tile(k, first + row);
       own_channels(k, results.count, lanes_, [&](const Expr& own) {
         both_ways(
@@ -154,7 +166,11 @@ class Correlation {
               const auto sum = [&] {
                 return sums(tile.image, patches_.pixel(tile.y + pixel / 2, tile.x + pixel % 2), own);
               };
-              sum() = sources_ <= chunk_ ? value : value + select(chunk > 0, sum(), 0);
+              const auto add = [&] {
+                sum() = sources_ <= chunk_ ? value : value + select(chunk > 0, sum(), 0);
+              };
+              const bool is_inside = pixel % 2 == 0 || patches_.columns() % 2 == 0;
+              is_inside ? add() : k.if_(tile.x + 1 < patches_.columns(), add);
             });
       });
     });
@@ -167,8 +183,9 @@ class Correlation {
   std::int64_t lanes_;
   std::int64_t sources_, results_;  // Channels, in one group.
   Patches patches_;
-  TileShape shape_;  // Its rows are tiles, and its lanes results.
-  std::int64_t block_, chunk_, panels_;
+  TileShape shape_;             // Its rows are tiles, and its lanes results.
+  std::int64_t block_, chunk_;  // Channels of the result for a workgroup, and of the source at a time.
+  std::int64_t held_;  // The tiles that are transformed together, and share the weights in the cache.
 };
 
 }  // namespace

@@ -45,8 +45,8 @@ class WeightGradient {
       const Expr begin = k.group_id.z * per_part;
       k.for_("patch", begin, min(begin + per_part, count), [&](const Expr& number) {
         const Patches::Place place = patches_.place(k, number);
-        patches_.load(k, pixels, place, inputs, tensors.input, geometry_.y.padding, geometry_.x.padding);
-        patches_.load(k, slopes, place, outputs, tensors.grad_out, 0, 0);
+        patches_.load(k, pixels, place, inputs, tensors.input, {geometry_.y.padding}, {geometry_.x.padding});
+        patches_.load(k, slopes, place, outputs, tensors.grad_out, {}, {});
         // One row of the points at a time, so that they take a quarter of the cache.
         k.for_("i", 0, 4, [&](const Expr& i) {
           gather_inputs(k, pixels, place, inputs, i, tiles);

@@ -124,6 +124,9 @@ class Tiler {
     if (is_one_run && columns <= std::int64_t{vector_lanes()} * target_.vector_registers() / 4)
       return offer(
           {.space = along, .lanes = power_above(columns, vector_lanes()), .memory = Memory::registers});
+    // Written out, a partly filled last strip has a constant mask, and costs only the vectors that it uses.
+    if (is_one_run && columns <= 8 * std::int64_t{widest()} && columns % vector_lanes() != 0)
+      return offer({.space = along, .lanes = widest(), .memory = Memory::registers});
     if (is_one_run && columns == unknown && rows_ >= too_few) {
       offer({.space = space(too_few, false), .lanes = vector_lanes(), .memory = Memory::shared}, 4);
       offer({.space = along, .lanes = vector_lanes(), .memory = Memory::registers}, 16);
