@@ -7,6 +7,7 @@
 #include <doctest/doctest.h>
 #include <fmt/core.h>
 #include <kiln/evaluate.h>
+#include <kiln/graph_ops.h>
 #include <kiln/registry.h>
 
 #include "ops/library/conv/fixtures.h"
@@ -196,6 +197,7 @@ TEST_CASE("Winograd's kernels are exact on small integers") {
 /// Checks the forward pass alone, with constant weights, and returns its program's text.
 std::string check_forward(const Problem& problem, const Target& target,
                           const std::string& backend = "reference") {
+  if (backend != "reference" && test::is_left_out(backend)) return "";
   INFO(problem.describe(), " for ", target.vector_lanes(), " lanes on ", backend);
   OpInputs inputs = to_inputs(problem.tensors);
   inputs.erase("grad_out");
@@ -251,6 +253,31 @@ TEST_CASE("channels in the lanes, over several patches and chunks") {
     check_forward(problem, Target::cpu(8, 16));
     check_forward(problem, Target::cpu(), "cpu");
   }
+}
+
+TEST_CASE("in a graph, convolutions with constant weights take strided inputs and fused stores") {
+  const TensorMap weights = {{"pointwise", sawtooth({17, 9, 1, 1}, 5, 2)},
+                             {"depthwise", sawtooth({17, 1, 3, 3}, 4, 2)},
+                             {"square", sawtooth({17, 17, 3, 3}, 3, 1)},
+                             {"strided", sawtooth({19, 17, 3, 3}, 5, 2)}};
+  const Tensor image = sawtooth({1, 9, 7, 9}, 7, 3);
+  const auto result = [&](const char* algorithm, const std::string& backend) {
+    Graph graph("block");
+    Arguments arguments = {{"x", image}};
+    const auto layer = [&](const Value& x, const std::string& name, Attributes attributes) {
+      arguments.emplace_back(name, weights[name]);
+      attributes.set("algorithm", algorithm);
+      return conv2d(x, graph.weight(name, weights[name]), {}, attributes);
+    };
+    Value x = relu(layer(transpose(graph.input("x", image), {0, 3, 1, 2}), "pointwise", {}));
+    x = relu(x + layer(x, "depthwise", {{"padding", 1}, {"groups", 17}}));
+    x = relu(x + layer(x, "square", {{"padding", 1}}));
+    graph.output("out", layer(x, "strided", {{"padding", 1}, {"stride", 2}}));
+    return test::run_on(backend, graph.program(), arguments);
+  };
+  const TensorMap expected = result("serial", "reference");
+  CHECK_EQ(test::difference(result("fast", "reference"), expected), "");
+  if (!test::is_left_out("cpu")) CHECK_EQ(test::difference(result("fast", "cpu"), expected), "");
 }
 
 TEST_CASE("long sums are split, so that no GPU invocation loops for long") {

@@ -41,7 +41,7 @@ class Network:
 
     def weight(self, data: NDArray[Any]) -> str:
         name = self("weight", shape=data.shape)
-        self.weights[name] = np.require(data, np.float32, "CAW")
+        self.weights[name] = np.array(data, np.float32)
         return name
 
     def random_input(self, *shape: int) -> str:

@@ -73,8 +73,8 @@ class Depthwise {
         std::vector<Var> sums;
         while (std::ssize(sums) < run_) sums.push_back(k.var("sum", bias));
         const auto line = [&](const Expr& i) { add_line(k, sums, weights, i, pixels, y, x); };
-        y_.kernel* x_.kernel <= max_unrolled_taps ? k.unroll_for("i", 0, y_.kernel, line)
-                                                  : k.for_("i", 0, y_.kernel, line);
+        const bool is_small = y_.kernel * x_.kernel <= max_unrolled_taps;
+        is_small ? k.unroll_for("i", 0, y_.kernel, line) : k.for_("i", 0, y_.kernel, line);
         for (std::size_t n = 0; n < sums.size(); ++n)
           results(0, patches_.pixel(y, x + n), k.local_id.x) = sums[n];
       });
