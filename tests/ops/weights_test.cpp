@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <map>
 #include <random>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include <fmt/core.h>
 #include <kiln/kiln.h>
 
+#include "ops/core/tuning.h"
 #include "tests/support/builtin_ops.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
@@ -139,6 +141,19 @@ TEST_CASE("a weight has a gradient, and may become a state, but cannot be writte
   CHECK_EQ(refusal("nothing").code, ErrorCode::unknown_name);
 }
 
+TEST_CASE("an op that works in place leaves a constant value as it was for the next launch") {
+  Graph graph("g");
+  const Value w = graph.weight("w", f32, {3}), at = graph.input("at", i32, {1});
+  graph.output("y", -update_slice(w * 2, graph.input("x", f32, {1}), at, {{"axis", 0}}));
+  const TensorMap inputs = {{"w", Tensor::of<float>({1, 2, 3})},
+                            {"x", Tensor::of<float>({9})},
+                            {"at", Tensor::of<std::int32_t>({0})}};
+  const Launch launch = launched(device("cpu"), graph.program(), inputs);
+  launch.rebind({{"at", Tensor::of<std::int32_t>({2})}});
+  launch.start();
+  CHECK_EQ(launch.outputs()["y"].to_vector<float>(), std::vector<float>{-2, -4, -9});
+}
+
 struct Product {
   std::int64_t batch, rows, columns, depth;
   DType type = f32;
@@ -147,7 +162,7 @@ struct Product {
 };
 
 /// The expected values come from one chain of `fma`, in the order of the depth.
-void check(const Product& p, const Target& target, const std::string& backend) {
+void check(const Product& p, const Target& target, const std::string& backend, const Tuning& tuning = {}) {
   INFO(fmt::format("{} x {}x{}x{} {} transposed {} named {} {} for {}", p.batch, p.rows, p.columns, p.depth,
                    name_of(p.type), p.is_transposed, p.has_named_rows, p.has_named_weight,
                    target.to_string()));
@@ -170,7 +185,8 @@ void check(const Product& p, const Target& target, const std::string& backend) {
   if (p.has_named_rows) left.shape[1] = "m";
   if (p.has_named_weight) right.shape = {p.batch, "a", "b"};
   const OpProgram op(registry().at("matmul"), {{"lhs", left}, {"rhs", right}},
-                     {{"transpose_rhs", p.is_transposed}}, {.target = target, .constant = {"rhs"}});
+                     {{"transpose_rhs", p.is_transposed}},
+                     {.target = target, .tuning = tuning, .constant = {"rhs"}});
   CHECK(has(dump(op.program(), "ir"), "# Kernel `product_packed` runs once."));
   CHECK_EQ(difference(run_on(backend, op.program(), op.arguments({{"lhs", lhs}, {"rhs", rhs}})),
                       {{"out", Tensor::of(sums, {p.batch, p.rows, p.columns}).cast(p.type)}}),
@@ -196,6 +212,27 @@ TEST_CASE("products with packed weights match the loop nest bit for bit") {
   }
   for (const Product& product : std::vector<Product>{{1, 601, 150, 70}, {1, 50, 1000, 130, bf16, true, true}})
     check(product, Target::cpu(), "cpu");
+}
+
+TEST_CASE("so does every tiling that the tuner may choose for them") {
+  const Target target = Target::cpu(8, 16);
+  for (const Product& product : std::vector<Product>{{1, 1, 370, 5, bf16}, {1, 80, 120, 5}}) {
+    std::map<std::string, std::vector<std::string>> offered;
+    detail::TuningTable watched;
+    watched.observer = [&](const std::string& problem, const std::vector<std::string>& configs, bool) {
+      offered[problem] = configs;
+    };
+    check(product, target, "reference", watched.share());
+    REQUIRE_EQ(offered.size(), 1);
+    const auto& [problem, configs] = *offered.begin();
+    CHECK_GT(configs.size(), 2);
+    for (const std::string& config : configs) {
+      INFO(config);
+      detail::TuningTable table;
+      table.entries[{target.to_string(), problem}] = {config};
+      check(product, target, "reference", table.share());
+    }
+  }
 }
 
 }  // namespace

@@ -180,8 +180,8 @@ class Multiplication {
  private:
   void multiply(Kernel& k, const Array& sums, const Expr& top, std::int64_t height) const {
     const Expr matrix = k.let("matrix", p_.rhs.pick(k.group_id.z));
-    // Unrolling costs time at every compile, and pays only where arithmetic is the limit.
-    const std::int64_t unrolled = tiling_.streams > 1 || height < tiling_.rows ? 1 : 4;
+    // Unrolling costs time at every compile, and pays most where arithmetic is the limit.
+    const std::int64_t unrolled = tiling_.streams > 1 ? 2 : 4;
     const auto along = [&](const Expr& first) {
       const Array tile = k.array("tile", f32, {tiling_.streams, height, packed_.columns()}, 0);
       for_steps(k, packed_.depth, unrolled, [&](const Expr& step) {
