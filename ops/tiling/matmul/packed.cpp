@@ -118,25 +118,26 @@ std::vector<Tiling> candidates(const Target& target, const Panels& packed, const
   std::vector<Tiling> all;
   if (2 * rows <= sums && rows == e.rows) {
     const std::int64_t most = std::min(sums / rows, ceil_div(panels * e.batch, target.cores()));
-    for (const std::int64_t streams : {4, 3, 6, 2, 1})
+    for (const std::int64_t streams : {3, 4, 6, 2, 1})
       all.push_back({rows, even_share(panels, std::min(streams, most))});
     return all;
   }
   const std::int64_t tiles = ceil_div(e.rows, rows);
   const double work = static_cast<double>(e.batch * e.rows) * static_cast<double>(e.columns * e.depth);
-  const auto wanted =
-      static_cast<std::int64_t>(std::min(work / min_work, static_cast<double>(enough_groups(target))));
   const std::int64_t cached = target.l2_bytes() / 2 / (packed.bytes() * e.depth);
   const std::int64_t widest = std::min(cached, max_columns / packed.width);
   for (const std::int64_t across : {widest, widest / 2, widest * 2, std::int64_t{1}}) {
     for (const std::int64_t down : {max_tiles, max_tiles / 4}) {
       Tiling each{rows, 1, evened(tiles, down), even_share(panels, across)};
-      const auto is_coarse = [&] {
-        return e.batch * ceil_div(tiles, each.tiles) * ceil_div(panels, each.panels) < wanted;
+      const auto is_coarse = [&](std::int64_t wanted) {
+        const std::int64_t groups = e.batch * ceil_div(tiles, each.tiles) * ceil_div(panels, each.panels);
+        return groups < wanted && static_cast<double>(groups + 1) * min_work <= work;
       };
-      // Columns are cut first, since lower blocks would fetch each panel from memory again.
-      while (is_coarse() && each.panels > 1) each.panels = even_share(panels, each.panels / 2);
-      while (is_coarse() && each.tiles > 2) each.tiles = evened(tiles, ceil_div(each.tiles, 2));
+      // Columns are cut first and finer, since lower blocks would fetch each panel from memory again.
+      while (is_coarse(2 * enough_groups(target)) && each.panels > 1)
+        each.panels = even_share(panels, each.panels / 2);
+      while (is_coarse(enough_groups(target)) && each.tiles > 2)
+        each.tiles = evened(tiles, ceil_div(each.tiles, 2));
       all.push_back(each);
     }
   }
@@ -180,8 +181,8 @@ class Multiplication {
  private:
   void multiply(Kernel& k, const Array& sums, const Expr& top, std::int64_t height) const {
     const Expr matrix = k.let("matrix", p_.rhs.pick(k.group_id.z));
-    // Unrolling costs time at every compile, and pays most where arithmetic is the limit.
-    const std::int64_t unrolled = tiling_.streams > 1 ? 2 : 4;
+    // Unrolled, several rows along several panels would spill registers.
+    const std::int64_t unrolled = tiling_.streams > 1 && height > 1 ? 1 : 4;
     const auto along = [&](const Expr& first) {
       const Array tile = k.array("tile", f32, {tiling_.streams, height, packed_.columns()}, 0);
       for_steps(k, packed_.depth, unrolled, [&](const Expr& step) {
