@@ -120,7 +120,7 @@ Compilation prepare(const CommandLine& line, std::string_view backend, bool is_o
                                line.has("--unchecked"),
                                dumps::arch_for(backend, line.value("--target"), arch),
                                line.has("--line-info"),
-                               line.has("--exact"),
+                               line.has("--exact") || line.has("--invariant"),
                                cache_options(line)};
   if (line.has("--print-after")) {
     if (!is_own_target)

@@ -125,7 +125,7 @@ RunOptions run_options(const CommandLine& line) {
                      .bench = line.has("--bench"),
                      .profile = line.has("--profile"),
                      .line_info = line.has("--line-info"),
-                     .exact = line.has("--exact"),
+                     .exact = line.has("--exact") || line.has("--invariant"),
                      .cache = cache_options(line)};
   EvaluateOptions& reference = options.reference;
   reference.threads = thread_count(line);

@@ -23,6 +23,7 @@ constexpr std::array<std::string_view, 3> kinds = {"cpu", "vulkan", "cuda"};
 struct FeatureRow {
   std::string_view name;
   /// By kind: `y` or `n` where that is settled, and `+` or `-` for a default that a target may change.
+  /// `?` is a `-` that the target's text leaves out: it is a request, and no property of a machine.
   std::string_view by_kind;
 };
 
@@ -36,6 +37,7 @@ constexpr auto features = std::to_array<FeatureRow>({
     {"driver_unrolls", "nyn"},
     {"matrix_units", "n-+"},
     {"partial_subgroups", "nny"},
+    {"invariant", "???"},
 });
 
 struct NumberRow {
@@ -71,7 +73,7 @@ constexpr auto cards = std::to_array<std::pair<std::string_view, std::string_vie
     {"rtx5090", "cuda,sm=120,cores=170,shared=101376"},
 });
 
-bool is_optional(char state) { return state == '+' || state == '-'; }
+bool is_optional(char state) { return state == '+' || state == '-' || state == '?'; }
 
 Target typical_host() {
 #if defined(__x86_64__)
@@ -187,8 +189,10 @@ std::string Target::to_string() const {
     if (numbers[i].settable[column] == 'y') text += fmt::format(",{}={}", numbers[i].name, numbers_.at(i));
   }
   for (std::size_t i = 0; i < features.size(); ++i) {
-    if (is_optional(features[i].by_kind[column]))
-      text += fmt::format(",{}{}", has(static_cast<Feature>(i)) ? '+' : '-', features[i].name);
+    const char state = features[i].by_kind[column];
+    const bool is_on = has(static_cast<Feature>(i));
+    if (is_optional(state) && (is_on || state != '?'))
+      text += fmt::format(",{}{}", is_on ? '+' : '-', features[i].name);
   }
   return text;
 }

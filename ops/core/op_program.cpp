@@ -10,6 +10,7 @@
 #include "ir/runtime/layout.h"
 #include "ir/support/float_mode.h"
 #include "ops/core/naming.h"
+#include "ops/core/shapes.h"
 
 namespace kiln {
 
@@ -148,7 +149,7 @@ class Application {
       if (!output.over.empty()) usage.replaced_by.emplace(output.over, output.name);
       return stand_in(output.name, output.type);
     };
-    emit(op_, builder_, operands_, attributes_, options_.target, options_.tuning);
+    emit(op_, builder_, operands_, attributes_, target(), options_.tuning);
     return usage;
   }
 
@@ -163,11 +164,13 @@ class Application {
       return builder_.write(renamed(options_, output.name), output.type.dtype, output.type.shape, {},
                             nowhere);
     };
-    emit(op_, builder_, operands_, attributes_, options_.target, options_.tuning);
+    emit(op_, builder_, operands_, attributes_, target(), options_.tuning);
     return builder_.finish();
   }
 
  private:
+  Target target() const { return ops::with_invariance(options_.target, options_.invariant); }
+
   TensorType type_of(const TensorSpec& spec) {
     TensorType type{spec.dtype};
     for (const TensorSpec::Dim& dim : spec.shape) {

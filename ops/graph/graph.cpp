@@ -8,6 +8,7 @@
 #include "ir/core/module.h"
 #include "ir/core/reject.h"
 #include "ir/support/float_mode.h"
+#include "ops/core/shapes.h"
 #include "ops/graph/fusion_plan.h"
 
 namespace kiln {
@@ -186,9 +187,11 @@ Program Graph::program(const GraphOptions& options, const Site& site) const {
          fmt::format("the graph {} has no output and no update", ir::in_quotes(recording_->name)),
          "name a result with Graph::output.");
   }
-  graph::FusionPlan plan = graph::fuse(*recording_, options);
+  GraphOptions resolved = options;
+  resolved.target = ops::with_invariance(options.target, options.invariant);
+  graph::FusionPlan plan = graph::fuse(*recording_, resolved);
   graph::assign_memory(recording_->pool, plan);
-  return graph::emit(*recording_, plan, options);
+  return graph::emit(*recording_, plan, resolved);
 }
 
 Value call(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes,

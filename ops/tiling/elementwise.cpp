@@ -9,6 +9,7 @@
 #include "ops/core/tuning.h"
 #include "ops/tiling/gpu/elementwise.h"
 #include "ops/tiling/iteration_space.h"
+#include "ops/tiling/rows/rows.h"
 #include "ops/tiling/tiled_transpose.h"
 
 namespace kiln::ops {
@@ -204,6 +205,22 @@ class Summation {
   Cut rows_;
 };
 
+/// A sum in the order of the row ops.
+void sum_as_rows(const OpCall& call, const ElementwiseLoop& loop, const Dims& kept, const Sink& totals) {
+  const std::size_t leading = loop.shape.size() - std::min(kept.size(), loop.shape.size());
+  std::vector<std::size_t> axes;
+  for (std::size_t axis = 0; axis < loop.shape.size(); ++axis) {
+    if (axis < leading || fixed(kept[axis + kept.size() - loop.shape.size()]) == 1) axes.push_back(axis);
+  }
+  Rows rows(call, {totals.dtype(), loop.shape}, axes);
+  std::vector<Line> elements;
+  elements.reserve(loop.inputs.size());
+  for (const View& input : loop.inputs) elements.push_back(rows.input(input));
+  const Line terms = Line::map(elements, [&](const std::vector<Expr>& x) { return loop.formula(x).back(); });
+  rows.output(totals.reshape(rows.per_row()), row_sum(terms));
+  rows.emit();
+}
+
 }  // namespace
 
 void require_headroom(const OpCall& call, const Dims& shape) {
@@ -278,6 +295,9 @@ void sum(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, con
 void reduce(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, const Sink& totals,
             Reducer reducer) {
   require_headroom(call, loop.shape);
+  // Only a sum of floats depends on its order, and only gradients store other outputs beside one.
+  if (is_invariant(call.target()) && reducer == Reducer::sum && is_float(totals.dtype()) && loop.outputs.empty())
+    return sum_as_rows(call, loop, shape, totals);
   if (is_simt(call.target())) return gpu::reduce(call, loop, shape, totals, reducer);
   const Tiling tiling = choose(call, problem_of(call, "reduce", loop, shape), candidates(call.target()));
   const Summation first(call, tiling, loop, shape, reducer, true);

@@ -65,7 +65,7 @@ std::vector<std::size_t> IterationSpace::choose_lanes(const std::vector<std::siz
   bool is_contiguous = true;
   for (const std::size_t axis : candidates) {
     is_contiguous = is_contiguous && (axes.empty() || stays_contiguous(axis, axes.back()));
-    if (!is_contiguous && count(loop_.shape, axes) >= enough) break;
+    if (!is_contiguous && enough != 0 && count(loop_.shape, axes) >= enough) break;
     axes.push_back(axis);
   }
   return axes;

@@ -196,6 +196,23 @@ def test_a_gguf_file(folder, tmp_path, formats, changes, flags):
     )
 
 
+def test_invariant_logits(folder, tmp_path):
+    model = small_llama(folder, tmp_path)
+    prompt = " ".join(PROSE.split()[:70])
+    check_generation(tmp_path, model, tokenizer_in(folder), tmp_path, prompt, 3, "--invariant")
+
+    def bits(*flags, count=3):
+        run(GENERATE, tmp_path, prompt, "--tokens", count, "--trace", tmp_path / "trace.safetensors", *flags)
+        return load_file(tmp_path / "trace.safetensors")["logits"].view(torch.int32)
+
+    assert not torch.equal(bits(), bits("--chunk", 1))
+    expected = bits("--invariant")
+    for flags in (["--chunk", 1], ["--chunk", 13, "--threads", 1], ["--backend", "cuda"]):
+        assert torch.equal(bits("--invariant", *flags), expected), flags
+    # With a longer cache.
+    assert torch.equal(bits("--invariant", count=200)[:3], expected)
+
+
 def test_sampling(folder, tmp_path):
     small_llama(folder, tmp_path, num_hidden_layers=1)
 

@@ -15,6 +15,7 @@
 #include "ir/support/file.h"
 #include "ir/support/messages.h"
 #include "ir/text/parse.h"
+#include "ops/core/shapes.h"
 #include "tools/cli/fixing.h"
 #include "tools/cli/text.h"
 #include "tools/cli/tuning_inputs.h"
@@ -75,10 +76,11 @@ std::vector<Option> request_options() {
            "What to tile an op for: cpu, vulkan, cuda or a card such as h100, with any changes, as in "
            "cuda,sm=89,cores=58. "
            "Default: the back end's own."},
+          {"--invariant", "", "Add in one order, for the same bits with any batch, processor or CUDA card. Implies --exact."},
           {"--tuning", "FILE", "Use the tilings and consts that `ir-eval --tune` has recorded there."}};
 }
 
-Request::Request(const CommandLine& line) {
+Request::Request(const CommandLine& line) : invariant_(line.has("--invariant")) {
   if (line.words.empty()) {
     usage_error("no program is given",
                 "name a .kir file, or an op from `ir-ops list`; `--help` has examples.");
@@ -196,7 +198,7 @@ void Request::read_setting(const Setting& setting) {
 }
 
 Target Request::target_for(const Target& own) const {
-  return target_.empty() || target_ == own.name() ? own : Target::named(target_);
+  return ops::with_invariance(target_.empty() || target_ == own.name() ? own : Target::named(target_), invariant_);
 }
 
 Program Request::tuned_text(const Target& target, const detail::TuningTable& tuning) const {

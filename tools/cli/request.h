@@ -17,7 +17,7 @@
 
 namespace kiln::cli {
 
-/// `--inputs`, `--fixture`, `--target` and `--tuning`.
+/// `--inputs`, `--fixture`, `--target`, `--invariant` and `--tuning`.
 std::vector<Option> request_options();
 
 /// A program with what it is run on.
@@ -64,6 +64,7 @@ class Request {
   std::optional<Tensor> stored(const std::string& name) const;
 
   std::string target_;
+  bool invariant_ = false;
   detail::TuningTable tuning_;
   std::string tuning_path_;  // Of `--tuning`.
   std::vector<TensorFile> files_;

@@ -6,11 +6,11 @@
 
 using kiln::Tensor;
 
-Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool check)
+Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool invariant, bool check)
     : device_(std::move(device)),
       check_(check),
       tensors_(model.tensors),
-      program_(model.graph.program({.target = device_.target()})),
+      program_(model.graph.program({.target = device_.target(), .invariant = invariant})),
       compiled_(device_.compile(program_, compiling)) {}
 
 std::vector<float> Decoder::read(std::span<const int> tokens, int position) {

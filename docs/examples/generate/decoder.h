@@ -11,7 +11,7 @@
 class Decoder {
  public:
   /// With `check`, each step first runs on the reference evaluator, which throws any fault.
-  Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool check);
+  Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool invariant, bool check);
 
   /// Reads tokens that stand at `position` and on, after those that it has read before, and scores each token
   /// that could follow them.

@@ -25,7 +25,7 @@ struct Options {
   std::string model, prompt, trace;
   int tokens = 32, chunk = 512;
   Sampling sampling;
-  bool file = false, tokenize = false, check = false, bench = false, profile = false;
+  bool invariant = false, file = false, tokenize = false, check = false, bench = false, profile = false;
 };
 
 std::string text_in(const std::string& path) {
@@ -91,7 +91,7 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   std::optional<Decoder> compiled;
   const auto compile = [&](std::int64_t length) {
     const auto fitting = static_cast<int>(std::min<std::int64_t>(length, config.context));
-    compiled.emplace(Model(*checkpoint, device, fitting), device, compiling, options.check);
+    compiled.emplace(Model(*checkpoint, device, fitting), device, compiling, options.invariant, options.check);
   };
   // A token has at least a byte, so for a short prompt the model need not wait for the tokeniser.
   const std::int64_t at_most = cache_length(std::ssize(prompt) + 1, options.tokens);
@@ -148,6 +148,7 @@ int main(int count, char** words) {
        {"--top-p", &options.sampling.top_p, "Draws only from the likeliest whose chances add up to this"},
        {"--seed", &options.sampling.seed, "Of the draws"},
        {"--chunk", &options.chunk, "Reads the prompt this many tokens at a time", 1},
+       {"--invariant", &options.invariant, "Gives the same bits with any chunks, processor or CUDA card"},
        {"--file", &options.file, "PROMPT names a file that holds the text"},
        {"--tokenize", &options.tokenize, "Only prints the prompt's tokens"},
        {"--trace", &options.trace, "Saves the tokens and each step's logits in this safetensors file"},

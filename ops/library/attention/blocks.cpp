@@ -123,6 +123,13 @@ void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const 
   Kernel& k = at_.k;
   const Expr end = k.let("end", horizon(at_.own.count - 1));
   const Expr begin = at_.p.window ? k.let("begin", earliest(cast(u32, 0))) : cast(u32, 0);
+  if (at_.launch.is_invariant && at_.p.window) {
+    return at_.each_step(begin / invariant_step * invariant_step, select(begin < end, end, 0), at_.p.keys, [&](const Span& step) {
+      // Keys that have left the window are never read.
+      const Expr skipped = k.let("skipped", min(max(begin, step.first) - step.first, step.count - 1));
+      visit({k.let("first", step.first + skipped), k.let("count", step.count - skipped)});
+    });
+  }
   if (fixed(at_.launch.parts) == 1) return at_.each_step(begin, end, at_.p.keys, visit);
   const std::int64_t step = at_.launch.tiling.step;
   const Expr share = k.let("share", ceil_div(ceil_div(end - begin, step), at_.launch.parts) * step);
@@ -151,7 +158,8 @@ void QueryBlock::mask(const Array& block, const Span& step) const {
       block.at(cell.at) += bias(tiles.slots()[cell.slot], min(cell.other, step.count - 1));
     });
   }
-  const Expr is_cut = horizon(cast(u32, 0)) < step.first + at_.launch.tiling.step;
+  Expr is_cut = horizon(cast(u32, 0)) < step.first + at_.launch.tiling.step;
+  if (at_.launch.is_invariant && p.window) is_cut = is_cut || step.count < invariant_step;
   at_.k.if_(p.window ? is_cut || step.first < earliest(at_.own.count - 1) : is_cut, [&] {
     at_.hide(block, step, [&](const Cell& cell) {
       const Expr key = step.first + cell.other, is_earlier = key < horizons_[cell.slot];
@@ -187,6 +195,7 @@ std::vector<Expr> OnlineSoftmax::absorb(const Array& block, const Span& step) co
     block.at(cell.at) = term;
     added[cell.slot] += term;
   });
+  at_.tiles.add_in_order(block, added);
   for (std::size_t slot = 0; slot < keep.size(); ++slot)
     totals[slot] = fma(totals[slot], keep[slot], added[slot]);
   return keep;

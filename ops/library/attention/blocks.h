@@ -21,6 +21,7 @@ struct Launch {
   Expr parts = cast(u32, 1);
   Expr runs = true;              ///< Known at launch.
   bool later_is_longer = false;  ///< Of the blocks of lines.
+  bool is_invariant = false;     ///< Its steps end at multiples of `invariant_step`. It has one part.
 };
 
 /// One workgroup.

@@ -1,7 +1,8 @@
 // out = softmax(q k^T * scale + mask) v, a block of scores at a time.
 //
 // Many queries fill the lanes. A few, as in a decoding step, are limited by reading the keys, which are then
-// also cut into parts for several workgroups. Where the number is a name, both are compiled.
+// also cut into parts for several workgroups. Where the number is a name, both are compiled. For
+// invariance the few are tiled like the many, only narrower.
 
 #include <algorithm>
 
@@ -39,7 +40,10 @@ void attend(const Place& at, const Results& results, const std::optional<Parts>&
   const std::vector<Var>& totals = softmax.totals;
   at.tiles.store(
       sums, at.own.count,
-      [&](std::size_t slot, const Expr& sum) { return parts ? sum : normalised(sum, totals[slot]); },
+      [&](std::size_t slot, const Expr& sum) {
+        // Keys that are hidden add zeros, which may turn a -0 into 0. This does so always.
+        return parts ? sum : normalised(at.launch.is_invariant ? sum + 0 : sum, totals[slot]);
+      },
       [&](const Expr& line, const Expr& column, const Expr& value) {
         if (!parts) return results.store(at.k, queries.index(line, {column}), value);
         parts->sums.at(queries.index(line, {at.part, column})) = value;
@@ -108,7 +112,17 @@ Expr parts_of_keys(const OpCall& call, const Problem& p) {
   return max(min(p.keys / shortest, wanted), 1);
 }
 
+Tiling narrowest_tiling(const Target& target, const Problem& p) {
+  const std::int64_t widest = std::max(p.depth, p.value_depth);
+  return is_simt(target) ? shared_tilings(target, p.type, widest).back()
+                         : lane_tilings(target, p.type, widest, 1).front();
+}
+
 void attend_with_few(const OpCall& call, const Problem& p, const Results& results, const Expr& runs) {
+  if (is_invariant(call.target())) {
+    const Launch launch = {.tiling = narrowest_tiling(call.target(), p), .lines = p.rows, .width = p.value_depth, .runs = runs, .is_invariant = true};
+    return add_kernel(call, p, "attention_few", launch, [&](const Place& at) { attend(at, results, {}); });
+  }
   const std::int64_t lines = fixed(p.rows).value_or(fixed(p.group).value_or(1));
   const Launch launch = {.tiling = row_tiling(call.target(), p.type, std::max(p.depth, p.value_depth), lines),
                          .lines = p.rows,
@@ -147,7 +161,8 @@ void emit_forward(OpCall& call) {
                          .lines = p.rows,
                          .width = p.value_depth,
                          .runs = p.rows > few,
-                         .later_is_longer = p.causal};
+                         .later_is_longer = p.causal,
+ .is_invariant = is_invariant(call.target())};
   add_kernel(call, p, "attention", launch, [&](const Place& at) { attend(at, results, {}); });
 }
 

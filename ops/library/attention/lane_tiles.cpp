@@ -40,7 +40,8 @@ class LaneTiles final : public Tiles {
   }
 
   Lines fetch(const Lines& others) const override {
-    if (others.is_plain) return others;
+    constexpr std::int64_t max_copied = 1 << 15;  // More might not fit shared memory.
+    if (others.is_plain || step_ * others.width > max_copied) return others;
     const Array copy = k_.shared("fetched", type_, {step_, padded(others.width, shape_.lanes)});
     k_.barrier();
     k_.for_("line", 0, others.count, [&](const Expr& j) {
@@ -202,7 +203,7 @@ std::vector<Tiling> lane_tilings(const Target& target, DType type, std::int64_t 
   for (std::int64_t each = 1; each <= std::min<std::int64_t>(vectors, widest > wide ? 1 : 3); ++each)
     shapes.insert(shapes.end(), {{4, each, lanes}, {8, each, lanes}});
   std::vector<Tiling> all;
-  for (const std::int64_t step : {usual_step, usual_step / 2}) {
+  for (const std::int64_t step : is_invariant(target) ? std::vector{invariant_step} : std::vector{usual_step, usual_step / 2}) {
     for (const TileShape& shape : shapes) {
       const auto make = [=](Kernel& k, const Expr&) {
         return std::make_unique<LaneTiles>(k, type, shape, step);

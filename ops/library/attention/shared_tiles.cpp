@@ -16,16 +16,18 @@ namespace {
 constexpr std::int64_t side = 16;
 constexpr std::int64_t quad = 4;  // Neighbouring elements, which one access moves.
 constexpr std::int64_t block_lines = side * quad;
+static_assert(block_lines == invariant_step);
 
 class SharedTiles final : public Tiles {
  public:
-  SharedTiles(Kernel& k, DType type, std::int64_t own, std::int64_t slice, bool has_shuffles,
+  SharedTiles(Kernel& k, DType type, std::int64_t own, std::int64_t slice, const Target& target,
               Expr first_column)
       : k_(k),
         type_(type),
         rows_{own, quad},
         slice_(slice),
-        has_shuffles_(has_shuffles),
+        has_shuffles_(target.has(Target::Feature::shuffles)),
+        is_invariant_(is_invariant(target)),
         first_column_(std::move(first_column)),
         x_(k.local_id.x),
         left_(k.shared("left", type, {1, side, rows_.pitch()})),
@@ -86,12 +88,29 @@ class SharedTiles final : public Tiles {
     }
   }
 
+  void add_in_order(const Array& block, const std::vector<Var>& sums) const override {
+    if (!is_invariant_) return;
+    for (const Var& sum : sums) sum = 0;
+    k_.for_("turn", 0, quad, [&](const Expr& turn) {
+      put_in_order(block, turn);
+      k_.barrier();
+      k_.if_(leads(), [&] {
+        k_.for_("other", 0, side, [&](const Expr& j) {
+          for (std::size_t slot = 0; slot < sums.size(); ++slot)
+            sums[slot] += left_(0, j, line(static_cast<std::int64_t>(slot)));
+        });
+      });
+      k_.barrier();
+    });
+  }
+
   Sums sums(std::int64_t width) const override {
     return {k_.array("sums", type_, {quad, tile_for(width).columns.own}, 0), width};
   }
 
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
                   const std::vector<Expr>& keep) const override {
+    if (is_invariant_) return accumulate_in_order(sums, block, others, keep);
     const gpu::Tile tile = tile_for(sums.width);
     for (std::size_t slot = 0; slot < keep.size(); ++slot) {
       for (std::int64_t i = 0; i < tile.columns.own; ++i) sums.values(slot, i) *= keep[slot];
@@ -121,6 +140,34 @@ class SharedTiles final : public Tiles {
  private:
   Expr line(std::int64_t slot) const { return rows_.line(k_.local_id.y, slot); }
 
+  /// Puts 16 neighbouring cells of each line in `left_`.
+  void put_in_order(const Array& block, const Expr& turn) const {
+    k_.if_(x_ / quad == turn, [&] {
+      for (std::int64_t i = 0; i < quad; ++i) {
+        for (std::int64_t slot = 0; slot < quad; ++slot)
+          left_(0, x_ % quad * quad + i, line(slot)) = block(slot, i);
+      }
+    });
+  }
+
+  void accumulate_in_order(const Sums& all, const Array& block, const Lines& others,
+                           const std::vector<Expr>& keep) const {
+    const gpu::Tile tile = tile_for(all.width);
+    const Array added = sums(all.width).values;
+    k_.for_("turn", 0, quad, [&](const Expr& turn) {
+      put_in_order(block, turn);
+      fetched(others, {side, tile.columns.lines, quad}, [&](const Expr& row, const Expr& column) {
+        return Dims{turn * side + row, first_column_ + column};
+      }).put([&](const Expr& row, const Expr& column, const Expr& value) { right_(0, row, column) = value; });
+      multiply(tile, added);
+    });
+    for (std::int64_t slot = 0; slot < quad; ++slot) {
+      const Expr kept = keep.empty() ? cast(type_, 1) : keep[static_cast<std::size_t>(slot)];
+      for (std::int64_t i = 0; i < tile.columns.own; ++i)
+        all.values(slot, i) = fma(all.values(slot, i), kept, added(slot, i));
+    }
+  }
+
   /// That of the workgroup's slice of sums of this width.
   gpu::Tile tile_for(std::int64_t width) const {
     const std::int64_t columns = padded(std::min(width, slice_), side);
@@ -149,6 +196,7 @@ class SharedTiles final : public Tiles {
   gpu::Side rows_;
   std::int64_t slice_;
   bool has_shuffles_;  // Without them, each `workgroup_` operation would take several barriers.
+  bool is_invariant_;
   Expr first_column_, x_;
   Array left_, right_;
 };
@@ -156,7 +204,6 @@ class SharedTiles final : public Tiles {
 }  // namespace
 
 std::vector<Tiling> shared_tilings(const Target& target, DType type, std::int64_t widest) {
-  const bool has_shuffles = target.has(Target::Feature::shuffles);
   std::vector<Tiling> all;
   for (const std::int64_t slice :
        {widest > block_lines && type != f64 ? 2 * block_lines : block_lines, block_lines}) {
@@ -164,7 +211,7 @@ std::vector<Tiling> shared_tilings(const Target& target, DType type, std::int64_
       const auto shared_bytes = side * (own + slice + 2 * quad) * static_cast<std::int64_t>(size_of(type));
       if (side * own / quad > target.max_invocations() || shared_bytes > target.max_shared_bytes()) continue;
       const auto make = [=](Kernel& k, const Expr& first_column) {
-        return std::make_unique<SharedTiles>(k, type, own, slice, has_shuffles, first_column);
+        return std::make_unique<SharedTiles>(k, type, own, slice, target, first_column);
       };
       all.push_back({{side, own / quad}, own, block_lines, slice, make, quad});
     }

@@ -72,6 +72,10 @@ class Tiles {
   /// Visits this invocation's cells. Some may be past `others`: those must be 0 for `accumulate`.
   virtual void each(const Expr& others, const std::function<void(const Cell&)>& visit) const = 0;
 
+  /// Given this invocation's sums of its cells, by slot. A tiling for invariance replaces them by shares that
+  /// `combine` turns into the sum of all a line's cells in order.
+  virtual void add_in_order(const Array& /*block*/, const std::vector<Var>& /*sums*/) const {}
+
   /// All 0.
   virtual Sums sums(std::int64_t width) const = 0;
   /// sums = sums * keep + block * others. `keep` is by slot, or empty for 1.
@@ -91,6 +95,10 @@ struct Tiling {
 
   std::string config() const;
 };
+
+/// For invariance, every tiling adds alike. A dot product is one chain of `fma`. A step ends at each multiple
+/// of this many keys; its terms are added in order from 0, and then join those of the steps before.
+inline constexpr std::int64_t invariant_step = 64;
 
 // `widest` is the width of the widest lines, and `lines` how many there are to own, or a guess.
 // Each list has the usual tiling first.

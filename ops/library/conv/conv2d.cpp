@@ -155,7 +155,7 @@ Algorithm direct() { return {direct_forward, direct_input_gradient, direct_weigh
 
 Algorithm fastest(const OpCall& call, const Geometry& geometry) {
   if (geometry.inputs == 0 || fixed(geometry.batch) == 0) return serial();
-  if (is_simt(call.target())) return on_gpu();
+  if (is_simt(call.target()) || is_invariant(call.target())) return on_gpu();
   struct Method {
     bool is_winograd;
     std::string config() const { return is_winograd ? "method=winograd" : "method=direct"; }

@@ -1,4 +1,5 @@
-// On a GPU each pass is a matrix product, one of whose sides is gathered from the images as it is loaded.
+// On a GPU each pass is a matrix product, one of whose sides is gathered from the images as it is loaded. For
+// invariance a CPU does the same.
 //
 // In the forward pass and the input gradient the depth counts through the channels of one tap before the next
 // tap. A slice of it then mostly shares one test for padding, and its elements are a constant stride apart.
@@ -19,6 +20,10 @@ namespace {
 using matmul::Factor;
 
 Expr itself(const Expr& batch) { return batch; }
+
+void multiply(const OpCall& call, const std::string& name, const matmul::Product& product) {
+  (is_simt(call.target()) ? matmul::multiply_on_gpu : matmul::multiply_on_cpu)(call, name, product);
+}
 
 /// The indices of a position in a row-major shape, whose first size is not needed.
 template <class... Sizes>
@@ -168,7 +173,7 @@ class InputGradient {
 
   void emit() const {
     const auto multiply_into = [&](const Sink& out) {
-      matmul::multiply_on_gpu(call_, "grad_input",
+      multiply(call_, "grad_input",
                               {weights(), gradients(), out, true, tensors_.weight.dtype()});
     };
     if (y_.count() * x_.count() == 1) return multiply_into(by_group(g_, tensors_.grad_input));
@@ -259,7 +264,7 @@ void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& ten
     const auto [input, tap] = split(at[1], taps);
     return windows.load(at[0] * g.inputs + input, tap, at[2]);
   });
-  matmul::multiply_on_gpu(
+  multiply(
       call, "grad_weight",
       {{.matrices = gradients, .pick = itself, .is_gathered = has_ragged_images(g)},
        {.matrices = inputs, .pick = itself, .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
@@ -284,7 +289,7 @@ void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
   const Sink biased(out.type(), [&](const Dims& at, const Expr& sum) {
     out.store(at, tensors.bias ? sum + widened(tensors.bias->load({at[0] * g.outputs + at[1]})) : sum);
   });
-  matmul::multiply_on_gpu(call, "forward",
+  multiply(call, "forward",
                           {taps > 1 && g.outputs > 1 ? packed(call, weights, tensors.weight.dtype())
                                                      : Factor{.matrices = weights, .pick = itself},
                            {.matrices = inputs,

@@ -5,7 +5,8 @@
 //   out = S^T q * query_scale
 //
 // The columns of S are independent, so on the CPU one invocation owns one, in a private array. A token's
-// arithmetic does not depend on its position: two calls that pass the state along give the bits of one.
+// arithmetic does not depend on its position: two calls that pass the state along give the bits of one. For
+// invariance a GPU runs the same kernel.
 
 #include "ops/library/gated_delta/gated_delta.h"
 
@@ -93,7 +94,7 @@ ColumnTiling::ColumnTiling(const Operands& op, const Target& target, std::uint32
   const auto lanes = static_cast<std::uint32_t>(target.vector_lanes());
   const std::int64_t vectors = ceil_div(dv.value_or(0), lanes);
   columns = vectors % 2 == 1 && vectors < 7 ? lanes : 2 * lanes;
-  chains = columns == lanes ? 2 : 1;
+  chains = columns == lanes && !is_invariant(target) ? 2 : 1;
 }
 
 void ColumnTiling::each_row(Kernel& k, const Kernel::LoopBody& visit) const {
@@ -153,9 +154,16 @@ struct Tiling : ColumnTiling {
 std::vector<Tiling> candidates(const Operands& op, const Target& target) {
   ColumnTiling each(op, target);
   std::vector<Tiling> all = {{op, each}};
+  if (is_simt(target)) {
+    // This keeps within any GPU's shared memory.
+    all[0].stages = false;
+    all[0].chunk = 16;
+    return all;
+  }
+  const std::uint32_t max_chains = is_invariant(target) ? 1 : 2;
   for (const int vectors : {1, 2, 4}) {
     each.columns = static_cast<std::uint32_t>(vectors * target.vector_lanes());
-    for (each.chains = 1; each.chains <= 2; ++each.chains) all.emplace_back(op, each);
+    for (each.chains = 1; each.chains <= max_chains; ++each.chains) all.emplace_back(op, each);
   }
   return all;
 }
@@ -233,7 +241,7 @@ void emit_gated_delta(OpCall& call) {
   const Operands op = checked_operands(call);
   const Sink out = call.output("out", call.type("v")).reshape(op.v.shape());
   const Sink state = call.output("state", call.type("initial")).reshape(op.initial.shape());
-  if (is_simt(call.target())) return emit_for_gpu(call, op, out, state);
+  if (is_simt(call.target()) && !is_invariant(call.target())) return emit_for_gpu(call, op, out, state);
   const Tiling tiling = choose(call, op.problem(call), candidates(op, call.target()));
   call.builder().kernel(
       "gated_delta", {.workgroup = {tiling.columns}, .groups = {ceil_div(op.dv, tiling.columns), op.heads}},

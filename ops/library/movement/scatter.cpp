@@ -124,7 +124,7 @@ void add_by_lists(const OpCall& call, const Scatter& s) {
   View terms({type, s.terms.shape()}, [&](const Dims& at) { return cast(type, s.terms.load(at)); });
   if (!is_simt(call.target())) {
     link_serially(call, s.index, lists);
-  } else if (fixed(count <= longest_plain_scatter) == 1) {
+  } else if (is_invariant(call.target()) || fixed(count <= longest_plain_scatter) == 1) {
     link_in_chunks(call, s.index, lists, {});
   } else {
     const Crowds crowds{b.scratch("crowd_starts", u32, {count}), b.scratch("crowd_next", u32, {count})};

@@ -36,10 +36,10 @@ class Carry {
 };
 
 /// Whether a workgroup shares one line. Otherwise each invocation has its own.
-bool is_shared(const Dims& shape) {
+bool is_shared(const Target& target, const Dims& shape) {
   constexpr std::int64_t few_lines = 8;
   constexpr std::int64_t short_line = 32;
-  return fixed(shape[2]).value_or(few_lines) < few_lines &&
+  return !is_invariant(target) && fixed(shape[2]).value_or(few_lines) < few_lines &&
          fixed(shape[1]).value_or(short_line) >= short_line;
 }
 
@@ -60,7 +60,7 @@ void scan_parts(const OpCall& call, const View& input, const Sink& out, const Vi
     const Expr end = fixed(parts) == 1 ? length : k.let("end", first + min(part_length, length - first));
     return Part{outer, first, end, Carry(k, starts.load({outer, part, column}))};
   };
-  if (!is_shared(input.shape())) {
+  if (!is_shared(call.target(), input.shape())) {
     return for_each_line(call, jobs, inner, [&](Kernel& k, const Dims& line) {
       const Part part = open(k, line[0], line[1]);
       k.for_("i", part.first, part.end, [&](const Expr& i) {
@@ -94,8 +94,8 @@ void scan_whole(const OpCall& call, const View& input, const Sink& out) {
 void scan(const OpCall& call, const View& input, const Sink& out) {
   const Dims& shape = input.shape();
   require_headroom(call, shape);
-  const std::int64_t longest = is_shared(shape) ? 4096 : 256;
-  if (!is_simt(call.target()) || fixed(shape[1]).value_or(longest + 1) <= longest)
+  const std::int64_t longest = is_shared(call.target(), shape) ? 4096 : 256;
+  if (!is_simt(call.target()) || is_invariant(call.target()) || fixed(shape[1]).value_or(longest + 1) <= longest)
     return scan_whole(call, input, out);
   const DType type = compute_type(out.dtype());
   const Expr part_length = min(shape[1], longest);

@@ -168,7 +168,7 @@ struct Pooling {
   std::int64_t part_taps() const {
     constexpr std::int64_t longest_loop = 1024;
     const std::int64_t taps = y.kernel * x.kernel;
-    if (!is_simt(call.target()) || taps <= longest_loop || taps > longest_axis) return 0;
+    if (!is_simt(call.target()) || is_invariant(call.target()) || taps <= longest_loop || taps > longest_axis) return 0;
     const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(taps)));
     constexpr std::int64_t many_parts = 1 << 20;
     const std::int64_t apart =

@@ -94,8 +94,8 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
   std::multimap<double, Tiling> methods;
   for (const bool swaps : {false, true}) {
     const auto& [product, e] = sides.at(swaps ? 1 : 0);
-    for (const bool dots : {false, true})
-      methods.emplace(cost(product, e, dots, lanes), Tiling{swaps, dots, {}});
+    methods.emplace(cost(product, e, false, lanes), Tiling{swaps, false, {}});
+    if (!is_invariant(target)) methods.emplace(cost(product, e, true, lanes), Tiling{swaps, true, {}});
   }
   std::vector<Tiling> usual, others;
   for (const auto& [cycles, method] : methods) {

@@ -18,6 +18,8 @@ struct Blocking {
   std::int64_t panels = 1;  ///< In a block, each as wide as a tile.
   std::int64_t chunk = 1;   ///< Of the depth.
   std::int64_t parts = 1;   ///< For split-K.
+  /// Whether a chunk goes on from the sums of the one before, so that each result is one chain of `fma`.
+  bool is_chained = false;
 
   std::int64_t columns() const { return panels * tile.lanes; }
 };

@@ -63,6 +63,7 @@ Expr part_depth(const Target& target, const Blocking& tile, const Expr& batch, c
                 const Expr& columns, const Expr& depth) {
   constexpr std::int64_t shortest = 128;
   constexpr std::int64_t longest = 16'384;
+  if (is_invariant(target)) return ceil_div(max(depth, 1), tile.slice) * tile.slice;
   const Expr count = batch * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
   const Expr filling = target.cores() * tile.fill / tile.invocations() / max(count, 1);
   const Expr thrifty = depth / max(min(rows, columns), 1) * 2 + 2;
@@ -88,7 +89,7 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
   }
   std::vector<Tiling> all;
   for (const auto& [time, tile] : by_time) all.push_back({tile});
-  for (std::size_t i = 0; i < std::min<std::size_t>(by_time.size(), 3); ++i)
+  for (std::size_t i = 0; i < std::min<std::size_t>(by_time.size(), 3) && !is_invariant(target); ++i)
     all.insert(all.end(), {{all[i].tile, 4 * busy_invocations}, {all[i].tile, 0}});
   return all;
 }
@@ -106,13 +107,13 @@ class Stream {
                          {2, tile.slice, has_gaps() ? side.pitch() : side.lines})),
         transfer_(k, tile.invocations(), factor.matrices.dtype(), block_of(target, tile)) {}
 
-  /// Starts to load the slice that begins at this step. What lies outside the matrix is 0.
-  void fetch(const Expr& first_step) const {
+  /// Starts to load the slice that begins at this step. What lies outside the matrix is `zero`.
+  void fetch(const Expr& first_step, double zero) const {
     transfer_.fetch([&](const Expr& row, const Expr& column) {
       const Expr line = first_line_ + (factor_.runs_along_depth ? row : column);
       const Expr step = first_step + (factor_.runs_along_depth ? column : row);
       return select(line < factor_.lines() && step < depth(), factor_.matrices.load({matrix_, line, step}),
-                    0);
+                    zero);
     });
   }
 
@@ -156,8 +157,9 @@ void multiply_by_tiles(const OpCall& call, const std::string& name, const Produc
     const Array sums = k.array("sums", p.type(), {tile.rows.own, tile.columns.own}, 0);
     const auto fetch = [&](const Expr& step) {
       k.if_(step < block.end, [&] {
-        lhs.fetch(step);
-        rhs.fetch(step);
+        // Adding -0 changes no sum, not even one that is -0.
+        lhs.fetch(step, is_invariant(target) ? -0.0 : 0.0);
+        rhs.fetch(step, 0.0);
       });
     };
     fetch(block.first);
@@ -244,12 +246,13 @@ void add_blocks(const OpCall& call, const std::string& name, const Product& p, c
 void multiply_on_gpu(const OpCall& call, const std::string& name, const Product& p) {
   require_headroom(call, p.out.shape());
   require_headroom(call, {p.depth()});
-  if (fixed(p.rows()) == 1) return multiply_one_row(call, p);
-  if (fixed(p.columns()) == 1) return multiply_one_row(call, p.swapped());
   const auto by_tiles = [&](const Product& q) {
     (gpu::multiplies_on_units(call.target(), q.stored) ? multiply_on_units : multiply_by_tiles)(
         call, name, q.runs_along_columns ? q : q.swapped());
   };
+  if (is_invariant(call.target())) return by_tiles(p);
+  if (fixed(p.rows()) == 1) return multiply_one_row(call, p);
+  if (fixed(p.columns()) == 1) return multiply_one_row(call, p.swapped());
   if (fixed(p.rows()) || !fixed(p.columns()) || !fixed(p.depth())) return by_tiles(p);
   // Where only the rows are a name, these are a model's weights, which meet one row while it decodes.
   by_tiles(p.only_if(call.builder(), p.rows() != 1));

@@ -26,7 +26,7 @@ constexpr std::int64_t unrolled_steps = 4;
 // chunks of 256. One of 64 by 64 by 16384 is a single block however it is halved, and is split 16 ways.
 Blocking choose_blocking(const Target& target, const Product& p, const Extents& e, const TileShape& tile,
                          double widening, double cache_share) {
-  Blocking blocking{tile};
+  Blocking blocking{.tile = tile, .is_chained = is_invariant(target)};
   // More would not fit the language's limit on shared memory.
   const int cache = std::min(target.l2_bytes(), 1 << 20);
   const auto cached = static_cast<std::int64_t>(cache * cache_share / static_cast<double>(size_of(p.type())));
@@ -49,7 +49,7 @@ Blocking choose_blocking(const Target& target, const Product& p, const Extents& 
   // A row or two have few sums to hand on, and whole rows of the right side are the longest streams.
   const std::int64_t shallowest_part = e.rows <= 2 && !blocking.packs ? 96 : 256;
   const std::int64_t thrifty = e.depth * (e.rows + e.columns) / (e.rows * e.columns) / 4;
-  if (2 * groups() < wanted && thrifty > 1)
+  if (2 * groups() < wanted && thrifty > 1 && !blocking.is_chained)
     blocking.parts =
         std::max<std::int64_t>(1, std::min({wanted / groups(), e.depth / shallowest_part, thrifty}));
   while (2 * groups() * blocking.parts < wanted && rows > 64) rows /= 2;
@@ -139,13 +139,17 @@ class Block {
     });
   }
 
-  /// Each chunk starts from 0, which keeps the rounding error of a deep product small.
+  /// Unless they are chained, each chunk starts from 0, which keeps the rounding error of a deep product small.
   void multiply_rows(const Chunk& chunk, const Expr& first) const {
     const Dims rows = lines_from(k_, top_ + first, tile_.rows, p_.rows());
     k_.for_("panel", 0, panels_, [&](const Expr& panel) {
       const Expr column = k_.let("column", column_of(panel));
       const auto multiply = [&] {
-        const RegisterTile tile(k_, tile_, p_.type());
+        const Expr own = k_.let("own", panel * tile_.lanes + lane_);
+        const RegisterTile tile(k_, tile_, [&](std::int64_t row) {
+          if (is_one_chunk_ || !blocking_.is_chained) return cast(p_.type(), 0);
+          return select(chunk.number == 0, 0, sum_at(first, cast(u32, row), own));
+        });
         for_in_runs(k_, 0, chunk.steps, unrolled_steps, [&](const Expr& step) {
           tile.accumulate(
               [&](std::int64_t row) {
@@ -156,7 +160,7 @@ class Block {
                 return p_.rhs.load(batch_, column, chunk.begin + step);
               });
         });
-        keep(chunk, first, k_.let("own", panel * tile_.lanes + lane_), tile);
+        keep(chunk, first, own, tile);
       };
       blocking_.packs ? multiply() : k_.if_(column < p_.columns(), multiply);
     });
@@ -167,7 +171,7 @@ class Block {
       for (std::int64_t row = 0; row < tile_.rows; ++row)
         sum_at(first, cast(u32, row), column) = tile.at(row, 0);
     };
-    if (is_one_chunk_) return set();
+    if (is_one_chunk_ || blocking_.is_chained) return set();
     k_.if_(chunk.number == 0, set, [&] {
       for (std::int64_t row = 0; row < tile_.rows; ++row)
         sum_at(first, cast(u32, row), column) += tile.at(row, 0);

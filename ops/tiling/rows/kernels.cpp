@@ -43,7 +43,7 @@ class RowWriter {
       for (const RowPlace& place : places) {
         Values here;
         for (std::size_t i = 0; i < sums.size(); ++i)
-          combine(*reductions[i], sums[i], value(reductions[i]->operands[0].get(), place, here));
+          combine(*reductions[i], sums[i], place.at.summed, value(reductions[i]->operands[0].get(), place, here));
       }
     });
     finish(reductions, sums);
@@ -62,7 +62,7 @@ class RowWriter {
     k_.for_("part", is_along ? k_.local_id.x : 0, plan_.grid.parts(), is_along ? plan_.tiling.lanes : 1,
             [&](const Expr& part) {
               for (std::size_t i = 0; i < sums.size(); ++i)
-                combine(*reductions[i], sums[i], part_of(reductions[i], part));
+                combine(*reductions[i], sums[i], part, part_of(reductions[i], part));
             });
     finish(reductions, sums);
   }
@@ -117,19 +117,26 @@ class RowWriter {
     return plan_.parts.at(reduction)(row_.at.row, part, row_.at.lane);
   }
 
-  std::vector<Var> start(const Nodes& reductions) const {
+  std::vector<Var> start(const Nodes& reductions) {
     // Adding to -0 changes nothing, so in an unrolled row the first addition folds away.
-    const bool is_unrolled = plan_.tiling.memory == RowTiling::Memory::registers && !plan_.tiling.applies;
+    const bool is_unrolled = plan_.tiling.memory == RowTiling::Memory::registers && !plan_.tiling.applies && plan_.tiling.chains == 0;
     std::vector<Var> sums;
     sums.reserve(reductions.size());
     for (const Node* node : reductions) {
       sums.push_back(node->kind == Node::Kind::sum ? k_.var("sum", problem_.type, is_unrolled ? -0.0 : 0.0)
                                                    : k_.var("greatest", problem_.type, -infinity));
+      if (node->kind == Node::Kind::sum && plan_.tiling.chains > 1 && !space_.sums_lanes())
+        chains_.emplace(node, k_.array("chains", problem_.type, {plan_.tiling.chains}, 0));
     }
     return sums;
   }
 
-  static void combine(const Node& reduction, const Var& sum, const Expr& term) {
+  /// `position` is the term's, if the team is one invocation.
+  void combine(const Node& reduction, const Var& sum, const Expr& position, const Expr& term) const {
+    if (const auto found = chains_.find(&reduction); found != chains_.end()) {
+      found->second(position % plan_.tiling.chains) += term;
+      return;
+    }
     sum = reduction.kind == Node::Kind::sum ? sum + term : select(term > sum, term, sum);
   }
 
@@ -137,10 +144,16 @@ class RowWriter {
     const std::uint32_t team = space_.sums_lanes() ? plan_.tiling.lanes : 1;
     for (std::size_t i = 0; i < sums.size(); ++i) {
       const bool is_sum = reductions[i]->kind == Node::Kind::sum;
-      Expr result = sums[i];
+      Expr result = chains_.contains(reductions[i]) ? tree_sum(chains_.at(reductions[i]), 0, 1) : Expr(sums[i]);
       if (team > 1) result = is_sum ? workgroup_sum(result, team) : workgroup_max(result, team);
       known_[reductions[i]] = k_.let(is_sum ? "row_sum" : "row_max", result);
     }
+  }
+
+  /// Every `stride`-th chain from `first` on, in the order of `workgroup_sum`.
+  Expr tree_sum(const Array& chains, std::uint32_t first, std::uint32_t stride) const {
+    if (stride == plan_.tiling.chains) return chains(first);
+    return tree_sum(chains, first, 2 * stride) + tree_sum(chains, first + stride, 2 * stride);
   }
 
   void each_element(const std::function<void(const std::vector<RowPlace>&)>& body) {
@@ -193,6 +206,7 @@ class RowWriter {
   RowShare row_;
   Values known_;  ///< The values that are the same all along the row.
   std::map<const Node*, Array> held_;
+  std::map<const Node*, Array> chains_;  ///< The partial sums, where a team of one stands for a larger one.
   std::set<const Node*> filled_;   ///< Held by an earlier pass.
   std::set<const Node*> filling_;  ///< Held by this one.
 };

@@ -71,7 +71,11 @@ class Tiler {
   }
 
   std::vector<RowTiling> tile() && {
-    is_simt(target_) ? tile_for_gpu() : tile_for_cpu();
+    if (is_invariant(target_) && !passes_.reductions.empty()) {
+      tile_invariantly();
+    } else {
+      is_simt(target_) ? tile_for_gpu() : tile_for_cpu();
+    }
     return std::move(tilings_);
   }
 
@@ -107,6 +111,32 @@ class Tiler {
 
   std::shared_ptr<const IterationSpace> space(std::int64_t enough, bool sums_lanes) const {
     return std::make_shared<const IterationSpace>(problem_.operands, problem_.per_row, enough, sums_lanes);
+  }
+
+  /// One order for every machine and layout. A row is cut into parts of 8,192. In each, 32 chains take the
+  /// elements in turn, and are added as by `workgroup_sum`. The parts' sums are then added in the same way.
+  void tile_invariantly() {
+    constexpr std::uint32_t part = 8192;
+    constexpr std::int64_t too_few = 8;
+    const std::int64_t length = count(length_);
+    // A short row needs fewer: the others would hold 0.
+    const std::uint32_t chains = power_above(length, 32);
+    const bool is_along =
+        length > too_few && (is_inner_reduced_ ? length >= 24 || rows_ < too_few : inner_ < too_few);
+    RowTiling whole = {.space = space(is_along ? 0 : too_few, is_along), .lanes = chains, .chains = chains};
+    if (!is_along) whole.lanes = static_cast<std::uint32_t>(simd_lanes(target_));
+    if (!is_along && !is_inner_reduced_) whole.lanes = is_simt(target_) ? 128 : lanes_for(inner_);
+    RowTiling split = whole;
+    split.min_part = part;
+    split.max_parts = unknown / part;
+    if (is_along && is_simt(target_)) whole.rows = 128 / chains;
+    if (length <= (is_along ? 4 * chains : too_few)) {
+      whole.memory = Memory::registers;
+    } else if (is_along && !is_simt(target_)) {
+      whole.memory = Memory::shared;
+    }
+    offer(whole, part);
+    offer(split);
   }
 
   // The innermost axis goes to the lanes, which makes accesses contiguous, unless it would leave most idle.

@@ -45,6 +45,9 @@ struct RowTiling {
   std::uint32_t min_part = 0;  ///< In elements.
   /// With totals, a workgroup adds up several rows: this bounds the partial sums.
   std::uint32_t max_groups = 1;
+  /// If not 0, a sum has the bits that a team of so many would give. A team of one keeps a partial sum for each
+  /// of them.
+  std::uint32_t chains = 0;
 };
 
 std::vector<RowTiling> tile_rows(const OpCall& call, const RowPasses& passes);

@@ -103,9 +103,14 @@ def op(op_id: str, /, **values: object) -> Program:
     """An op for these inputs and attributes. Only the inputs' types and shapes go into it.
 
     An input is a tensor, or a type such as "f32[rows,1024]", in which a name is a size given at launch.
+    With `invariant=True` it adds in one order, for the same bits with any batch, processor or CUDA card.
     """
     _, known_inputs, _, known_attributes = _native.describe_op(op_id)
     list_types = dict(known_inputs)
+    is_taken = "invariant" in (*list_types, *known_attributes)  # By a program that was added as an op.
+    invariant = False if is_taken else values.pop("invariant", False)
+    if not isinstance(invariant, bool):
+        raise Error("type-mismatch", f"`invariant` is {invariant!r}, not a bool", "give True or False.")
     inputs, attributes = {}, {}
     for name, value in values.items():
         if name not in list_types and name not in known_attributes:
@@ -121,7 +126,10 @@ def op(op_id: str, /, **values: object) -> Program:
         for name in inputs:
             if list_types[name] == "f32" and is_numbers(values[name]):
                 inputs[name] = input_of(values[name], "f64")
-    return Program(partial(Applied, op_id, inputs, attributes))
+    apply = partial(Applied, op_id, inputs, attributes)
+    if not invariant:
+        return Program(apply)
+    return Program(lambda target, tuning: apply(_native.Target.named(f"{target},+invariant", ""), tuning))
 
 
 def add_op(

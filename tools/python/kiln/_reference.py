@@ -28,11 +28,9 @@ def evaluate(
     In place of a program it takes an op's id, with that op's attributes among the values.
     """
     if isinstance(program, str):
-        attributes = _native.describe_op(program)[3]
+        inputs = dict(_native.describe_op(program)[1])
         program = op(program, **values)
-        values = {
-            name: value for name, value in values.items() if name not in attributes and value is not None
-        }
+        values = {name: value for name, value in values.items() if name in inputs and value is not None}
     options = options or EvaluateOptions()
     if not isinstance(options, EvaluateOptions):
         raise Error("usage", "a value is given without its name", "write `evaluate(program, x=x)`.")
