@@ -296,7 +296,8 @@ void reduce(const OpCall& call, const ElementwiseLoop& loop, const Dims& shape, 
             Reducer reducer) {
   require_headroom(call, loop.shape);
   // Only a sum of floats depends on its order, and only gradients store other outputs beside one.
-  if (is_invariant(call.target()) && reducer == Reducer::sum && is_float(totals.dtype()) && loop.outputs.empty())
+  if (is_invariant(call.target()) && reducer == Reducer::sum && is_float(totals.dtype()) &&
+      loop.outputs.empty())
     return sum_as_rows(call, loop, shape, totals);
   if (is_simt(call.target())) return gpu::reduce(call, loop, shape, totals, reducer);
   const Tiling tiling = choose(call, problem_of(call, "reduce", loop, shape), candidates(call.target()));

@@ -24,9 +24,9 @@ namespace {
 
 using detail::TuningTable;
 
-constexpr auto machines =
-    std::to_array({"cpu,lanes=8,registers=16,l2=524288,cores=2", "cpu,lanes=16,registers=32,l2=2097152,cores=64",
-                   "cpu,lanes=4,registers=32,l2=65536,cores=1", "h100", "vulkan,subgroup=64,cores=4"});
+constexpr auto machines = std::to_array(
+    {"cpu,lanes=8,registers=16,l2=524288,cores=2", "cpu,lanes=16,registers=32,l2=2097152,cores=64",
+     "cpu,lanes=4,registers=32,l2=65536,cores=1", "h100", "vulkan,subgroup=64,cores=4"});
 
 /// Integers are indices below 3, and bytes are small enough that a half float made of two is finite.
 Tensor sample(DType type, const Shape& shape, std::uint64_t seed) {
@@ -56,10 +56,14 @@ struct Use {
       for (const TensorSpec::Dim& dim : spec.shape) {
         const std::string* word = std::get_if<std::string>(&dim);
         has_batch = has_batch || (word != nullptr && *word == "batch");
-        shape.push_back(word == nullptr ? std::get<0>(dim) : *word == "batch" ? batch : std::stoi(word->substr(1)));
+        shape.push_back(word == nullptr    ? std::get<0>(dim)
+                        : *word == "batch" ? batch
+                                           : std::stoi(word->substr(1)));
       }
       Tensor tensor = sample(spec.dtype, shape, all.size());
-      if (name == "log_decay") tensor = registry().run("log", {{"input", registry().run("sigmoid", {{"input", tensor}})["out"]}})["out"];
+      if (name == "log_decay")
+        tensor =
+            registry().run("log", {{"input", registry().run("sigmoid", {{"input", tensor}})["out"]}})["out"];
       all.set(name, has_batch ? tensor.slice(0, batch - members, batch).to_host() : tensor);
     }
     return all;
@@ -95,7 +99,9 @@ std::vector<Use> sums() {
       {"conv_transpose2d", {"f32[batch,9,n4,n5]", "f32[9,4,3,3]", "f32[4]"}, {{"stride", 2}}},
       {"attention", {"f32[batch,n4,n1,20]", keys, keys}, {{"return_logsumexp", true}}},
       {"attention", {"f32[batch,n2,n21,20]", keys, keys, "f32[n21,n150]"}},
-      {"attention", {"f32[n1,n140,24]", "f32[n1,n140,24]", "f32[n1,n140,72]"}, {{"causal", true}, {"window", 50}, {"softcap", 3}}},
+      {"attention",
+       {"f32[n1,n140,24]", "f32[n1,n140,24]", "f32[n1,n140,72]"},
+       {{"causal", true}, {"window", 50}, {"softcap", 3}}},
       {"softmax", {"f32[batch,n1000]"}},
       {"softmax", {"f32[batch,n70,n9]"}, {{"axis", 1}}},
       {"log_softmax", {"f32[batch,n7,n19]"}},
@@ -126,7 +132,8 @@ BuildOptions invariant_on(const std::string& machine) {
 
 TensorMap last_members(const TensorMap& results) {
   TensorMap last;
-  for (const auto& [name, tensor] : results) last.set(name, tensor.slice(0, Use::batch - 1, Use::batch).to_host());
+  for (const auto& [name, tensor] : results)
+    last.set(name, tensor.slice(0, Use::batch - 1, Use::batch).to_host());
   return last;
 }
 
@@ -143,9 +150,13 @@ TEST_CASE("a sum's bits do not depend on the target, the batch, or when its size
     for (const std::string machine : machines) {
       INFO("for ", machine);
       CHECK_EQ(difference(use.run(all, invariant_on(machine)), expected), "");
-      if (use.has_batch()) CHECK_EQ(difference(use.run(one, invariant_on(machine)), last_members(expected)), "");
-      CHECK_EQ(difference(use.run(use.has_batch() ? one : all, invariant_on(machine), true), use.has_batch() ? last_members(expected) : expected), "");
-      usually_differs = usually_differs || !difference(use.run(all, {.target = Target::named(machine)}), usual).empty();
+      if (use.has_batch())
+        CHECK_EQ(difference(use.run(one, invariant_on(machine)), last_members(expected)), "");
+      CHECK_EQ(difference(use.run(use.has_batch() ? one : all, invariant_on(machine), true),
+                          use.has_batch() ? last_members(expected) : expected),
+               "");
+      usually_differs =
+          usually_differs || !difference(use.run(all, {.target = Target::named(machine)}), usual).empty();
     }
     CHECK(usually_differs);
   }
@@ -180,13 +191,17 @@ TEST_CASE("nor on a tuning") {
       watched.observer = [&](const std::string& problem, const std::vector<std::string>& configs, bool) {
         choices.emplace(problem, configs);
       };
-      std::set<std::string> programs = {OpProgram(op(use.id), to_inputs(given), use.attributes, {.target = target, .tuning = watched.share()}).program().to_text()};
+      std::set<std::string> programs = {OpProgram(op(use.id), to_inputs(given), use.attributes,
+                                                  {.target = target, .tuning = watched.share()})
+                                            .program()
+                                            .to_text()};
       for (const auto& [problem, configs] : choices) {
         for (const std::string& config : std::span(configs).subspan(1)) {
           INFO(problem, ": ", config);
           TuningTable table;
           table.entries[{target.to_string(), problem}] = {config};
-          const OpProgram built(op(use.id), to_inputs(given), use.attributes, {.target = target, .tuning = table.share()});
+          const OpProgram built(op(use.id), to_inputs(given), use.attributes,
+                                {.target = target, .tuning = table.share()});
           if (!programs.insert(built.program().to_text()).second) continue;
           CHECK_EQ(difference(evaluate(built.program(), built.arguments(to_inputs(given))), expected), "");
           ++tried;
@@ -211,7 +226,8 @@ TensorMap enlarged(const OpDef& def) {
     }
     if (largest > 20'000) continue;
     TensorMap inputs;
-    for (const auto& [name, tensor] : fixture.inputs) inputs.set(name, sample(tensor.dtype(), shapes[name], inputs.size()));
+    for (const auto& [name, tensor] : fixture.inputs)
+      inputs.set(name, sample(tensor.dtype(), shapes[name], inputs.size()));
     try {
       registry().run(def.id, to_inputs(inputs), fixture.attributes);
       return inputs;
@@ -228,7 +244,8 @@ TEST_CASE("every op passes its fixtures, and every forward op has the same bits 
   for (const std::string& id : registry().ids()) backwards.insert(op(id).backward);
   for (const std::string& id : registry().ids()) {
     INFO(id);
-    for (const std::string base : {"cpu", "cuda"}) CHECK_NOTHROW(check(op(id), Target::named(base + ",+invariant")));
+    for (const std::string base : {"cpu", "cuda"})
+      CHECK_NOTHROW(check(op(id), Target::named(base + ",+invariant")));
     if (backwards.contains(id)) continue;
     const Use use = {id, {}, op(id).fixtures[0].attributes};
     const TensorMap given = enlarged(op(id));
@@ -240,16 +257,20 @@ TEST_CASE("every op passes its fixtures, and every forward op has the same bits 
 
 TEST_CASE("half types keep off the matrix units") {
   const std::string heads = "f16[2,64,32]";
-  for (const Use& use : {Use{"matmul", {"bf16[64,96]", "bf16[96,64]"}}, Use{"attention", {heads, heads, heads}},
-                         Use{"conv2d", {"f16[1,32,8,8]", "f16[32,32,3,3]"}}}) {
+  for (const Use& use :
+       {Use{"matmul", {"bf16[64,96]", "bf16[96,64]"}}, Use{"attention", {heads, heads, heads}},
+        Use{"conv2d", {"f16[1,32,8,8]", "f16[32,32,3,3]"}}}) {
     INFO(use.id);
     const auto uses_units = [&](bool invariant) {
-      const OpProgram built(op(use.id), use.specs(), {}, {.target = Target::named("h100"), .invariant = invariant});
+      const OpProgram built(op(use.id), use.specs(), {},
+                            {.target = Target::named("h100"), .invariant = invariant});
       return has(built.program().to_text(), "tile_product");
     };
     CHECK(uses_units(false));
     CHECK_FALSE(uses_units(true));
-    CHECK_EQ(difference(use.run(use.tensors(), invariant_on("h100")), use.run(use.tensors(), invariant_on("cpu"))), "");
+    CHECK_EQ(
+        difference(use.run(use.tensors(), invariant_on("h100")), use.run(use.tensors(), invariant_on("cpu"))),
+        "");
   }
 }
 
@@ -324,7 +345,9 @@ class Layer {
     const Tensor x = random_tensor(f32, {tokens, width}, 99), y(f32, {tokens, width});
     for (std::int64_t start = 0, turn = 0; start < tokens; ++turn) {
       const std::int64_t end = std::min(start + chunks[turn % std::ssize(chunks)], tokens);
-      const auto give = [&](const char* name, const Tensor& tensor) { tensors_.set(name, device(backend_).upload(tensor)); };
+      const auto give = [&](const char* name, const Tensor& tensor) {
+        tensors_.set(name, device(backend_).upload(tensor));
+      };
       give("x", x.slice(0, start, end).to_host());
       give("start", Tensor::of<std::int64_t>({start}).cast(i32));
       give("end", Tensor::of<std::int64_t>({end}).cast(i32));
@@ -344,26 +367,33 @@ class Layer {
 
 TEST_CASE("a prompt has the bits of step-by-step decoding, with any chunks, cache or fusion") {
   if (is_left_out("cpu")) return;
-  for (const Attributes& attributes : {Attributes{{"causal", true}}, Attributes{{"causal", true}, {"window", 70}, {"softcap", 5}}}) {
+  for (const Attributes& attributes :
+       {Attributes{{"causal", true}}, Attributes{{"causal", true}, {"window", 70}, {"softcap", 5}}}) {
     Layer usual("cpu", {}, 160, attributes), layer("cpu", {.invariant = true}, 160, attributes);
     const TensorMap expected = layer.read({Layer::tokens});
     CHECK_FALSE(compare(expected, usual.read({Layer::tokens}), {.of_largest = 1e-5}).has_value());
     CHECK_NE(difference(usual.read({1}), usual.read({Layer::tokens})), "");
     CHECK_EQ(difference(layer.read({1}), expected), "");
     CHECK_EQ(difference(layer.read({7, 2, 64, 1, 3}), expected), "");
-    CHECK_EQ(difference(Layer("cpu", {.fuse = false, .invariant = true}, 2000, attributes).read({33, 1}), expected), "");
-    if (!is_left_out("cuda")) CHECK_EQ(difference(Layer("cuda", {.invariant = true}, 256, attributes).read({83, 1}), expected), "");
+    CHECK_EQ(difference(Layer("cpu", {.fuse = false, .invariant = true}, 2000, attributes).read({33, 1}),
+                        expected),
+             "");
+    if (!is_left_out("cuda"))
+      CHECK_EQ(difference(Layer("cuda", {.invariant = true}, 256, attributes).read({83, 1}), expected), "");
   }
 }
 
 TEST_CASE("keys that have left the window are not read") {
-  const Use use = {"attention", {"f32[1,1,8]", "f32[1,200,8]", "f32[1,200,8]"}, {{"causal", true}, {"window", 100}}};
+  const Use use = {
+      "attention", {"f32[1,1,8]", "f32[1,200,8]", "f32[1,200,8]"}, {{"causal", true}, {"window", 100}}};
   TensorMap given = use.tensors();
   given.set("key_length", Tensor::of<std::int32_t>({190}));
   const TensorMap expected = use.run(given, invariant_on("cpu"));
   for (const char* name : {"k", "v"})
-    std::ranges::fill(given[name].data<float>().first(std::size_t{90} * 8), std::numeric_limits<float>::quiet_NaN());
-  for (const char* machine : machines) CHECK_EQ(difference(use.run(given, invariant_on(machine)), expected), "");
+    std::ranges::fill(given[name].data<float>().first(std::size_t{90} * 8),
+                      std::numeric_limits<float>::quiet_NaN());
+  for (const char* machine : machines)
+    CHECK_EQ(difference(use.run(given, invariant_on(machine)), expected), "");
 }
 
 TEST_CASE("the invariant tilings run on Vulkan") {
@@ -372,7 +402,8 @@ TEST_CASE("the invariant tilings run on Vulkan") {
     if (!std::set<std::string>{"linear", "attention", "softmax", "gated_delta"}.contains(use.id)) continue;
     INFO(use.id, " of ", use.types[0]);
     const TensorMap given = use.tensors(1);
-    const auto error = compare(use.run(given, invariant_on("vulkan"), false, "vulkan"), use.run(given, invariant_on("cpu")), {.of_largest = 2e-5});
+    const auto error = compare(use.run(given, invariant_on("vulkan"), false, "vulkan"),
+                               use.run(given, invariant_on("cpu")), {.of_largest = 2e-5});
     CHECK_EQ(error ? error->message : "", "");
   }
 }

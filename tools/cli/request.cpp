@@ -76,7 +76,8 @@ std::vector<Option> request_options() {
            "What to tile an op for: cpu, vulkan, cuda or a card such as h100, with any changes, as in "
            "cuda,sm=89,cores=58. "
            "Default: the back end's own."},
-          {"--invariant", "", "Add in one order, for the same bits with any batch, processor or CUDA card. Implies --exact."},
+          {"--invariant", "",
+           "Add in one order, for the same bits with any batch, processor or CUDA card. Implies --exact."},
           {"--tuning", "FILE", "Use the tilings and consts that `ir-eval --tune` has recorded there."}};
 }
 
@@ -198,7 +199,8 @@ void Request::read_setting(const Setting& setting) {
 }
 
 Target Request::target_for(const Target& own) const {
-  return ops::with_invariance(target_.empty() || target_ == own.name() ? own : Target::named(target_), invariant_);
+  return ops::with_invariance(target_.empty() || target_ == own.name() ? own : Target::named(target_),
+                              invariant_);
 }
 
 Program Request::tuned_text(const Target& target, const detail::TuningTable& tuning) const {

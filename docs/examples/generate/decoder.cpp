@@ -6,7 +6,8 @@
 
 using kiln::Tensor;
 
-Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling, bool invariant, bool check)
+Decoder::Decoder(const Model& model, kiln::Device device, const kiln::CompileOptions& compiling,
+                 bool invariant, bool check)
     : device_(std::move(device)),
       check_(check),
       tensors_(model.tensors),

@@ -91,7 +91,8 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   std::optional<Decoder> compiled;
   const auto compile = [&](std::int64_t length) {
     const auto fitting = static_cast<int>(std::min<std::int64_t>(length, config.context));
-    compiled.emplace(Model(*checkpoint, device, fitting), device, compiling, options.invariant, options.check);
+    compiled.emplace(Model(*checkpoint, device, fitting), device, compiling, options.invariant,
+                     options.check);
   };
   // A token has at least a byte, so for a short prompt the model need not wait for the tokeniser.
   const std::int64_t at_most = cache_length(std::ssize(prompt) + 1, options.tokens);

@@ -124,11 +124,13 @@ void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const 
   const Expr end = k.let("end", horizon(at_.own.count - 1));
   const Expr begin = at_.p.window ? k.let("begin", earliest(cast(u32, 0))) : cast(u32, 0);
   if (at_.launch.is_invariant && at_.p.window) {
-    return at_.each_step(begin / invariant_step * invariant_step, select(begin < end, end, 0), at_.p.keys, [&](const Span& step) {
-      // Keys that have left the window are never read.
-      const Expr skipped = k.let("skipped", min(max(begin, step.first) - step.first, step.count - 1));
-      visit({k.let("first", step.first + skipped), k.let("count", step.count - skipped)});
-    });
+    return at_.each_step(
+        begin / invariant_step * invariant_step, select(begin < end, end, 0), at_.p.keys,
+        [&](const Span& step) {
+          // Keys that have left the window are never read.
+          const Expr skipped = k.let("skipped", min(max(begin, step.first) - step.first, step.count - 1));
+          visit({k.let("first", step.first + skipped), k.let("count", step.count - skipped)});
+        });
   }
   if (fixed(at_.launch.parts) == 1) return at_.each_step(begin, end, at_.p.keys, visit);
   const std::int64_t step = at_.launch.tiling.step;

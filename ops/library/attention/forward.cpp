@@ -120,7 +120,11 @@ Tiling narrowest_tiling(const Target& target, const Problem& p) {
 
 void attend_with_few(const OpCall& call, const Problem& p, const Results& results, const Expr& runs) {
   if (is_invariant(call.target())) {
-    const Launch launch = {.tiling = narrowest_tiling(call.target(), p), .lines = p.rows, .width = p.value_depth, .runs = runs, .is_invariant = true};
+    const Launch launch = {.tiling = narrowest_tiling(call.target(), p),
+                           .lines = p.rows,
+                           .width = p.value_depth,
+                           .runs = runs,
+                           .is_invariant = true};
     return add_kernel(call, p, "attention_few", launch, [&](const Place& at) { attend(at, results, {}); });
   }
   const std::int64_t lines = fixed(p.rows).value_or(fixed(p.group).value_or(1));
@@ -162,7 +166,7 @@ void emit_forward(OpCall& call) {
                          .width = p.value_depth,
                          .runs = p.rows > few,
                          .later_is_longer = p.causal,
- .is_invariant = is_invariant(call.target())};
+                         .is_invariant = is_invariant(call.target())};
   add_kernel(call, p, "attention", launch, [&](const Place& at) { attend(at, results, {}); });
 }
 

@@ -203,7 +203,8 @@ std::vector<Tiling> lane_tilings(const Target& target, DType type, std::int64_t 
   for (std::int64_t each = 1; each <= std::min<std::int64_t>(vectors, widest > wide ? 1 : 3); ++each)
     shapes.insert(shapes.end(), {{4, each, lanes}, {8, each, lanes}});
   std::vector<Tiling> all;
-  for (const std::int64_t step : is_invariant(target) ? std::vector{invariant_step} : std::vector{usual_step, usual_step / 2}) {
+  for (const std::int64_t step :
+       is_invariant(target) ? std::vector{invariant_step} : std::vector{usual_step, usual_step / 2}) {
     for (const TileShape& shape : shapes) {
       const auto make = [=](Kernel& k, const Expr&) {
         return std::make_unique<LaneTiles>(k, type, shape, step);

@@ -173,8 +173,7 @@ class InputGradient {
 
   void emit() const {
     const auto multiply_into = [&](const Sink& out) {
-      multiply(call_, "grad_input",
-                              {weights(), gradients(), out, true, tensors_.weight.dtype()});
+      multiply(call_, "grad_input", {weights(), gradients(), out, true, tensors_.weight.dtype()});
     };
     if (y_.count() * x_.count() == 1) return multiply_into(by_group(g_, tensors_.grad_input));
     const Dims shape = {count_, cast(u32, g_.inputs), pixels_};
@@ -264,13 +263,12 @@ void weight_gradient(const OpCall& call, const Geometry& g, const ForWeight& ten
     const auto [input, tap] = split(at[1], taps);
     return windows.load(at[0] * g.inputs + input, tap, at[2]);
   });
-  multiply(
-      call, "grad_weight",
-      {{.matrices = gradients, .pick = itself, .is_gathered = has_ragged_images(g)},
-       {.matrices = inputs, .pick = itself, .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
-       tensors.grad_weight.reshape({g.groups, g.outputs, g.inputs * taps}),
-       true,
-       tensors.input.dtype()});
+  multiply(call, "grad_weight",
+           {{.matrices = gradients, .pick = itself, .is_gathered = has_ragged_images(g)},
+            {.matrices = inputs, .pick = itself, .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
+            tensors.grad_weight.reshape({g.groups, g.outputs, g.inputs * taps}),
+            true,
+            tensors.input.dtype()});
 }
 
 void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
@@ -290,15 +288,15 @@ void forward(const OpCall& call, const Geometry& g, const Forward& tensors) {
     out.store(at, tensors.bias ? sum + widened(tensors.bias->load({at[0] * g.outputs + at[1]})) : sum);
   });
   multiply(call, "forward",
-                          {taps > 1 && g.outputs > 1 ? packed(call, weights, tensors.weight.dtype())
-                                                     : Factor{.matrices = weights, .pick = itself},
-                           {.matrices = inputs,
-                            .pick = itself,
-                            .runs_along_depth = false,
-                            .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
-                           biased,
-                           true,
-                           tensors.input.dtype()});
+           {taps > 1 && g.outputs > 1 ? packed(call, weights, tensors.weight.dtype())
+                                      : Factor{.matrices = weights, .pick = itself},
+            {.matrices = inputs,
+             .pick = itself,
+             .runs_along_depth = false,
+             .is_gathered = !is_pointwise(g) || has_ragged_images(g)},
+            biased,
+            true,
+            tensors.input.dtype()});
 }
 
 void input_gradient(const OpCall& call, const Geometry& g, const ForInput& tensors) {

@@ -95,7 +95,8 @@ void scan(const OpCall& call, const View& input, const Sink& out) {
   const Dims& shape = input.shape();
   require_headroom(call, shape);
   const std::int64_t longest = is_shared(call.target(), shape) ? 4096 : 256;
-  if (!is_simt(call.target()) || is_invariant(call.target()) || fixed(shape[1]).value_or(longest + 1) <= longest)
+  if (!is_simt(call.target()) || is_invariant(call.target()) ||
+      fixed(shape[1]).value_or(longest + 1) <= longest)
     return scan_whole(call, input, out);
   const DType type = compute_type(out.dtype());
   const Expr part_length = min(shape[1], longest);

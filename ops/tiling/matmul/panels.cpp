@@ -139,7 +139,8 @@ class Block {
     });
   }
 
-  /// Unless they are chained, each chunk starts from 0, which keeps the rounding error of a deep product small.
+  /// Unless they are chained, each chunk starts from 0, which keeps the rounding error of a deep product
+  /// small.
   void multiply_rows(const Chunk& chunk, const Expr& first) const {
     const Dims rows = lines_from(k_, top_ + first, tile_.rows, p_.rows());
     k_.for_("panel", 0, panels_, [&](const Expr& panel) {

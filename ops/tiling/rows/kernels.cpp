@@ -43,7 +43,8 @@ class RowWriter {
       for (const RowPlace& place : places) {
         Values here;
         for (std::size_t i = 0; i < sums.size(); ++i)
-          combine(*reductions[i], sums[i], place.at.summed, value(reductions[i]->operands[0].get(), place, here));
+          combine(*reductions[i], sums[i], place.at.summed,
+                  value(reductions[i]->operands[0].get(), place, here));
       }
     });
     finish(reductions, sums);
@@ -119,7 +120,8 @@ class RowWriter {
 
   std::vector<Var> start(const Nodes& reductions) {
     // Adding to -0 changes nothing, so in an unrolled row the first addition folds away.
-    const bool is_unrolled = plan_.tiling.memory == RowTiling::Memory::registers && !plan_.tiling.applies && plan_.tiling.chains == 0;
+    const bool is_unrolled = plan_.tiling.memory == RowTiling::Memory::registers && !plan_.tiling.applies &&
+                             plan_.tiling.chains == 0;
     std::vector<Var> sums;
     sums.reserve(reductions.size());
     for (const Node* node : reductions) {
@@ -144,7 +146,8 @@ class RowWriter {
     const std::uint32_t team = space_.sums_lanes() ? plan_.tiling.lanes : 1;
     for (std::size_t i = 0; i < sums.size(); ++i) {
       const bool is_sum = reductions[i]->kind == Node::Kind::sum;
-      Expr result = chains_.contains(reductions[i]) ? tree_sum(chains_.at(reductions[i]), 0, 1) : Expr(sums[i]);
+      Expr result =
+          chains_.contains(reductions[i]) ? tree_sum(chains_.at(reductions[i]), 0, 1) : Expr(sums[i]);
       if (team > 1) result = is_sum ? workgroup_sum(result, team) : workgroup_max(result, team);
       known_[reductions[i]] = k_.let(is_sum ? "row_sum" : "row_max", result);
     }
@@ -207,8 +210,8 @@ class RowWriter {
   Values known_;  ///< The values that are the same all along the row.
   std::map<const Node*, Array> held_;
   std::map<const Node*, Array> chains_;  ///< The partial sums, where a team of one stands for a larger one.
-  std::set<const Node*> filled_;   ///< Held by an earlier pass.
-  std::set<const Node*> filling_;  ///< Held by this one.
+  std::set<const Node*> filled_;         ///< Held by an earlier pass.
+  std::set<const Node*> filling_;        ///< Held by this one.
 };
 
 /// A team's partial sums of the totals. They grow in place, unless registers or lanes side by side are

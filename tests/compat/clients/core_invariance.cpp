@@ -17,8 +17,10 @@ int main() {
   const kiln::Tensor ones = kiln::Tensor::of(terms);
   terms[0] = 16'777'216;
   const kiln::TensorMap inputs = {{"lhs", kiln::Tensor::of(terms)}, {"rhs", ones}};
-  const kiln::OpProgram built(kiln::Registry::builtin().at("matmul"), to_inputs(inputs), {}, {.invariant = true});
-  expect(holds<float>(kiln::evaluate(built.program(), built.arguments(to_inputs(inputs)))["out"], {16'777'216}));
+  const kiln::OpProgram built(kiln::Registry::builtin().at("matmul"), to_inputs(inputs), {},
+                              {.invariant = true});
+  expect(
+      holds<float>(kiln::evaluate(built.program(), built.arguments(to_inputs(inputs)))["out"], {16'777'216}));
 
   kiln::Graph graph("dot");
   const kiln::Value lhs = graph.input("lhs", ones);
