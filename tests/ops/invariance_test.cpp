@@ -93,7 +93,7 @@ std::vector<Use> sums() {
       {"matmul", {"f32[batch,n1100]", "f32[n1100,n37]"}},
       {"matmul", {"f64[batch,n9,n300]", "f64[batch,n3,n300]"}, {{"transpose_rhs", true}}},
       {"matmul", {"f32[n40,n700]", "f32[n700,n40]"}},
-      {"linear", {"f32[batch,1300]", "f32[21,1300]", "f32[21]"}},
+      {"linear", {"f32[batch,1300]", "f32[70,1300]", "f32[70]"}},
       {"conv2d", {"f32[batch,13,n7,n6]", "f32[18,13,3,3]", "f32[18]"}, {{"padding", 1}}},
       {"conv2d", {"f32[batch,6,n9,n8]", "f32[6,1,3,3]", "f32[6]"}, {{"groups", 6}, {"stride", 2}}},
       {"conv_transpose2d", {"f32[batch,9,n4,n5]", "f32[9,4,3,3]", "f32[4]"}, {{"stride", 2}}},
@@ -103,7 +103,7 @@ std::vector<Use> sums() {
        {"f32[n1,n140,24]", "f32[n1,n140,24]", "f32[n1,n140,72]"},
        {{"causal", true}, {"window", 50}, {"softcap", 3}}},
       {"softmax", {"f32[batch,n1000]"}},
-      {"softmax", {"f32[batch,n70,n9]"}, {{"axis", 1}}},
+      {"softmax", {"f32[batch,n300,n9]"}, {{"axis", 1}}},
       {"log_softmax", {"f32[batch,n7,n19]"}},
       {"logsumexp", {"f32[batch,n40,n9000]"}, {{"axes", 2}}},
       {"layer_norm", {"f32[batch,n100]", "f32[n100]", "f32[n100]"}},
@@ -171,7 +171,7 @@ TEST_CASE("nor on the device, or on which inputs are constant") {
       INFO(use.id, " of ", use.types[0], " on ", backend);
       BuildOptions options = {.target = device(backend).target(), .invariant = true};
       CHECK_EQ(difference(use.run(given, options, false, backend), expected), "");
-      if (op(use.id).category != "product" && op(use.id).category != "convolution") continue;
+      if (use.id != "matmul" && use.id != "linear" && !use.id.starts_with("conv")) continue;
       options.constant = {op(use.id).inputs[1].name};
       CHECK_EQ(difference(use.run(given, options, false, backend), expected), "");
     }
