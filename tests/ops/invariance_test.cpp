@@ -94,6 +94,7 @@ std::vector<Use> sums() {
       {"matmul", {"f64[batch,n9,n300]", "f64[batch,n3,n300]"}, {{"transpose_rhs", true}}},
       {"matmul", {"f32[n40,n700]", "f32[n700,n40]"}},
       {"linear", {"f32[batch,1300]", "f32[70,1300]", "f32[70]"}},
+      {"quantized_linear", {"f32[batch,640]", "u8[37,360]"}, {{"format", "q4_0"}}},
       {"conv2d", {"f32[batch,13,n7,n6]", "f32[18,13,3,3]", "f32[18]"}, {{"padding", 1}}},
       {"conv2d", {"f32[batch,6,n9,n8]", "f32[6,1,3,3]", "f32[6]"}, {{"groups", 6}, {"stride", 2}}},
       {"conv_transpose2d", {"f32[batch,9,n4,n5]", "f32[9,4,3,3]", "f32[4]"}, {{"stride", 2}}},
@@ -171,7 +172,7 @@ TEST_CASE("nor on the device, or on which inputs are constant") {
       INFO(use.id, " of ", use.types[0], " on ", backend);
       BuildOptions options = {.target = device(backend).target(), .invariant = true};
       CHECK_EQ(difference(use.run(given, options, false, backend), expected), "");
-      if (use.id != "matmul" && use.id != "linear" && !use.id.starts_with("conv")) continue;
+      if (use.id != "matmul" && !use.id.ends_with("linear") && !use.id.starts_with("conv")) continue;
       options.constant = {op(use.id).inputs[1].name};
       CHECK_EQ(difference(use.run(given, options, false, backend), expected), "");
     }
@@ -224,7 +225,9 @@ TensorMap enlarged(const OpDef& def) {
         size *= static_cast<double>(shapes[name].emplace_back(dim > 1 ? dim * scale : dim));
       largest = std::max(largest, size);
     }
-    if (largest > 20'000) continue;
+    // Operands that broadcast would give a far larger result.
+    const auto is_like_first = [&](const auto& each) { return each.second == shapes.begin()->second; };
+    if (largest > 20'000 || (scale > 100 && !std::ranges::all_of(shapes, is_like_first))) continue;
     TensorMap inputs;
     for (const auto& [name, tensor] : fixture.inputs)
       inputs.set(name, sample(tensor.dtype(), shapes[name], inputs.size()));

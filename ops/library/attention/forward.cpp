@@ -2,7 +2,7 @@
 //
 // Many queries fill the lanes. A few, as in a decoding step, are limited by reading the keys, which are then
 // also cut into parts for several workgroups. Where the number is a name, both are compiled. For
-// invariance the few are tiled like the many, only narrower.
+// invariance the keys stay whole.
 
 #include <algorithm>
 
@@ -105,6 +105,7 @@ std::vector<KeySplit> key_splits(const Target& target) {
 }
 
 Expr parts_of_keys(const OpCall& call, const Problem& p) {
+  if (is_invariant(call.target())) return cast(u32, 1);
   const auto [busy, shortest] =
       choose(call, problem_of(call.target(), p, "attention_few"), key_splits(call.target()));
   const Expr wanted = ceil_div(busy, max(p.batch * p.key_heads, 1));
@@ -112,27 +113,14 @@ Expr parts_of_keys(const OpCall& call, const Problem& p) {
   return max(min(p.keys / shortest, wanted), 1);
 }
 
-Tiling narrowest_tiling(const Target& target, const Problem& p) {
-  const std::int64_t widest = std::max(p.depth, p.value_depth);
-  return is_simt(target) ? shared_tilings(target, p.type, widest).back()
-                         : lane_tilings(target, p.type, widest, 1).front();
-}
-
 void attend_with_few(const OpCall& call, const Problem& p, const Results& results, const Expr& runs) {
-  if (is_invariant(call.target())) {
-    const Launch launch = {.tiling = narrowest_tiling(call.target(), p),
-                           .lines = p.rows,
-                           .width = p.value_depth,
-                           .runs = runs,
-                           .is_invariant = true};
-    return add_kernel(call, p, "attention_few", launch, [&](const Place& at) { attend(at, results, {}); });
-  }
   const std::int64_t lines = fixed(p.rows).value_or(fixed(p.group).value_or(1));
   const Launch launch = {.tiling = row_tiling(call.target(), p.type, std::max(p.depth, p.value_depth), lines),
                          .lines = p.rows,
                          .width = p.value_depth,
                          .parts = settled(call.builder(), "parts", parts_of_keys(call, p)),
-                         .runs = runs};
+                         .runs = runs,
+                         .is_invariant = is_invariant(call.target())};
   std::optional<Parts> parts;
   if (fixed(launch.parts) != 1) {
     Builder& b = call.builder();

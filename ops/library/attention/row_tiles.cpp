@@ -1,5 +1,7 @@
 // A workgroup is one vector, or one warp, which streams along the other side's lines and uses each element
 // for all of its few own lines. A block has one cell of each own line in each lane.
+//
+// For invariance the workgroup is as wide as a step, and each lane works out its own cells' dot products.
 
 #include <algorithm>
 
@@ -20,6 +22,7 @@ struct RowShape {
   /// Without shuffles a `workgroup_` operation is several barriers, and some drivers compile many of those
   /// slowly.
   bool combines_in_loop;
+  bool is_invariant;
 
   std::int64_t stride() const { return lanes * run; }
 };
@@ -64,10 +67,12 @@ class RowTiles final : public Tiles {
         for (std::size_t e = 0; e < values.size(); ++e) copy(i, column(first) + e) = values[e];
       });
     });
+    if (shape_.is_invariant) k_.barrier();
     return {own.count, own.width, [copy](const Expr& i, const Expr& c) -> Expr { return copy(i, c); }};
   }
 
   Array dots(const Lines& own, const Lines& others, double factor) const override {
+    if (shape_.is_invariant) return dots_in_order(own, others, factor);
     constexpr std::int64_t chains = 4;
     const std::int64_t together = shape_.lines > 2 ? 1 : chains / shape_.lines;
     const Array block = k_.array("block", type_, {shape_.lines}, 0);
@@ -99,15 +104,28 @@ class RowTiles final : public Tiles {
       visit({static_cast<std::size_t>(slot), lane_, {slot}});
   }
 
+  void add_in_order(const Array& block, const std::vector<Var>& sums) const override {
+    if (!shape_.is_invariant) return;
+    const Array terms = published(block);
+    for (const Var& sum : sums) sum = 0;
+    k_.if_(leads(), [&] {
+      // These are the same in all lanes, so a CPU adds them as scalars.
+      const Array totals = k_.array("totals", type_, {shape_.lines}, 0);
+      k_.for_("other", 0, shape_.lanes, [&](const Expr& j) {
+        for (std::int64_t slot = 0; slot < shape_.lines; ++slot) totals(slot) += terms(slot, j);
+      });
+      for (std::size_t slot = 0; slot < sums.size(); ++slot) sums[slot] = totals(slot);
+    });
+    k_.barrier();
+  }
+
   Sums sums(std::int64_t width) const override {
     return {k_.array("sums", type_, {shape_.lines, strides_of(width) * shape_.run}, 0), width};
   }
 
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
                   const std::vector<Expr>& keep) const override {
-    const Array weights = k_.shared("weights", type_, {shape_.lines, shape_.lanes});
-    for (std::int64_t slot = 0; slot < shape_.lines; ++slot) weights(slot, lane_) = block(slot);
-    k_.barrier();
+    const Array weights = published(block);
     const std::int64_t strides = strides_of(sums.width);
     const std::int64_t fitting = std::max<std::int64_t>(shape_.held / (shape_.lines * shape_.run), 1);
     for (std::int64_t first = 0; first < strides; first += fitting) {
@@ -147,6 +165,27 @@ class RowTiles final : public Tiles {
   }
 
  private:
+  /// All lanes' cells, in shared memory. A barrier must follow the reads.
+  Array published(const Array& block) const {
+    const Array weights = k_.shared("weights", type_, {shape_.lines, shape_.lanes});
+    for (std::int64_t slot = 0; slot < shape_.lines; ++slot) weights(slot, lane_) = block(slot);
+    k_.barrier();
+    return weights;
+  }
+
+  /// Each lane loads runs of its own line, which a CPU transposes in registers.
+  Array dots_in_order(const Lines& own, const Lines& others, double factor) const {
+    const Array block = k_.array("block", type_, {shape_.lines}, 0);
+    const Expr other = k_.let("other", min(lane_, others.count - 1));
+    for_in_runs(k_, cast(u32, 0), cast(u32, own.width), 4, [&](const Expr& c) {
+      const Expr value = k_.let("element", others.load(other, c));
+      for (std::int64_t slot = 0; slot < shape_.lines; ++slot)
+        block(slot) = fma(value, own.load(slot, c), block(slot));
+    });
+    if (factor != 1) each(others.count, [&](const Cell& cell) { block.at(cell.at) *= factor; });
+    return block;
+  }
+
   /// This lane's first column, in the stride that starts at `first`.
   Expr column(const Expr& first) const { return first + lane_ * shape_.run; }
 
@@ -191,14 +230,21 @@ class RowTiles final : public Tiles {
 Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines) {
   constexpr std::int64_t held_bytes = 8 << 10;
   constexpr std::int64_t gpu_sums = 32;
-  const std::int64_t lanes = simd_lanes(target);
+  const std::int64_t lanes = is_invariant(target) ? invariant_step : simd_lanes(target);
   const std::int64_t line_bytes = padded(widest, 1) * static_cast<std::int64_t>(size_of(type));
   const std::int64_t max_lines = std::clamp<std::int64_t>(held_bytes / line_bytes, 1, 4);
   const std::int64_t own = ceil_div(padded(lines, 1), ceil_div(padded(lines, 1), max_lines));
   const std::int64_t run = !is_simt(target) || widest <= lanes ? 1 : widest <= 2 * lanes ? 2 : 4;
-  const std::int64_t held = is_simt(target) ? gpu_sums : target.vector_registers() / (type == f64 ? 4 : 2);
-  const RowShape shape = {own,  lanes, run,
-                          held, 256,   is_simt(target) && !target.has(Target::Feature::shuffles)};
+  const std::int64_t vectors = std::min<std::int64_t>(lanes / simd_lanes(target), 4);  // To a CPU's strip.
+  const std::int64_t held =
+      is_simt(target) ? gpu_sums : target.vector_registers() / (type == f64 ? 4 : 2) / vectors;
+  const RowShape shape = {own,
+                          lanes,
+                          run,
+                          held,
+                          256,
+                          is_simt(target) && !target.has(Target::Feature::shuffles),
+                          is_invariant(target)};
   return {{lanes}, own, lanes, shape.slice, [=](Kernel& k, const Expr& first_column) {
             return std::make_unique<RowTiles>(k, type, shape, first_column);
           }};

@@ -19,6 +19,7 @@ namespace kiln::ops::matmul {
 namespace {
 
 constexpr std::int64_t max_dotted_rows = 32;
+constexpr std::int64_t max_chained_rows = 4;
 
 // Rough cycles for each element.
 constexpr double copying = 0.15;
@@ -96,7 +97,8 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
   for (const bool swaps : {false, true}) {
     const auto& [product, e] = sides.at(swaps ? 1 : 0);
     methods.emplace(cost(product, e, false, lanes), Tiling{swaps, false, {}});
-    if (!is_invariant(target)) methods.emplace(cost(product, e, true, lanes), Tiling{swaps, true, {}});
+    if (!is_invariant(target) || (e.rows <= max_chained_rows && e.columns >= e.rows))
+      methods.emplace(cost(product, e, true, lanes), Tiling{swaps, true, {}});
   }
   std::vector<Tiling> usual, others;
   for (const auto& [cycles, method] : methods) {

@@ -30,7 +30,7 @@ void multiply_by_panels(const OpCall& call, const std::string& name, const Produ
                         const Blocking& blocking);
 
 /// The lanes are steps, and are added up at the end. For few rows, and a right side that runs along the
-/// depth.
+/// depth. For invariance the lanes are columns here too.
 std::vector<TileShape> dot_candidates(const Target& target, DType type, const Extents& extents);
 void multiply_by_dots(const OpCall& call, const std::string& name, const Product& product,
                       const TileShape& shape);

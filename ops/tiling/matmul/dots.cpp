@@ -12,9 +12,35 @@ namespace {
 /// A part of the left side this deep stays in the cache.
 constexpr std::int64_t part_depth = 8192;
 
+/// Each lane loads runs of its own line of the right side, which are transposed in registers.
+void multiply_in_order(const OpCall& call, const std::string& name, const Product& p,
+                       const TileShape& shape) {
+  const Grid grid = {{shape.lanes},
+                     {ceil_div(p.rows(), shape.rows), ceil_div(p.columns(), shape.lanes), p.batch()}};
+  call.builder().kernel(name, grid, [&](Kernel& k) {
+    const Expr batch = k.group_id.z;
+    const Expr top = k.let("top", k.group_id.x * shape.rows);
+    const Dims rows = lines_from(k, top, shape.rows, p.rows());
+    const Expr column = k.let("column", k.group_id.y * shape.lanes + k.local_id.x);
+    const Expr line = k.let("line", min(column, p.columns() - 1));
+    const RegisterTile tile(k, shape, p.type());
+    for_in_runs(k, cast(u32, 0), p.depth(), 4, [&](const Expr& step) {
+      tile.accumulate(
+          [&](std::int64_t row) { return p.lhs.load(batch, rows[static_cast<std::size_t>(row)], step); },
+          [&](std::int64_t) { return p.rhs.load(batch, line, step); });
+    });
+    tile.each([&](std::int64_t row, std::int64_t, const Expr& sum) {
+      k.if_(top + row < p.rows() && column < p.columns(),
+            [&] { p.out.store({batch, top + row, column}, sum); });
+    });
+  });
+}
+
 }  // namespace
 
 std::vector<TileShape> dot_candidates(const Target& target, DType type, const Extents& e) {
+  if (is_invariant(target))
+    return {{e.rows, 1, std::int64_t{2} * target.vector_lanes()}, {e.rows, 1, target.vector_lanes()}};
   constexpr std::int64_t max_streams = 6;
   constexpr std::int64_t chains = 4;  // Fewer sums would wait for each other.
   const std::int64_t registers = target.vector_registers() / (type == f64 ? 2 : 1);
@@ -30,6 +56,7 @@ std::vector<TileShape> dot_candidates(const Target& target, DType type, const Ex
 }
 
 void multiply_by_dots(const OpCall& call, const std::string& name, const Product& p, const TileShape& shape) {
+  if (is_invariant(call.target())) return multiply_in_order(call, name, p, shape);
   Builder& b = call.builder();
   const Expr parts = settled(b, "parts", max(ceil_div(p.depth(), part_depth), 1));
   const SplitK sums(call, name, parts, p.out);
