@@ -24,7 +24,7 @@ void multiply_in_order(const OpCall& call, const std::string& name, const Produc
     const Expr column = k.let("column", k.group_id.y * shape.lanes + k.local_id.x);
     const Expr line = k.let("line", min(column, p.columns() - 1));
     const RegisterTile tile(k, shape, p.type());
-    for_in_runs(k, cast(u32, 0), p.depth(), 4, [&](const Expr& step) {
+    for_in_runs(k, cast(u32, 0), p.depth(), cache_line / 2, [&](const Expr& step) {
       tile.accumulate(
           [&](std::int64_t row) { return p.lhs.load(batch, rows[static_cast<std::size_t>(row)], step); },
           [&](std::int64_t) { return p.rhs.load(batch, line, step); });
