@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <span>
@@ -397,6 +398,26 @@ TEST_CASE("keys that have left the window are not read") {
                       std::numeric_limits<float>::quiet_NaN());
   for (const char* machine : machines)
     CHECK_EQ(difference(use.run(given, invariant_on(machine)), expected), "");
+}
+
+TEST_CASE("a sequence has the same bits alone and in a paged batch of other lengths") {
+  constexpr std::int64_t blocks = 20, block = 12, room = 10 * block;
+  const Use use = {"attention", {"f32[2,2,30,16]", "f32[20,1,12,16]", "f32[20,1,12,16]"}, {{"causal", true}}};
+  TensorMap paged = use.tensors();
+  std::vector<std::int32_t> table(blocks);
+  std::iota(table.begin(), table.end(), 0);
+  std::rotate(table.begin(), table.begin() + blocks / 2, table.end());
+  paged.set("block_table", Tensor::of(table, {2, blocks / 2}));
+  paged.set("key_length", Tensor::of<std::int32_t>({70, 101}));
+  paged.set("query_length", Tensor::of<std::int32_t>({30, 1}));
+  const auto decoded = [](const Tensor& rows) { return rows.slice(0, 1, 2).slice(2, 0, 1).to_host(); };
+  const auto dense = [&](const char* name) {
+    return paged[name].reshape({2, 1, room, 16}).slice(0, 0, 1).slice(2, 0, 101).to_host();
+  };
+  const TensorMap alone = {{"q", decoded(paged["q"])}, {"k", dense("k")}, {"v", dense("v")}};
+  const TensorMap expected = Use{"attention", {}}.run(alone, invariant_on("cpu"));
+  for (const char* machine : machines)
+    CHECK_EQ(difference({{"out", decoded(use.run(paged, invariant_on(machine))["out"])}}, expected), "");
 }
 
 TEST_CASE("the invariant tilings run on Vulkan") {

@@ -77,7 +77,7 @@ void query_gradient(const Place& at, const View& grad_out, const std::optional<S
   };
 
   const auto measure = [&](const Span& step, const Array& scores, const Array& slopes) {
-    const std::vector<Expr> keep = softmax.absorb(scores, step);
+    const std::vector<Expr> keep = softmax.absorb(scores, step).keep;
     const std::vector<Var> added = at.variables("added", 0);
     at.tiles.each(step.count, [&](const Cell& cell) {
       added[cell.slot] = fma(scores.at(cell.at), slopes.at(cell.at), added[cell.slot]);

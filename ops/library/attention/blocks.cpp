@@ -123,14 +123,16 @@ void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const 
   Kernel& k = at_.k;
   const Expr end = k.let("end", horizon(at_.own.count - 1));
   const Expr begin = at_.p.window ? k.let("begin", earliest(cast(u32, 0))) : cast(u32, 0);
-  if (at_.launch.is_invariant && at_.p.window) {
-    return at_.each_step(
-        begin / invariant_step * invariant_step, select(begin < end, end, 0), at_.p.keys,
-        [&](const Span& step) {
-          // Keys that have left the window are never read.
-          const Expr skipped = k.let("skipped", min(max(begin, step.first) - step.first, step.count - 1));
-          visit({k.let("first", step.first + skipped), k.let("count", step.count - skipped)});
-        });
+  if (at_.launch.is_invariant) {
+    const Expr own = k.let("own", at_.part * invariant_step);
+    const Expr last = select(at_.launch.parts == 1, end, min(own + invariant_step, end));
+    if (!at_.p.window) return at_.each_step(own, k.let("to", last), at_.p.keys, visit);
+    const Expr from = k.let("from", max(begin / invariant_step * invariant_step, own));
+    return at_.each_step(from, k.let("to", select(begin < end, last, 0)), at_.p.keys, [&](const Span& step) {
+      // Keys that have left the window are never read.
+      const Expr skipped = k.let("skipped", min(max(begin, step.first) - step.first, step.count - 1));
+      visit({k.let("first", step.first + skipped), k.let("count", step.count - skipped)});
+    });
   }
   if (fixed(at_.launch.parts) == 1) return at_.each_step(begin, end, at_.p.keys, visit);
   const std::int64_t step = at_.launch.tiling.step;
@@ -179,28 +181,41 @@ void QueryBlock::each_line(const std::function<void(std::size_t, const Expr&)>& 
 OnlineSoftmax::OnlineSoftmax(const Place& place)
     : peaks(place.variables("peak", lowest(place.p.type))), totals(place.variables("total", 0)), at_(place) {}
 
-std::vector<Expr> OnlineSoftmax::absorb(const Array& block, const Span& step) const {
+void raise_peak(Kernel& k, const Problem& p, const Var& peak, const Expr& of_step, Rescaling& factors) {
+  const Expr raised = k.let("raised", select(of_step > peak, of_step, peak));
+  factors.keep.push_back(k.let("keep", p.exponential(peak - raised)));
+  factors.weight.push_back(k.let("weight", p.exponential(of_step - raised)));
+  peak = raised;
+}
+
+Rescaling OnlineSoftmax::absorb(const Array& block, const Span& step) const {
   Kernel& k = at_.k;
-  std::vector<Expr> keep(peaks.size());
-  for (std::size_t slot = 0; slot < keep.size(); ++slot) keep[slot] = k.let("old_peak", peaks[slot]);
+  const bool stands_alone = at_.launch.is_invariant;
+  const std::vector<Var> own =
+      stands_alone ? at_.variables("step_peak", lowest(at_.p.type)) : std::vector<Var>();
+  const std::vector<Var>& tops = stands_alone ? own : peaks;
+  Rescaling factors;
+  for (std::size_t slot = 0; slot < peaks.size() && !stands_alone; ++slot)
+    factors.keep.push_back(k.let("old_peak", peaks[slot]));
   // This passes over a NaN, which arrives through the total.
   at_.tiles.each(step.count, [&](const Cell& cell) {
     const Expr score = k.let("score", block.at(cell.at));
-    peaks[cell.slot] = select(score > peaks[cell.slot], score, peaks[cell.slot]);
+    tops[cell.slot] = select(score > tops[cell.slot], score, tops[cell.slot]);
   });
-  at_.combine(Combine::greatest, peaks);
-  for (std::size_t slot = 0; slot < keep.size(); ++slot)
-    keep[slot] = k.let("keep", at_.p.exponential(keep[slot] - peaks[slot]));
+  at_.combine(Combine::greatest, tops);
+  for (std::size_t slot = 0; slot < factors.keep.size(); ++slot)
+    factors.keep[slot] = k.let("keep", at_.p.exponential(factors.keep[slot] - peaks[slot]));
+  for (std::size_t slot = 0; slot < own.size(); ++slot) raise_peak(k, at_.p, peaks[slot], own[slot], factors);
   const std::vector<Var> added = at_.variables("added", 0);
   at_.tiles.each(step.count, [&](const Cell& cell) {
-    const Expr term = k.let("term", at_.p.exponential(block.at(cell.at) - peaks[cell.slot]));
+    const Expr term = k.let("term", at_.p.exponential(block.at(cell.at) - tops[cell.slot]));
     block.at(cell.at) = term;
     added[cell.slot] += term;
   });
   at_.tiles.add_in_order(block, added);
-  for (std::size_t slot = 0; slot < keep.size(); ++slot)
-    totals[slot] = fma(totals[slot], keep[slot], added[slot]);
-  return keep;
+  for (std::size_t slot = 0; slot < totals.size(); ++slot)
+    totals[slot] = factors.joined(slot, totals[slot], added[slot]);
+  return factors;
 }
 
 }  // namespace kiln::ops::attention

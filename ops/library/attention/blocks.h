@@ -21,7 +21,8 @@ struct Launch {
   Expr parts = cast(u32, 1);
   Expr runs = true;              ///< Known at launch.
   bool later_is_longer = false;  ///< Of the blocks of lines.
-  bool is_invariant = false;     ///< Its steps end at multiples of `invariant_step`. It has one part.
+  /// Its steps end at multiples of `invariant_step`. It has one part, or one for each step.
+  bool is_invariant = false;
 };
 
 /// One workgroup.
@@ -87,14 +88,17 @@ class QueryBlock {
   std::vector<Expr> horizons_, earliest_;  // By slot.
 };
 
+/// Raises `peak` to that of a step, and adds a slot to `factors` that brings both sides' terms to it.
+void raise_peak(Kernel& k, const Problem& p, const Var& peak, const Expr& of_step, Rescaling& factors);
+
 /// The statistics of a softmax whose terms come a block at a time.
 class OnlineSoftmax {
  public:
   explicit OnlineSoftmax(const Place& place);
 
-  /// Replaces each score by exp(score - peak). Returns, by slot, the factor that brings earlier such terms
-  /// to the new peak.
-  std::vector<Expr> absorb(const Array& block, const Span& step) const;
+  /// Replaces each score by exp(score - peak). Returns the factors that bring earlier terms, and these, to
+  /// the new peak. For invariance these are taken from the step's own peak.
+  Rescaling absorb(const Array& block, const Span& step) const;
   /// Call it after the last block.
   void finish() const { at_.combine(Combine::total, totals); }
 

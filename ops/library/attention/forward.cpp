@@ -2,9 +2,10 @@
 //
 // Many queries fill the lanes. A few, as in a decoding step, are limited by reading the keys, which are then
 // also cut into parts for several workgroups. Where the number is a name, both are compiled. For
-// invariance the keys stay whole.
+// invariance a part is one step, or all the keys.
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -32,8 +33,8 @@ void attend(const Place& at, const Results& results, const std::optional<Parts>&
     const Array block = queries.products(queries.fetch(p.k, step));
     at.cap(block, step);
     queries.mask(block, step);
-    const std::vector<Expr> keep = softmax.absorb(block, step);
-    at.tiles.accumulate(sums, block, queries.fetch(p.v, step), keep);
+    const Rescaling factors = softmax.absorb(block, step);
+    at.tiles.accumulate(sums, block, queries.fetch(p.v, step), factors);
   });
 
   softmax.finish();
@@ -60,8 +61,16 @@ void attend(const Place& at, const Results& results, const std::optional<Parts>&
   }
 }
 
+/// For invariance: the parts that some rows may see, from the first to past the last. No other is worked out.
+std::pair<Expr, Expr> parts_in_use(const KeyHead& at, const Expr& parts, const Expr& first_row,
+                                   const Expr& last_row) {
+  return {select(parts == 1, 0, at.earliest(first_row) / invariant_step),
+          select(parts == 1, 1, min(ceil_div(at.horizon(last_row), invariant_step), parts))};
+}
+
 void merge(const OpCall& call, const Problem& p, const Parts& parts, const Results& results) {
-  const std::int64_t lanes = simd_lanes(call.target());
+  const std::int64_t lanes =
+      simd_lanes(call.target()) * (is_invariant(call.target()) && !is_simt(call.target()) ? 4 : 1);
   const Dims& shape = parts.peaks.shape();
   const Grid grid = {{lanes}, {padded(p.value_depth, lanes) / lanes, shape[1] * shape[2], shape[0]}};
   call.builder().kernel("attention_merge", grid, [&](Kernel& k) {
@@ -71,15 +80,31 @@ void merge(const OpCall& call, const Problem& p, const Parts& parts, const Resul
     const Expr column = k.global_id.x;
     k.if_(head < shape[1] && token < shape[2], [&] {
       const Var peak = k.var("peak", p.type, lowest(p.type));
-      k.for_("part", 0, shape[3],
-             [&](const Expr& i) { peak = max(peak, parts.peaks(batch, head, token, i)); });
       const Var total = k.var("total", p.type, 0);
       const Var sum = k.var("sum", p.type, 0);
-      k.for_("part", 0, shape[3], [&](const Expr& i) {
-        const Expr weight = k.let("weight", p.exponential(parts.peaks(batch, head, token, i) - peak));
-        total = fma(parts.totals(batch, head, token, i), weight, total);
-        sum = fma(select(column < p.value_depth, parts.sums(batch, head, token, i, column), 0), weight, sum);
-      });
+      const auto sum_of = [&](const Expr& i) {
+        return select(column < p.value_depth, parts.sums(batch, head, token, i, column), 0);
+      };
+      if (is_invariant(call.target())) {
+        // Just as one workgroup would join its steps.
+        const Expr row = k.let("row", token * p.group);
+        const auto [first, end] = parts_in_use(KeyHead(k, p, batch, head / p.group), shape[3], row, row);
+        k.for_("part", first, end, [&](const Expr& i) {
+          Rescaling factors;
+          raise_peak(k, p, peak, k.let("step_peak", parts.peaks(batch, head, token, i)), factors);
+          total = factors.joined(0, total, parts.totals(batch, head, token, i));
+          sum = factors.joined(0, sum, sum_of(i));
+        });
+        sum += 0;
+      } else {
+        k.for_("part", 0, shape[3],
+               [&](const Expr& i) { peak = max(peak, parts.peaks(batch, head, token, i)); });
+        k.for_("part", 0, shape[3], [&](const Expr& i) {
+          const Expr weight = k.let("weight", p.exponential(parts.peaks(batch, head, token, i) - peak));
+          total = fma(parts.totals(batch, head, token, i), weight, total);
+          sum = fma(sum_of(i), weight, sum);
+        });
+      }
       k.if_(column < p.value_depth,
             [&] { results.store(k, {batch, head, token, column}, normalised(sum, total)); });
       if (results.logsumexp)
@@ -104,8 +129,17 @@ std::vector<KeySplit> key_splits(const Target& target) {
           {4 * busy, shortest / 2}, {busy, 4 * shortest}};
 }
 
+/// A part for each step, unless the key heads keep the machine busy or the parts' sums would be too large.
+Expr invariant_parts(const Target& target, const Problem& p) {
+  constexpr std::int64_t max_sums = 1 << 24;
+  const std::int64_t busy = std::int64_t{is_simt(target) ? 32 : 4} * target.cores();
+  const Expr steps = max(ceil_div(p.keys, invariant_step), 1);
+  const Expr room = max_sums / padded(p.value_depth, 1) / max(p.batch * p.heads, 1) / max(p.queries, 1);
+  return select(p.batch * p.key_heads < busy && steps <= room, steps, 1);
+}
+
 Expr parts_of_keys(const OpCall& call, const Problem& p) {
-  if (is_invariant(call.target())) return cast(u32, 1);
+  if (is_invariant(call.target())) return invariant_parts(call.target(), p);
   const auto [busy, shortest] =
       choose(call, problem_of(call.target(), p, "attention_few"), key_splits(call.target()));
   const Expr wanted = ceil_div(busy, max(p.batch * p.key_heads, 1));
@@ -129,7 +163,11 @@ void attend_with_few(const OpCall& call, const Problem& p, const Results& result
     parts = {b.scratch("part_sums", p.type, {p.batch, p.heads, queries, launch.parts, p.value_depth}),
              b.scratch("part_peaks", p.type, shape), b.scratch("part_totals", p.type, shape)};
   }
-  add_kernel(call, p, "attention_few", launch, [&](const Place& at) { attend(at, results, parts); });
+  add_kernel(call, p, "attention_few", launch, [&](const Place& at) {
+    if (!parts || !launch.is_invariant) return attend(at, results, parts);
+    const auto [first, end] = parts_in_use(at, launch.parts, at.own.first, at.own.first + at.own.count - 1);
+    at.k.if_(at.part >= first && at.part < end, [&] { attend(at, results, parts); });
+  });
   if (parts) merge(call, p, *parts, results);
 }
 

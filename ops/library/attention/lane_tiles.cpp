@@ -92,7 +92,7 @@ class LaneTiles final : public Tiles {
 
   // A step's terms are added up before they join the rest, which keeps a long sum accurate.
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
-                  const std::vector<Expr>& keep) const override {
+                  const Rescaling& factors) const override {
     if (sums.width == 0) return;
     k_.for_("first", 0, sums.width, shape_.rows, [&](const Expr& first) {
       const RegisterTile tile(k_, shape_, type_);
@@ -102,10 +102,8 @@ class LaneTiles final : public Tiles {
       });
       each_of_tile([&](std::int64_t row, std::int64_t slot) {
         const Dims at = {first + row, line(slot)};
-        const Expr old = sums.values.at(at);
-        sums.values.at(at) = keep.empty()
-                                 ? old + tile.at(row, slot)
-                                 : fma(old, keep[static_cast<std::size_t>(slot)], tile.at(row, slot));
+        sums.values.at(at) =
+            factors.joined(static_cast<std::size_t>(slot), sums.values.at(at), tile.at(row, slot));
       });
     });
   }

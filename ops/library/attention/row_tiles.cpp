@@ -124,7 +124,7 @@ class RowTiles final : public Tiles {
   }
 
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
-                  const std::vector<Expr>& keep) const override {
+                  const Rescaling& factors) const override {
     const Array weights = published(block);
     const std::int64_t strides = strides_of(sums.width);
     const std::int64_t fitting = std::max<std::int64_t>(shape_.held / (shape_.lines * shape_.run), 1);
@@ -141,10 +141,10 @@ class RowTiles final : public Tiles {
                         [&](std::int64_t i) { return values[static_cast<std::size_t>(i)]; });
       });
       for (std::int64_t slot = 0; slot < shape_.lines; ++slot) {
-        const Expr kept = keep.empty() ? cast(type_, 1) : keep[static_cast<std::size_t>(slot)];
         for (std::int64_t i = 0; i < count * shape_.run; ++i) {
           const Dims at = {slot, first * shape_.run + i};
-          sums.values.at(at) = fma(sums.values.at(at), kept, tile.at(slot, i));
+          sums.values.at(at) =
+              factors.joined(static_cast<std::size_t>(slot), sums.values.at(at), tile.at(slot, i));
         }
       }
     }

@@ -109,11 +109,11 @@ class SharedTiles final : public Tiles {
   }
 
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
-                  const std::vector<Expr>& keep) const override {
-    if (is_invariant_) return accumulate_in_order(sums, block, others, keep);
+                  const Rescaling& factors) const override {
+    if (is_invariant_) return accumulate_in_order(sums, block, others, factors);
     const gpu::Tile tile = tile_for(sums.width);
-    for (std::size_t slot = 0; slot < keep.size(); ++slot) {
-      for (std::int64_t i = 0; i < tile.columns.own; ++i) sums.values(slot, i) *= keep[slot];
+    for (std::size_t slot = 0; slot < factors.keep.size(); ++slot) {
+      for (std::int64_t i = 0; i < tile.columns.own; ++i) sums.values(slot, i) *= factors.keep[slot];
     }
     // Each turn takes one cell of each line from every invocation.
     k_.for_("turn", 0, quad, [&](const Expr& turn) {
@@ -151,7 +151,7 @@ class SharedTiles final : public Tiles {
   }
 
   void accumulate_in_order(const Sums& all, const Array& block, const Lines& others,
-                           const std::vector<Expr>& keep) const {
+                           const Rescaling& factors) const {
     const gpu::Tile tile = tile_for(all.width);
     const Array added = sums(all.width).values;
     k_.for_("turn", 0, quad, [&](const Expr& turn) {
@@ -162,9 +162,9 @@ class SharedTiles final : public Tiles {
       multiply(tile, added);
     });
     for (std::int64_t slot = 0; slot < quad; ++slot) {
-      const Expr kept = keep.empty() ? cast(type_, 1) : keep[static_cast<std::size_t>(slot)];
       for (std::int64_t i = 0; i < tile.columns.own; ++i)
-        all.values(slot, i) = fma(all.values(slot, i), kept, added(slot, i));
+        all.values(slot, i) =
+            factors.joined(static_cast<std::size_t>(slot), all.values(slot, i), added(slot, i));
     }
   }
 

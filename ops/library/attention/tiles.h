@@ -38,6 +38,17 @@ struct Sums {
   std::int64_t width;
 };
 
+/// How a step's sums join those of the steps before. Each factor is by slot, or empty for 1.
+struct Rescaling {
+  std::vector<Expr> keep = {};
+  std::vector<Expr> weight = {};  ///< Only for invariance.
+
+  Expr joined(std::size_t slot, const Expr& old, const Expr& added) const {
+    if (keep.empty()) return old + added;
+    return fma(old, keep[slot], weight.empty() ? added : added * weight[slot]);
+  }
+};
+
 enum class Combine : std::uint8_t { greatest, total };
 
 /// All of a workgroup must make each call.
@@ -78,9 +89,9 @@ class Tiles {
 
   /// All 0.
   virtual Sums sums(std::int64_t width) const = 0;
-  /// sums = sums * keep + block * others. `keep` is by slot, or empty for 1.
+  /// sums = sums * keep + block * others * weight
   virtual void accumulate(const Sums& sums, const Array& block, const Lines& others,
-                          const std::vector<Expr>& keep) const = 0;
+                          const Rescaling& factors) const = 0;
   /// Puts the workgroup's slice of the columns, of its first `lines` lines.
   virtual void store(const Sums& sums, const Expr& lines, const Finish& finish, const Put& put) const = 0;
 };
@@ -97,7 +108,8 @@ struct Tiling {
 };
 
 /// For invariance, every tiling adds alike. A dot product is one chain of `fma`. A step ends at each multiple
-/// of this many keys; its terms are added in order from 0, and then join those of the steps before.
+/// of this many keys; its terms are scaled by its own peak and added in order from 0, so that it can be
+/// worked out alone. The steps' sums are then joined in order.
 inline constexpr std::int64_t invariant_step = 64;
 
 // `widest` is the width of the widest lines, and `lines` how many there are to own, or a guess.
