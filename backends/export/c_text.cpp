@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <set>
 
 #include <fmt/core.h>
+
+#include "ir/core/names.h"
 
 namespace kiln::exporting {
 
@@ -21,12 +24,14 @@ constexpr std::string_view taken_words =
     " typeof_unqual union unsigned using virtual void volatile while xor xor_eq"
     " I complex errno i386 imaginary linux math_errhandling noreturn stderr stdin stdout unix ";
 
+bool starts_badly(const std::string& name) { return name.starts_with('_') || ir::is_digit(name.front()); }
+
 bool is_usable(const std::string& name) {
   const bool has_lower_case = std::ranges::any_of(name, [](char c) { return c >= 'a' && c <= 'z'; });
   const bool like_macro = (name.size() > 2 && !has_lower_case) || name.starts_with("M_");
   const bool like_type = name.ends_with("_t") && (name.starts_with("int") || name.starts_with("uint") ||
                                                   name.starts_with("char") || name == "wchar_t");
-  return !name.starts_with('_') && !like_macro && !like_type &&
+  return !starts_badly(name) && !like_macro && !like_type &&
          taken_words.find(" " + name + " ") == std::string_view::npos;
 }
 
@@ -80,13 +85,24 @@ std::string c_string(std::string_view text) {
   return result + "\"";
 }
 
+std::vector<std::string> c_spellings(std::vector<std::string> names) {
+  std::set<std::string> taken(names.begin(), names.end());
+  for (std::string& name : names) {
+    if (ir::is_identifier(name)) continue;
+    std::ranges::replace_if(name, std::not_fn(ir::continues_name), '_');
+    const std::string stem = name + "_";
+    for (int serial = 2; !taken.insert(name).second; ++serial) name = stem + std::to_string(serial);
+  }
+  return names;
+}
+
 std::vector<std::string> c_members(const std::vector<std::string>& names) {
   std::set<std::string> taken(names.begin(), names.end());
   std::vector<std::string> members;
   for (const std::string& name : names) {
     members.push_back(name);
     if (is_usable(name)) continue;
-    const std::string stem = name.starts_with('_') ? "m" + name : name + "_";
+    const std::string stem = starts_badly(name) ? "m" + name : name + "_";
     members.back() = stem;
     for (int serial = 2; !taken.insert(members.back()).second; ++serial)
       members.back() = stem + std::to_string(serial);

@@ -19,6 +19,8 @@ std::string_view c_type(DType type);
 std::string c_number(Scalar value);
 /// In ASCII, whatever bytes `text` holds. Text that is too long for C99 loses its middle.
 std::string c_string(std::string_view text);
+/// Distinct names, with `_` for each character that C does not allow. One that has none of those is kept.
+std::vector<std::string> c_spellings(std::vector<std::string> names);
 /// Distinct names for the members of a struct. A name is changed only if it could be a keyword, a type or a
 /// macro.
 std::vector<std::string> c_members(const std::vector<std::string>& names);

@@ -169,13 +169,14 @@ class HeaderWriter {
         plan_(part.plan),
         symbolic_(symbolic),
         members_(member_names()),
+        buffers_(buffer_names()),
         formulas_("kiln_export_" + name, symbolic.formulas, param_places()) {}
 
   std::string write() {
     const std::string definitions = defaults() + c_prepare(name_, part_, symbolic_, formulas_) + messages() +
                                     buffer_table() + with_name(finder, name_) + kernel_table() + features();
     std::vector<std::string> names = members_;
-    for (const ir::SymbolRef& buffer : plan_.buffers) names.push_back(buffer->name);
+    names.insert(names.end(), buffers_.begin(), buffers_.end());
     const auto [hiding, restoring] = c_macro_guards(names);
     const std::string body =
         fmt::format("#include <stdbool.h>\n#include <stdint.h>\n{}",
@@ -204,6 +205,13 @@ class HeaderWriter {
     return c_members(names);
   }
 
+  std::vector<std::string> buffer_names() const {
+    std::vector<std::string> names;
+    names.reserve(plan_.buffers.size());
+    for (const ir::SymbolRef& buffer : plan_.buffers) names.push_back(buffer->name);
+    return c_spellings(std::move(names));
+  }
+
   std::map<std::string, std::string> param_places() const {
     std::map<std::string, std::string> places;
     for (std::size_t i = 0; i < members_.size(); ++i)
@@ -227,7 +235,7 @@ class HeaderWriter {
     }
     std::string text = "\nenum {\n";
     for (std::size_t i = 0; i < plan_.buffers.size(); ++i) {
-      text += fmt::format("  {}_BUFFER_{} = {},  // {}\n", name_, plan_.buffers[i]->name, i,
+      text += fmt::format("  {}_BUFFER_{} = {},  // {}\n", name_, buffers_[i], i,
                           declaration_of(*plan_.buffers[i]));
     }
     text += fmt::format("  {0}_BUFFERS = {1},\n  {0}_KERNELS = {2},\n", name_, plan_.buffers.size(),
@@ -276,7 +284,7 @@ class HeaderWriter {
     for (const ir::SymbolRef& buffer : plan_.buffers) {
       if (buffer->access == BufferAccess::scratch) continue;
       given.push_back(buffer.get());
-      names.push_back(buffer->name);
+      names.push_back(buffers_[plan_.binding_of(*buffer)]);
     }
     names = c_members(names);
     std::string members;
@@ -393,7 +401,8 @@ class HeaderWriter {
   const Part& part_;
   const ir::Plan& plan_;
   const SymbolicPlan& symbolic_;
-  std::vector<std::string> members_;  ///< By SymbolicPlan::params.
+  std::vector<std::string> members_;
+  std::vector<std::string> buffers_;  ///< By binding number, as C spells them.  ///< By SymbolicPlan::params.
   CFormulas formulas_;
 };
 

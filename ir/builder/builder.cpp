@@ -24,7 +24,7 @@ ir::SymbolRef declare(Call& call, DeclKind kind, ir::Symbol symbol, const Operan
   detail::Recorder& recorder = *call.recorder();
   recorder.expect_outside_kernels(ir::in_quotes(symbol.name), call.where());
   symbol.where = call.span();
-  ir::check_name(recorder.module(), symbol.name, symbol.where);
+  (symbol.is_array() ? ir::check_buffer_name : ir::check_name)(recorder.module(), symbol.name, symbol.where);
   ir::Decl decl{kind, symbol.where, ir::make_symbol(std::move(symbol))};
   if (Build::is_given(value)) decl.value = call.typed(Build::value(value), decl.symbol->type);
   ir::check_declaration(recorder.module(), decl);

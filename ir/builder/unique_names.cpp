@@ -31,7 +31,7 @@ class Names {
 
  private:
   bool take(const std::string& name) {
-    if (!ir::is_valid_name(name) || (outer_ != nullptr && outer_->taken_.contains(name))) return false;
+    if (!ir::is_buffer_name(name) || (outer_ != nullptr && outer_->taken_.contains(name))) return false;
     return taken_.insert(name).second;
   }
 

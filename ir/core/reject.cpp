@@ -1,5 +1,7 @@
 #include "ir/core/reject.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "ir/core/names.h"
@@ -25,6 +27,13 @@ void check_name(const Module& module, std::string_view name, Span where) {
     reject(module, {ErrorCode::invalid_program, where, in_quotes(name) + " is a reserved word",
                     fmt::format("choose another name, such as `{}_`.", name)});
   }
+}
+
+void check_buffer_name(const Module& module, std::string_view name, Span where) {
+  if (is_buffer_name(name)) return;
+  if (std::ranges::all_of(name, continues_name)) check_name(module, name, where);
+  reject(module, {ErrorCode::invalid_program, where, in_quotes(name) + " is not a valid name",
+                  "use ASCII letters, digits and `_`, in parts that `.`, `/`, `:` or `-` may join."});
 }
 
 void reject_duplicate(const Module& module, std::string_view name, Span where, Span first) {

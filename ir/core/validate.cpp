@@ -236,7 +236,7 @@ class Validator {
     }
     // Callers know params and buffers by name, so those keep to the rules even after a pass.
     if (kernel_ != nullptr ? !checks_locals_ : !from_user_ && symbol.kind == SymbolKind::view) return;
-    check_name(module_, symbol.name, where);
+    (kernel_ == nullptr && symbol.is_array() ? check_buffer_name : check_name)(module_, symbol.name, where);
     auto& names = kernel_ != nullptr ? local_names_ : outer_names_;
     const auto [first, is_new] = names.emplace(symbol.name, &symbol);
     if (!is_new) reject_duplicate(module_, symbol.name, where, first->second->where);

@@ -130,6 +130,7 @@ Token Lexer::scan() {
   const char first = rest_.front();
   if (starts_name(first)) return make(TokenKind::word, word_length(rest_));
   if (is_digit(first)) return make(TokenKind::number, number_length());
+  if (first == '`') return quoted_name();
   if (first == '"') return make(TokenKind::string, string_length());
   if (is_one_of(first, "([")) ++open_brackets_;
   if (is_one_of(first, ")]") && open_brackets_ > 0) --open_brackets_;
@@ -159,6 +160,17 @@ std::size_t Lexer::number_length() const {
     length += 1 + word_length(rest_.substr(length + 1));
   }
   return length;
+}
+
+Token Lexer::quoted_name() {
+  const std::size_t end = rest_.find_first_of("`\n", 1);
+  if (end == std::string_view::npos || rest_[end] != '`' || !is_buffer_name(rest_.substr(1, end - 1))) {
+    fail(0, "this backquote does not open a buffer's name",
+         "put ASCII letters, digits, `_`, `.`, `/`, `:` and `-` between two backquotes.");
+  }
+  Token token = make(TokenKind::word, end + 1);
+  token.text = token.text.substr(1, end - 1);
+  return token;
 }
 
 std::size_t Lexer::string_length() const {

@@ -12,7 +12,7 @@ enum class TokenKind : std::uint8_t { word, number, string, punctuation, newline
 
 struct Token {
   TokenKind kind = TokenKind::end;
-  std::string_view text = {};  ///< As written, so a string has its quotes.
+  std::string_view text = {};  ///< As written, so a string has its quotes. A name has no backquotes.
   Span where = {};
 };
 
@@ -54,6 +54,7 @@ class Lexer {
  private:
   Token scan();
   void skip_blanks();
+  Token quoted_name();
   std::size_t number_length() const;
   std::size_t string_length() const;
   std::size_t punctuation_length() const;

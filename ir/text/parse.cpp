@@ -230,8 +230,15 @@ class ProgramParser {
     symbol.dims = expressions_.sizes("[");
   }
 
+  Token buffer_name() {
+    const Token name = lexer_.expect(TokenKind::word, "a name");
+    check_buffer_name(module_, name.text, name.where);
+    if (lexer_.at(".")) lexer_.unexpected("`:`", "put a name that has dots between two backquotes.");
+    return name;
+  }
+
   Decl buffer() {
-    const Token name = expressions_.new_name();
+    const Token name = buffer_name();
     lexer_.expect(":");
     const auto access = std::ranges::find(access_names, lexer_.peek().text);
     if (access == access_names.end()) {
@@ -249,7 +256,7 @@ class ProgramParser {
   }
 
   Decl view() {
-    const Token name = expressions_.new_name();
+    const Token name = buffer_name();
     lexer_.expect(":");
     Symbol symbol{.kind = SymbolKind::view, .name = {}};
     array_type(symbol);

@@ -43,13 +43,16 @@ class Printer {
   /// Brings the symbol into scope, under its own name if that is valid and free.
   void declare(const Symbol& symbol) {
     std::string chosen = symbol.name;
-    if (!is_valid_name(chosen) || taken_.contains(chosen)) {
+    const bool is_memory = symbol.kind == SymbolKind::buffer || symbol.kind == SymbolKind::view;
+    if (!(is_memory ? is_buffer_name : is_valid_name)(chosen) || taken_.contains(chosen)) {
       const std::string stem = is_identifier(chosen) ? chosen + "_" : "t";
       std::size_t& count = numbered_[stem];
       do {
         chosen = stem + std::to_string(++count);
       } while (taken_.contains(chosen));
       renames_[&symbol] = chosen;
+    } else if (!is_identifier(chosen)) {
+      renames_[&symbol] = '`' + chosen + '`';
     }
     taken_.insert(chosen);
     scope_.push_back(std::move(chosen));
