@@ -216,9 +216,9 @@ def gather(kiln, x, indices, axis=0):
 
 @operator("ScatterElements")
 def scatter(kiln, x, indices, updates, axis=0, reduction="none"):
-    if reduction != "add":
-        raise LeftOutError("a scatter that does not add")
-    return kiln.scatter_add(
+    if reduction not in ("none", "add"):
+        raise LeftOutError("a scatter that neither assigns nor adds")
+    return (kiln.scatter if reduction == "none" else kiln.scatter_add)(
         input=x, index=from_the_start(kiln, indices, x.shape[axis]), src=updates, axis=axis
     )
 

@@ -1,7 +1,8 @@
 """Attention against scaled_dot_product_attention, and rope against a product of complex numbers."""
 
+import pytest
 import torch
-from harness import Allowance, Case, Trial, against_pytorch
+from harness import Allowance, Case, Draw, Peer, Trial, against_pytorch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -135,3 +136,32 @@ test_ops = against_pytorch(
         Case("rope", rope),
     ]
 )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "queries", "block_size", "window"),
+    [("f32", 1, 16, None), ("f32", 40, 5, 30), ("bf16", 9, 32, None)],
+)
+def test_a_paged_cache(kiln, dtype, queries, block_size, window):
+    draw, width = Draw(dtype, 1), 150 // block_size
+    inputs = {
+        "q": draw.normal((3, 4, queries, 24)),
+        "k": draw.normal((50, 2, block_size, 24)),
+        "v": draw.normal((50, 2, block_size, 40)),
+        "block_table": draw.integers((3, width), 0, 49),
+        "key_length": torch.tensor([width * block_size, 47, 3]),
+        "query_length": torch.tensor([queries, 1, min(queries, 3)]),
+    }
+
+    def one_by_one(tensors):
+        q, k, v, table, key_length, query_length = tensors.values()
+        out = q.new_zeros(3, 4, queries, 40)
+        for i, (used, asked) in enumerate(zip(key_length, query_length, strict=True)):
+            keys, values = (x[table[i]].transpose(0, 1).flatten(1, 2)[:, :used] for x in (k, v))
+            age = torch.arange(used - asked, used)[:, None] - torch.arange(used)
+            out[i, :, :asked] = attend(
+                q[i, :, :asked], keys, values, attn_mask=(age >= 0) & (age < (window or 999))
+            )
+        return {"out": out}
+
+    Peer(one_by_one, inputs).judge("out", kiln.run("attention", inputs, causal=True, window=window)["out"], 8)

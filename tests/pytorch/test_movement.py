@@ -143,6 +143,37 @@ def scatter_slices(draw):
     return Trial(lambda x, i, src: x.index_add(axis, i, src), inputs, {"axis": axis})
 
 
+def assigned(x, index, src, axis, ignored):
+    """One position at a time, since PyTorch leaves repeated indices undefined."""
+    if not index.numel() or not x.ndim:
+        return x.scatter(axis, index.long().clamp(min=0), src)
+    for i, part in zip(index.long().split(1, axis), src.split(1, axis), strict=True):
+        x = x.scatter(axis, i.clamp(min=0), torch.where(i == ignored, x.gather(axis, i.clamp(min=0)), part))
+    return x
+
+
+def assign_elements(draw):
+    shape, axis, index = indexed(draw)
+    ignored = draw.choice(None, -1) if shape else None
+    if ignored:
+        index[draw.uniform(index.shape, dtype=torch.float32) < 0.2] = ignored
+    inputs = {"input": draw.normal(shape), "index": index, "src": draw.normal(index.shape, mean=1)}
+    return Trial(partial(assigned, axis=axis, ignored=-1), inputs, {"axis": axis, "ignore_index": ignored})
+
+
+def assign_slices(draw):
+    shape = draw.shape(least_rank=2, elements=2000)
+    axis, count, ignored = draw.axis(shape), draw.size(100), draw.choice(None, 0)
+    inputs = {"input": draw.normal(shape), "index": indices(draw, (count,), shape[axis])}
+    inputs["src"] = draw.normal(replaced(shape, axis, count), mean=1)
+
+    def function(x, index, src):
+        spread = index.reshape(replaced([1] * x.ndim, axis, count)).expand(src.shape)
+        return assigned(x, spread, src, axis, -1 if ignored is None else ignored)
+
+    return Trial(function, inputs, {"axis": axis, "ignore_index": ignored})
+
+
 def embedding(draw):
     rows = draw.size(50)
     inputs = {
@@ -174,6 +205,8 @@ test_ops = against_pytorch(
         Case("embedding", embedding, ALL),
         Case("scatter_add", scatter_elements, NUMBERS),
         Case("scatter_add", scatter_slices, NUMBERS, label="slices", differs_at_edges=UNCHECKED),
+        Case("scatter", assign_elements, ALL),
+        Case("scatter", assign_slices, ALL, label="slices", differs_at_edges=UNCHECKED),
     ]
 )
 
@@ -211,6 +244,7 @@ def test_scatter_add_adds_in_the_order_of_positions(kiln, columns, in_slices):
         ("embedding", 2**32),
         ("embedding_backward", -(2**40)),
         ("scatter_add", 3),
+        ("scatter", -1),
     ],
 )
 def test_an_index_out_of_range_is_a_fault(kiln, op, bad):

@@ -1,6 +1,7 @@
 // The registry's entries. PyTorch, in f64, gave the fixtures' expected values.
 
 #include <limits>
+#include <string>
 
 #include "ops/library/attention/problem.h"
 #include "ops/library/library.h"
@@ -34,6 +35,18 @@ Fixture decoding_step() {
           {{"out", floats({7, 3, 0, 0}, {1, 2, 1, 2})}}};
 }
 
+// The same keys, in blocks of one, for the first of two queries. The second is padding.
+Fixture paged_step() {
+  return {{{"q", floats({1, unused}, {1, 1, 2, 1})},
+           {"k", floats({1.0986123F, unused, 0}, {3, 1, 1, 1})},
+           {"v", floats({8, 4, unused, unused, 4, 0}, {3, 1, 1, 2})},
+           {"key_length", Tensor::of<std::int32_t>({2})},
+           {"query_length", Tensor::of<std::int32_t>({1})},
+           {"block_table", Tensor::of<std::int32_t>({2, 0, -1}, {1, 3})}},
+          {{"causal", true}},
+          {{"out", floats({7, 3, 0, 0}, {1, 1, 2, 2})}}};
+}
+
 Fixture causal_gradients() {
   TensorMap inputs = three_tokens();
   inputs.set("grad_out", floats({1, -1, 2, 0, 1, 1}, {1, 1, 3, 2}));
@@ -46,12 +59,22 @@ Fixture causal_gradients() {
                              {1, 1, 3, 2})}}};
 }
 
+void emit_training_backward(OpCall& call) {
+  for (const std::string input : {"query_length", "block_table"}) {
+    if (call.has(input))
+      throw Error(ErrorCode::unsupported, "attention has no gradient when it is given `" + input + "`",
+                  "train on dense `k` and `v`, with `key_length` or a `mask`.");
+  }
+  attention::emit_backward(call);
+}
+
 }  // namespace
 
 void add_attention(Registry& registry) {
   const std::vector<AttributeInfo> attributes = {
       {"causal", Attribute::Kind::flag, false,
-       "Query i sees only keys 0 to i. With `key_length`, the last query is at the last key in use instead."},
+       "Query i sees only keys 0 to i. With `key_length`, the last query in use is at the last key in use "
+       "instead."},
       {"scale",
        Attribute::Kind::number,
        {},
@@ -75,11 +98,20 @@ void add_attention(Registry& registry) {
           "to [..., heads, queries, keys], and is added, or is a bool that is true where a query may look. "
           "`key_length`, one integer or one for each sequence, says how much of a KV cache is in use: the "
           "rest "
-          "is never read. A query that sees no key gives 0.",
-      .inputs = {{"q"}, {"k"}, {"v"}, {"mask", true}, {"key_length", true, i32}},
+          "is never read. `query_length` says the same of the queries. A query that is not in use, or sees "
+          "no key, gives 0. "
+          "With `block_table` [..., n], k and v are paged caches of [blocks, key_heads, block_size, d or "
+          "dv], and each sequence's keys are those of its n blocks in turn.",
+      .inputs = {{"q"},
+                 {"k"},
+                 {"v"},
+                 {"mask", true},
+                 {"key_length", true, i32},
+                 {"query_length", true, i32},
+                 {"block_table", true, i32}},
       .outputs = {"out", "logsumexp", "unrounded_out"},
       .attributes = attributes,
-      .fixtures = {causal(), decoding_step()},
+      .fixtures = {causal(), decoding_step(), paged_step()},
       .backward = "attention_backward",
       .emit = attention::emit_forward};
   forward.attributes.push_back({"return_logsumexp", Attribute::Kind::flag, false,
@@ -93,7 +125,8 @@ void add_attention(Registry& registry) {
       .summary =
           "The gradients of `attention` for q, k and v; the mask gets none. Given both `out` and `logsumexp` "
           "from the forward, it saves a pass over the keys, unless a logsumexp is beyond 32 and so too "
-          "coarse. For f16 and bf16 that takes `unrounded_out` in place of `out`.",
+          "coarse. For f16 and bf16 that takes `unrounded_out` in place of `out`. It refuses `query_length` "
+          "and `block_table`.",
       .inputs = {{"q"},
                  {"k"},
                  {"v"},
@@ -102,11 +135,13 @@ void add_attention(Registry& registry) {
                  {"grad_out"},
                  {"out", true},
                  {"logsumexp", true},
-                 {"unrounded_out", true}},
+                 {"unrounded_out", true},
+                 {"query_length", true, i32},
+                 {"block_table", true, i32}},
       .outputs = {"grad_q", "grad_k", "grad_v"},
       .attributes = attributes,
       .fixtures = {causal_gradients()},
-      .emit = attention::emit_backward};
+      .emit = emit_training_backward};
   registry.add({forward, backward});
 }
 

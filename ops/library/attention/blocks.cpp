@@ -121,7 +121,7 @@ Lines QueryBlock::hold(const View& view) const {
 
 void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const {
   Kernel& k = at_.k;
-  const Expr end = k.let("end", horizon(at_.own.count - 1));
+  const Expr end = k.let("end", at_.end_of_keys(at_.own.first, at_.own.first + (at_.own.count - 1)));
   const Expr begin = at_.p.window ? k.let("begin", earliest(cast(u32, 0))) : cast(u32, 0);
   if (fixed(at_.launch.parts) == 1) return at_.each_step(begin, end, at_.p.keys, visit);
   const std::int64_t step = at_.launch.tiling.step;

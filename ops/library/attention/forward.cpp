@@ -10,6 +10,7 @@
 #include "ops/core/shapes.h"
 #include "ops/core/tuning.h"
 #include "ops/library/attention/blocks.h"
+#include "ops/library/attention/serving.h"
 #include "ops/library/attention/units.h"
 #include "ops/tiling/product.h"
 
@@ -138,6 +139,7 @@ void emit_forward(OpCall& call) {
   }
   if (call.attributes().flag("return_logsumexp"))
     results.logsumexp = call.output("logsumexp", logsumexp_type(call)).reshape({p.batch, p.heads, p.queries});
+  results = with_padding(p, results);
 
   const std::int64_t few = simd_lanes(call.target()) / 2;
   const std::optional<std::int64_t> rows = fixed(p.rows);

@@ -1,6 +1,7 @@
 #include "ops/library/attention/key_head.h"
 
 #include <limits>
+#include <string>
 #include <utility>
 
 #include "ops/core/shapes.h"
@@ -9,13 +10,13 @@ namespace kiln::ops::attention {
 
 namespace {
 
-Expr used_keys(Kernel& k, const Problem& p, const Expr& batch) {
-  if (!p.key_length) return p.keys;
-  const DType bits = p.key_length->dtype() == i64 ? u64 : u32;
-  const Expr length = k.let("length", cast(bits, p.key_length->load({batch})));
-  k.assert_(length <= cast(bits, p.keys),
-            "attention: `key_length` must be from 0 to the number of keys in `k`");
-  return k.let("used", min(cast(u32, length), p.keys));
+Expr in_use(Kernel& k, const std::optional<View>& lengths, const Expr& batch, const Expr& all,
+            const std::string& rule) {
+  if (!lengths) return all;
+  const DType bits = lengths->dtype() == i64 ? u64 : u32;
+  const Expr length = k.let("length", cast(bits, lengths->load({batch})));
+  k.assert_(length <= cast(bits, all), "attention: " + rule);
+  return k.let("used", min(cast(u32, length), all));
 }
 
 }  // namespace
@@ -25,7 +26,14 @@ double lowest(DType type) {
 }
 
 KeyHead::KeyHead(Kernel& kernel, const Problem& problem, const Expr& sequence, Expr head)
-    : k(kernel), p(problem), batch(sequence), key_head(std::move(head)), used(used_keys(k, p, sequence)) {}
+    : k(kernel),
+      p(problem),
+      batch(sequence),
+      key_head(std::move(head)),
+      used(in_use(k, p.key_length, sequence, p.keys,
+                  "`key_length` must be from 0 to the number of keys in `k`")),
+      asked(in_use(k, p.query_length, sequence, p.queries,
+                   "`query_length` must be from 0 to the number of queries in `q`")) {}
 
 Dims KeyHead::index(const Expr& row, const Dims& rest) const {
   Dims result = fixed(p.group) == 1 ? Dims{batch, key_head, row}
@@ -38,7 +46,12 @@ Expr KeyHead::horizon(const Expr& row) const {
   if (!p.causal) return used;
   const Expr token = index(row)[2];
   if (!p.key_length) return min(token + 1, used);
-  return used - min(p.queries - 1 - token, used);
+  return used - min(p.query_length ? asked - min(token + 1, asked) : p.queries - 1 - token, used);
+}
+
+Expr KeyHead::end_of_keys(const Expr& first_row, const Expr& last_row) const {
+  if (!p.query_length) return horizon(last_row);
+  return select(index(first_row)[2] < asked, horizon(last_row), earliest(first_row));
 }
 
 Expr KeyHead::earliest(const Expr& row) const {

@@ -15,6 +15,8 @@ struct KeyHead {
   Expr horizon(const Expr& row) const;
   /// And none below this.
   Expr earliest(const Expr& row) const;
+  /// The horizon of the last of some rows, or the earliest key of the first if all of them are padding.
+  Expr end_of_keys(const Expr& first_row, const Expr& last_row) const;
   /// The first token that sees a key which is in use.
   Expr first_seeing(const Expr& key) const;
   /// The first whose window has left that key behind.
@@ -23,7 +25,8 @@ struct KeyHead {
   Kernel& k;
   const Problem& p;
   Expr batch, key_head;
-  Expr used;  ///< The keys in use.
+  Expr used;   ///< The keys in use.
+  Expr asked;  ///< The tokens in use. The rest are padding, whose results are replaced.
 };
 
 /// The least finite number.

@@ -8,6 +8,7 @@
 
 #include "ops/core/broadcast.h"
 #include "ops/core/shapes.h"
+#include "ops/library/attention/serving.h"
 
 namespace kiln::ops::attention {
 
@@ -46,12 +47,13 @@ void check_heads(const OpCall& call) {
   }
   for (const char* name : {"k", "v"}) {
     call.expect_same_dtype(name, "q");
-    call.expect_rank(name, q.size());
+    call.expect_rank(name, call.has("block_table") ? 4 : q.size());
   }
   const Dims& k = call.type("k").shape;
   Dims wanted = with_last(k, q.back());
-  std::ranges::copy(batch_axes(q), wanted.begin());
-  call.expect_shape("k", wanted, "the batch and the last axis of `q`");
+  if (!call.has("block_table")) std::ranges::copy(batch_axes(q), wanted.begin());
+  call.expect_shape("k", wanted,
+                    call.has("block_table") ? "the last axis of `q`" : "the batch and the last axis of `q`");
   call.expect_shape("v", with_last(k, call.type("v").shape.back()), "all but the last axis of `k`");
   if (same(heads_of(q), heads_of(k))) return;
   call.require(heads_of(q) / heads_of(k) * heads_of(k) == heads_of(q),
@@ -72,14 +74,14 @@ View bias_of(const OpCall& call, const Problem& p, const Dims& scores) {
   return {{p.type, mask.shape()}, load};
 }
 
-View lengths_of(const OpCall& call, const Problem& p) {
-  call.expect_dtype("key_length", {i32, u32, i64});
-  const TensorType& type = call.type("key_length");
+View lengths_of(const OpCall& call, const Problem& p, const std::string& input) {
+  call.expect_dtype(input, {i32, u32, i64});
+  const TensorType& type = call.type(input);
   if (fixed(type.size()) != 1) {
-    call.expect_shape("key_length", batch_axes(call.type("q").shape), "the batch of `q`, or one number");
-    return call.input("key_length").reshape({p.batch});
+    call.expect_shape(input, batch_axes(call.type("q").shape), "the batch of `q`, or one number");
+    return call.input(input).reshape({p.batch});
   }
-  return {{type.dtype, {p.batch}}, [one = call.input("key_length")](const Dims&) {
+  return {{type.dtype, {p.batch}}, [one = call.input(input)](const Dims&) {
             return one.load(Dims(one.shape().size(), cast(u32, 0)));
           }};
 }
@@ -117,7 +119,9 @@ Problem checked_problem(const OpCall& call) {
   const Dims& k = call.type("k").shape;
   const Expr batch = product(batch_axes(q));
   const Expr queries = q[q.size() - 2];
-  const Expr keys = k[k.size() - 2];
+  std::optional<Pages> pages;
+  if (call.has("block_table")) pages.emplace(call, batch_axes(q));
+  const Expr keys = pages ? pages->keys() : k[k.size() - 2];
   const Expr group = same(heads_of(q), heads_of(k))
                          ? cast(u32, 1)
                          : settled(call.builder(), "group", heads_of(q) / max(heads_of(k), 1));
@@ -138,8 +142,8 @@ Problem checked_problem(const OpCall& call) {
                .depth = depth,
                .value_depth = head_width(call, "v"),
                .q = at_rank_4("q", q),
-               .k = at_rank_4("k", k),
-               .v = at_rank_4("v", k),
+               .k = pages ? pages->gathered(call.input("k")) : at_rank_4("k", k),
+               .v = pages ? pages->gathered(call.input("v")) : at_rank_4("v", k),
                .bias = {},
                .bias_differs_by_query = false,
                .key_length = {},
@@ -162,7 +166,9 @@ Problem checked_problem(const OpCall& call) {
   }
   const bool is_added_to = call.has("mask") && call.type("mask").dtype != boolean;
   if (!is_added_to && !p.softcap && p.scale > 0x1p-20 && p.scale < 1) p.late_scale = p.scale;
-  if (call.has("key_length")) p.key_length = lengths_of(call, p);
+  if (call.has("key_length")) p.key_length = lengths_of(call, p, "key_length");
+  if (call.has("query_length")) p.query_length = lengths_of(call, p, "query_length");
+  if (pages) pages->add_check(call, p);
   return p;
 }
 

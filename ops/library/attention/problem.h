@@ -25,6 +25,7 @@ struct Problem {
   bool causal;
   std::optional<std::uint32_t> window = {};  ///< The most keys that a query sees.
   std::optional<double> softcap = {};
+  std::optional<View> query_length = {};  ///< [batch]
   double scale;
   /// The part of `scale` that is left out of the scores, for `exponential` to apply at no cost.
   double late_scale = 1;

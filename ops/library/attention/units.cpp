@@ -126,7 +126,7 @@ void UnitBlock::make_row_scores(const Array& block, const Expr& first_key, const
 }
 
 std::pair<Expr, Expr> UnitBlock::seen_keys() const {
-  return {k.let("begin", earliest(first)), k.let("end", min(horizon(last), p.keys))};
+  return {k.let("begin", earliest(first)), k.let("end", min(end_of_keys(first, last), p.keys))};
 }
 
 Array UnitBlock::raise_peaks(const Array& peaks, const Array& block) const {

@@ -6,6 +6,7 @@
 #include "ops/core/shapes.h"
 #include "ops/library/family.h"
 #include "ops/library/library.h"
+#include "ops/library/movement/last_writers.h"
 #include "ops/library/movement/scatter.h"
 #include "ops/tiling/elementwise.h"
 
@@ -122,7 +123,7 @@ void embedding_backward(const OpCall& call) {
                         e.padding});
 }
 
-struct ScatterAdd {
+struct Scattering {
   TensorType type;
   std::size_t axis;
   bool in_slices;
@@ -130,14 +131,13 @@ struct ScatterAdd {
   Dims shape;  ///< Of the input, and then of `src`, as the kernels see them.
   Dims src;
 
-  ScatterAdd(const OpCall& call, const std::string& op)
+  Scattering(const OpCall& call, const std::string& op)
       : type(call.type("input")),
         axis(axis_of(call, "input", call.attributes().integer("axis"))),
         in_slices(call.type("index").shape.size() == 1 && type.shape.size() > 1),
         index(indices(call, op, "index", listed(call.type("index").shape))),
         shape(in_slices ? around(type.shape, axis) : listed(type.shape)),
         src(in_slices ? replaced(shape, 1, index.view.shape()[0]) : listed(call.type("src").shape)) {
-    expect_number(call, "input");
     call.expect_same_dtype("src", "input");
     if (in_slices) {
       call.expect_shape("src", replaced(type.shape, axis, src[1]),
@@ -150,14 +150,15 @@ struct ScatterAdd {
 };
 
 void scatter_add(const OpCall& call) {
-  const ScatterAdd s(call, "scatter_add");
+  expect_number(call, "input");
+  const Scattering s(call, "scatter_add");
   const Scatter scatter{call.input("input").reshape(s.shape), s.index, call.input("src").reshape(s.src),
                         call.output("out", s.type).reshape(s.shape)};
   s.in_slices ? scatter_slices(call, scatter) : scatter_elements(call, scatter, s.axis);
 }
 
 void scatter_add_backward(const OpCall& call) {
-  const ScatterAdd s(call, "scatter_add_backward");
+  const Scattering s(call, "scatter_add_backward");
   const View gradient = grad_out(call, s.type);
   copy(call, gradient, call.output("grad_input", s.type));
   const Sink out = call.output("grad_src", call.type("src")).reshape(s.src);
@@ -165,6 +166,104 @@ void scatter_add_backward(const OpCall& call) {
   if (!same(s.src, s.index.view.shape()))
     call.expect_shape("src", call.type("index").shape, "the shape of `index`");
   gather_elements(call, gradient.reshape(s.shape), s.index, s.axis, out);
+}
+
+/// `scatter`: each position of `src` that `index` covers goes to one place of the input, or to none.
+class Assignment : public Scattering {
+ public:
+  Assignment(const OpCall& call, const std::string& op)
+      : Scattering(call, op), along(in_slices ? 1 : axis), positions(in_slices ? src : index.view.shape()) {
+    if (!call.attributes().contains("ignore_index")) return;
+    const std::int64_t given = call.attributes().integer("ignore_index");
+    const DType dtype = index.view.dtype();
+    expect_attribute(call, "ignore_index",
+                     Scalar(given).cast(dtype).to_int() == given && (given >= 0 || is_signed(dtype)),
+                     fmt::format("a value that `index`, which is {}, can hold", name_of(dtype)));
+    ignored_ = given;
+  }
+
+  /// The element of `index` for a position.
+  Dims chooser(const Dims& position) const { return in_slices ? Dims{position[1]} : position; }
+
+  /// Visits what an element of `indices` holds, unless it is ignored.
+  void follow(Kernel& k, const Indices& indices, const Dims& at, const Kernel::LoopBody& visit) const {
+    const auto body = [&] { visit(indices.load(k, at, shape[along])); };
+    ignored_ ? k.if_(indices.view.load(at) != *ignored_, body) : body();
+  }
+
+  LastWriters last_writers(const OpCall& call) const {
+    const auto place = [&](Kernel& k, const Dims& at, const Kernel::LoopBody& visit) {
+      follow(k, index, at, [&](const Expr& chosen) {
+        if (in_slices) return visit(chosen);
+        const Dims to = replaced(at, along, chosen);
+        Expr flat = to[0];
+        for (std::size_t i = 1; i < to.size(); ++i) flat = flat * shape[i] + to[i];
+        visit(flat);
+      });
+    };
+    return {call, index.view.shape(), in_slices ? 0 : along, place};
+  }
+
+  /// Visits the place of a position, unless it has none or a later position has the same.
+  void if_last(Kernel& k, const LastWriters& writers, const Dims& position,
+               const std::function<void(const Dims& place)>& visit) const {
+    follow(k, index, chooser(position), [&](const Expr& chosen) {
+      k.if_(writers.is_last(chooser(position)), [&] { visit(replaced(position, along, chosen)); });
+    });
+  }
+
+  const std::size_t along;  ///< The axis, as the kernels see it.
+  const Dims positions;
+
+ private:
+  std::optional<std::int64_t> ignored_;
+};
+
+/// No two lines along the axis share a place, so each invocation takes one, in order.
+void assign_by_lines(const OpCall& call, const Assignment& a, const View& src, const Sink& out) {
+  const View spread({a.index.view.dtype(), a.positions},
+                    [&](const Dims& at) { return a.index.view.load(a.chooser(at)); });
+  const Indices index{corner(a.in_slices ? spread : a.index.view, a.positions, a.along), a.index.label};
+  const View from = corner(src, a.positions, a.along);
+  const Sink to = corner(out, replaced(a.positions, a.along, a.shape[a.along]), a.along);
+  for_each_line(call, from.shape()[0], from.shape()[2], [&](Kernel& k, const Dims& line) {
+    k.for_("position", 0, from.shape()[1], [&](const Expr& position) {
+      const Dims at = {line[0], position, line[1]};
+      a.follow(k, index, at, [&](const Expr& chosen) { to.store(replaced(at, 1, chosen), from.load(at)); });
+    });
+  });
+}
+
+void scatter(const OpCall& call) {
+  constexpr std::int64_t long_slice = 16;
+  const Assignment a(call, "scatter");
+  const View src = call.input("src").reshape(a.src);
+  const Sink out = call.output_over("out", "input").reshape(a.shape);
+  if (!is_simt(call.target()) && (!a.in_slices || fixed(a.shape[2]).value_or(long_slice) < long_slice))
+    return assign_by_lines(call, a, src, out);
+  const LastWriters writers = a.last_writers(call);
+  for_each(call, a.positions, [&](Kernel& k, const Dims& at) {
+    a.if_last(k, writers, at, [&](const Dims& place) { out.store(place, src.load(at)); });
+  });
+}
+
+void scatter_backward(const OpCall& call) {
+  const Assignment a(call, "scatter_backward");
+  if (!same(a.src, a.positions)) call.expect_shape("src", call.type("index").shape, "the shape of `index`");
+  const View gradient = grad_out(call, a.type).reshape(a.shape);
+  const Sink grad_src = call.output("grad_src", call.type("src")).reshape(a.src);
+  const Array remaining = call.builder().scratch("remaining", a.type.dtype, a.shape);
+  copy(call, gradient, remaining);
+  const LastWriters writers = a.last_writers(call);
+  for_each(call, a.positions, [&](Kernel& k, const Dims& at) {
+    const Var taken = k.var("taken", wide_type(a.type.dtype), 0);
+    a.if_last(k, writers, at, [&](const Dims& place) {
+      taken = widened(gradient.load(place));
+      remaining.at(place) = 0;
+    });
+    grad_src.store(at, taken);
+  });
+  copy(call, remaining, call.output("grad_input", a.type).reshape(a.shape));
 }
 
 }  // namespace
@@ -220,6 +319,32 @@ void add_indexing(Registry& registry) {
                           {"grad_src", floats({5, 6, 5, 6}, {2, 2})}}}},
        .emit = scatter_add},
       {"input", "src"}, scatter_add_backward));
+  registry.add(with_backward(
+      {.id = "scatter",
+       .category = "movement",
+       .summary =
+           "`input`, in place, with src[i, j] written at [index[i, j], j] for axis 0. An `index` of rank 1 "
+           "places whole slices. Where indices repeat, the last wins.",
+       .inputs = {{"input"}, index, read_once("src")},
+       .outputs = {"out"},
+       .attributes =
+           {axis,
+            {"ignore_index", Attribute::Kind::integer, {}, "An index that writes nothing, such as -1."}},
+       .fixtures =
+           {{.inputs = {{"input", matrix}, {"index", elements}, {"src", square}, {"grad_out", matrix}},
+             .expected = {{"out", floats({1, 20, 3, 40, 30, 6}, {3, 2})},
+                          {"grad_input", floats({1, 0, 3, 0, 0, 6}, {3, 2})},
+                          {"grad_src", floats({0, 2, 5, 4}, {2, 2})}}},
+            {.inputs = {{"input", matrix},
+                        {"index", floats({1, -1}).cast(i64)},
+                        {"src", square},
+                        {"grad_out", matrix}},
+             .attributes = {{"ignore_index", -1}},
+             .expected = {{"out", floats({1, 2, 10, 20, 5, 6}, {3, 2})},
+                          {"grad_input", floats({1, 2, 0, 0, 5, 6}, {3, 2})},
+                          {"grad_src", floats({3, 4, 0, 0}, {2, 2})}}}},
+       .emit = scatter},
+      {"input", "src"}, scatter_backward));
 }
 
 }  // namespace kiln::ops

@@ -140,17 +140,6 @@ void add_by_lists(const OpCall& call, const Scatter& s) {
   });
 }
 
-/// The first elements along each axis, as [outer, length, inner].
-View corner(const View& view, const Dims& shape, std::size_t axis) {
-  const View cut({view.dtype(), shape}, [view](const Dims& at) { return view.load(at); });
-  return (same(shape, view.shape()) ? view : cut).reshape(around(shape, axis));
-}
-
-Sink corner(const Sink& sink, const Dims& shape, std::size_t axis) {
-  const Sink cut({sink.dtype(), shape}, [sink](const Dims& at, const Expr& value) { sink.store(at, value); });
-  return (same(shape, sink.shape()) ? sink : cut).reshape(around(shape, axis));
-}
-
 /// No two lines along the axis add to the same total, so each invocation takes one, in order.
 void add_by_lines(const OpCall& call, const Scatter& s, std::size_t axis) {
   const DType type = wide_type(s.out.dtype());
@@ -204,6 +193,16 @@ Expr Indices::load(Kernel& k, const Dims& at, const Expr& size) const {
       fmt::format("{} is out of range: it must be at least 0 and less than {}", label, size.to_string()));
   // Even without checks, no index leads outside the tensor.
   return k.let("position", min(cast(u32, index), max(size, 1) - 1));
+}
+
+View corner(const View& view, const Dims& shape, std::size_t axis) {
+  const View cut({view.dtype(), shape}, [view](const Dims& at) { return view.load(at); });
+  return (same(shape, view.shape()) ? view : cut).reshape(around(shape, axis));
+}
+
+Sink corner(const Sink& sink, const Dims& shape, std::size_t axis) {
+  const Sink cut({sink.dtype(), shape}, [sink](const Dims& at, const Expr& value) { sink.store(at, value); });
+  return (same(shape, sink.shape()) ? sink : cut).reshape(around(shape, axis));
 }
 
 void scatter_slices(const OpCall& call, const Scatter& scatter) {

@@ -36,4 +36,8 @@ void scatter_slices(const OpCall& call, const Scatter& scatter);
 /// All have one rank, of at least 1, and `index` may be the smallest.
 void scatter_elements(const OpCall& call, const Scatter& scatter, std::size_t axis);
 
+/// The first elements along each axis, as [outer, length, inner].
+View corner(const View& view, const Dims& shape, std::size_t axis);
+Sink corner(const Sink& sink, const Dims& shape, std::size_t axis);
+
 }  // namespace kiln::ops
