@@ -90,6 +90,18 @@ def with_llama3_tokenizer(path):
     tokenizer.save(str(path / "tokenizer.json"))
 
 
+def add_byte_level_tokenizer(writer, folder, words):
+    stored = json.loads((folder / "tokenizer.json").read_text())
+    ids, added = stored["model"]["vocab"], {token["id"] for token in stored["added_tokens"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(words)
+    writer.add_token_list(sorted(ids, key=ids.get))
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if i in added else gguf.TokenType.NORMAL for i in range(len(ids))]
+    )
+    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in stored["model"]["merges"]])
+
+
 def to_gguf(model, folder, formats, words="smollm", architecture="llama", leave_out=None):
     """As llama.cpp's converter lays it out. The model is left with the weights that the file stands for."""
     c, path = model.config, folder / "model.gguf"
@@ -108,15 +120,7 @@ def to_gguf(model, folder, formats, words="smollm", architecture="llama", leave_
         usual = theta ** -(torch.arange(0, c.head_dim, 2) / c.head_dim)
         writer.add_tensor("rope_freqs.weight", (usual / model.model.rotary_emb.inv_freq).numpy())
 
-    stored = json.loads((folder / "tokenizer.json").read_text())
-    ids, added = stored["model"]["vocab"], {token["id"] for token in stored["added_tokens"]}
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(words)
-    writer.add_token_list(sorted(ids, key=ids.get))
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if i in added else gguf.TokenType.NORMAL for i in range(len(ids))]
-    )
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in stored["model"]["merges"]])
+    words(writer) if callable(words) else add_byte_level_tokenizer(writer, folder, words)
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
 

@@ -30,14 +30,21 @@ struct Config {
 
 struct Vocabulary {
   /// How a text is cut into words. SmolLM cuts out each digit, and then does as GPT-2.
-  enum class Words : std::uint8_t { gpt2, smollm, llama3 };
+  /// SentencePiece does not cut it.
+  enum class Words : std::uint8_t { gpt2, smollm, llama3, sentencepiece };
+  /// When SentencePiece puts a space ahead of a text, and of what follows an added token.
+  enum class Space : std::uint8_t { never, always, if_missing, if_missing_at_start };
 
-  /// By id. They and the merges are in GPT-2's spelling, which has a printable character for each byte.
+  /// By id. They and the merges are in GPT-2's spelling, which has a printable character for each byte, or in
+  /// SentencePiece's, which has U+2581 for a space and tokens such as <0x0A> for bytes.
   std::vector<std::string> tokens;
   std::vector<std::pair<std::string, std::string>> merges = {};  ///< The first is made first.
   std::vector<int> added = {};  ///< These are spelled plainly, and never cut.
   Words words = Words::gpt2;
   std::optional<int> first = {};  ///< It goes before every text.
+  Space space = Space::never;
+  /// By id, in place of `merges`: any two tokens that spell a third are merged, the highest score first.
+  std::vector<float> scores = {};
 };
 
 struct Weight {

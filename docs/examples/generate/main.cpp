@@ -102,7 +102,10 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   if (options.tokenize) return show(fmt::format("{}\n", fmt::join(tokens, " ")));
   if (tokens.empty()) tokens = {config.ends[0]};
   check_length(std::ssize(tokens), options.tokens, config.context);
-  if (!compiled) compile(cache_length(std::ssize(tokens), options.tokens));
+  // SentencePiece adds spaces, and so may give more tokens than that.
+  if (const std::int64_t length = cache_length(std::ssize(tokens), options.tokens);
+      !compiled || length > at_most)
+    compile(length);
 
   Decoder& decoder = *compiled;
   if (options.bench) return bench(decoder, tokens, options);

@@ -51,6 +51,7 @@ class ModelFolder final : public Checkpoint {
                                                                   : older_tokenizer();
     Vocabulary result = {.tokens = std::vector<std::string>(static_cast<std::size_t>(config_.vocabulary)),
                          .words = words_of(json)};
+    if (result.words == Vocabulary::Words::sentencepiece) result.space = space_of(json);
     const auto id_in = [&](const Json& id) {
       if (!id.is_number_unsigned() || id >= result.tokens.size())
         reject(fmt::format("the tokeniser has a token that the model lacks: {}, of {}", id.dump(),
@@ -116,9 +117,9 @@ class ModelFolder final : public Checkpoint {
 
   void read_config(const Json& json) {
     const std::string type = json.value("model_type", "gpt2");
-    if (type != "gpt2" && type != "llama")
-      reject(R"(`model_type` in config.json is neither "gpt2" nor "llama")");
-    config_.is_llama = type == "llama";
+    if (type != "gpt2" && type != "llama" && type != "mistral")
+      reject(R"(`model_type` in config.json is not "gpt2", "llama" or "mistral")");
+    config_.is_llama = type != "gpt2";
     config_.is_llama ? read_llama(json) : read_gpt2(json);
     const std::string epsilon = config_.is_llama ? "rms_norm_eps" : "layer_norm_epsilon";
     config_.epsilon = json.value(epsilon, config_.is_llama ? 1e-6 : 1e-5);
@@ -152,6 +153,8 @@ class ModelFolder final : public Checkpoint {
     config_.depth = size(json, "head_dim", config_.width / config_.heads);
     config_.hidden = size(json, "intermediate_size");
     config_.context = size(json, "max_position_embeddings");
+    // As far as its window reaches, a Mistral is a Llama.
+    config_.context = std::min(config_.context, size(json, "sliding_window", config_.context));
     config_.is_tied = json.value("tie_word_embeddings", false);
 
     Json rope = {{"rope_theta", json.value("rope_theta", 1e4)}, {"rope_type", "default"}};
@@ -186,7 +189,24 @@ class ModelFolder final : public Checkpoint {
     return json;
   }
 
+  /// Llama 2's file has a normaliser for the spaces, and later ones a pre-tokeniser.
+  Vocabulary::Space space_of(const Json& json) const {
+    using enum Vocabulary::Space;
+    const Json &normalizer = member(json, "normalizer"), &cutter = member(json, "pre_tokenizer");
+    const Json prepend = {{"type", "Prepend"}, {"prepend", visible_space}};
+    const Json replace = {{"type", "Replace"}, {"pattern", {{"String", " "}}}, {"content", visible_space}};
+    const Json steps = steps_of(normalizer, "normalizers");
+    if (cutter.is_null() && steps == Json::array({prepend, replace})) return always;
+    if (cutter.is_null() && steps == Json::array({replace})) return never;
+    if (!normalizer.is_null() || member(cutter, "replacement") != visible_space ||
+        member(cutter, "split") != false)
+      reject(unknown_words);
+    const Json& scheme = member(cutter, "prepend_scheme");
+    return scheme == "never" ? never : scheme == "first" ? if_missing_at_start : if_missing;
+  }
+
   Vocabulary::Words words_of(const Json& json) const {
+    if (member(json.at("model"), "byte_fallback") == true) return Vocabulary::Words::sentencepiece;
     const Json steps = steps_of(member(json, "pre_tokenizer"), "pretokenizers");
     const Json &first = steps.at(0), &last = steps.back();
     if (member(json, "normalizer").is_null() && member(last, "type") == "ByteLevel" &&

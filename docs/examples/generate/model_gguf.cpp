@@ -60,27 +60,25 @@ class ModelGguf final : public Checkpoint {
   }
 
   Vocabulary vocabulary() const override {
-    if (get<std::string>("tokenizer.ggml.model") != "gpt2") reject(unknown_words);
-    Vocabulary result = {.tokens = get<Strings>("tokenizer.ggml.tokens")};
-    const auto& words = get<std::string>("tokenizer.ggml.pre");
-    if (words == "smollm") {
-      result.words = Vocabulary::Words::smollm;
-    } else if (words == "llama-bpe") {
-      result.words = Vocabulary::Words::llama3;
-    } else if (words != "gpt-2") {
-      reject(unknown_words);
+    Vocabulary result = {.tokens = get<Strings>("tokenizer.ggml.tokens"), .words = words()};
+    if (result.words == Vocabulary::Words::sentencepiece) {
+      const auto& scores = get<kiln::Tensor>("tokenizer.ggml.scores");
+      if (scores.size() != result.tokens.size()) reject("the tokeniser has not one score for each token");
+      result.scores = scores.cast(kiln::f32).to_vector<float>();
+      if (flag("tokenizer.ggml.add_space_prefix", true)) result.space = Vocabulary::Space::always;
+    } else {
+      for (const std::string& merge : get<Strings>("tokenizer.ggml.merges"))
+        result.merges.push_back(split_merge(merge));
     }
-    for (const std::string& merge : get<Strings>("tokenizer.ggml.merges"))
-      result.merges.push_back(split_merge(merge));
-    constexpr int control = 3, user_defined = 4;
+    constexpr int unknown = 2, control = 3, user_defined = 4;
     const auto& kinds = get<kiln::Tensor>("tokenizer.ggml.token_type");
     if (kinds.size() != result.tokens.size()) reject("the tokeniser has not one type for each token");
     for (int id = 0; id < config_.vocabulary; ++id) {
-      if (const double kind = kinds.get(id).to_double(); kind == control || kind == user_defined)
+      if (const double kind = kinds.get(id).to_double();
+          kind == unknown || kind == control || kind == user_defined)
         result.added.push_back(id);
     }
-    if (has("tokenizer.ggml.add_bos_token") ? number("tokenizer.ggml.add_bos_token") != 0
-                                            : words == "llama-bpe")
+    if (flag("tokenizer.ggml.add_bos_token", result.words >= Vocabulary::Words::llama3))
       result.first = token("bos");
     return result;
   }
@@ -95,6 +93,17 @@ class ModelGguf final : public Checkpoint {
   }
 
  private:
+  Vocabulary::Words words() const {
+    const auto& model = get<std::string>("tokenizer.ggml.model");
+    if (model == "llama") return Vocabulary::Words::sentencepiece;
+    if (model != "gpt2") reject(unknown_words);
+    const auto& words = get<std::string>("tokenizer.ggml.pre");
+    if (words == "gpt-2") return Vocabulary::Words::gpt2;
+    if (words == "smollm") return Vocabulary::Words::smollm;
+    if (words != "llama-bpe") reject(unknown_words);
+    return Vocabulary::Words::llama3;
+  }
+
   Weight read(const std::string& key, const kiln::Shape& shape) const {
     if (!file_.contains(key)) reject(fmt::format("there is no tensor `{}`", key));
     const std::string format = file_.format(key);
@@ -111,6 +120,7 @@ class ModelGguf final : public Checkpoint {
   }
 
   double number(const std::string& key) const { return get<kiln::Scalar>(key).to_double(); }
+  bool flag(const std::string& key, bool usual) const { return has(key) ? number(key) != 0 : usual; }
 
   int whole(const std::string& key, int least = 1, int most = 1 << 20) const {
     const double value = number(key);

@@ -4,6 +4,7 @@
 #include <unicode/utf8.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <memory>
 #include <set>
@@ -28,6 +29,25 @@ std::vector<std::optional<char>> bytes_by_spelling() {
     bytes[is_printable ? byte : spare++] = static_cast<char>(byte);
   }
   return bytes;
+}
+
+std::string with_plain_spaces(std::string text) {
+  const std::string_view space = visible_space;
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++kept) {
+    const bool is_space = text.compare(at, space.size(), space) == 0;
+    text[kept] = is_space ? ' ' : text[at];
+    at += is_space ? space.size() : 1;
+  }
+  return text.substr(0, kept);
+}
+
+/// That of a token such as <0x0A>.
+std::optional<char> byte_in(const std::string& token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || token.find_first_not_of("0123456789ABCDEF", 3) != 5 ||
+      token[5] != '>')
+    return std::nullopt;
+  return static_cast<char>(std::stoi(token.substr(3), nullptr, 16));
 }
 
 std::uint64_t both(int left, int right) {
@@ -68,9 +88,12 @@ std::pair<std::string, std::string> split_merge(const std::string& both) {
 Tokenizer::Tokenizer(const Checkpoint& checkpoint) {
   const Vocabulary vocabulary = checkpoint.vocabulary();
   words_ = vocabulary.words;
+  space_ = vocabulary.space;
   first_ = vocabulary.first;
+  const bool has_pieces = words_ == Vocabulary::Words::sentencepiece;
   const std::vector<std::optional<char>> spelled = bytes_by_spelling();
   const auto bytes_in = [&](const std::string& token) {
+    if (has_pieces) return with_plain_spaces(token);
     std::string bytes;
     for (std::size_t at = 0; at < token.size();) {
       const UChar32 character = next_character(token, at);
@@ -85,6 +108,11 @@ Tokenizer::Tokenizer(const Checkpoint& checkpoint) {
   const std::set<int> added(vocabulary.added.begin(), vocabulary.added.end());
   for (int id = 0; id < std::ssize(vocabulary.tokens); ++id) {
     const std::string& token = vocabulary.tokens[id];
+    if (const std::optional<char> byte = byte_in(token); byte && has_pieces) {
+      bytes_.emplace_back(1, *byte);
+      byte_ids_[*byte] = id;
+      continue;
+    }
     bytes_.push_back(added.contains(id) ? token : bytes_in(token));
     if (token.empty()) continue;
     if (added.contains(id)) added_[static_cast<unsigned char>(token[0])].push_back(id);
@@ -96,9 +124,24 @@ Tokenizer::Tokenizer(const Checkpoint& checkpoint) {
     return found->second;
   };
   for (const auto& [left, right] : vocabulary.merges)
-    merges_.insert({both(id_of(left), id_of(right)), {merges_.size(), id_of(left + right)}});
+    merges_.insert(
+        {both(id_of(left), id_of(right)), {static_cast<double>(merges_.size()), id_of(left + right)}});
+  if (std::ranges::any_of(vocabulary.scores, [](float score) { return std::isnan(score); }))
+    checkpoint.reject("the tokeniser has a score that is not a number");
+  if (!vocabulary.scores.empty()) add_scored_merges(vocabulary.scores);
+  if (has_pieces && byte_ids_.size() != 256) checkpoint.reject("the tokeniser lacks a token for some byte");
   if (bytes_of(checkpoint.config().ends[0]).empty())
     checkpoint.reject("the tokeniser lacks the token that ends a text");
+}
+
+void Tokenizer::add_scored_merges(const std::vector<float>& scores) {
+  for (const auto& [token, id] : ids_) {
+    for (std::size_t cut = 1; cut < token.size(); ++cut) {
+      const auto left = ids_.find(token.substr(0, cut));
+      const auto right = left == ids_.end() ? left : ids_.find(token.substr(cut));
+      if (right != ids_.end()) merges_.insert({both(left->second, right->second), {-scores[id], id}});
+    }
+  }
 }
 
 std::vector<int> Tokenizer::encode(std::string_view text) const {
@@ -111,6 +154,7 @@ std::vector<int> Tokenizer::encode(std::string_view text) const {
   }
   std::vector<int> tokens;
   if (first_) tokens.push_back(*first_);
+  bool is_start = true;
   for (std::size_t at = 0; at < text.size();) {
     std::optional<int> longest;
     for (const int id : added_[static_cast<unsigned char>(text[at])]) {
@@ -122,15 +166,22 @@ std::vector<int> Tokenizer::encode(std::string_view text) const {
       ++at;
       continue;
     }
-    encode_plain(text.substr(0, at), tokens);
+    encode_plain(text.substr(0, at), std::exchange(is_start, false), tokens);
     tokens.push_back(*longest);
     text.remove_prefix(std::exchange(at, 0) + bytes_of(*longest).size());
   }
-  encode_plain(text, tokens);
+  encode_plain(text, is_start, tokens);
   return tokens;
 }
 
-void Tokenizer::encode_plain(std::string_view text, std::vector<int>& tokens) const {
+void Tokenizer::encode_plain(std::string_view text, bool is_start, std::vector<int>& tokens) const {
+  if (text.empty()) return;
+  if (words_ == Vocabulary::Words::sentencepiece) {
+    using enum Vocabulary::Space;
+    const std::string plain = with_plain_spaces(std::string(text));
+    const bool needs_space = space_ == if_missing || (space_ == if_missing_at_start && is_start);
+    return encode_word(space_ == always || (needs_space && plain[0] != ' ') ? ' ' + plain : plain, tokens);
+  }
   for (const std::string& word : words_of(text, words_)) {
     // Llama 3 has tokens for words that its merges would not reach.
     const auto whole = words_ == Vocabulary::Words::llama3 ? ids_.find(word) : ids_.end();
@@ -139,8 +190,8 @@ void Tokenizer::encode_plain(std::string_view text, std::vector<int>& tokens) co
 }
 
 void Tokenizer::encode_word(const std::string& word, std::vector<int>& tokens) const {
-  std::map<std::size_t, int> parts;                     // By their first byte.
-  std::set<std::pair<std::size_t, std::size_t>> queue;  // The rank of a merge, and its left part.
+  std::map<std::size_t, int> parts;                // By their first byte.
+  std::set<std::pair<double, std::size_t>> queue;  // The rank of a merge, and its left part.
   const auto merge_at = [&](auto left) -> const Merge* {
     if (left == parts.end() || std::next(left) == parts.end()) return nullptr;
     const auto found = merges_.find(both(left->second, std::next(left)->second));
@@ -149,8 +200,16 @@ void Tokenizer::encode_word(const std::string& word, std::vector<int>& tokens) c
   const auto consider = [&](auto left) {
     if (const Merge* merge = merge_at(left)) queue.insert({merge->rank, left->first});
   };
-  for (std::size_t i = 0; i < word.size(); ++i) {
-    if (const auto byte = ids_.find(word.substr(i, 1)); byte != ids_.end()) parts[i] = byte->second;
+  for (std::size_t at = 0, end = 0; at < word.size(); at = end) {
+    if (byte_ids_.empty())
+      ++end;
+    else
+      next_character(word, end);
+    if (const auto found = ids_.find(word.substr(at, end - at)); found != ids_.end()) {
+      parts[at] = found->second;
+    } else if (!byte_ids_.empty()) {
+      for (; at < end; ++at) parts[at] = byte_ids_.at(word[at]);
+    }
   }
   for (auto part = parts.begin(); part != parts.end(); ++part) consider(part);
   while (!queue.empty()) {
