@@ -31,6 +31,7 @@ struct detail::LaunchState {
         ir::expect_on(*executable->driver, name, *tensor);
     }
     binder_.match(changes);
+    release_results_in(changes);
     const ir::Schedule& schedule = scheduler_.evaluate(binder_.values());
     const bool is_given = scratch != nullptr || is_scratch_given_;
     Region block = scratch != nullptr ? scratch_in(*scratch) : scratch_;
@@ -69,6 +70,17 @@ struct detail::LaunchState {
         ErrorCode::invalid_argument,
         tensor.is_contiguous() ? "the scratch memory is misaligned" : "the scratch memory is not contiguous",
         fmt::format("give one block that starts at a multiple of {} bytes.", alignment));
+  }
+
+  /// A result that comes back as an argument, as in a recurrence, must not also be the next run's result.
+  void release_results_in(const Arguments& changes) {
+    for (std::shared_ptr<Memory>& memory : allocated_) {
+      const auto holds = [&](const Argument& argument) {
+        const Tensor* tensor = std::get_if<Tensor>(&argument.value);
+        return tensor != nullptr && overlap({memory, 0, memory->size()}, ir::region_of(*tensor));
+      };
+      if (memory && std::ranges::any_of(changes, holds)) memory = nullptr;
+    }
   }
 
   static void check_room(const Region& block, std::uint64_t needed) {

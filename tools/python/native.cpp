@@ -334,10 +334,17 @@ class GuardedLaunch {
     return (*launch_.*method)(args...);
   }
   void cancel() const { launch_->cancel(); }
-  Results outputs() const { return listed(launch_->outputs()); }
+  void rebind(const Given& changes, const std::optional<Tensor>& scratch) {
+    const std::scoped_lock lock(mutex_, outputs_mutex_);
+    scratch ? launch_->rebind(changes.arguments, *scratch) : launch_->rebind(changes.arguments);
+  }
+  Results outputs() {
+    const std::scoped_lock lock(outputs_mutex_);
+    return listed(launch_->outputs());
+  }
 
  private:
-  std::mutex mutex_;
+  std::mutex mutex_, outputs_mutex_;  // The outputs may be taken during a run.
   std::optional<Launch> launch_;
 };
 
@@ -371,7 +378,8 @@ void define_devices(nb::module_& module) {
       .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
       .def("profile", &GuardedLaunch::call<&Launch::profile, int>, WithoutGil())
       .def("cancel", &GuardedLaunch::cancel)
-      .def("outputs", &GuardedLaunch::outputs);
+      .def("rebind", &GuardedLaunch::rebind, nb::arg(), nb::arg().none(), WithoutGil())
+      .def("outputs", &GuardedLaunch::outputs, WithoutGil());
 
   nb::class_<Executable>(module, "Executable")
       .def(
@@ -383,10 +391,14 @@ void define_devices(nb::module_& module) {
           WithoutGil())
       .def(
           "bind",
-          [](const Executable& executable, const Given& given) {
-            return new GuardedLaunch(executable.bind(given.arguments));
+          [](const Executable& executable, const Given& given, const std::optional<Tensor>& scratch) {
+            return new GuardedLaunch(scratch ? executable.bind(given.arguments, *scratch)
+                                             : executable.bind(given.arguments));
           },
-          WithoutGil());
+          nb::arg(), nb::arg().none(), WithoutGil())
+      .def("scratch_bytes", [](const Executable& executable, const Given& given) {
+        return executable.scratch_bytes(given.arguments);
+      });
 
   nb::class_<Device>(module, "Device")
       .def_static(

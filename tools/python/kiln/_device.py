@@ -7,7 +7,7 @@ from typing import Any
 from . import _native
 from ._dlpack import card_of, is_numbers
 from ._error import Error, naming
-from ._program import Built, FilePath, Numbers, Program, compile_options, read_tuning
+from ._program import Built, FilePath, Kept, Numbers, Program, compile_options, read_tuning
 from ._reports import Profile
 from ._tensor import Tensor, by_name, to_native
 
@@ -17,15 +17,26 @@ class Launch:
 
     __module__ = "kiln"
 
-    def __init__(self, native: _native.Launch, device: _native.Device) -> None:
+    def __init__(self, native: _native.Launch, executable: "Executable", kept: Kept) -> None:
         """Launches come from `Executable.bind`."""
         self._native = native
-        self._device = device
+        self._executable = executable
+        self._device = executable._device._native
+        self._kept = kept
 
     @property
     def outputs(self) -> dict[str, Tensor]:
         """The `write` and `read_write` buffers, on the device."""
         return by_name(self._native.outputs(), self._device)
+
+    def rebind(self, scratch: object = None, /, **changes: object) -> None:
+        """Replaces the arguments of these names, and the scratch memory if any is given. It keeps the rest.
+
+        Take the results from `outputs` again. If it raises, the launch is as it was.
+        """
+        kept = dict(self._kept)
+        self._native.rebind(*self._executable._in_place(changes, scratch, kept))
+        self._kept = kept
 
     def start(self) -> None:
         """Queues one run, behind the device's earlier ones."""
@@ -65,12 +76,34 @@ class Executable:
         results = self._native.run(self._arguments(values, on_gpu, in_place=False), on_gpu)
         return by_name(results, self._device._native)
 
-    def bind(self, /, **values: object) -> Launch:
-        """Prepares runs in place, on tensors of this device. A missing `write` buffer is allocated."""
-        arguments = self._arguments(values, self._device.name != "cpu", in_place=True)
-        return Launch(self._native.bind(arguments), self._device._native)
+    def bind(self, scratch: object = None, /, **values: object) -> Launch:
+        """Prepares runs in place, on tensors of this device. A missing `write` buffer is allocated.
 
-    def _arguments(self, values: Mapping[str, object], on_gpu: bool, *, in_place: bool) -> _native.Arguments:
+        So is the scratch memory, unless the first argument is a tensor of `scratch_bytes` or more to use.
+        """
+        kept: Kept = {}
+        return Launch(self._native.bind(*self._in_place(values, scratch, kept)), self, kept)
+
+    def scratch_bytes(self, /, **values: object) -> int:
+        """The scratch memory that `bind` needs for these arguments. A program's params alone will do."""
+        device = self._device._native
+        return self._native.scratch_bytes(
+            self._built.arguments(values, lambda value, dtype, _: to_native(value, device, dtype))
+        )
+
+    def _in_place(
+        self, values: Mapping[str, object], scratch: object, kept: Kept
+    ) -> tuple[_native.Arguments, _native.Tensor | None]:
+        if isinstance(scratch, Mapping) or (scratch is not None and is_numbers(scratch)):
+            fix = "give each argument by name, as in `x=x` or `**tensors`."
+            raise Error("usage", "only a tensor of scratch memory is given without a name", fix)
+        with naming("scratch"):
+            block = None if scratch is None else to_native(scratch, self._device._native, "u8", in_place=True)
+        return self._arguments(values, self._device.name != "cpu", in_place=True, kept=kept), block
+
+    def _arguments(
+        self, values: Mapping[str, object], on_gpu: bool, *, in_place: bool, kept: Kept | None = None
+    ) -> _native.Arguments:
         device = self._device._native
 
         def to_tensor(value: object, dtype: str, must_be_dense: bool) -> _native.Tensor:
@@ -81,7 +114,7 @@ class Executable:
                 return self._device._gather(tensor)
             return tensor
 
-        return self._built.arguments(values, to_tensor)
+        return self._built.arguments(values, to_tensor, kept)
 
 
 def is_on_gpu(name: str, value: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from . import _native
 from ._dlpack import foreign, is_numbers, to_number
 from ._error import Error, naming
-from ._program import Program, ToTensor
+from ._program import Kept, Program, ToTensor
 from ._tensor import Tensor, to_native
 
 
@@ -85,8 +85,10 @@ class Applied:
         )
         self.program = self.built.program
 
-    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
-        converted: dict[str, _native.Tensor | _native.TensorSpec] = {}
+    def arguments(
+        self, values: Mapping[str, object], to_tensor: ToTensor, kept: Kept | None = None, /
+    ) -> _native.Arguments:
+        converted = {} if kept is None else kept
         for name, value in values.items():
             given = self.inputs.get(name)
             with naming(name):

@@ -11,6 +11,8 @@ from ._error import naming
 
 # From a value, the type that it takes if it has none, and whether it must be dense.
 ToTensor = Callable[[object, str, bool], _native.Tensor]
+# An op works out its arguments from all of its inputs, so a launch keeps them for `rebind`.
+Kept = dict[str, _native.Tensor | _native.TensorSpec]
 Numbers = Mapping[str, bool | int | float]
 FilePath = str | os.PathLike[str]
 Overrides = Mapping[str, bool | int | float | str]
@@ -40,7 +42,9 @@ class Built(Protocol):
 
     program: _native.Program
 
-    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments: ...
+    def arguments(
+        self, values: Mapping[str, object], to_tensor: ToTensor, kept: Kept | None = None, /
+    ) -> _native.Arguments: ...
 
 
 class Text:
@@ -50,7 +54,9 @@ class Text:
         self.program = program
         self.declarations = program.declarations()
 
-    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
+    def arguments(
+        self, values: Mapping[str, object], to_tensor: ToTensor, _: Kept | None = None, /
+    ) -> _native.Arguments:
         converted: dict[str, object] = {}
         for name, value in values.items():
             kind, dtype = self.declarations.get(name, ("unknown", ""))
