@@ -46,13 +46,12 @@ int main() try {
 
   // The first sequence has three tokens, in blocks 5 and 1. The second has one, in block 3.
   const Tensor prompts = Tensor::of<float>({1, 1, 2, 2, 6, 6, 10, 10, 0, 0, 0, 0}, {2, 3, heads, depth});
-  const kiln::Launch launch =
-      device.compile(program).bind(arguments_for(program, model,
-                                                 {{"x", device.upload(prompts)},
-                                                  {"slots", integers({10, 11, 2, 6, -1, -1}, {2, 3})},
-                                                  {"block_table", integers({5, 1, 3, -1}, {2, 2})},
-                                                  {"key_length", integers({3, 1}, {2})},
-                                                  {"query_length", integers({3, 1}, {2})}}));
+  const kiln::Arguments step = {{"x", device.upload(prompts)},
+                                {"slots", integers({10, 11, 2, 6, -1, -1}, {2, 3})},
+                                {"block_table", integers({5, 1, 3, -1}, {2, 2})},
+                                {"key_length", integers({3, 1}, {2})},
+                                {"query_length", integers({3, 1}, {2})}};
+  const kiln::Launch launch = device.compile(program).bind(arguments_for(program, model, step));
   launch.start();
 
   // Each gets one more.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "ir/core/op.h"
 
@@ -17,6 +18,11 @@ bool is_buffer_name(std::string_view word) {
   // It is then neither a command's flag, nor any other token of the language.
   return word.front() != '-' && std::ranges::any_of(word, continues_name) &&
          std::ranges::all_of(word, [&](char c) { return continues_name(c) || is_separator(c); });
+}
+
+std::string as_identifier(std::string name) {
+  std::ranges::replace_if(name, std::not_fn(continues_name), '_');
+  return !name.empty() && is_digit(name.front()) ? "_" + name : name;
 }
 
 bool is_reserved(std::string_view word) {

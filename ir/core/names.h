@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace kiln::ir {
@@ -16,5 +17,7 @@ bool is_reserved(std::string_view word);
 inline bool is_valid_name(std::string_view word) { return is_identifier(word) && !is_reserved(word); }
 /// Whether a buffer may have this name: a valid one, or a checkpoint's, which `.kir` text puts in backquotes.
 bool is_buffer_name(std::string_view word);
+/// For a name that is made from a buffer's: it has `_` for each character that an identifier may not.
+std::string as_identifier(std::string name);
 
 }  // namespace kiln::ir

@@ -62,7 +62,7 @@ void AccessAnalysis::define(const Stmt& let, std::vector<Value>& declared) {
       in_scope_.try_emplace({let.symbol->type, values_.of(ir::ref(let.symbol))}, let.symbol);
   if (is_new) {
     declared.push_back(entry->first);
-  } else {
+  } else if (!is_access(let.value())) {
     repeats.emplace(let.symbol.get(), entry->second);
   }
 }

@@ -41,6 +41,12 @@ Sum negated(Sum condition) {
 
 void Congruences::define(const ir::Symbol& let, const Expr& value) {
   const auto is_followed = [](const Expr& expr) { return is_word(expr->type) || expr->type == boolean; };
+  // What a table holds never changes, so the rows that it chooses can be joined under their separate guards.
+  if (value->op == Op::load && is_word(value->type) && value->symbol->root().kind == ir::SymbolKind::buffer &&
+      value->symbol->access == BufferAccess::read) {
+    symbols_[&let] = term(Op::load, value->type, {of(ir::ref(value->symbol)), of(value->args[0])});
+    return;
+  }
   if (!is_followed(value) || touches_state(value) || !std::ranges::all_of(value->args, is_followed)) return;
   std::vector<Sum> operands;
   operands.reserve(value->args.size());

@@ -1,6 +1,7 @@
 #include "passes/autodiff/declarations.h"
 
 #include "ir/core/emitter.h"
+#include "ir/core/names.h"
 #include "ir/core/operators.h"
 #include "ir/eval/arithmetic.h"
 #include "ir/text/print.h"
@@ -35,8 +36,10 @@ Expr Declarations::uniform(const std::string& stem, const Expr& value) {
   if (is_atom(folded)) return folded;
   Expr& known = uniforms_[print(folded)];
   if (known) return known;
-  decls.push_back(
-      {DeclKind::let, {}, make_symbol({SymbolKind::uniform, fresh_name(stem), folded->type}), folded});
+  decls.push_back({DeclKind::let,
+                   {},
+                   make_symbol({SymbolKind::uniform, fresh_name(as_identifier(stem)), folded->type}),
+                   folded});
   return known = ref(decls.back().symbol);
 }
 
@@ -75,7 +78,7 @@ Kernel Declarations::copy(const SymbolRef& from, const SymbolRef& to) {
   const Expr i = id(Op::global_id);
   Block body = out.block(
       [&] { out.if_(i < count, [&] { out.assign(flat(to), {i}, cast(to->type, load(flat(from), {i}))); }); });
-  return {fresh_name("copy_" + from->name),
+  return {fresh_name(as_identifier("copy_" + from->name)),
           from->where,
           {lanes, 1, 1},
           {call(Op::ceil_div, {count, lanes}), constant(1U), constant(1U)},

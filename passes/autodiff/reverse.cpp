@@ -2,6 +2,7 @@
 // it, and a barrier stays a barrier. replay.h gives the values.
 
 #include "passes/autodiff/reverse.h"
+#include "ir/core/names.h"
 
 #include <algorithm>
 #include <ranges>
@@ -60,7 +61,9 @@ class Reverser : public Replayer {
   bool is_active(const Expr& atom) const { return is_active(atom->symbol.get()); }
   /// Adding to -0 changes nothing, so that folds away.
   static Expr zero_for(DType type) { return constant(adjoint_type(type), -0.0); }
-  static std::string name_for(const Symbol& symbol) { return symbol.name.empty() ? "" : "d_" + symbol.name; }
+  static std::string name_for(const Symbol& symbol) {
+    return symbol.name.empty() ? "" : as_identifier("d_" + symbol.name);
+  }
 
   void reverse(const Block& block) {
     replay(block);

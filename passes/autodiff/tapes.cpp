@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "ir/core/names.h"
 #include "ir/core/operators.h"
 #include "passes/autodiff/trips.h"
 
@@ -81,8 +82,8 @@ std::vector<unsigned> Tapes::grid_axes() const {
 Tape Tapes::declare(Emitter& out, const std::string& name, DType type, const std::vector<Expr>& extents) {
   constexpr std::uint64_t max_private = 256, max_private_in_all = 1024;
   Tape tape{nullptr, extents, extents.size() + grid_axes().size() + 1 > limits::rank};
-  Symbol symbol{extents.empty() ? SymbolKind::variable : SymbolKind::private_array, name, type, out.where(),
-                extents};
+  Symbol symbol{extents.empty() ? SymbolKind::variable : SymbolKind::private_array, as_identifier(name), type,
+                out.where(), extents};
   if (tape.is_merged) {
     Expr all = extents[0];
     for (const Expr& extent : std::span(extents).subspan(1)) all = all * extent;

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "ir/core/names.h"
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
 #include "passes/passes.h"
@@ -71,7 +72,8 @@ Module hide_offsets(Module module) {
     if (has_offset(decl) && sliced.contains(decl.symbol->base.get())) {
       Symbol view = *decl.symbol;
       const std::uint32_t unit = alignment(view.offset);
-      const SymbolRef start = make_symbol({SymbolKind::uniform, names.take(view.name + "_start"), u32});
+      const SymbolRef start =
+          make_symbol({SymbolKind::uniform, names.take(as_identifier(view.name + "_start")), u32});
       decls.push_back({.kind = DeclKind::let,
                        .where = decl.where,
                        .symbol = start,

@@ -1,5 +1,6 @@
 // Buffers that have a checkpoint's names, and one map of them for several programs.
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,20 @@ TEST_CASE("such names are bound, printed, read back and differentiated") {
       check_everywhere(backward, arguments_for(backward, checkpoint(), {{"x", x}, {"grad_out.y", x}}));
   CHECK_EQ(slopes["grad_0.weight"].to_vector<float>(), Floats{10, 100, 1, 10});
   CHECK_EQ(parse(dump(backward, "lowered", "vulkan")).buffers()[1].name, "0.weight");
+}
+
+TEST_CASE("many slices of such a buffer share one kernel") {
+  Graph graph("steps");
+  const Value all = graph.input("0.inputs", f32, {12, 1, 2}), w = graph.input("0.weight", f32, {2, 2});
+  Value state = graph.input("state", f32, {1, 2});
+  for (const Value& x : split(all, 0, std::vector<std::int64_t>(12, 1)))
+    state = matmul(state, w) + reshape(x, {1, 2});
+  graph.output("last.state", state);
+  const Arguments arguments = {{"0.inputs", Tensor::of(Floats(24, 1), {12, 1, 2})},
+                               {"0.weight", Tensor::of<float>({0, 1, 1, 0}, {2, 2})},
+                               {"state", Tensor::of<float>({1, 2}, {1, 2})}};
+  CHECK_EQ(check_everywhere(graph.program(), arguments)["last.state"].to_vector<float>(), Floats{13, 14});
+  CHECK(has(dump(graph.program(), "lowered", "cpu"), "_0_inputs_view"));
 }
 
 TEST_CASE("other names are refused") {

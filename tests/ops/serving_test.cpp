@@ -141,6 +141,17 @@ TEST_CASE("what cannot be paged is refused") {
   CHECK(refusal("attention_backward", {{"grad_out", Tensor(f32, {1, 1, 1})}}).code == ErrorCode::unsupported);
 }
 
+TEST_CASE("a GPU loads paged keys as widely as dense ones") {
+  const OpInputs inputs = specs_of({{"q", "f16[batch,4,128,64]"},
+                                    {"k", "f16[blocks,2,16,64]"},
+                                    {"v", "f16[blocks,2,16,64]"},
+                                    {"block_table", "i32[batch,width]"},
+                                    {"key_length", "i32[batch]"}});
+  const OpProgram built(op("attention"), inputs, {{"causal", true}}, {.target = Target::cuda()});
+  const std::string ptx = to_ptx(built.program());
+  CHECK(has(ptx, "cp.async"));
+}
+
 TEST_CASE("the last of many assignments wins") {
   constexpr std::int64_t count = 3000, rows = 4096, columns = 17;
   const Tensor src = random_tensor(i32, {count, columns}, 1);

@@ -48,12 +48,12 @@ def test_a_result_may_be_the_next_input(backend):
 def test_rebind_of_an_op():
     step = kiln.Device("cpu").compile(kiln.op("sgd", weight="f32[n]", grad="f32[n]", lr=1.0))
     launch = step.bind(weight=[10, 20], grad=[1, 2], lr=1)
-    assert result(launch, "weight") == [9, 18]
+    assert result(launch) == [9, 18]
     assert error_of(launch.rebind, grad=[1, 2, 3]).code == "shape-mismatch"
     launch.rebind(lr=2)
-    assert result(launch, "weight") == [7, 14]
+    assert result(launch) == [7, 14]
     launch.rebind(weight=[5], grad=[1])
-    assert result(launch, "weight") == [3]
+    assert result(launch) == [3]
 
 
 def test_scratch_memory_of_the_callers():

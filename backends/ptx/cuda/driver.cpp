@@ -90,7 +90,12 @@ kiln::Device kiln::adopt(const CudaContext& context) {
       std::make_shared<cuda::CudaDriver>(std::make_shared<const cuda::Context>(context)));
 }
 
-void kiln::note_replayed(const Launch& launch) { detail::note_started(launch); }
+void kiln::note_replayed(const Launch& launch) {
+  if (!cuda::is_cuda_job(detail::job_of(launch)))
+    throw Error(ErrorCode::invalid_argument, "this launch is not on a CUDA device",
+                "give the launch that the CUDA graph captured.");
+  detail::note_started(launch);
+}
 
 std::vector<std::string> kiln::ptx::list_devices() {
   std::vector<std::string> descriptions;

@@ -309,4 +309,6 @@ std::unique_ptr<detail::Job> prepare_job(std::shared_ptr<const Module> module, c
   return std::make_unique<QueuedJob>(std::move(module), schedule, buffers);
 }
 
+bool is_cuda_job(const detail::Job& job) { return dynamic_cast<const QueuedJob*>(&job) != nullptr; }
+
 }  // namespace kiln::cuda

@@ -9,5 +9,7 @@ namespace kiln::cuda {
 /// second time is replayed as a CUDA graph from then on.
 std::unique_ptr<detail::Job> prepare_job(std::shared_ptr<const Module> module, const ir::Schedule& schedule,
                                          std::span<const detail::Region> buffers);
+/// Whether `prepare_job` made it.
+bool is_cuda_job(const detail::Job& job);
 
 }  // namespace kiln::cuda

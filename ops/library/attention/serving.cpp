@@ -35,10 +35,10 @@ Pages::Pages(const OpCall& call, const Dims& batch)
       block_size_(call.type("k").shape[2]) {
   const std::string sides = fmt::format("`k` is {} and `block_table` is {}", format(call.type("k").shape),
                                         format(call.type("block_table").shape));
-  for (const Expr& size : {blocks_, block_size_})
-    call.require(size > 0, sides + ", but a paged cache may not be empty", ErrorCode::shape_mismatch,
-                 "give `k` and `v` at least one block, of at least one key.");
   const Expr& width = table_.shape()[1];
+  for (const Expr& size : {blocks_, block_size_, width})
+    call.require(size > 0, sides + ", but neither may be empty", ErrorCode::shape_mismatch,
+                 "give the cache and each sequence at least one block, of at least one key.");
   call.require(cast(u64, width) * cast(u64, block_size_) <= std::numeric_limits<std::int32_t>::max(),
                sides + ", so a sequence has room for more than the limit of 2^31 - 1 keys",
                ErrorCode::limit_exceeded, "give a narrower `block_table`.");
@@ -48,7 +48,9 @@ Pages::Pages(const OpCall& call, const Dims& batch)
 View Pages::gathered(const View& cache) const {
   const TensorType type = {cache.dtype(), {table_.shape()[0], cache.shape()[1], keys_, cache.shape()[3]}};
   return {type, [pages = *this, cache](const Dims& at) {
-            const Expr block = cast(u32, pages.table_.load({at[0], at[2] / pages.block_size_}));
+            // The first `min` changes nothing, but proves the entry to be in bounds.
+            const Expr entry = min(at[2] / pages.block_size_, pages.table_.shape()[1] - 1);
+            const Expr block = cast(u32, pages.table_.load({at[0], entry}));
             return cache.load({min(block, pages.blocks_ - 1), at[1], at[2] % pages.block_size_, at[3]});
           }};
 }

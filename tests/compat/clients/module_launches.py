@@ -43,11 +43,12 @@ names = kiln.read_kir(HERE / "kir/names.kir")
 options = {"tuning": HERE / "tuning.json", "line_info": True, "exact": True}
 assert ".entry" in names.dump("ptx", target="h100", **options)
 with tempfile.TemporaryDirectory() as folder:
-    run = cpu.compile(names, cache=folder, **options)
+    cpu.compile(names, cache=folder)
     assert any(Path(folder).iterdir())
     names.export("cuda", folder, target="h100", **options)
     assert json.loads(Path(folder, "names.json").read_text())["buffers"][0]["name"] == "0.weight"
 
+run = cpu.compile(names, **options)
 weights = {"0.weight": [1, 2], "/head/bias:0": 10}
 scratch = cpu.zeros("u8", [run.scratch_bytes(**weights)])
 launch = run.bind(scratch, **weights)

@@ -1,5 +1,5 @@
 add_executable(compat_export_by_name client.c)
 kiln_add_kernel(compat_export_by_name ../kir/names.kir EXACT LINE_INFO)
-kiln_add_kernel(compat_export_by_name ../kir/names.kir BACKEND cuda NAME names_cuda TARGET h100 TUNING ../tuning.json)
+kiln_add_kernel(compat_export_by_name tuned.kir BACKEND cuda TARGET h100 TUNING tuning.json)
 kiln_add_test(compat_export_by_name compat_export_by_name)
 add_dependencies(compat_tests compat_export_by_name)

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "names.h"
-#include "names_cuda.h"
+#include "tuned.h"
 
 #define EXPECT(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
 
@@ -13,8 +13,9 @@ int main(void) {
   EXPECT(names_find("0.weight") == names_BUFFER_0_weight &&
          names_find("lora-a.sum") == names_BUFFER_lora_a_sum);
   EXPECT(names_find("out.y") == names_BUFFER_out_y_2 && names_find("out_y") == names_BUFFER_out_y);
-  EXPECT(names_find("0_weight") == names_BUFFERS && names_cuda_find("out.y") == names_cuda_BUFFER_out_y_2);
+  EXPECT(names_find("0_weight") == names_BUFFERS && tuned_find("out") == tuned_BUFFER_out);
   EXPECT(strcmp(names_buffer(1)->name, "/head/bias:0") == 0);
+  EXPECT(tuned_kernel(0)->threads == 64);
 
   float weight[] = {1, 2}, bias = 10, out[2] = {0}, seven = 0;
   void* addresses[names_BUFFERS] = {0};
