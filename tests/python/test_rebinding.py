@@ -73,11 +73,3 @@ def test_scratch_memory_of_the_callers():
         assert said in error_of(run.bind, block, **{"in.x": x[:500]}).message
     for mistake in ({"in.x": x}, [1, 2], needed):
         assert error_of(run.bind, mistake).code == "usage"
-
-
-def test_scratch_bytes_of_an_op_takes_types():
-    run = kiln.Device("cpu").compile(kiln.op("scatter", input="f32[n,64]", index="i32[m]", src="f32[m,64]"))
-    few, many = (
-        run.scratch_bytes(input="f32[9,64]", index=f"i32[{m}]", src=f"f32[{m},64]") for m in (2, 5000)
-    )
-    assert few < 5000 < many

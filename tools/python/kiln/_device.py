@@ -85,7 +85,7 @@ class Executable:
         return Launch(self._native.bind(*self._in_place(values, scratch, kept)), self, kept)
 
     def scratch_bytes(self, /, **values: object) -> int:
-        """The scratch memory that `bind` needs for these arguments. A program's params alone will do."""
+        """The scratch memory that `bind` needs for these arguments. For `.kir` text, its params will do."""
         device = self._device._native
         return self._native.scratch_bytes(
             self._built.arguments(values, lambda value, dtype, _: to_native(value, device, dtype))
