@@ -27,7 +27,7 @@ Program two_layers() {
   Graph graph("layers");
   Value x = graph.input("x", f32, {"n", 2});
   for (const char* name : {"0.weight", "/h/1:w-b"})
-    x = matmul(x, transpose(graph.input(name, f32, {2, 2}), {1, 0}));
+    x = matmul(x, transpose(graph.weight(name, f32, {2, 2}), {1, 0}));
   graph.output("out.y", x + graph.input("global_id.x", f32, {2}));
   return graph.program();
 }

@@ -7,6 +7,8 @@ kiln_add_test(compat_python "${kiln_python_interpreter};${PROJECT_SOURCE_DIR}/te
 kiln_add_test(compat_python_launches
   "${kiln_python_interpreter};${PROJECT_SOURCE_DIR}/tests/compat/clients/module_launches.py"
   PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+kiln_add_test(compat_python_constants
+  "${kiln_python_interpreter};${PROJECT_SOURCE_DIR}/tests/compat/clients/constants.py" PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 if(KILN_TEST_CUDA_GPU)
   kiln_add_test(python_cuda_gpu "${kiln_python_interpreter};-m;pytest;${CMAKE_CURRENT_SOURCE_DIR}/test_gpu.py"
     PYTHONPATH=${PROJECT_BINARY_DIR}/python KILN_TEST_DEVICE=cuda)

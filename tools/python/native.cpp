@@ -1,5 +1,6 @@
 // Programs, ops, devices and errors.
 
+#include <algorithm>
 #include <mutex>
 
 #include <kiln/kiln.h>
@@ -14,6 +15,7 @@
 
 #include "backends/dump.h"
 #include "ir/eval/arithmetic.h"
+#include "ir/launch/constants.h"
 #include "ir/runtime/binding.h"
 #include "ir/runtime/driver.h"
 #include "tools/python/native.h"
@@ -220,6 +222,11 @@ void define_programs(nb::module_& module) {
       .def(
           "gradient", [](const Program& program, const Strings& wrt) { return gradient(program, {wrt}); },
           WithoutGil())
+      .def("constants", &Program::constants)
+      .def(
+          "with_constants",
+          [](const Program& program, const Strings& names) { return ir::with_constants(program, names); },
+          WithoutGil())
       .def("shapes", shapes)
       .def("declarations", declarations)
       .def("evaluate", evaluate_interruptibly, WithoutGil())
@@ -241,18 +248,24 @@ void define_programs(nb::module_& module) {
         export_program(program, backend, path, {name, options});
       });
 
-  nb::class_<Given>(module, "Arguments").def("__init__", [](Given* self, const nb::dict& values) {
-    Given given;
-    for (const auto& [name, value] : values) {
-      given.arguments.push_back({nb::cast<std::string>(name), Scalar()});
-      if (nb::isinstance<Tensor>(value)) {
-        given.arguments.back().value = nb::cast<Tensor>(value);
-      } else {
-        given.arguments.back().value = to_scalar(value);
-      }
-    }
-    new (self) Given(std::move(given));
-  });
+  nb::class_<Given>(module, "Arguments")
+      .def("__init__",
+           [](Given* self, const nb::dict& values) {
+             Given given;
+             for (const auto& [name, value] : values) {
+               given.arguments.push_back({nb::cast<std::string>(name), Scalar()});
+               if (nb::isinstance<Tensor>(value)) {
+                 given.arguments.back().value = nb::cast<Tensor>(value);
+               } else {
+                 given.arguments.back().value = to_scalar(value);
+               }
+             }
+             new (self) Given(std::move(given));
+           })
+      .def("remove", [](Given& given, const Strings& names) {
+        std::erase_if(given.arguments,
+                      [&](const Argument& each) { return std::ranges::count(names, each.name) > 0; });
+      });
 
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(
@@ -307,9 +320,9 @@ void define_ops(nb::module_& module) {
           "__init__",
           [](OpProgram* self, std::string_view id, const OpInputs& inputs,
              const std::map<std::string, Attribute::Value>& values, const Target& target,
-             const Tuning& tuning) {
+             const Tuning& tuning, const Strings& constant) {
             new (self) OpProgram(registry().at(id), inputs, to_attributes(values),
-                                 {.target = target, .tuning = tuning});
+                                 {.target = target, .tuning = tuning, .constant = constant});
           },
           WithoutGil())
       .def_prop_ro("program", [](const OpProgram& built) { return built.program(); })
@@ -334,6 +347,10 @@ class GuardedLaunch {
     return (*launch_.*method)(args...);
   }
   void cancel() const { launch_->cancel(); }
+  std::size_t constant_bytes() {
+    const std::scoped_lock lock(outputs_mutex_);
+    return launch_->constant_bytes();
+  }
   void rebind(const Given& changes, const std::optional<Tensor>& scratch) {
     const std::scoped_lock lock(mutex_, outputs_mutex_);
     scratch ? launch_->rebind(changes.arguments, *scratch) : launch_->rebind(changes.arguments);
@@ -378,6 +395,7 @@ void define_devices(nb::module_& module) {
       .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
       .def("profile", &GuardedLaunch::call<&Launch::profile, int>, WithoutGil())
       .def("cancel", &GuardedLaunch::cancel)
+      .def("constant_bytes", &GuardedLaunch::constant_bytes, WithoutGil())
       .def("rebind", &GuardedLaunch::rebind, nb::arg(), nb::arg().none(), WithoutGil())
       .def("outputs", &GuardedLaunch::outputs, WithoutGil());
 
