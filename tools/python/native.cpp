@@ -1,5 +1,6 @@
 // Programs, ops, devices and errors.
 
+#include <algorithm>
 #include <mutex>
 
 #include <kiln/kiln.h>
@@ -247,18 +248,24 @@ void define_programs(nb::module_& module) {
         export_program(program, backend, path, {name, options});
       });
 
-  nb::class_<Given>(module, "Arguments").def("__init__", [](Given* self, const nb::dict& values) {
-    Given given;
-    for (const auto& [name, value] : values) {
-      given.arguments.push_back({nb::cast<std::string>(name), Scalar()});
-      if (nb::isinstance<Tensor>(value)) {
-        given.arguments.back().value = nb::cast<Tensor>(value);
-      } else {
-        given.arguments.back().value = to_scalar(value);
-      }
-    }
-    new (self) Given(std::move(given));
-  });
+  nb::class_<Given>(module, "Arguments")
+      .def("__init__",
+           [](Given* self, const nb::dict& values) {
+             Given given;
+             for (const auto& [name, value] : values) {
+               given.arguments.push_back({nb::cast<std::string>(name), Scalar()});
+               if (nb::isinstance<Tensor>(value)) {
+                 given.arguments.back().value = nb::cast<Tensor>(value);
+               } else {
+                 given.arguments.back().value = to_scalar(value);
+               }
+             }
+             new (self) Given(std::move(given));
+           })
+      .def("remove", [](Given& given, const Strings& names) {
+        std::erase_if(given.arguments,
+                      [&](const Argument& each) { return std::ranges::count(names, each.name) > 0; });
+      });
 
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def(
@@ -340,11 +347,21 @@ class GuardedLaunch {
     return (*launch_.*method)(args...);
   }
   void cancel() const { launch_->cancel(); }
-  std::size_t constant_bytes() const { return launch_->constant_bytes(); }
-  Results outputs() const { return listed(launch_->outputs()); }
+  std::size_t constant_bytes() {
+    const std::scoped_lock lock(outputs_mutex_);
+    return launch_->constant_bytes();
+  }
+  void rebind(const Given& changes, const std::optional<Tensor>& scratch) {
+    const std::scoped_lock lock(mutex_, outputs_mutex_);
+    scratch ? launch_->rebind(changes.arguments, *scratch) : launch_->rebind(changes.arguments);
+  }
+  Results outputs() {
+    const std::scoped_lock lock(outputs_mutex_);
+    return listed(launch_->outputs());
+  }
 
  private:
-  std::mutex mutex_;
+  std::mutex mutex_, outputs_mutex_;  // The outputs may be taken during a run.
   std::optional<Launch> launch_;
 };
 
@@ -378,8 +395,9 @@ void define_devices(nb::module_& module) {
       .def("time_ms", &GuardedLaunch::call<&Launch::time_ms>, WithoutGil())
       .def("profile", &GuardedLaunch::call<&Launch::profile, int>, WithoutGil())
       .def("cancel", &GuardedLaunch::cancel)
-      .def("constant_bytes", &GuardedLaunch::constant_bytes)
-      .def("outputs", &GuardedLaunch::outputs);
+      .def("constant_bytes", &GuardedLaunch::constant_bytes, WithoutGil())
+      .def("rebind", &GuardedLaunch::rebind, nb::arg(), nb::arg().none(), WithoutGil())
+      .def("outputs", &GuardedLaunch::outputs, WithoutGil());
 
   nb::class_<Executable>(module, "Executable")
       .def(
@@ -391,10 +409,14 @@ void define_devices(nb::module_& module) {
           WithoutGil())
       .def(
           "bind",
-          [](const Executable& executable, const Given& given) {
-            return new GuardedLaunch(executable.bind(given.arguments));
+          [](const Executable& executable, const Given& given, const std::optional<Tensor>& scratch) {
+            return new GuardedLaunch(scratch ? executable.bind(given.arguments, *scratch)
+                                             : executable.bind(given.arguments));
           },
-          WithoutGil());
+          nb::arg(), nb::arg().none(), WithoutGil())
+      .def("scratch_bytes", [](const Executable& executable, const Given& given) {
+        return executable.scratch_bytes(given.arguments);
+      });
 
   nb::class_<Device>(module, "Device")
       .def_static(

@@ -121,7 +121,7 @@ Lines QueryBlock::hold(const View& view) const {
 
 void QueryBlock::each_step(const std::function<void(const Span&)>& visit) const {
   Kernel& k = at_.k;
-  const Expr end = k.let("end", horizon(at_.own.count - 1));
+  const Expr end = k.let("end", at_.end_of_keys(at_.own.first, at_.own.first + (at_.own.count - 1)));
   const Expr begin = at_.p.window ? k.let("begin", earliest(cast(u32, 0))) : cast(u32, 0);
   if (at_.launch.is_invariant) {
     const Expr own = k.let("own", at_.part * invariant_step);
