@@ -1,7 +1,7 @@
 // A workgroup is one vector, or one warp, which streams along the other side's lines and uses each element
 // for all of its few own lines. A block has one cell of each own line in each lane.
 //
-// For invariance the workgroup is as wide as a step, and each lane works out its own cells' dot products.
+// For invariance a step is longer, so a lane has several such cells, and works out their dot products alone.
 
 #include <algorithm>
 
@@ -25,6 +25,7 @@ struct RowShape {
   bool is_invariant;
 
   std::int64_t stride() const { return lanes * run; }
+  std::int64_t step() const { return is_invariant ? invariant_step : lanes; }
 };
 
 class RowTiles final : public Tiles {
@@ -100,8 +101,10 @@ class RowTiles final : public Tiles {
   }
 
   void each(const Expr& /*others*/, const std::function<void(const Cell&)>& visit) const override {
-    for (std::int64_t slot = 0; slot < shape_.lines; ++slot)
-      visit({static_cast<std::size_t>(slot), lane_, {slot}});
+    each_turn([&](const Expr& other, const Expr& first) {
+      for (std::int64_t slot = 0; slot < shape_.lines; ++slot)
+        visit({static_cast<std::size_t>(slot), other, {first + slot}});
+    });
   }
 
   void add_in_order(const Array& block, const std::vector<Var>& sums) const override {
@@ -111,7 +114,7 @@ class RowTiles final : public Tiles {
     k_.if_(leads(), [&] {
       // These are the same in all lanes, so a CPU adds them as scalars.
       const Array totals = k_.array("totals", type_, {shape_.lines}, 0);
-      k_.for_("other", 0, shape_.lanes, [&](const Expr& j) {
+      for_in_runs(k_, cast(u32, 0), cast(u32, shape_.step()), 8, [&](const Expr& j) {
         for (std::int64_t slot = 0; slot < shape_.lines; ++slot) totals(slot) += terms(slot, j);
       });
       for (std::size_t slot = 0; slot < sums.size(); ++slot) sums[slot] = totals(slot);
@@ -165,24 +168,36 @@ class RowTiles final : public Tiles {
   }
 
  private:
+  /// Visits this lane's other lines, each with the place in a block of its first cell.
+  void each_turn(const std::function<void(const Expr& other, const Expr& first)>& visit) const {
+    if (shape_.step() == shape_.lanes) return visit(lane_, cast(u32, 0));
+    k_.for_("turn", 0, shape_.step() / shape_.lanes, [&](const Expr& turn) {
+      visit(k_.let("other", turn * shape_.lanes + lane_), turn * shape_.lines);
+    });
+  }
+
   /// All lanes' cells, in shared memory. A barrier must follow the reads.
   Array published(const Array& block) const {
-    const Array weights = k_.shared("weights", type_, {shape_.lines, shape_.lanes});
-    for (std::int64_t slot = 0; slot < shape_.lines; ++slot) weights(slot, lane_) = block(slot);
+    const Array weights = k_.shared("weights", type_, {shape_.lines, shape_.step()});
+    each(cast(u32, shape_.step()),
+         [&](const Cell& cell) { weights(cell.slot, cell.other) = block.at(cell.at); });
     k_.barrier();
     return weights;
   }
 
   /// Each lane loads runs of its own line, which a CPU transposes in registers.
   Array dots_in_order(const Lines& own, const Lines& others, double factor) const {
-    const Array block = k_.array("block", type_, {shape_.lines}, 0);
-    const Expr other = k_.let("other", min(lane_, others.count - 1));
-    for_in_runs(k_, cast(u32, 0), cast(u32, own.width), 4, [&](const Expr& c) {
-      const Expr value = k_.let("element", others.load(other, c));
-      for (std::int64_t slot = 0; slot < shape_.lines; ++slot)
-        block(slot) = fma(value, own.load(slot, c), block(slot));
+    const Array block = k_.array("block", type_, {shape_.step() / shape_.lanes * shape_.lines}, 0);
+    each_turn([&](const Expr& other, const Expr& first) {
+      const Expr line = k_.let("line", min(other, others.count - 1));
+      const RegisterTile tile(k_, {shape_.lines, 1, shape_.lanes}, type_);
+      for_in_runs(k_, cast(u32, 0), cast(u32, own.width), 4, [&](const Expr& c) {
+        tile.accumulate([&](std::int64_t slot) { return own.load(slot, c); },
+                        [&](std::int64_t) { return others.load(line, c); });
+      });
+      tile.each(
+          [&](std::int64_t slot, std::int64_t, const Expr& sum) { block(first + slot) = sum * factor; });
     });
-    if (factor != 1) each(others.count, [&](const Cell& cell) { block.at(cell.at) *= factor; });
     return block;
   }
 
@@ -230,12 +245,13 @@ class RowTiles final : public Tiles {
 Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines) {
   constexpr std::int64_t held_bytes = 8 << 10;
   constexpr std::int64_t gpu_sums = 32;
-  const std::int64_t lanes = is_invariant(target) ? invariant_step : simd_lanes(target);
+  // Two vectors have enough chains to hide their latency, and still fit the registers.
+  const std::int64_t vectors = is_invariant(target) && !is_simt(target) ? 2 : 1;
+  const std::int64_t lanes = simd_lanes(target) * vectors;
   const std::int64_t line_bytes = padded(widest, 1) * static_cast<std::int64_t>(size_of(type));
   const std::int64_t max_lines = std::clamp<std::int64_t>(held_bytes / line_bytes, 1, 4);
   const std::int64_t own = ceil_div(padded(lines, 1), ceil_div(padded(lines, 1), max_lines));
   const std::int64_t run = !is_simt(target) || widest <= lanes ? 1 : widest <= 2 * lanes ? 2 : 4;
-  const std::int64_t vectors = std::min<std::int64_t>(lanes / simd_lanes(target), 4);  // To a CPU's strip.
   const std::int64_t held =
       is_simt(target) ? gpu_sums : target.vector_registers() / (type == f64 ? 4 : 2) / vectors;
   const RowShape shape = {own,
@@ -245,7 +261,7 @@ Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::in
                           256,
                           is_simt(target) && !target.has(Target::Feature::shuffles),
                           is_invariant(target)};
-  return {{lanes}, own, lanes, shape.slice, [=](Kernel& k, const Expr& first_column) {
+  return {{lanes}, own, shape.step(), shape.slice, [=](Kernel& k, const Expr& first_column) {
             return std::make_unique<RowTiles>(k, type, shape, first_column);
           }};
 }
