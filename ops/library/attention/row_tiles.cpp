@@ -23,6 +23,8 @@ struct RowShape {
   /// slowly.
   bool combines_in_loop;
   bool is_invariant;
+  /// Whether a step's lines are first copied, in the order in which a CPU's prefetcher follows them.
+  bool copies;
 
   std::int64_t stride() const { return lanes * run; }
   std::int64_t step() const { return is_invariant ? invariant_step : lanes; }
@@ -70,6 +72,17 @@ class RowTiles final : public Tiles {
     });
     if (shape_.is_invariant) k_.barrier();
     return {own.count, own.width, [copy](const Expr& i, const Expr& c) -> Expr { return copy(i, c); }};
+  }
+
+  Lines fetch(const Lines& others) const override {
+    if (!shape_.copies) return others;
+    const Array copy = k_.shared("fetched", type_, {shape_.step(), padded(others.width, shape_.stride())});
+    k_.for_("line", 0, others.count, [&](const Expr& j) {
+      each_stride(others.width,
+                  [&](const Expr& first) { copy(j, column(first)) = run_of(others, j, first)[0]; });
+    });
+    k_.barrier();
+    return {others.count, others.width, [copy](const Expr& j, const Expr& c) -> Expr { return copy(j, c); }};
   }
 
   Array dots(const Lines& own, const Lines& others, double factor) const override {
@@ -245,6 +258,7 @@ class RowTiles final : public Tiles {
 Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines) {
   constexpr std::int64_t held_bytes = 8 << 10;
   constexpr std::int64_t gpu_sums = 32;
+  constexpr std::int64_t max_copied = 256;
   // Two vectors have enough chains to hide their latency, and still fit the registers.
   const std::int64_t vectors = is_invariant(target) && !is_simt(target) ? 2 : 1;
   const std::int64_t lanes = simd_lanes(target) * vectors;
@@ -260,7 +274,8 @@ Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::in
                           held,
                           256,
                           is_simt(target) && !target.has(Target::Feature::shuffles),
-                          is_invariant(target)};
+                          is_invariant(target),
+                          vectors > 1 && widest <= max_copied};
   return {{lanes}, own, shape.step(), shape.slice, [=](Kernel& k, const Expr& first_column) {
             return std::make_unique<RowTiles>(k, type, shape, first_column);
           }};
