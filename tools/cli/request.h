@@ -17,7 +17,7 @@
 
 namespace kiln::cli {
 
-/// `--inputs`, `--fixture`, `--constant`, `--target` and `--tuning`.
+/// `--inputs`, `--fixture`, `--constant`, `--target`, `--invariant` and `--tuning`.
 std::vector<Option> request_options();
 
 /// A program with what it is run on.
@@ -66,6 +66,7 @@ class Request {
 
   std::string target_;
   std::vector<std::string> constant_;
+  bool invariant_ = false;
   detail::TuningTable tuning_;
   std::string tuning_path_;  // Of `--tuning`.
   std::vector<TensorFile> files_;

@@ -27,7 +27,7 @@ struct Options {
   int tokens = 32, chunk = 512;
   Sampling sampling;
   bool file = false, tokenize = false, check = false, bench = false, profile = false;
-  bool quantize_input = false, perplexity = false;
+  bool quantize_input = false, perplexity = false, invariant = false;
 };
 
 std::string text_in(const std::string& path) {
@@ -107,7 +107,7 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   const auto compile = [&](std::int64_t length) {
     const auto fitting = static_cast<int>(std::min<std::int64_t>(length, config.context));
     compiled.emplace(Model(*checkpoint, device, fitting, options.quantize_input), device, compiling,
-                     options.check);
+                     options.invariant, options.check);
   };
   // A token has at least a byte, so for a short prompt the model need not wait for the tokeniser.
   const std::int64_t at_most = cache_length(std::ssize(prompt) + 1, options.tokens);
@@ -118,7 +118,10 @@ void generate(const Options& options, const kiln::Device& device, const kiln::Co
   if (options.tokenize) return show(fmt::format("{}\n", fmt::join(tokens, " ")));
   if (tokens.empty()) tokens = {config.ends[0]};
   check_length(std::ssize(tokens), options.tokens, config.context);
-  if (!compiled) compile(cache_length(std::ssize(tokens), options.tokens));
+  // SentencePiece adds spaces, and so may give more tokens than that.
+  if (const std::int64_t length = cache_length(std::ssize(tokens), options.tokens);
+      !compiled || length > at_most)
+    compile(length);
 
   Decoder& decoder = *compiled;
   if (options.bench) return bench(decoder, tokens, options);
@@ -165,6 +168,7 @@ int main(int count, char** words) {
        {"--top-p", &options.sampling.top_p, "Draws only from the likeliest whose chances add up to this"},
        {"--seed", &options.sampling.seed, "Of the draws"},
        {"--chunk", &options.chunk, "Reads the prompt this many tokens at a time", 1},
+       {"--invariant", &options.invariant, "Gives the same bits with any chunks, processor or CUDA card"},
        {"--file", &options.file, "PROMPT names a file that holds the text"},
        {"--tokenize", &options.tokenize, "Only prints the prompt's tokens"},
        {"--perplexity", &options.perplexity, "Only prints the prompt's perplexity"},

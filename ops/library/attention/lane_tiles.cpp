@@ -40,7 +40,8 @@ class LaneTiles final : public Tiles {
   }
 
   Lines fetch(const Lines& others) const override {
-    if (others.is_plain) return others;
+    constexpr std::int64_t max_copied = 1 << 15;  // More might not fit shared memory.
+    if (others.is_plain || step_ * others.width > max_copied) return others;
     const Array copy = k_.shared("fetched", type_, {step_, padded(others.width, shape_.lanes)});
     k_.barrier();
     k_.for_("line", 0, others.count, [&](const Expr& j) {
@@ -91,7 +92,7 @@ class LaneTiles final : public Tiles {
 
   // A step's terms are added up before they join the rest, which keeps a long sum accurate.
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
-                  const std::vector<Expr>& keep) const override {
+                  const Rescaling& factors) const override {
     if (sums.width == 0) return;
     k_.for_("first", 0, sums.width, shape_.rows, [&](const Expr& first) {
       const RegisterTile tile(k_, shape_, type_);
@@ -101,10 +102,8 @@ class LaneTiles final : public Tiles {
       });
       each_of_tile([&](std::int64_t row, std::int64_t slot) {
         const Dims at = {first + row, line(slot)};
-        const Expr old = sums.values.at(at);
-        sums.values.at(at) = keep.empty()
-                                 ? old + tile.at(row, slot)
-                                 : fma(old, keep[static_cast<std::size_t>(slot)], tile.at(row, slot));
+        sums.values.at(at) =
+            factors.joined(static_cast<std::size_t>(slot), sums.values.at(at), tile.at(row, slot));
       });
     });
   }
@@ -202,7 +201,8 @@ std::vector<Tiling> lane_tilings(const Target& target, DType type, std::int64_t 
   for (std::int64_t each = 1; each <= std::min<std::int64_t>(vectors, widest > wide ? 1 : 3); ++each)
     shapes.insert(shapes.end(), {{4, each, lanes}, {8, each, lanes}});
   std::vector<Tiling> all;
-  for (const std::int64_t step : {usual_step, usual_step / 2}) {
+  for (const std::int64_t step :
+       is_invariant(target) ? std::vector{invariant_step} : std::vector{usual_step, usual_step / 2}) {
     for (const TileShape& shape : shapes) {
       const auto make = [=](Kernel& k, const Expr&) {
         return std::make_unique<LaneTiles>(k, type, shape, step);

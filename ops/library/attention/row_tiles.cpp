@@ -1,5 +1,7 @@
 // A workgroup is one vector, or one warp, which streams along the other side's lines and uses each element
 // for all of its few own lines. A block has one cell of each own line in each lane.
+//
+// For invariance a step is longer, so a lane has several such cells, and works out their dot products alone.
 
 #include <algorithm>
 
@@ -20,8 +22,12 @@ struct RowShape {
   /// Without shuffles a `workgroup_` operation is several barriers, and some drivers compile many of those
   /// slowly.
   bool combines_in_loop;
+  bool is_invariant;
+  /// Whether a step's lines are first copied, in the order in which a CPU's prefetcher follows them.
+  bool copies;
 
   std::int64_t stride() const { return lanes * run; }
+  std::int64_t step() const { return is_invariant ? invariant_step : lanes; }
 };
 
 class RowTiles final : public Tiles {
@@ -64,10 +70,23 @@ class RowTiles final : public Tiles {
         for (std::size_t e = 0; e < values.size(); ++e) copy(i, column(first) + e) = values[e];
       });
     });
+    if (shape_.is_invariant) k_.barrier();
     return {own.count, own.width, [copy](const Expr& i, const Expr& c) -> Expr { return copy(i, c); }};
   }
 
+  Lines fetch(const Lines& others) const override {
+    if (!shape_.copies) return others;
+    const Array copy = k_.shared("fetched", type_, {shape_.step(), padded(others.width, shape_.stride())});
+    k_.for_("line", 0, others.count, [&](const Expr& j) {
+      each_stride(others.width,
+                  [&](const Expr& first) { copy(j, column(first)) = run_of(others, j, first)[0]; });
+    });
+    k_.barrier();
+    return {others.count, others.width, [copy](const Expr& j, const Expr& c) -> Expr { return copy(j, c); }};
+  }
+
   Array dots(const Lines& own, const Lines& others, double factor) const override {
+    if (shape_.is_invariant) return dots_in_order(own, others, factor);
     constexpr std::int64_t chains = 4;
     const std::int64_t together = shape_.lines > 2 ? 1 : chains / shape_.lines;
     const Array block = k_.array("block", type_, {shape_.lines}, 0);
@@ -95,8 +114,25 @@ class RowTiles final : public Tiles {
   }
 
   void each(const Expr& /*others*/, const std::function<void(const Cell&)>& visit) const override {
-    for (std::int64_t slot = 0; slot < shape_.lines; ++slot)
-      visit({static_cast<std::size_t>(slot), lane_, {slot}});
+    each_turn([&](const Expr& other, const Expr& first) {
+      for (std::int64_t slot = 0; slot < shape_.lines; ++slot)
+        visit({static_cast<std::size_t>(slot), other, {first + slot}});
+    });
+  }
+
+  void add_in_order(const Array& block, const std::vector<Var>& sums) const override {
+    if (!shape_.is_invariant) return;
+    const Array terms = published(block);
+    for (const Var& sum : sums) sum = 0;
+    k_.if_(leads(), [&] {
+      // These are the same in all lanes, so a CPU adds them as scalars.
+      const Array totals = k_.array("totals", type_, {shape_.lines}, 0);
+      for_in_runs(k_, cast(u32, 0), cast(u32, shape_.step()), 8, [&](const Expr& j) {
+        for (std::int64_t slot = 0; slot < shape_.lines; ++slot) totals(slot) += terms(slot, j);
+      });
+      for (std::size_t slot = 0; slot < sums.size(); ++slot) sums[slot] = totals(slot);
+    });
+    k_.barrier();
   }
 
   Sums sums(std::int64_t width) const override {
@@ -104,10 +140,8 @@ class RowTiles final : public Tiles {
   }
 
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
-                  const std::vector<Expr>& keep) const override {
-    const Array weights = k_.shared("weights", type_, {shape_.lines, shape_.lanes});
-    for (std::int64_t slot = 0; slot < shape_.lines; ++slot) weights(slot, lane_) = block(slot);
-    k_.barrier();
+                  const Rescaling& factors) const override {
+    const Array weights = published(block);
     const std::int64_t strides = strides_of(sums.width);
     const std::int64_t fitting = std::max<std::int64_t>(shape_.held / (shape_.lines * shape_.run), 1);
     for (std::int64_t first = 0; first < strides; first += fitting) {
@@ -123,10 +157,10 @@ class RowTiles final : public Tiles {
                         [&](std::int64_t i) { return values[static_cast<std::size_t>(i)]; });
       });
       for (std::int64_t slot = 0; slot < shape_.lines; ++slot) {
-        const Expr kept = keep.empty() ? cast(type_, 1) : keep[static_cast<std::size_t>(slot)];
         for (std::int64_t i = 0; i < count * shape_.run; ++i) {
           const Dims at = {slot, first * shape_.run + i};
-          sums.values.at(at) = fma(sums.values.at(at), kept, tile.at(slot, i));
+          sums.values.at(at) =
+              factors.joined(static_cast<std::size_t>(slot), sums.values.at(at), tile.at(slot, i));
         }
       }
     }
@@ -147,6 +181,39 @@ class RowTiles final : public Tiles {
   }
 
  private:
+  /// Visits this lane's other lines, each with the place in a block of its first cell.
+  void each_turn(const std::function<void(const Expr& other, const Expr& first)>& visit) const {
+    if (shape_.step() == shape_.lanes) return visit(lane_, cast(u32, 0));
+    k_.for_("turn", 0, shape_.step() / shape_.lanes, [&](const Expr& turn) {
+      visit(k_.let("other", turn * shape_.lanes + lane_), turn * shape_.lines);
+    });
+  }
+
+  /// All lanes' cells, in shared memory. A barrier must follow the reads.
+  Array published(const Array& block) const {
+    const Array weights = k_.shared("weights", type_, {shape_.lines, shape_.step()});
+    each(cast(u32, shape_.step()),
+         [&](const Cell& cell) { weights(cell.slot, cell.other) = block.at(cell.at); });
+    k_.barrier();
+    return weights;
+  }
+
+  /// Each lane loads runs of its own line, which a CPU transposes in registers.
+  Array dots_in_order(const Lines& own, const Lines& others, double factor) const {
+    const Array block = k_.array("block", type_, {shape_.step() / shape_.lanes * shape_.lines}, 0);
+    each_turn([&](const Expr& other, const Expr& first) {
+      const Expr line = k_.let("line", min(other, others.count - 1));
+      const RegisterTile tile(k_, {shape_.lines, 1, shape_.lanes}, type_);
+      for_in_runs(k_, cast(u32, 0), cast(u32, own.width), 4, [&](const Expr& c) {
+        tile.accumulate([&](std::int64_t slot) { return own.load(slot, c); },
+                        [&](std::int64_t) { return others.load(line, c); });
+      });
+      tile.each(
+          [&](std::int64_t slot, std::int64_t, const Expr& sum) { block(first + slot) = sum * factor; });
+    });
+    return block;
+  }
+
   /// This lane's first column, in the stride that starts at `first`.
   Expr column(const Expr& first) const { return first + lane_ * shape_.run; }
 
@@ -191,15 +258,25 @@ class RowTiles final : public Tiles {
 Tiling row_tiling(const Target& target, DType type, std::int64_t widest, std::int64_t lines) {
   constexpr std::int64_t held_bytes = 8 << 10;
   constexpr std::int64_t gpu_sums = 32;
-  const std::int64_t lanes = simd_lanes(target);
+  constexpr std::int64_t max_copied = 256;
+  // Two vectors have enough chains to hide their latency, and still fit the registers.
+  const std::int64_t vectors = is_invariant(target) && !is_simt(target) ? 2 : 1;
+  const std::int64_t lanes = simd_lanes(target) * vectors;
   const std::int64_t line_bytes = padded(widest, 1) * static_cast<std::int64_t>(size_of(type));
   const std::int64_t max_lines = std::clamp<std::int64_t>(held_bytes / line_bytes, 1, 4);
   const std::int64_t own = ceil_div(padded(lines, 1), ceil_div(padded(lines, 1), max_lines));
   const std::int64_t run = !is_simt(target) || widest <= lanes ? 1 : widest <= 2 * lanes ? 2 : 4;
-  const std::int64_t held = is_simt(target) ? gpu_sums : target.vector_registers() / (type == f64 ? 4 : 2);
-  const RowShape shape = {own,  lanes, run,
-                          held, 256,   is_simt(target) && !target.has(Target::Feature::shuffles)};
-  return {{lanes}, own, lanes, shape.slice, [=](Kernel& k, const Expr& first_column) {
+  const std::int64_t held =
+      is_simt(target) ? gpu_sums : target.vector_registers() / (type == f64 ? 4 : 2) / vectors;
+  const RowShape shape = {own,
+                          lanes,
+                          run,
+                          held,
+                          256,
+                          is_simt(target) && !target.has(Target::Feature::shuffles),
+                          is_invariant(target),
+                          vectors > 1 && widest <= max_copied};
+  return {{lanes}, own, shape.step(), shape.slice, [=](Kernel& k, const Expr& first_column) {
             return std::make_unique<RowTiles>(k, type, shape, first_column);
           }};
 }

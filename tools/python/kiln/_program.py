@@ -11,6 +11,8 @@ from ._error import naming
 
 # From a value, the type that it takes if it has none, and whether it must be dense.
 ToTensor = Callable[[object, str, bool], _native.Tensor]
+# An op works out its arguments from all of its inputs, so a launch keeps them for `rebind`.
+Kept = dict[str, _native.Tensor | _native.TensorSpec]
 Numbers = Mapping[str, bool | int | float]
 FilePath = str | os.PathLike[str]
 Overrides = Mapping[str, bool | int | float | str]
@@ -41,7 +43,9 @@ class Built(Protocol):
     program: _native.Program
 
     def with_constants(self, names: Sequence[str]) -> "Built": ...
-    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments: ...
+    def arguments(
+        self, values: Mapping[str, object], to_tensor: ToTensor, kept: Kept | None = None, /
+    ) -> _native.Arguments: ...
 
 
 class Text:
@@ -54,7 +58,9 @@ class Text:
     def with_constants(self, names: Sequence[str]) -> "Text":
         return Text(self.program.with_constants(names))
 
-    def arguments(self, values: Mapping[str, object], to_tensor: ToTensor) -> _native.Arguments:
+    def arguments(
+        self, values: Mapping[str, object], to_tensor: ToTensor, _: Kept | None = None, /
+    ) -> _native.Arguments:
         converted: dict[str, object] = {}
         for name, value in values.items():
             kind, dtype = self.declarations.get(name, ("unknown", ""))
