@@ -1,7 +1,5 @@
 // ir-dump: shows what a program compiles to, or exports it.
 
-#include <vector>
-
 #include <unistd.h>
 
 #include <algorithm>

@@ -16,6 +16,7 @@ struct ExportOptions {
 
 /// Writes what an engine needs to run `program` without kiln: NAME.h, NAME.json, and NAME.o for "cpu",
 /// NAME.spv for "vulkan" or NAME.ptx for "cuda". It needs no device, and makes `folder` if that is missing.
+/// A program with constant buffers also gives NAME_once, with the kernels that run once.
 /// If it fails, what was in the folder is left as it was.
 void export_program(const Program& program, std::string_view backend, const std::string& folder,
                     const ExportOptions& options = {});

@@ -24,10 +24,8 @@ Model::Model(const Checkpoint& checkpoint, kiln::Device device, int length, bool
 }
 
 Value Model::keep(const std::string& name, const Tensor& tensor) {
-  std::string identifier = name;
-  std::ranges::replace(identifier, '.', '_');
-  tensors.set(identifier, tensor.device() == device_.name() ? tensor : device_.upload(tensor));
-  return graph.weight(identifier, tensor);
+  tensors.set(name, tensor.device() == device_.name() ? tensor : device_.upload(tensor));
+  return graph.weight(name, tensor);
 }
 
 Value Model::weight(const std::string& name, const kiln::Shape& shape) {
@@ -42,7 +40,7 @@ Model::Matrix Model::matrix(const std::string& name, int rows, int columns) {
   Matrix result = {{}, format, rounds_};
   for (int first = 0; first < rows; first += fitting) {
     const Tensor part = tensor.slice(0, first, std::min(first + fitting, rows));
-    result.parts.push_back(keep(first == 0 ? name : name + std::to_string(first), part));
+    result.parts.push_back(keep(first == 0 ? name : name + "." + std::to_string(first), part));
   }
   return result;
 }
@@ -73,8 +71,7 @@ Value Model::attend(const std::string& layer, const Value& q, const Value& k, co
   const auto by_head = [](const Value& x) { return transpose(x, {1, 0, 2}); };
   const auto with_earlier = [&](const std::string& what, const Value& fresh) {
     const kiln::DType type = rounds_ ? kiln::f16 : f32;
-    std::string name = layer + what;
-    std::ranges::replace(name, '.', '_');
+    const std::string name = layer + what;
     tensors.set(name, device_.zeros(type, {config.key_heads, length, config.depth}));
     const Value cache = graph.input(name, tensors[name]);
     const Value filled =
