@@ -3,6 +3,7 @@
 #        tools/bench.sh cliffs [FILTER ...]          (the time to compile, by the size of a program)
 #        tools/bench.sh gradients [FILTER ...]       (derived gradients, beside their forwards)
 #        tools/bench.sh llama [--format NAME]        (kiln-generate, beside llama.cpp)
+#        tools/bench.sh pocl [FILTER ...]            (textbook GPU kernels, beside OpenCL on PoCL)
 #
 # Installs what is missing, builds, and times kiln beside PyTorch and JAX on every core that it may use.
 # To choose the cores: taskset -c 0,1 tools/bench.sh
@@ -23,6 +24,17 @@ fi
 if [[ ${1-} == cliffs ]]; then
   need_targets kiln-cliffs
   exec "$kiln_build/bin/kiln-cliffs" "${@:2}"
+fi
+
+# PoCL brings an LLVM of its own, so it is kept apart. Its Python is of the version that kiln's module is built for.
+if [[ ${1-} == pocl ]]; then
+  need_python
+  need_conda "$kiln_cache/pocl" pocl-cpu=7.1 python=3.12 pyopencl numpy
+  need_build_packages
+  configure "$kiln_build" -DPython_EXECUTABLE="$kiln_python"
+  build "$kiln_build" kiln_python
+  POCL_CPU_MAX_CU_COUNT=$(nproc) POCL_CACHE_DIR=$kiln_cache/pocl/cache PYTHONPATH=$kiln_root/tools:$kiln_build/python \
+    exec "$kiln_cache/pocl/bin/python" -m bench.pocl "${@:2}"
 fi
 
 # PyPI has llama.cpp's source, with its converter, so it can be built for this processor.
