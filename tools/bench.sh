@@ -21,11 +21,6 @@ if [[ " $* " =~ \ --backend[\ =](cuda|vulkan)\  ]]; then
   PYTHONPATH=$kiln_root/tools:$kiln_build/python exec "$python" -m bench.gpu "$@"
 fi
 
-if [[ ${1-} == cliffs ]]; then
-  need_targets kiln-cliffs
-  exec "$kiln_build/bin/kiln-cliffs" "${@:2}"
-fi
-
 # PoCL brings an LLVM of its own, so it is kept apart. Its Python is of the version that kiln's module is built for.
 if [[ ${1-} == pocl ]]; then
   need_python
@@ -35,6 +30,11 @@ if [[ ${1-} == pocl ]]; then
   build "$kiln_build" kiln_python
   POCL_CPU_MAX_CU_COUNT=$(nproc) POCL_CACHE_DIR=$kiln_cache/pocl/cache PYTHONPATH=$kiln_root/tools:$kiln_build/python \
     exec "$kiln_cache/pocl/bin/python" -m bench.pocl "${@:2}"
+fi
+
+if [[ ${1-} == cliffs ]]; then
+  need_targets kiln-cliffs
+  exec "$kiln_build/bin/kiln-cliffs" "${@:2}"
 fi
 
 # PyPI has llama.cpp's source, with its converter, so it can be built for this processor.

@@ -1,5 +1,6 @@
 #include "backends/cpu/access.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -31,7 +32,7 @@ Pattern Accessor::pattern(const Array& array, const Lanes& index) const {
 
 Lanes Accessor::in_memory(const Array& array, const Lanes& index) {
   if (array.kind != Array::Kind::per_lane) return index;
-  return ops_.apply(Op::add, ops_.apply(Op::mul, index, ops_.constant(ops_.width())), ops_.lane_numbers());
+  return ops_.apply(Op::add, ops_.apply(Op::mul, index, ops_.constant(array.lanes)), ops_.lane_numbers());
 }
 
 Value Accessor::element(const Array& array, Value index) {
@@ -39,7 +40,7 @@ Value Accessor::element(const Array& array, Value index) {
 }
 
 Value Accessor::address(const Array& array, const Lanes& index) {
-  if (is_huge(array)) return element(array, ops_.scalar(index));
+  if (is_huge(array) || (ops_.width() == 1 && index.offset == 0)) return element(array, ops_.scalar(index));
   const std::int64_t displacement = std::abs(index.offset) <= address_margin / 2 ? index.offset : 0;
   const std::int64_t margin = is_small(array) ? 0 : address_margin;
   Lanes rest = index;
@@ -53,6 +54,18 @@ Value Accessor::reversed(Value vector) {
   return b_.shuffle(vector, vector, picks);
 }
 
+// Without mask registers, a masked store is slow or missing.
+std::uint64_t Accessor::shared_margin(DType type) const {
+  constexpr std::uint64_t line = 64;
+  return unit_.has_mask_registers() ? 0 : std::max<std::uint64_t>(line, ops_.width() * size_of(type));
+}
+
+// One thread runs the whole workgroup. Some lane is in bounds, so the others are within the margins.
+bool Accessor::may_touch_all_lanes(const Array& array) const {
+  return array.kind == Array::Kind::per_lane ||
+         (array.kind == Array::Kind::shared && shared_margin(array.type) > 0);
+}
+
 Value Accessor::is_consecutive(Value indices) {
   Lanes run = ops_.lane_numbers();
   run.root = b_.extract(indices, b_.constant(0U));
@@ -63,7 +76,8 @@ Lanes Accessor::load(const Array& array, const Lanes& index, const Active& activ
   if (pattern(array, index) != Pattern::uniform) {
     return LaneOps::varying(array.type, b_.from_memory(load_vector(array, index, active), array.type));
   }
-  const Value value = b_.load(b_.memory_type(array.type), address(array, index), alignment(array));
+  const Value value =
+      b_.load(b_.memory_type(array.type), address(array, in_memory(array, index)), alignment(array));
   return LaneOps::uniform(array.type, b_.from_memory(value, array.type));
 }
 
@@ -97,12 +111,15 @@ Value Accessor::load_vector(const Array& array, const Lanes& index, const Active
     if (is_short && (!mask || can_mask(array.type))) return load_shuffled(array, at, mask);
     if (!mask && may_write_out_lanes()) return load_apart(array, at);
   }
-  if (how != Pattern::contiguous || (mask && !can_mask(array.type))) return gather(array, at, active);
+  if (how != Pattern::contiguous || (mask && !can_mask(array.type) && !may_touch_all_lanes(array)))
+    return gather(array, at, active);
   const bool backwards = at.stride < 0;
   const Value start = b_.offset(address(array, at), b_.memory_type(array.type),
                                 backwards ? 1 - std::int64_t{ops_.width()} : 0);
-  const Value loaded = load_whole(array, start, mask && backwards ? reversed(mask) : mask);
-  return backwards ? reversed(loaded) : loaded;
+  const auto in_order = [&](Value vector) { return backwards ? reversed(vector) : vector; };
+  if (mask && may_touch_all_lanes(array))
+    return b_.select(mask, in_order(load_whole(array, start, {})), b_.zero(vector_type(array)));
+  return in_order(load_whole(array, start, mask ? in_order(mask) : mask));
 }
 
 // LLVM 22 merges a masked load with a later select on the same mask, and loads at the select, even past a
@@ -159,6 +176,22 @@ Value Accessor::load_apart(const Array& array, const Lanes& index) {
   return result;
 }
 
+Value Accessor::load_each(const Array& array, Value indices) {
+  if (unit_.has_fast_gathers) return b_.gather(vector_type(array), element(array, indices), alignment(array));
+  const Type type = b_.memory_type(array.type);
+  const LaneReader index_at = reader(LaneOps::varying(u32, indices), 0);
+  const Value area = staging_area(staging_.size() - 1);
+  each_register([&](Value first, unsigned count) {
+    Value part = b_.zero(b_.vector(type, count));
+    for (unsigned i = 0; i < count; ++i) {
+      const Value at = element(array, index_at(b_.add(first, i)));
+      part = b_.insert(part, b_.load(type, at, alignment(array)), b_.constant(i));
+    }
+    b_.store(part, b_.offset(area, type, first), alignment(array));
+  });
+  return b_.load(vector_type(array), area, 64);
+}
+
 Value Accessor::gather(const Array& array, const Lanes& index, const Active& active) {
   const Type type = b_.memory_type(array.type);
   if (active.cold || (active.mask && !index.varying)) {
@@ -168,27 +201,30 @@ Value Accessor::gather(const Array& array, const Lanes& index, const Active& act
     });
   }
   const Value indices = ops_.vector(index);
-  const auto fetch = [&](Value at) {
-    return b_.gather(vector_type(array), element(array, at), alignment(array));
-  };
   // Some lane is active and in bounds, so there is an element 0 for the others to read.
-  if (active.mask) return fetch(b_.select(active.mask, indices, b_.zero(indices.getType())));
-  if (!index.varying || is_huge(array) || array.kind == Array::Kind::per_lane) return fetch(indices);
-  // Strides given at launch, clamps, and div and mod of a flat index mostly give consecutive elements.
-  const auto whole = [&] {
-    return b_.load(vector_type(array), element(array, b_.extract(indices, b_.constant(0U))),
-                   alignment(array));
+  if (active.mask) return load_each(array, b_.select(active.mask, indices, b_.zero(indices.getType())));
+  if (!index.varying || is_huge(array) || array.kind == Array::Kind::per_lane)
+    return load_each(array, indices);
+  // Strides given at launch, clamps, and div and mod of a flat index mostly give consecutive elements, or
+  // one.
+  const Value first = b_.extract(indices, b_.constant(0U));
+  const auto load_first = [&](Type as) { return b_.load(as, element(array, first), alignment(array)); };
+  const auto otherwise = [&] {
+    return b_.choose(
+        ops_.all(b_.compare(Compare::eq, indices, b_.splat(first, ops_.width()))),
+        [&] { return b_.splat(load_first(type), ops_.width()); }, [&] { return load_each(array, indices); });
   };
-  return b_.choose(is_consecutive(indices), whole, [&] { return fetch(indices); });
+  return b_.choose(is_consecutive(indices), [&] { return load_first(vector_type(array)); }, otherwise);
 }
 
 void Accessor::store(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
   const Pattern how = pattern(array, index);
   if (how == Pattern::uniform && value.is_uniform()) {
-    return b_.store(b_.to_memory(ops_.scalar(value), array.type), address(array, index), alignment(array));
+    return b_.store(b_.to_memory(ops_.scalar(value), array.type), address(array, in_memory(array, index)),
+                    alignment(array));
   }
   const Lanes at = in_memory(array, index);
-  const bool blends = array.kind == Array::Kind::per_lane;
+  const bool blends = may_touch_all_lanes(array);
   if (how != Pattern::contiguous || (active.mask && !blends && !can_mask(array.type)))
     return scatter(array, at, value, active);
   const bool backwards = at.stride < 0;
@@ -205,8 +241,8 @@ void Accessor::store(const Array& array, const Lanes& index, const Lanes& value,
   } else if (!active.mask) {
     plain();
   } else if (blends) {
-    b_.store(b_.select(active.mask, stored, b_.load(vector_type(array), start, alignment(array))), start,
-             alignment(array));
+    b_.store(b_.select(in_order(active.mask), stored, b_.load(vector_type(array), start, alignment(array))),
+             start, alignment(array));
   } else {
     b_.masked_store(stored, start, in_order(active.mask), alignment(array));
   }
@@ -215,7 +251,7 @@ void Accessor::store(const Array& array, const Lanes& index, const Lanes& value,
 void Accessor::scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
   // Only with mask registers is a masked store cheap.
   const bool is_short = index.stride > 1 && index.stride <= longest_shuffled_stride;
-  if (pattern(array, index) == Pattern::strided && is_short && unit_.min_masked_bytes == 1 && !active.cold)
+  if (pattern(array, index) == Pattern::strided && is_short && unit_.has_mask_registers() && !active.cold)
     return store_spread(array, index, b_.to_memory(ops_.vector(value), array.type), active.mask);
   if (active.mask || active.cold || index.is_uniform() ||
       (pattern(array, index) == Pattern::strided && !may_write_out_lanes())) {
@@ -243,13 +279,13 @@ void Accessor::scatter(const Array& array, const Lanes& index, const Lanes& valu
   b_.if_(is_consecutive(indices), whole, apart);
 }
 
-Lanes Accessor::atomic(Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
-                       const Active& active) {
+Accessor::LaneReader Accessor::lane_atomic(Op op, const Array& array, const Lanes& index,
+                                           const std::vector<Lanes>& operands) {
   const LaneReader index_at = reader(index, 0);
   std::vector<LaneReader> readers;
   readers.reserve(operands.size());
   for (const Lanes& operand : operands) readers.push_back(reader(operand, readers.size() + 1));
-  const auto update = [&](Value lane) {
+  return [this, op, array, index_at, readers](Value lane) {
     std::vector<Value> values;
     values.reserve(readers.size());
     for (const LaneReader& operand_at : readers) values.push_back(operand_at(lane));
@@ -257,17 +293,33 @@ Lanes Accessor::atomic(Op op, const Array& array, const Lanes& index, const std:
     return array.kind == Array::Kind::shared ? shared_atomic(op, array.type, at, values)
                                              : b_.atomic(op, array.type, at, values);
   };
-  if (ops_.width() == 1) return LaneOps::uniform(array.type, update(b_.constant(0U)));
-  return LaneOps::varying(array.type, collect(b_.type(array.type), active.mask, update));
+}
+
+Lanes Accessor::atomic(Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
+                       const Active& active) {
+  const LaneReader run = lane_atomic(op, array, index, operands);
+  if (ops_.width() == 1) return LaneOps::uniform(array.type, run(b_.constant(0U)));
+  return LaneOps::varying(array.type, collect(b_.type(array.type), active.mask, run));
+}
+
+void Accessor::update(Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
+                      const Active& active) {
+  const Pattern how = pattern(array, index);
+  const bool is_shared = array.kind == Array::Kind::shared;
+  if (op == Op::atomic_add && is_shared && how == Pattern::contiguous)
+    return store(array, index, ops_.apply(Op::add, load(array, index, active), operands[0]), active);
+  if (op == Op::atomic_add && how == Pattern::uniform && ops_.width() > 1)
+    return accumulate(array, index, operands[0], active);
+  const LaneReader run = lane_atomic(op, array, index, operands);
+  // Beside a locked instruction, a loop costs nothing.
+  if (!is_shared || active.mask || active.cold) return each_lane(active.mask, run);
+  each_register([&](Value first, unsigned count) {
+    for (unsigned i = 0; i < count; ++i) run(b_.add(first, i));
+  });
 }
 
 void Accessor::accumulate(const Array& array, const Lanes& index, const Lanes& value, const Active& active) {
-  const Pattern how = pattern(array, index);
   const bool is_shared = array.kind == Array::Kind::shared;
-  if (is_shared && how == Pattern::contiguous)
-    return store(array, index, ops_.apply(Op::add, load(array, index, active), value), active);
-  if (how != Pattern::uniform || ops_.width() == 1)
-    return void(atomic(Op::atomic_add, array, index, {value}, active));
   Value sums = ops_.vector(value);
   if (active.mask)
     sums = b_.select(active.mask, sums, b_.constant(Scalar(-0.0).cast(array.type), ops_.width()));
@@ -301,6 +353,12 @@ Value Accessor::shared_atomic(Op op, DType type, Value address, const std::vecto
   };
   b_.store(updated(), address);
   return old;
+}
+
+void Accessor::each_register(const std::function<void(Value, unsigned)>& body) {
+  const unsigned count = std::min(ops_.width(), unit_.lanes);
+  b_.times(ops_.width() / count,
+           [&](Value number) { body(b_.mul(b_.resize(number, b_.integer(64)), count), count); });
 }
 
 void Accessor::each_lane(Value mask, const std::function<void(Value)>& body) {

@@ -20,6 +20,7 @@ struct Array {
   DType type = f32;
   Kind kind = Kind::buffer;
   std::optional<std::uint64_t> elements = {};  ///< If known when compiling.
+  unsigned lanes = 1;                          ///< How many lie together, in a private array.
   bool is_writable = true;
   Value streams = {};  ///< Whether whole cache lines are to be stored past the caches; null for never.
 };
@@ -30,11 +31,12 @@ struct Active {
   bool cold = false;  ///< Code that rarely runs, and should be small.
 };
 
-/// Loads, stores and atomics for a strip. None touches the element of a lane that is not active.
+/// Loads, stores and atomics for a strip. In a buffer, none touches the element of a lane that is not active.
 class Accessor {
  public:
   Accessor(LaneOps& ops, const VectorUnit& unit) : ops_(ops), b_(ops.builder()), unit_(unit) {}
 
+  const VectorUnit& unit() const { return unit_; }
   Pattern pattern(const Array& array, const Lanes& index) const;
 
   Lanes load(const Array& array, const Lanes& index, const Active& active);
@@ -48,8 +50,14 @@ class Accessor {
   void store(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Lanes atomic(ir::Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
                const Active& active);
-  /// A float `atomic_add` whose old value is not wanted. Lanes that share an element are added up first.
-  void accumulate(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
+  /// An atomic whose old value is not wanted.
+  void update(ir::Op op, const Array& array, const Lanes& index, const std::vector<Lanes>& operands,
+              const Active& active);
+
+  /// A scalar loop over the active lanes.
+  void each_lane(Value mask, const std::function<void(Value lane)>& body);
+  /// The bytes to leave free on each side of a shared array, so that whole vectors can serve a masked access.
+  std::uint64_t shared_margin(DType type) const;
 
  private:
   using LaneReader = std::function<Value(Value lane)>;
@@ -61,9 +69,15 @@ class Accessor {
   /// Whether one more access may have an instruction for each lane.
   bool may_write_out_lanes();
   Value load_apart(const Array& array, const Lanes& index);
+  Value load_each(const Array& array, Value indices);
   Value gather(const Array& array, const Lanes& index, const Active& active);
   void store_spread(const Array& array, const Lanes& index, Value stored, Value mask);
   void scatter(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
+  /// What runs an atomic for one lane, and gives the old value.
+  LaneReader lane_atomic(ir::Op op, const Array& array, const Lanes& index,
+                         const std::vector<Lanes>& operands);
+  /// Adds up the lanes, and then adds that to their one element.
+  void accumulate(const Array& array, const Lanes& index, const Lanes& value, const Active& active);
   Value shared_atomic(ir::Op op, DType type, Value address, const std::vector<Value>& operands);
 
   /// The address of lane 0's element, for an index that is not varying.
@@ -78,8 +92,11 @@ class Accessor {
   Type vector_type(const Array& array) { return b_.vector(b_.memory_type(array.type), ops_.width()); }
   Value reversed(Value vector);
 
-  /// A scalar loop over the active lanes.
-  void each_lane(Value mask, const std::function<void(Value lane)>& body);
+  /// Whether the elements of lanes that are not active can be loaded, and stored back, in a contiguous
+  /// access.
+  bool may_touch_all_lanes(const Array& array) const;
+  /// A loop over the strip's registers. `body` gets the first lane of each, and their number.
+  void each_register(const std::function<void(Value first, unsigned count)>& body);
   /// Gives a lane's value as it lies in memory. Readers that are in use together need different `staging`s.
   LaneReader reader(const Lanes& value, std::size_t staging);
   /// Gathers one scalar from each active lane into a vector.

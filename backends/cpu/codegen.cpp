@@ -18,7 +18,8 @@ using ir::Expr;
 using ir::Symbol;
 
 VectorUnit vector_unit(const codegen::Machine& machine) {
-  if (machine.has("avx512f")) return {16, 32, machine.has("avx512bw") ? 1U : 4U};
+  // AMD's gathers are microcoded, and so are Intel's with the fix for Downfall, which those with AMX do not need.
+  if (machine.has("avx512f")) return {16, 32, machine.has("avx512bw") ? 1U : 4U, machine.has("amx-tile")};
   if (machine.has("avx")) return {8, 16, 4};
   return {4, machine.has("sse2") ? 16U : 32U};
 }
@@ -84,7 +85,10 @@ class KernelWriter {
     const auto place = [&](const ir::SymbolRef& symbol) {
       if (!symbol || !symbol->is_array() || frame_.arrays.contains(symbol.get())) return;
       if (symbol->kind == ir::SymbolKind::shared_array) {
-        frame_.arrays[symbol.get()] = frame_.allocate(*symbol->constant_size() * size_of(symbol->type));
+        const std::uint64_t margin = frame_.memory.shared_margin(symbol->type);
+        Storage storage = frame_.allocate(*symbol->constant_size() * size_of(symbol->type) + 2 * margin);
+        storage.start += margin;
+        frame_.arrays[symbol.get()] = storage;
         b_.name(frame_.address(frame_.arrays[symbol.get()]), symbol->name);
       } else if (symbol->kind != ir::SymbolKind::private_array) {
         frame_.arrays[symbol.get()] = {buffers[plan_.position_of(frame_.plan.binding_of(*symbol))]};

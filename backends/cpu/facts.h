@@ -17,8 +17,9 @@ inline constexpr std::uint32_t cancelled_status = 0xffff'ffff;
 inline constexpr std::int64_t address_margin = std::int64_t{1} << 20;
 inline constexpr std::uint64_t max_addressed_elements = (std::uint64_t{1} << 32) - 2 * address_margin;
 
-/// How the lanes of a strip reach memory, from the cheapest to the dearest.
-enum class Pattern : std::uint8_t { uniform, contiguous, transposed, strided, gather };
+/// How the lanes of a strip reach memory, from the cheapest to the dearest. The last is in a loop that
+/// runs lane by lane.
+enum class Pattern : std::uint8_t { uniform, contiguous, transposed, strided, gather, scalar };
 
 /// What writing a kernel's code found out, for those who run it and for `ir-dump --emit report`.
 struct KernelFacts {

@@ -30,6 +30,21 @@ Value Frame::address(const Storage& storage, Value part) {
                   b.mul(b.resize(part, b.integer(64)), static_cast<std::int64_t>(storage.stride)));
 }
 
+bool Frame::may_copy(std::span<const ir::Stmt> statements) {
+  constexpr std::size_t most = 1000;
+  for (const ir::Stmt& stmt : statements) {
+    if (copied_statements_ > most) break;
+    ++copied_statements_;
+    for (const ir::Block& block : stmt.blocks) copied_statements_ += ir::count_statements(block);
+  }
+  return copied_statements_ <= most;
+}
+
+bool Frame::ends_by_data(const ir::Stmt& loop) {
+  if (!from_data_) from_data_.emplace(kernel, passes::is_access);
+  return from_data_->diverges(loop);
+}
+
 void Frame::return_after_fault() { b.return_if(b.compare(Compare::ne, b.poll(status), b.constant(0U))); }
 
 void Frame::before_workgroup() {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -32,6 +34,8 @@ struct Frame {
         analysis(source, unit),
         ops(builder, analysis.layout.width),
         memory(ops, unit),
+        scalar_ops(builder, 1),
+        scalar_memory(scalar_ops, unit),
         rereads(find_rereads(source)),
         runs(find_runs(source, analysis.in_strip, std::min(analysis.layout.width, unit.lanes))),
         data_loops_(passes::loops_that_data_ends(source)) {}
@@ -42,6 +46,11 @@ struct Frame {
   Storage allocate(std::uint64_t bytes, unsigned parts = 1);
   /// `part` is a u32, or null for the first.
   Value address(const Storage& storage, Value part = {});
+
+  /// Whether these may be written once more, for a special case. Compile time follows such copies.
+  bool may_copy(std::span<const ir::Stmt> statements);
+  /// Whether a loop's trips depend on what is in memory.
+  bool ends_by_data(const ir::Stmt& loop);
 
   // A kernel returns at these three if the launch was cancelled, or if a fault could keep the loop going.
   void before_workgroup();
@@ -55,10 +64,13 @@ struct Frame {
   KernelAnalysis analysis;
   LaneOps ops;
   Accessor memory;
+  LaneOps scalar_ops;  ///< For a lane that runs by itself.
+  Accessor scalar_memory;
   std::unordered_set<const ir::Node*> rereads;
   std::unordered_map<const ir::Symbol*, Run> runs;
   KernelFacts facts;
   int copies = 0;  ///< Bodies that have asked to be written twice.
+  int skips = 0;   ///< Masked bodies that have asked for a scalar test first.
 
   Value status;
   Value fault_offset;  ///< KernelPlan::fault_offset, or null.
@@ -76,7 +88,9 @@ struct Frame {
   void return_after_fault();
 
   std::unordered_set<const ir::Stmt*> data_loops_;
+  std::optional<Divergence> from_data_;
   std::uint64_t stack_bytes_ = 0;
+  std::size_t copied_statements_ = 0;
 };
 
 }  // namespace kiln::cpu

@@ -60,7 +60,7 @@ Lanes LaneOps::apply(Op op, const Lanes& a, const Lanes& b) {
 Lanes LaneOps::compute(Op op, DType type, const std::vector<Lanes>& operands) {
   if (std::optional<Lanes> result = linear(op, type, operands)) return *result;
   const bool varies = !std::ranges::all_of(operands, &Lanes::is_uniform);
-  const bool divides = (op == Op::div || op == Op::rem) && is_integer(type) && size_of(type) == 4;
+  const bool divides = (op == Op::div || op == Op::rem) && is_integer(type);
   if (varies && divides && !operands[1].constant()) return divide(operands[0], operands[1], op == Op::rem);
   std::vector<Value> values;
   for (const Lanes& operand : operands) {
@@ -70,6 +70,7 @@ Lanes LaneOps::compute(Op op, DType type, const std::vector<Lanes>& operands) {
   Lanes result{type, varies, b_.compute(op, type, operands.back().type, values)};
   if (varies && type == boolean) {
     summarize_order(result, op, operands.front(), operands.back());
+    summarize_equality(result, op, operands.front(), operands.back());
     summarize_logic(result, op, operands.front(), operands.back());
   }
   return result;
@@ -133,14 +134,6 @@ Lanes LaneOps::scaled(const Lanes& a, std::int64_t factor) {
           times(a.offset), times(a.stride), std::min(64U, a.root_zeros + zeros_of(factor))};
 }
 
-// Vector units have no integer division. In f64 a quotient of 32-bit integers that is not whole stays too far
-// from the next integer to round to it.
-Lanes LaneOps::divide(const Lanes& a, const Lanes& b, bool remainder) {
-  const Lanes real = apply(Op::div, compute(Op::cast, f64, {a}), compute(Op::cast, f64, {b}));
-  const Lanes quotient = compute(Op::cast, a.type, {real});
-  return remainder ? apply(Op::sub, a, apply(Op::mul, quotient, b)) : quotient;
-}
-
 // Where a strip lies within one multiple of the divisor, as for `local_index / 32` and `local_index % 32`,
 // the quotient is uniform and the remainder affine.
 std::optional<Lanes> LaneOps::split(const Lanes& a, std::int64_t divisor, bool remainder) {
@@ -166,6 +159,16 @@ void LaneOps::summarize_order(Lanes& result, Op op, const Lanes& a, const Lanes&
   const bool less = op == Op::lt || op == Op::le;
   result.all = b_.bit_and(ordered, holds(less ? high : low));
   result.none = b_.bit_and(ordered, b_.bit_not(holds(less ? low : high)));
+}
+
+// No two consecutive lanes are equal to one value, and its distance from lane 0 tells whether any is.
+void LaneOps::summarize_equality(Lanes& result, Op op, const Lanes& a, const Lanes& b) {
+  if ((op != Op::eq && op != Op::ne) || a.varying || b.varying) return;
+  if (a.is_uniform() && b.is_affine()) return summarize_equality(result, op, b, a);
+  if (a.stride != 1 || !b.is_uniform()) return;
+  result.all = b_.constant(false);
+  result.none = b_.compare(Compare::uge, scalar(sum(b, a, true)), b_.number(b_.type(a.type), width_));
+  if (op == Op::ne) std::swap(result.all, result.none);
 }
 
 void LaneOps::summarize_logic(Lanes& result, Op op, const Lanes& a, const Lanes& b) {

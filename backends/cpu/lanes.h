@@ -61,6 +61,16 @@ class LaneOps {
   Lanes apply(ir::Op op, const Lanes& a, const Lanes& b);
   Lanes negate(const Lanes& condition) { return compute(ir::Op::logical_not, boolean, {condition}); }
 
+  /// A division in a strip that lies between two multiples of the divisor.
+  struct SharedQuotient {
+    Value holds;  ///< Whether the strip does. Otherwise the rest mean nothing.
+    Lanes quotient;
+    Lanes remainder;
+  };
+  /// Whether that is worth a test at run time: `a` counts up, and `b` is uniform but not known.
+  bool may_share_quotient(const Lanes& a, const Lanes& b) const;
+  SharedQuotient share_quotient(const Lanes& a, const Lanes& b);
+
   // A mask is a vector of i1, or null where every lane runs.
   /// The lanes of `mask` in which `condition` holds.
   Value narrow(Value mask, const Lanes& condition);
@@ -76,8 +86,10 @@ class LaneOps {
   Lanes sum(const Lanes& a, const Lanes& b, bool subtract);
   Lanes scaled(const Lanes& a, std::int64_t factor);
   Lanes divide(const Lanes& a, const Lanes& b, bool remainder);
+  Lanes divide_wide(const Lanes& a, const Lanes& b, bool remainder);
   std::optional<Lanes> split(const Lanes& a, std::int64_t divisor, bool remainder);
   void summarize_order(Lanes& result, ir::Op op, const Lanes& a, const Lanes& b);
+  void summarize_equality(Lanes& result, ir::Op op, const Lanes& a, const Lanes& b);
   void summarize_logic(Lanes& result, ir::Op op, const Lanes& a, const Lanes& b);
 
   LlvmBuilder& b_;

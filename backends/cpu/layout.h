@@ -13,6 +13,9 @@ struct VectorUnit {
   unsigned registers = 16;
   /// The smallest element, in bytes, that it can load and store under a mask; more than 8 for none.
   unsigned min_masked_bytes = 16;
+  bool has_fast_gathers = false;  ///< Whether its instruction beats a load for each lane.
+
+  bool has_mask_registers() const { return min_masked_bytes == 1; }
 };
 
 /// How a workgroup is cut into strips: runs of invocations that execute as the lanes of one vector.

@@ -12,7 +12,8 @@ using ir::StmtKind;
 using ir::Symbol;
 using ir::SymbolKind;
 
-Strip::Strip(Frame& frame, Value number) : frame_(frame), b_(frame.b), ops_(frame.ops), number_(number) {
+Strip::Strip(Frame& frame, Value number)
+    : frame_(frame), b_(frame.b), ops_(frame.ops), memory_(frame.memory), number_(number) {
   define_ids();
 }
 
@@ -59,7 +60,7 @@ Lanes Strip::value(const Symbol& symbol) {
     const auto found = values_.find(&symbol);
     return found != values_.end() ? found->second : frame_.common.at(&symbol);
   }
-  const bool varying = frame_.analysis.in_strip.varies(symbol);
+  const bool varying = varies(symbol);
   const Type type = b_.vector(b_.type(symbol.type), varying ? ops_.width() : 0);
   return {symbol.type, varying, b_.load(type, variables_.at(&symbol).address)};
 }
@@ -77,15 +78,16 @@ void Strip::define(const Symbol& symbol, const Lanes& value, Value mask) {
     b_.name(value.root, symbol.name);
     return;
   }
-  const Value initial = ops_.materialize(value, frame_.analysis.in_strip.varies(symbol));
+  const Value initial = ops_.materialize(value, varies(symbol));
   const Value address = b_.stack(initial.getType());
   b_.store(initial, address);
   b_.name(address, symbol.name);
   variables_[&symbol] = {address, mask};
 }
 
-void Strip::emit(const ir::Block& block, const Mode& mode) {
-  for (const Stmt& stmt : block) emit(stmt, mode);
+void Strip::emit(std::span<const Stmt> block, const Mode& mode) {
+  for (; !block.empty() && !fork_on_quotient(block, mode); block = block.subspan(1))
+    emit(block.front(), mode);
 }
 
 void Strip::emit(const Stmt& stmt, const Mode& mode) {
@@ -108,19 +110,19 @@ void Strip::emit(const Stmt& stmt, const Mode& mode) {
 }
 
 void Strip::let(const Stmt& stmt, const Mode& mode) {
-  if (loaded_ahead_.erase(stmt.symbol.get()) != 0) return;
+  if (defined_ahead_.erase(stmt.symbol.get()) != 0) return;
   const Expr& expr = stmt.value();
   const auto found = frame_.runs.find(stmt.symbol.get());
   if (found == frame_.runs.end()) return define(*stmt.symbol, evaluate(expr, mode));
   const Lanes index = value(expr->args[0]);
   const Array array = memory_of(*expr->symbol);
-  if (!frame_.memory.transposes(array, index, mode)) return define(*stmt.symbol, evaluate(expr, mode));
+  if (!memory_.transposes(array, index, mode)) return define(*stmt.symbol, evaluate(expr, mode));
   const Run& run = found->second;
   const Lanes first = ops_.apply(Op::sub, index, ops_.constant(static_cast<std::uint32_t>(run.first)));
-  const std::vector<Lanes> loaded = frame_.memory.load_run(array, first, run.lets.size(), mode);
+  const std::vector<Lanes> loaded = memory_.load_run(array, first, run.lets.size(), mode);
   for (std::size_t i = 0; i < loaded.size(); ++i) {
     define(*run.lets[i], loaded[i]);
-    if (i != run.first) loaded_ahead_.insert(run.lets[i]);
+    if (i != run.first) defined_ahead_.insert(run.lets[i]);
   }
   frame_.facts.accesses.push_back(
       {expr->where, expr->symbol->root().name, ir::AccessKind::load, Pattern::transposed});
@@ -134,16 +136,15 @@ Lanes Strip::evaluate(const Expr& expr, const Mode& mode) {
   const Array array = access(*expr->symbol, index, expr->where,
                              expr->op == Op::load ? ir::AccessKind::load : ir::AccessKind::atomic, mode);
   if (range_length_ && frame_.rereads.contains(expr.get()))
-    frame_.memory.prefetch_after(array, index, range_length_, mode);
-  if (expr->op == Op::load) return frame_.memory.load(array, index, mode);
-  return frame_.memory.atomic(expr->op, array, index, values(std::span(expr->args).subspan(1)), mode);
+    memory_.prefetch_after(array, index, range_length_, mode);
+  if (expr->op == Op::load) return memory_.load(array, index, mode);
+  return memory_.atomic(expr->op, array, index, values(std::span(expr->args).subspan(1)), mode);
 }
 
 void Strip::update(const Expr& atomic, const Mode& mode) {
-  if (!is_float(atomic->type)) return void(evaluate(atomic, mode));
   const Lanes index = value(atomic->args[0]);
-  frame_.memory.accumulate(access(*atomic->symbol, index, atomic->where, ir::AccessKind::atomic, mode), index,
-                           value(atomic->args[1]), mode);
+  memory_.update(atomic->op, access(*atomic->symbol, index, atomic->where, ir::AccessKind::atomic, mode),
+                 index, values(std::span(atomic->args).subspan(1)), mode);
 }
 
 void Strip::assign(const Stmt& stmt, const Mode& mode) {
@@ -151,11 +152,11 @@ void Strip::assign(const Stmt& stmt, const Mode& mode) {
   const Lanes assigned = value(stmt.value());
   if (target.is_array()) {
     const Lanes index = value(stmt.exprs[0]);
-    return frame_.memory.store(access(target, index, stmt.where, ir::AccessKind::store, mode), index,
-                               assigned, mode);
+    return memory_.store(access(target, index, stmt.where, ir::AccessKind::store, mode), index, assigned,
+                         mode);
   }
   const Variable& variable = variables_.at(&target);
-  const bool varying = frame_.analysis.in_strip.varies(target);
+  const bool varying = varies(target);
   Value stored = ops_.materialize(assigned, varying);
   if (varying && mode.mask && mode.mask != variable.declared_under)
     stored = b_.select(mode.mask, stored, value(target).root);
@@ -165,16 +166,17 @@ void Strip::assign(const Stmt& stmt, const Mode& mode) {
 void Strip::fill(const Symbol& array, const Lanes& value) {
   const auto count = static_cast<std::uint32_t>(*array.constant_size());
   if (count == 0) return;
-  const Array memory{frame_.address(frame_.arrays.at(&array), number_), array.type, Array::Kind::per_lane,
-                     count * ops_.width()};
-  b_.times(count, [&](Value index) { frame_.memory.store(memory, LaneOps::uniform(u32, index), value, {}); });
+  const Array memory = memory_of(array);
+  b_.times(count, [&](Value index) { memory_.store(memory, LaneOps::uniform(u32, index), value, {}); });
 }
 
 Array Strip::memory_of(const Symbol& symbol) {
   Array array{frame_.address(frame_.arrays.at(&symbol), number_), symbol.type};
   if (symbol.kind == SymbolKind::private_array) {
     array.kind = Array::Kind::per_lane;
-    array.elements = *symbol.constant_size() * ops_.width();
+    array.lanes = frame_.layout().width;
+    array.elements = *symbol.constant_size() * array.lanes;
+    if (lane_) array.base = b_.offset(array.base, b_.memory_type(symbol.type), lane_);
   } else if (symbol.kind == SymbolKind::shared_array) {
     array.kind = Array::Kind::shared;
     array.elements = symbol.constant_size();
@@ -190,7 +192,8 @@ Array Strip::access(const Symbol& symbol, const Lanes& index, ir::Span where, ir
                     const Mode& mode) {
   const Array array = memory_of(symbol);
   if (!mode.cold)
-    frame_.facts.accesses.push_back({where, symbol.root().name, kind, frame_.memory.pattern(array, index)});
+    frame_.facts.accesses.push_back(
+        {where, symbol.root().name, kind, lane_ ? Pattern::scalar : memory_.pattern(array, index)});
   return array;
 }
 
@@ -201,6 +204,8 @@ void Strip::report(const Stmt& assertion, const Mode& mode) {
     Value code = b_.constant(frame_.plan.fault_codes.at(&assertion));
     if (frame_.fault_offset) code = b_.add(code, frame_.fault_offset);
     b_.atomic(Op::atomic_compare_exchange, u32, frame_.status, {b_.constant(0U), code});
+    // With no way back from a failed check, a scalar load can be an operand of the next instruction.
+    if (lane_) b_.return_if(b_.constant(true));
   };
   b_.if_(failed, record, {}, Odds::unlikely);
 }

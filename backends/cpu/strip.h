@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <span>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -17,6 +18,7 @@ class Strip {
  public:
   struct Mode : Active {
     int copies = 0;  ///< How many enclosing bodies are written twice.
+    int forks = 0;   ///< The same, for a shared quotient.
   };
   using Body = std::function<void(const Mode&)>;
 
@@ -30,6 +32,8 @@ class Strip {
   const Lanes& exists() const { return exists_; }
 
   void emit(const ir::Stmt& stmt, const Mode& mode);
+  /// What these statements declare is not to be used after them.
+  void emit(std::span<const ir::Stmt> block, const Mode& mode);
   /// Writes `body` for the lanes in which `condition` holds, if there are any.
   void when(const Lanes& condition, const Mode& mode, const Body& body);
 
@@ -46,7 +50,9 @@ class Strip {
     Value declared_under;  ///< Lanes outside this mask never read it.
   };
 
-  void emit(const ir::Block& block, const Mode& mode);
+  bool varies(const ir::Symbol& variable) const {
+    return !lane_ && frame_.analysis.in_strip.varies(variable);
+  }
   void let(const ir::Stmt& stmt, const Mode& mode);
   Lanes evaluate(const ir::Expr& expr, const Mode& mode);
   std::vector<Lanes> values(std::span<const ir::Expr> atoms);
@@ -64,26 +70,43 @@ class Strip {
   // In strip_control.cpp.
   /// Whether a body may be written a second time, without a mask.
   bool grant_copy(const Mode& mode);
+  /// If `rest` starts by dividing a flat index, writes it twice: first for a strip whose lanes share the
+  /// quotient. Returns whether it did.
+  bool fork_on_quotient(std::span<const ir::Stmt> rest, const Mode& mode);
   void branch(const ir::Stmt& stmt, const Mode& mode);
   void loop(const ir::Stmt& stmt, const Mode& mode);
-  void uniform_loop(const ir::Stmt& stmt, const Mode& mode);
-  void divergent_while(const ir::Stmt& stmt, const Mode& mode);
-  void divergent_for(const ir::Stmt& stmt, const Mode& mode);
+  void uniform_loop(const ir::Stmt& stmt, const std::vector<Lanes>& range, const Mode& mode);
+  void divergent_while(const ir::Stmt& stmt, unsigned stragglers, const Mode& mode);
+  void divergent_for(const ir::Stmt& stmt, unsigned stragglers, const Mode& mode);
   Value extreme_span(const Lanes& span, bool greatest);
-  /// Runs `trip` under the mask `starters`, and then under the mask that it returns, while any lane is left.
-  void while_any(Value starters, const Mode& mode, const std::function<Value(const Mode&)>& trip);
+  /// Runs `trip` under the mask `starters`, and then under the mask that it returns, while more lanes than
+  /// `stragglers` are left. `finish` gets the rest, if there are any.
+  void while_many(Value starters, unsigned stragglers, const Mode& mode,
+                  const std::function<Value(const Mode&)>& trip, const Body& finish);
   /// Writes one trip of a loop, and returns whether it breaks.
   std::optional<Lanes> trip(const ir::Stmt& loop, const Mode& mode);
+
+  // In strip_scalar.cpp.
+  /// One lane of a strip, by itself. It knows no values yet.
+  Strip(Frame& frame, Value number, Value lane);
+  /// Up to how many lanes are faster by themselves than in a vector, in a loop that diverges.
+  unsigned scalar_lanes(const ir::Stmt& loop, const Mode& mode);
+  /// Runs a loop for each active lane in turn. A `for` takes its bounds and step from `range`.
+  void lane_by_lane(const ir::Stmt& loop, std::vector<Lanes> range, const Mode& mode);
+  /// LlvmBuilder::for_, for a counter of 32 bits.
+  void scalar_for(const std::vector<Lanes>& range, const std::function<Value(Value)>& body);
 
   Frame& frame_;
   LlvmBuilder& b_;
   LaneOps& ops_;
+  Accessor& memory_;
   Value number_;
+  Value lane_;  ///< Null for a whole strip.
   Lanes exists_;
   Value range_length_;  ///< In a loop whose lanes count through a range together: the length of that range.
   std::map<std::pair<ir::Op, std::uint64_t>, Lanes> ids_;
   std::unordered_map<const ir::Symbol*, Lanes> values_;
-  std::unordered_set<const ir::Symbol*> loaded_ahead_;  ///< With an earlier `let` of their run.
+  std::unordered_set<const ir::Symbol*> defined_ahead_;  ///< With an earlier load of their run, or division.
   std::unordered_map<const ir::Symbol*, Variable> variables_;
 };
 

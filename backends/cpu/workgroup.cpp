@@ -92,10 +92,33 @@ class Workgroup {
       inherited.push_back(symbol);
       if (symbol->kind == ir::SymbolKind::variable) changed.push_back(symbol);
     }
-    each_strip(members, [&](Strip& strip, const Strip::Mode& mode) {
-      for (const Symbol* symbol : inherited) strip.define(*symbol, restore(*symbol, strip.number()));
+    // Each strip starts from the same value of a common variable, and leaves the same.
+    std::unordered_map<const Symbol*, Lanes> before;
+    for (const Symbol* symbol : changed) {
+      if (kept_.contains(symbol) && is_common(*symbol)) before[symbol] = restore(*symbol, {});
+    }
+    const auto write = [&](Strip& strip, const Strip::Mode& mode) {
+      for (const Symbol* symbol : inherited)
+        strip.define(*symbol, before.contains(symbol) ? before.at(symbol) : restore(*symbol, strip.number()));
+      if (changed.empty()) return strip.emit(part, mode);
       for (const Stmt& stmt : part) strip.emit(stmt, mode);
       for (const Symbol* symbol : changed) keep(*symbol, strip.value(*symbol), strip);
+    };
+    if (members || !is_common(part)) return each_strip(members, write);
+    Strip first(frame_, b_.constant(0U));
+    write(first, {});
+  }
+
+  /// Whether the whole workgroup has one value of it, which is then kept once.
+  bool is_common(const Symbol& symbol) const {
+    return !symbol.is_array() && !frame_.analysis.in_workgroup.varies(symbol) &&
+           !frame_.analysis.in_strip.varies(symbol);
+  }
+
+  /// Whether it only computes such values, so that one strip can run it for all.
+  bool is_common(Part part) const {
+    return std::ranges::all_of(part, [&](const Stmt& stmt) {
+      return stmt.kind == StmtKind::shared || (stmt.blocks.empty() && stmt.symbol && is_common(*stmt.symbol));
     });
   }
 
@@ -302,7 +325,7 @@ class Workgroup {
     value.all = value.none = Value();
     if (!kept_.contains(&symbol)) {
       const std::uint64_t bytes = size_of(value.type) * (value.varying ? layout_.width : 1);
-      kept_[&symbol] = {frame_.allocate(bytes, layout_.strips()), value};
+      kept_[&symbol] = {frame_.allocate(bytes, is_common(symbol) ? 1 : layout_.strips()), value};
     }
     if (!value.root) return;
     b_.store(b_.to_memory(value.root, value.type), frame_.address(kept_.at(&symbol).storage, strip.number()),

@@ -24,9 +24,9 @@ class Division {
     raw_ = x_ / safe_;
   }
 
-  /// For 0 and -1 the quotient is the wrapping product.
+  /// For 0 and -1 the quotient is the wrapping product. `raw_` is then the dividend.
   Expr quotient() const {
-    return special_ ? select(special_, is_signed(d_->type) ? x_ * d_ : d_, raw_) : raw_;
+    return special_ ? select(special_, is_signed(d_->type) ? raw_ * d_ : d_, raw_) : raw_;
   }
   Expr remainder() const { return x_ % safe_; }
   Expr remainder_from_quotient() const { return x_ - raw_ * safe_; }

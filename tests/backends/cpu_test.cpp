@@ -8,10 +8,12 @@
 
 #include <kiln/device.h>
 #include <kiln/evaluate.h>
+#include <kiln/files.h>
 
 #include "backends/backends.h"
 #include "tests/backends/fenced.h"
 #include "tests/support/checks.h"
+#include "tests/support/folder.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -210,6 +212,114 @@ TEST_CASE("control flow agrees with the reference in every layout of strips") {
 #if defined(__x86_64__)
     check_against_reference(program_with(body, "100"), "x86-64");
 #endif
+  }
+}
+
+TEST_CASE("lanes run a loop by themselves, from its start or once few are left") {
+  const std::array bodies = {
+      "var s = 0; for j in a[i % n] % n..n { s = s * 3 + a[a[j] % n] }; if i < n { out[i] = s }",
+      "var s = 0; for j in i32(i % 7) - 9..i32(i * i % 40) step i32(i % 3) + 1 { s += a[u32(j) % n] }; if i "
+      "< n { out[i] = s }",
+      // It leaves the array, or else reads its last element.
+      "var s = 0; for j in i * i % 31..38 { s += a[j] }; if i < n { out[i] = s }",
+      // Every kind of value goes in and comes out, and the lanes that stay out keep theirs.
+      R"(var s = u64(i) << 31; var odd = i % 2 == 1; var byte = u8(i); var unread = 7; var t: u32[3] = i
+         let wide = i64(global_id.x) - 9
+         if i % 3 != 0 {
+           for j in i * i % 5..a[i % n] % 9 {
+             var mine: u32[2] = j
+             mine[a[j % n] % 2] = local_id.x + local_id.y
+             t[j % 3] += mine[1] + a[(i + j) % n]
+             s += u64(wide); odd = !odd; byte = u8(a[j % n]); unread = j
+             if t[0] % 7 == 0 { break }
+           }
+         }
+         if i < n { out[i] = u32(s >> 7) + u32(odd) + u32(byte) + unread + t[i % 3] })",
+      R"(var at = i % n; var s = 0
+         while a[at] % 4 != 0 && s < 9 { at = a[(at + 1) % n] % n; s += 1 }
+         if i < n { out[i] = at + s })",
+  };
+  for (const char* body : bodies) {
+    for (const char* workgroup : {"64", "3, 5, 2"}) {
+      CAPTURE(std::string(body));
+      CAPTURE(std::string(workgroup));
+      const Program program = program_with(body, workgroup);
+      // Otherwise it counts the lanes that are left.
+      CHECK((cpu::to_report(program, {}).find("load a: scalar") != std::string::npos ||
+             cpu::to_mlir(program, {}).find("llvm.ctpop") != std::string::npos));
+      check_against_reference(program);
+    }
+  }
+  const Program sparse = read_kir(test::source_path("tools/bench/kernels/sparse_rows.kir"));
+  CHECK_NE(cpu::to_report(sparse, {}).find("load x: scalar"), std::string::npos);
+  // A search, a clamped window and a loop that mostly computes start as vectors.
+  for (const char* body :
+       {"var at = i % n; while a[at] % 2 != 0 && at > 0 { at /= 2 }; out[i] = at",
+        "var s = 0; for j in max(i, 2) - 2..min(i + 3, n) { s += a[j] * a[j + 9] * a[j + 20] }; out[i] = s",
+        "var s = 0.0; for j in i * i..n { s += tanh(f32(a[j])) }; out[i] = u32(s)"})
+    CHECK_EQ(cpu::to_report(program_with(body), {}).find("scalar"), std::string::npos);
+}
+
+TEST_CASE("division by a size that is given at launch is exact") {
+  for (const DType type : {u32, i32, u64, i64}) {
+    const Program program = parse(fmt::format(R"(program p {{
+      param first: {0}
+      param size: {0}
+      buffer out: write {0}[6, 128]
+      kernel main workgroup(64) groups(2) {{
+        let i = global_id.x
+        let flat = {0}(i) + first
+        out[0, i] = flat / size; out[1, i] = flat % size
+        out[2, i] = flat % size / (size / 3); out[3, i] = ceil_div(flat * 5, size)
+        let mixed = flat * {0}(i * i)
+        out[4, i] = mixed / size; out[5, i] = mixed % size
+      }}
+    }})",
+                                              name_of(type)));
+    const Executable compiled = Device::open("cpu").compile(program);
+    // Each type's edges, and numbers from which a strip just fits below the next multiple, or just does not.
+    std::vector<Scalar> numbers;
+    for (const int power : {0, 5, 6, 16, 31, 32, 63}) {
+      for (const std::uint64_t less : {0U, 1U, 2U, 33U})
+        numbers.push_back(Scalar((std::uint64_t{1} << power) - less).cast(type));
+    }
+    for (const Scalar first : numbers) {
+      for (const Scalar size : numbers) {
+        CAPTURE(first.bits());
+        CAPTURE(size.bits());
+        const Arguments arguments = {{"first", first}, {"size", size}};
+        REQUIRE_EQ(test::difference(compiled.run(arguments), evaluate(program, arguments)), "");
+      }
+    }
+  }
+}
+
+TEST_CASE("indices from a divided flat index reach their elements, whatever the strides") {
+  for (const char* index :
+       {"i / n * 7 + i % n", "i / n", "i % n * (n % 3) + i / n", "i % (n / 2) + n / 2 + 1"}) {
+    CAPTURE(std::string(index));
+    check_against_reference(program_with(fmt::format("let x = a[{}]; if i < n {{ out[i] = x }}", index)));
+  }
+}
+
+TEST_CASE(
+    "a masked access at either end of a shared array leaves its other elements, and its neighbours, alone") {
+  for (const char* workgroup : {"64", "20"}) {
+    check_against_reference(program_with(R"(
+        shared before: u32[5]; shared t: u32[5]; shared after: u32[5]
+        let me = local_index
+        if me < 5 { before[me] = 1; t[me] = a[0]; after[me] = 2 }
+        barrier
+        if me - 15 < 3 { t[me - 15] += me }
+        barrier
+        if me == 0 { t[me + 4] *= 3 }
+        barrier
+        if 17 - me < 4 && me != 16 { t[17 - me] += me * i }
+        barrier
+        if me - 2 < 5 { atomic_add(t[me - 2], me) }
+        barrier
+        if i < n { out[i] = before[i % 5] + t[i % 5] + after[i % 5] })",
+                                         workgroup));
   }
 }
 

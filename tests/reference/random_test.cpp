@@ -119,7 +119,7 @@ class Census {
 
 TEST_CASE("random programs cover the language") {
   Census census;
-  for (int seed = 0; seed < 2000; ++seed)
+  for (int seed = 0; seed < 3000; ++seed)
     census.add(ir::module_of(parse(without_marks(random_program(seed).marked_text))));
 
   constexpr std::array types = {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64};

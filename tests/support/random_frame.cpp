@@ -156,6 +156,7 @@ std::string RandomFrame::fault() {
                   "if #1 < n { atomic_add(probe#0[#1 + 1], 1) }\n", "atomic_add(probe#0[i32(#1) - 2], 1)\n",
                   "atomic_add(probe#0[u64(#1) << 32], 1)\n",
                   "for f in 0..n { atomic_add(probe#0[f + #1], 1) }\n", "assert #1 < n, \"planted\"\n",
+                  "for f in #1 % 5..n + me % 2 { atomic_add(probe#0[f], 1) }\n",
                   "for f in 0..2 step #1 % 3 { atomic_add(probe#0[0], 1) }\n"}),
       {tag_, index});
 }

@@ -120,6 +120,7 @@ class KernelGenerator : RandomFrame {
 
   std::string statement(const Place& place) {
     if (owes_fault_ && dice_.percent(8)) return fault();
+    if (dice_.percent(7)) return coordinates();
     if (--scope_.budget > 0 && place.depth < 3 && dice_.percent(45 - 8 * place.depth)) return compound(place);
     if (place.converged && dice_.percent(35)) return exchange(place);
     if (dice_.percent(place.may_leave_loop ? 25 : 5)) return leave(place);
@@ -140,6 +141,7 @@ class KernelGenerator : RandomFrame {
     if (dice_.percent(15)) return guarded(place);
     if (place.trips > 200 || dice_.percent(40)) return branches(place);
     if (dice_.percent(20)) return while_loop(place);
+    if (dice_.percent(25)) return ragged_loop(place);
     return place.trips == 1 && dice_.percent(35) ? sweep(place) : for_loop(place);
   }
 
@@ -185,6 +187,34 @@ class KernelGenerator : RandomFrame {
     }
     return fill("#0for #1 in #2 {\n#3}\n", {dice_.percent(25) ? "unroll " : "", counter.name, range,
                                             block(place.loop(uniform, 7), {counter})});
+  }
+
+  /// Divides a flat index by a size that is given at launch. The index may wrap, or change its sign.
+  std::string coordinates() {
+    const DType type = dice_.percent(50) ? u32 : dice_.integer_type();
+    const std::string index =
+        fill("(#0(#1) * #2 + #0(#3))",
+             {spell(type), dice_.word({"me", "local_index"}), dice_.word({"1", "1", "1", "3"}),
+              dice_.word({"0", "0", "m", "n - 70", "0x7fffffe0 + m"})});
+    const std::string size = dice_.percent(80) ? dice_.word({"n", "n", "m", "room", "m * 24"})
+                                               : without_marks(scope_.any(type, {1, true}));
+    const std::string parts = define("let", type, fill("#0 / #1(#2)", {index, spell(type), size}), false);
+    const std::string rest = define("let", type, fill("#0 % #1(#2)", {index, spell(type), size}), false);
+    if (!is_signed(type) && size == "n") scope_.values.back().below = size;
+    return parts + rest;
+  }
+
+  /// A loop over a stretch of its own for each invocation, which gathers, as a sparse product's does.
+  std::string ragged_loop(const Place& place) {
+    const NamedValue counter{fresh("c"), u32, false, false, "n"};
+    const std::string start =
+        fill("(#0 + #1) % n", {dice_.word({"me * me", "u32(f32(roomy[me]) > 0.5)"}), scope_.affine(false)});
+    const std::string range = fill("#0..min(#0 + #1 % 7, n)", {start, scope_.affine(false)});
+    std::string body = "digest += digest";
+    for (const char* index : {"#0", "#0 * m + 9", "room - 1 - #0"})
+      body += fill(" + u32(f32(roomy[#0]) > 0.5)", {fill(index, {counter.name})});
+    body += "\n" + (dice_.percent(60) ? block(place.loop(false, 6), {counter}) : "");
+    return fill("for #0 in #1 {\n#2}\n", {counter.name, range, body});
   }
 
   /// A loop that shares out the elements of a buffer among the invocations, or walks them all.

@@ -158,7 +158,7 @@ def measure(case: Case, device: kiln.Device, pocl: Pocl) -> float:
     runs = {shape: pocl.checked(case, shape, np.array(launch.outputs["out"])) for shape in case.workgroups}
     best = min(runs, key=lambda shape: min(run_for(0.1, 3, runs[shape], lambda: None)))
     rounds = [(median_ms(ours), median_ms(runs[best])) for _ in range(ROUNDS)]
-    kiln_ms, pocl_ms = map(statistics.median, zip(*rounds, strict=True))
+    kiln_ms, pocl_ms = (statistics.median(times[side] for times in rounds) for side in (0, 1))
     cells = f"{kiln_ms:.3g} | {pocl_ms:.3g} | {'x'.join(map(str, best))} | {pocl_ms / kiln_ms:.2f}x"
     print(f"| `{case.name}`, {case.label} | {cells} |", flush=True)
     return pocl_ms / kiln_ms
