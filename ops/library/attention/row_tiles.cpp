@@ -23,7 +23,7 @@ struct RowShape {
   /// slowly.
   bool combines_in_loop;
   bool is_invariant;
-  /// Whether a step's lines are first copied, in the order in which a CPU's prefetcher follows them.
+  /// Whether `dots` first copies a step's lines, in the order in which a CPU's prefetcher follows them.
   bool copies;
 
   std::int64_t stride() const { return lanes * run; }
@@ -74,19 +74,8 @@ class RowTiles final : public Tiles {
     return {own.count, own.width, [copy](const Expr& i, const Expr& c) -> Expr { return copy(i, c); }};
   }
 
-  Lines fetch(const Lines& others) const override {
-    if (!shape_.copies) return others;
-    const Array copy = k_.shared("fetched", type_, {shape_.step(), padded(others.width, shape_.stride())});
-    k_.for_("line", 0, others.count, [&](const Expr& j) {
-      each_stride(others.width,
-                  [&](const Expr& first) { copy(j, column(first)) = run_of(others, j, first)[0]; });
-    });
-    k_.barrier();
-    return {others.count, others.width, [copy](const Expr& j, const Expr& c) -> Expr { return copy(j, c); }};
-  }
-
   Array dots(const Lines& own, const Lines& others, double factor) const override {
-    if (shape_.is_invariant) return dots_in_order(own, others, factor);
+    if (shape_.is_invariant) return dots_in_order(own, copied(others), factor);
     constexpr std::int64_t chains = 4;
     const std::int64_t together = shape_.lines > 2 ? 1 : chains / shape_.lines;
     const Array block = k_.array("block", type_, {shape_.lines}, 0);
@@ -142,26 +131,28 @@ class RowTiles final : public Tiles {
   void accumulate(const Sums& sums, const Array& block, const Lines& others,
                   const Rescaling& factors) const override {
     const Array weights = published(block);
+    // Wider vectors leave registers for only one own line, if the others are to be read in order.
+    const std::int64_t together = shape_.copies ? 1 : shape_.lines;
     const std::int64_t strides = strides_of(sums.width);
-    const std::int64_t fitting = std::max<std::int64_t>(shape_.held / (shape_.lines * shape_.run), 1);
-    for (std::int64_t first = 0; first < strides; first += fitting) {
-      const std::int64_t count = std::min(fitting, strides - first);
-      const RegisterTile tile(k_, {shape_.lines, count * shape_.run, shape_.lanes}, type_);
-      k_.for_("other", 0, others.count, [&](const Expr& j) {
-        Dims values;
-        for (std::int64_t n = first; n < first + count; ++n) {
-          for (const Expr& value : run_of(others, j, first_column_ + n * shape_.stride()))
-            values.push_back(value);
-        }
-        tile.accumulate([&](std::int64_t slot) -> Expr { return weights(slot, j); },
-                        [&](std::int64_t i) { return values[static_cast<std::size_t>(i)]; });
-      });
-      for (std::int64_t slot = 0; slot < shape_.lines; ++slot) {
-        for (std::int64_t i = 0; i < count * shape_.run; ++i) {
-          const Dims at = {slot, first * shape_.run + i};
+    const std::int64_t fitting = std::max<std::int64_t>(shape_.held / (together * shape_.run), 1);
+    for (std::int64_t top = 0; top < shape_.lines; top += together) {
+      for (std::int64_t first = 0; first < strides; first += fitting) {
+        const std::int64_t count = std::min(fitting, strides - first);
+        const RegisterTile tile(k_, {together, count * shape_.run, shape_.lanes}, type_);
+        k_.for_("other", 0, others.count, [&](const Expr& j) {
+          Dims values;
+          for (std::int64_t n = first; n < first + count; ++n) {
+            for (const Expr& value : run_of(others, j, first_column_ + n * shape_.stride()))
+              values.push_back(value);
+          }
+          tile.accumulate([&](std::int64_t slot) -> Expr { return weights(top + slot, j); },
+                          [&](std::int64_t i) { return values[static_cast<std::size_t>(i)]; });
+        });
+        tile.each([&](std::int64_t slot, std::int64_t i, const Expr& added) {
+          const Dims at = {top + slot, first * shape_.run + i};
           sums.values.at(at) =
-              factors.joined(static_cast<std::size_t>(slot), sums.values.at(at), tile.at(slot, i));
-        }
+              factors.joined(static_cast<std::size_t>(top + slot), sums.values.at(at), added);
+        });
       }
     }
     k_.barrier();
@@ -196,6 +187,17 @@ class RowTiles final : public Tiles {
          [&](const Cell& cell) { weights(cell.slot, cell.other) = block.at(cell.at); });
     k_.barrier();
     return weights;
+  }
+
+  Lines copied(const Lines& others) const {
+    if (!shape_.copies) return others;
+    const Array copy = k_.shared("fetched", type_, {shape_.step(), padded(others.width, shape_.stride())});
+    k_.for_("line", 0, others.count, [&](const Expr& j) {
+      each_stride(others.width,
+                  [&](const Expr& first) { copy(j, column(first)) = run_of(others, j, first)[0]; });
+    });
+    k_.barrier();
+    return {others.count, others.width, [copy](const Expr& j, const Expr& c) -> Expr { return copy(j, c); }};
   }
 
   /// Each lane loads runs of its own line, which a CPU transposes in registers.
