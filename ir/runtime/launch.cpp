@@ -143,10 +143,12 @@ struct detail::LaunchState {
     const auto is_given = [&](const Precomputed::Buffer& source) {
       return binder_.is_changed(source.binding);
     };
-    const bool fits = precomputed && once.fits(*precomputed, regions_, binder_.values());
-    Precomputation::Shared results = fits && std::ranges::none_of(precomputed->sources, is_given)
-                                         ? precomputed
-                                         : once.get(regions_, regions_, binder_.values(), fits);
+    const bool is_named = precomputed && std::ranges::any_of(precomputed->sources, is_given);
+    Precomputation::Shared results = precomputed;
+    if (!results || is_named || !once.fits(*results, regions_, binder_.values())) {
+      once.retain(nullptr);  // What `run` has kept may be from before the buffers were filled.
+      results = once.get(regions_, regions_, binder_.values(), is_named);
+    }
     for (const auto& [binding, region] : results->results) regions_[binding] = region;
     return results;
   }

@@ -131,6 +131,22 @@ TEST_CASE("`run` keeps the results for its latest constant buffers") {
   }
 }
 
+TEST_CASE("neither `run` nor another launch gives stale results to a launch that is told of new values") {
+  for (const Device& on : devices()) {
+    const Executable compiled = on.compile(scaling());
+    const Tensor w = on.upload(Tensor::of(Numbers{1, 2}));
+    compiled.run({{"w", w}, {"x", ones(on, 1)}});
+    w.copy_from(Tensor::of(Numbers{3, 4}));
+    const Launch first = compiled.bind({{"w", w}, {"x", ones(on, 1)}});
+    CHECK_EQ(ran(first), Numbers{7, 9});
+
+    const Launch second = compiled.bind({{"w", on.zeros(u32, {2})}, {"x", ones(on, 1)}});
+    w.copy_from(Tensor::of(Numbers{5, 6}));
+    second.rebind({{"w", w}});
+    CHECK_EQ(ran(second), Numbers{11, 13});
+  }
+}
+
 TEST_CASE("a fault in a kernel that runs once is thrown by the call that binds") {
   for (const Device& on : devices()) {
     const Executable compiled = on.compile(scaling());
