@@ -18,7 +18,8 @@ using ir::Expr;
 using ir::Symbol;
 
 VectorUnit vector_unit(const codegen::Machine& machine) {
-  // AMD's gathers are microcoded, and so are Intel's with the fix for Downfall, which those with AMX do not need.
+  // AMD's gathers are microcoded, and so are Intel's with the fix for Downfall, which those with AMX do not
+  // need.
   if (machine.has("avx512f")) return {16, 32, machine.has("avx512bw") ? 1U : 4U, machine.has("amx-tile")};
   if (machine.has("avx")) return {8, 16, 4};
   return {4, machine.has("sse2") ? 16U : 32U};

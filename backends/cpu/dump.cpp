@@ -14,8 +14,8 @@ namespace kiln::cpu {
 namespace {
 
 std::string_view name_of(Pattern pattern) {
-  constexpr std::array<std::string_view, 6> names = {"uniform", "contiguous", "transposed", "strided",
-                                                     "gather", "scalar"};
+  constexpr std::array<std::string_view, 6> names = {"uniform", "contiguous", "transposed",
+                                                     "strided", "gather",     "scalar"};
   return names.at(static_cast<std::size_t>(pattern));
 }
 
