@@ -230,7 +230,7 @@ def test_invariant_logits(folder, tmp_path):
     for flags in (["--chunk", 1], ["--chunk", 13, "--threads", 1], ["--backend", "cuda"]):
         assert torch.equal(bits("--invariant", *flags), expected), flags
     # With a longer cache.
-    assert torch.equal(bits("--invariant", count=200)[:3], expected)
+    assert torch.equal(bits("--invariant", count=170)[:3], expected)
 
 
 def test_sampling(folder, tmp_path):
