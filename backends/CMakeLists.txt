@@ -62,6 +62,7 @@ endif()
 
 # Their functions take LLVM's or MLIR's types, so nothing outside the library could call them.
 set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip.cpp cpu/strip_control.cpp
+  cpu/division.cpp cpu/strip_scalar.cpp
   cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/llvm_fma.cpp mlir/llvm_lines.cpp
   mlir/masked_stores.cpp mlir/annotate.cpp mlir/dot_products.cpp
   ptx/nvvm_builder.cpp spirv/arithmetic.cpp spirv/builder.cpp spirv/resources.cpp

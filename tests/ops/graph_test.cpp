@@ -179,7 +179,7 @@ TEST_CASE("a mistake is reported at the user's line, and leaves the graph usable
   fails(missing_argument, "no value", [&] { concat({}, 0); });
   fails(duplicate_name, "`w`", [&] { graph.input("w", f32, {"other_size"}); });
   fails(duplicate_name, "`batch`", [&] { graph.output("batch", x); });
-  fails(invalid_program, "", [&] { graph.input("h.0.weight", f32, {1}); });
+  fails(invalid_program, "", [&] { graph.input("h 0 weight", f32, {1}); });
   fails(invalid_program, "", [&] { graph.input("y", f32, {""}); });
   const auto forced = static_cast<DType>(77);
   fails(invalid_argument, "no DType has the number 77", [&] { graph.input("y", forced, {1}); });
