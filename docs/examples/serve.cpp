@@ -10,7 +10,7 @@ using kiln::i32;
 using kiln::Tensor;
 using kiln::Value;
 
-constexpr int blocks = 8, block_size = 2, heads = 1, depth = 2;
+constexpr std::int64_t blocks = 8, block_size = 2, heads = 1, depth = 2;
 
 /// One layer of attention, whose keys are also its values.
 kiln::Program layer(const kiln::Target& target) {

@@ -33,7 +33,7 @@ Expr redirected(const Expr& expr, const Replacement& replacement, int depth) {
     if (!changed) changed = *expr;
     changed->args[i] = std::move(arg);
   }
-  return with_array(changed ? Expr(std::move(*changed)) : expr, replacement);
+  return with_array(changed ? Expr(*changed) : expr, replacement);
 }
 
 }  // namespace

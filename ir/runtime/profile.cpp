@@ -42,7 +42,7 @@ ir::Skeleton::Skeleton(const Module& source, const Plan& plan)
     originals.push_back(
         kernel.calls.empty()
             ? i
-            : firsts.try_emplace({plan.dispatches[i].kernel, std::move(sizes)}, i).first->second);
+            : firsts.try_emplace({plan.dispatches[i].kernel, sizes}, i).first->second);
     module.kernels.push_back({kernel.name, kernel.where, kernel.workgroup, kernel.groups,
                               originals[i] == i ? kernel.body : Block(), kernel.calls});
   }

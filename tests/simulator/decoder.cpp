@@ -171,7 +171,7 @@ void Decoder::expect_target(int oldest) const {
 
 bool Decoder::is_float() const {
   return std::ranges::any_of(statement_.modifiers, [](std::string_view name) {
-    return type_named(name).value_or(pred).kind == 'f';
+    return name == "bf16" || type_named(name).value_or(pred).kind == 'f';
   });
 }
 

@@ -130,7 +130,7 @@ class Tiler {
     split.min_part = part;
     split.max_parts = unknown / part;
     if (is_along && is_simt(target_)) whole.rows = 128 / chains;
-    if (length <= (is_along ? 8 * chains : too_few)) {
+    if (length <= (is_along ? std::int64_t{8} * chains : too_few)) {
       whole.memory = Memory::registers;
     } else if (is_along && !is_simt(target_)) {
       whole.memory = Memory::shared;
