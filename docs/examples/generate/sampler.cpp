@@ -7,10 +7,19 @@
 #include <kiln/error.h>
 
 int Sampler::pick(const std::vector<float>& logits) {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
+  // One pass, whose branch is hardly ever taken. A NaN takes it too.
+  auto best = logits.begin();
+  bool is_finite = true;
+  float highest = -HUGE_VALF;
+  for (auto at = logits.begin(); at != logits.end(); ++at) {
+    if (*at <= highest && *at > -HUGE_VALF) continue;
+    is_finite = is_finite && std::isfinite(*at);
+    best = at;
+    highest = *at;
+  }
+  if (!is_finite)
     throw kiln::Error(kiln::ErrorCode::invalid_file, "the model gives scores that are not finite",
                       "its weights are damaged: fetch it again.");
-  const auto best = std::ranges::max_element(logits);
   if (settings_.temperature == 0) return static_cast<int>(best - logits.begin());
 
   std::vector<int> order(logits.size());

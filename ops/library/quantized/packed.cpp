@@ -40,7 +40,7 @@ std::vector<Tiling> candidates(const Linear& p, bool are_few) {
     }
     return all;
   }
-  if (are_few) return {{p.quantized ? 2 : 4}, {1}, {2}, {3}, {4}, {6}};
+  if (are_few) return {{p.quantized ? 3 : 4}, {1}, {2}, {3}, {4}, {6}};
   const std::int64_t wide = std::max(target.vector_registers() / 16, 1);
   if (!p.quantized) return {{2 * wide, 6, 16}, {2, 6, 16}, {2, 6, 8}, {3, 4, 24}};
   // A run's words take eight registers. Whole bytes need widening, which the groups share.
