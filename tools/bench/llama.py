@@ -97,7 +97,7 @@ def main() -> None:
     prompt = tokenizer.decode(tokenizer.encode(SENTENCE * 20).ids[:PROMPT_TOKENS])
     text = tokenizer.decode(tokenizer.encode(PROSE.read_text()).ids[:PERPLEXITY_TOKENS])
     yardsticks = ctypes.CDLL(options.build / "lib/libkiln_yardsticks.so")
-    speeds, costs = [], []
+    speeds, costs, limits = [], [], []
     for name in options.format or FORMATS:
         flags = [
             *(["--invariant"] if options.invariant else []),
@@ -106,13 +106,13 @@ def main() -> None:
         contest = Contest(options.build / "bin/kiln-generate", gguf_file(options.home, folder, name), flags)
         ours, theirs = contest.race(prompt, options.rounds)
         weights = sum(int(tensor.n_bytes) for tensor in GGUFReader(contest.path).tensors)
-        rate, limit = weights / ours["token_ms"] / 1e6, read_bandwidth(yardsticks)
+        limits.append(read_bandwidth(yardsticks))
         speeds.append(
             [
                 name,
                 *compared(ours["prompt_ms"], theirs["prompt_ms"]),
                 *compared(ours["token_ms"], theirs["token_ms"]),
-                f"{rate:.0f} of {limit:.0f} GB/s",
+                f"{weights / ours['token_ms'] / 1e6:.0f}",
             ]
         )
         own, peer = contest.perplexities(text)
@@ -122,10 +122,12 @@ def main() -> None:
             f"{ours['peak'] / theirs['peak']:.2f}x",
         ]
         costs.append([name, *memory, f"{own:.2f}", f"{peer:.2f}", f"{own / peer - 1:+.2%}"])
-    print(f"{CORES} cores of {processor_name()}; rounds: {options.rounds}; ms and MB.\n")
+    print(f"{CORES} cores of {processor_name()}; rounds: {options.rounds}; ms and MB.")
+    print(f"A loop that only reads memory reached {min(limits):.0f} to {max(limits):.0f} GB/s.\n")
     versus = ["llama.cpp", "Speed-up"]
     print(
-        table(["Format", "Prompt: kiln", *versus, "Token: kiln", *versus, "Weights read"], speeds), end="\n\n"
+        table(["Format", "Prompt: kiln", *versus, "Token: kiln", *versus, "Weights read, GB/s"], speeds),
+        end="\n\n",
     )
     print(
         table(
