@@ -69,8 +69,6 @@ fi
 need_targets ir-eval kiln_yardsticks
 if [[ $* == *models* ]]; then need_targets kiln-generate kiln-train; fi
 need_python
-export KILN_GGML=$kiln_cache/ggml
-if [[ $* == *quantised* ]]; then need_conda "$KILN_GGML" 'llama.cpp=*=cpu*'; fi
 
 # The peers allocate their results. Memory that is never given back costs them no page faults, and
 # only the main arena keeps all of its memory.

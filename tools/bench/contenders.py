@@ -23,7 +23,6 @@ PEERS = ("PyTorch", "torch.compile", "jax.jit")
 UNCHECKED = "kiln, `--unchecked`"
 OWN = "a user's own kernel"
 SERIAL = "kiln, `algorithm=serial`"
-GGML = "ggml, as conda-forge builds it"
 LOOPS = "C++ loop nest at -O2, one thread"
 TOLERANCE = 1e-4  # Of each tensor's largest magnitude.
 

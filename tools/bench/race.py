@@ -1,7 +1,6 @@
 """One workload, checked and timed."""
 
 import ctypes
-import os
 import statistics
 import sys
 import tempfile
@@ -12,9 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import ggml
 from .contenders import (
-    GGML,
     KILN,
     OWN,
     PEERS,
@@ -26,7 +23,7 @@ from .contenders import (
     convolution_loops,
     peers,
 )
-from .suites import QUANTISED, SMALL_CONVOLUTION
+from .suites import SMALL_CONVOLUTION
 from .workload import Workload
 
 # PyTorch's threads spin for up to 0.2 s after their work, and would slow the next contender.
@@ -74,7 +71,7 @@ def race(
     for _ in range(rounds):
         for contender, own in zip(contenders, times, strict=True):
             own.append(contender.time_ms())
-            time.sleep(settle_seconds if contender.name in (*PEERS, GGML) else 0)
+            time.sleep(settle_seconds if contender.name in PEERS else 0)
     best: dict[str, float] = {}
     for contender, own in zip(contenders, times, strict=True):
         best[contender.name] = min(statistics.median(own), best.get(contender.name, np.inf))
@@ -97,8 +94,6 @@ def measure(workload: Workload, kiln: Kiln, yardsticks: ctypes.CDLL, rounds: int
             programs[SERIAL] = [*op, "algorithm=serial"]
             contenders.append(convolution_loops(yardsticks, workload, inputs))
         inputs = workload.for_kiln(inputs)
-        if workload is QUANTISED:
-            contenders.append(ggml.q4_0_product(Path(os.environ["KILN_GGML"]), workload, inputs))
         ours = kiln.contenders(programs, inputs, Path(folder))
         contenders += ours
         check_agreement(workload, contenders)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import torch
 
-from .contenders import GGML, KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
+from .contenders import KILN, LOOPS, OWN, PEERS, SERIAL, UNCHECKED
 from .machine import CACHED_BYTES, Roofline
 from .optional import jax
 from .race import Result
 
-OTHERS = (SERIAL, LOOPS, GGML)
+OTHERS = (SERIAL, LOOPS)
 
 
 def title(result: Result) -> str:
@@ -57,7 +57,7 @@ def costs(results: Sequence[Result]) -> str:
 
 
 def against_others(result: Result) -> str:
-    """An op beside its plain loop nests, or beside ggml."""
+    """An op beside its plain loop nests."""
     rows = [
         [name, time(result.ms[name]), f"{result.ms[name] / result.ms[KILN]:.2f}x"]
         for name in (KILN, *OTHERS)
