@@ -45,12 +45,7 @@ bool lists(const Json& names, const Json& name) { return std::count(names.begin(
 
 TEST_CASE_FIXTURE(Shell, "each kept command gives its status and its JSON") {
   output("ln -s '" + here + "kir' '" + here + "tensors' .");
-  Json cases = Json::array();
-  for (const auto& file : std::filesystem::directory_iterator(here)) {
-    if (!file.path().filename().string().starts_with("cases")) continue;
-    const Json more = Json::parse(contents_of(file.path().string()));
-    cases.insert(cases.end(), more.begin(), more.end());
-  }
+  const Json cases = Json::parse(contents_of(here + "cases.json"));
   REQUIRE_FALSE(cases.empty());
   for (const Json& kept : cases) {
     const std::string command = kept["command"];

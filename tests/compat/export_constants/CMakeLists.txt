@@ -1,0 +1,6 @@
+add_executable(compat_export_constants client.c)
+kiln_add_kernel(compat_export_constants ../kir/constants.kir NAME squares CONSTANT w offset)
+kiln_add_kernel(compat_export_constants ../kir/constants.kir NAME squares_vulkan BACKEND vulkan CONSTANT w offset)
+kiln_add_kernel(compat_export_constants ../kir/constants.kir NAME squares_cuda BACKEND cuda CONSTANT w)
+kiln_add_test(compat_export_constants compat_export_constants)
+add_dependencies(compat_tests compat_export_constants)
