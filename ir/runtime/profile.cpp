@@ -40,9 +40,7 @@ ir::Skeleton::Skeleton(const Module& source, const Plan& plan)
     std::vector<const void*> sizes = {kernel.groups[0].get(), kernel.groups[1].get(), kernel.groups[2].get()};
     for (const Expr& uniform : plan.dispatches[i].uniforms) sizes.push_back(uniform->symbol.get());
     originals.push_back(
-        kernel.calls.empty()
-            ? i
-            : firsts.try_emplace({plan.dispatches[i].kernel, sizes}, i).first->second);
+        kernel.calls.empty() ? i : firsts.try_emplace({plan.dispatches[i].kernel, sizes}, i).first->second);
     module.kernels.push_back({kernel.name, kernel.where, kernel.workgroup, kernel.groups,
                               originals[i] == i ? kernel.body : Block(), kernel.calls});
   }
