@@ -88,6 +88,14 @@ void direct_forward(const OpCall& call, const Geometry& geometry, const Forward&
 void direct_input_gradient(const OpCall& call, const Geometry& geometry, const ForInput& tensors);
 void direct_weight_gradient(const OpCall& call, const Geometry& geometry, const ForWeight& tensors);
 
+/// Whether each result reads only the pixel at its own position.
+inline bool is_pointwise(const Geometry& g) {
+  const auto is_plain = [](const Axis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0;
+  };
+  return is_plain(g.y) && is_plain(g.x);
+}
+
 // Faster forwards than `direct_forward`, for what they suit.
 bool suits_depthwise(const OpCall& call, const Geometry& geometry);
 void depthwise_forward(const OpCall& call, const Geometry& geometry, const Forward& tensors);

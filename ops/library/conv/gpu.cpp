@@ -69,14 +69,6 @@ Factor packed(const OpCall& call, const View& weights, DType stored) {
           .runs_along_depth = false};
 }
 
-/// Whether each output has one input, at the same place.
-bool is_pointwise(const Geometry& g) {
-  const auto is_plain = [](const Axis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0;
-  };
-  return is_plain(g.y) && is_plain(g.x);
-}
-
 /// The inputs that the weights meet: an element for a channel, a tap, and a pixel of the output.
 class Windows {
  public:

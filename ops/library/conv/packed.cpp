@@ -20,12 +20,6 @@ namespace kiln::ops::conv {
 
 namespace {
 
-/// Whether each result reads only the pixel at its own position.
-bool is_pointwise(const Geometry& g) {
-  const auto is_plain = [](const Axis& axis) { return axis.kernel == 1 && axis.stride == 1; };
-  return is_plain(g.y) && is_plain(g.x);
-}
-
 /// The axis as a patch sees it, which holds only the pixels that a single tap reads.
 Axis in_patch(Axis axis) {
   if (axis.kernel == 1) axis.stride = 1;

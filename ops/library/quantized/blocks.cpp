@@ -90,16 +90,16 @@ constexpr auto formats = std::to_array<Format>({
      [](const Block& b, std::uint32_t which) { return b.byte(192 + which + 2 * b.run); }},
 });
 
+Expr as_signed_byte(const Expr& bits) { return bitcast(i8, cast(u8, bits)); }
+
 /// In the low bits of 2^23 a digit counts in ones, and so it does four bits higher in 2^19, whose bits are
 /// among those of 2^23. That spares a shift and a conversion.
 Expr level(const Digits& digit, int zero) {
-  if (digit.mask == 0xff) return cast(f32, cast(i32, bitcast(i8, cast(u8, digit.bytes ^ 0x80))));
+  if (digit.mask == 0xff) return cast(f32, cast(i32, as_signed_byte(digit.bytes ^ 0x80)));
   const float base = std::ldexp(1.0F, 23 - std::countr_zero(digit.mask));
   return bitcast(f32, (digit.bytes | 0x4b00'0000) & (std::bit_cast<std::uint32_t>(base) | digit.mask)) -
          (double{base} + zero);
 }
-
-Expr as_signed_byte(const Expr& bits) { return bitcast(i8, cast(u8, bits)); }
 
 View checked(const OpCall& call, const std::string& name, std::int64_t block_bytes) {
   call.expect_dtype(name, {u8});

@@ -28,6 +28,8 @@ struct Factors {
   Expr scale_of(std::size_t which_half) const {
     return which_half == 1 ? second_scale.value_or(scale) : scale;
   }
+  /// The offset, or else the second half's scale.
+  Expr second() const { return offset.value_or(scale_of(1)); }
 };
 
 /// Weights `i` and `i + 16` of a run.
@@ -55,6 +57,8 @@ struct Format {
   int zero() const { return has_offset ? 0 : 1 << (bits - 1); }
   std::uint32_t header_size() const { return has_offset ? 2 : 1; }
   bool has_second_scale() const { return multiplier != nullptr && !has_offset; }
+  /// The parts of a run that each have a scale.
+  std::uint32_t parts() const { return has_second_scale() ? 2 : 1; }
 
   using Source = std::function<Expr(std::uint32_t which)>;
   /// From the block's f16s and the run's multipliers, wherever they are kept.

@@ -29,8 +29,6 @@ std::vector<Field> fields_of(std::uint32_t bits, const Expr& word) {
   return fields;
 }
 
-std::uint32_t parts_of(const Format& format) { return format.has_second_scale() ? 2 : 1; }
-
 }  // namespace
 
 PackedWeights::PackedWeights(const OpCall& call, const Blocks& blocks, std::int64_t lanes, const Expr& groups)
@@ -81,8 +79,8 @@ Factors PackedWeights::factors(const Expr& group, const Expr& lane, const Expr& 
 
 QuantizedInput::QuantizedInput(const OpCall& call, const View& input, const Format& format)
     : format_(format),
-      records_(call.builder().scratch(
-          "quantized", u32, {input.shape()[1], input.shape()[0], run_words + 1 + parts_of(format)})) {
+      records_(call.builder().scratch("quantized", u32,
+                                      {input.shape()[1], input.shape()[0], run_words + 1 + format.parts()})) {
   const Expr& runs = input.shape()[1];
   const Expr count = settled(call.builder(), "runs", input.shape()[0] * runs);
   const View all = input.reshape({count, run_size});
@@ -103,8 +101,8 @@ QuantizedInput::QuantizedInput(const OpCall& call, const View& input, const Form
       const Expr per_step = k.let("per_step", 1 / step);
       const Expr run = k.let("run", at % runs), vector = k.let("vector", at / runs);
       records_(run, vector, run_words) = bitcast(u32, step);
-      const std::uint32_t words = run_words / parts_of(format);
-      k.unroll_for("part", 0, parts_of(format), [&](const Expr& part) {
+      const std::uint32_t words = run_words / format.parts();
+      k.unroll_for("part", 0, format.parts(), [&](const Expr& part) {
         const Var sum = k.var("sum", i32, 0);
         k.unroll_for("which", part * words, (part + 1) * words, [&](const Expr& which) {
           const Var word = k.var("word", u32, 0);

@@ -73,7 +73,7 @@ class Runs {
     each_group([&](const Expr& group) {
       const Factors factors = packed.factors(group_of_(group), k.local_id.x, run_);
       factors_(group, 0) = factors.scale;
-      factors_(group, 1) = factors.offset.value_or(factors.scale_of(1));
+      factors_(group, 1) = factors.second();
     });
     if (tiling.batches == 1) return;
     if (p.quantized) {
@@ -135,7 +135,7 @@ class Runs {
   }
 
   void add_bytes(const QuantizedInput& input, const Line& vector_of, const Array& sums) const {
-    const std::uint32_t parts = format_.has_second_scale() ? 2 : 1, words = run_words / parts;
+    const std::uint32_t parts = format_.parts(), words = run_words / parts;
     each_vector([&](const Expr& number) {
       const Expr vector = k_.let("vector", vector_of(number));
       k_.unroll_for("part", 0, parts, [&](const Expr& part) {

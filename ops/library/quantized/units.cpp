@@ -48,7 +48,7 @@ void multiply_on_units(const Linear& p, const Expr& count) {
       k.parallel_for(side, [&](const Expr& j) {
         const Factors all = p.weight.pair(row(j), run, cast(u32, 0)).factors;
         factors(0, j) = all.scale;
-        if (terms == 2) factors(1, j) = all.offset.value_or(all.scale_of(1));
+        if (terms == 2) factors(1, j) = all.second();
       });
       k.barrier();
       for (std::uint32_t term = 0; term < terms; ++term) {
