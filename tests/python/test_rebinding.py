@@ -57,15 +57,15 @@ def test_rebind_of_an_op():
 
 
 def test_rebind_of_an_op_keeps_strides_and_packed_weights():
-    x, weight = np.ones((64, 3), "f4").T, np.ones((48, 64), "f4")
+    x, weight = np.ones((64, 3), "f4").T, np.ones((128, 64), "f4")
     linear = kiln.Device("cpu").compile(kiln.op("linear", input=x, weight=weight), constant=["weight"])
     launch = linear.bind(input=x, weight=weight)
     assert launch.constant_bytes > 0
     weight *= 2  # It is seen only once it is named.
     launch.rebind(input=np.full((3, 128), 3, "f4")[:, ::2])
-    assert result(launch) == [[3 * 64] * 48] * 3
+    assert result(launch) == [[3 * 64] * 128] * 3
     launch.rebind(weight=weight)
-    assert result(launch) == [[6 * 64] * 48] * 3
+    assert result(launch) == [[6 * 64] * 128] * 3
 
 
 def test_scratch_memory_of_the_callers():
