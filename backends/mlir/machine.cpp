@@ -96,7 +96,9 @@ enum class Effort : std::uint8_t {
 };
 
 Effort effort_for(llvm::Function& function) {
-  const auto variables = llvm::count_if(function.getEntryBlock(), llvm::IsaPred<llvm::AllocaInst>);
+  const auto variables = llvm::count_if(function.getEntryBlock(), [](const llvm::Instruction& each) {
+    return llvm::isa<llvm::AllocaInst>(each) && !llvm::all_of(each.users(), llvm::IsaPred<llvm::StoreInst>);
+  });
   unsigned depth = 0;
   const llvm::LoopInfo loops{llvm::DominatorTree(function)};
   for (const llvm::BasicBlock& block : function) depth = std::max(depth, loops.getLoopDepth(&block));

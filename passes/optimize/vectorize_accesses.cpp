@@ -68,6 +68,9 @@ class Vectorizer : public Rewriter {
   }
 
   void declare_shared(const Stmt& maker) {
+    if (version_->copied.contains(maker.symbol.get()) ||
+        version_->copied.contains(maker.value()->symbol.get()))
+      return;
     const VectorMember& member = version_->members.at(&maker);
     Shared& shared = shared_[member.access] = {};
     while (shared.lanes.size() < member.lanes) shared.lanes.push_back(var("lane", zero(maker.value()->type)));
