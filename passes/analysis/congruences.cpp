@@ -167,6 +167,7 @@ Sum Congruences::narrowed(DType type, const Sum& wide) const {
 Sum Congruences::divide(bool remainder, DType type, Sum dividend, std::uint64_t divisor) {
   const std::uint64_t low = split_off(dividend, zeros_of(divisor));
   if (!remainder) return term(Op::div, type, {dividend, number(divisor)});
+  if (std::has_single_bit(divisor)) dividend.constant %= divisor;
   const int low_zeros = std::min(zeros(dividend), zeros_of(divisor));
   return combine(type, term(Op::rem, type, {dividend, number(divisor)}, low_zeros), number(low), 1);
 }
