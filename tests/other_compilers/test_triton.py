@@ -79,15 +79,38 @@ def test_a_weakened_pipeline_goes_wrong(pattern: str, weaker: str) -> None:
 
 
 @pytest.mark.parametrize(
-    ("operands", "d", "tile", "warps"), [("fp16", 64, (64, 64), 4), ("bf16", 128, (128, 32), 8)]
+    ("operands", "d", "tile", "warps"),
+    [("fp16", 64, (64, 64), 4), ("bf16", 128, (128, 32), 8), ("fp16", 32, (64, 32), 4)],
 )
-def test_attention(operands: str, d: int, tile: tuple[int, int], warps: int) -> None:
+@pytest.mark.parametrize("sm", [80, 90])
+def test_attention(operands: str, d: int, tile: tuple[int, int], warps: int, sm: int) -> None:
     heads, length = 2, 256
     q, k, v, out = (random(seed, TYPES[operands], heads, length, d) for seed in range(4))
-    kernel = triton_kernels.attention(d, tile, operands=operands, warps=warps)
-    run(kernel, [q, k, v, out, length, d**-0.5], (length // tile[0], heads))
+    kernel = triton_kernels.attention(d, tile, operands=operands, warps=warps, sm=sm)
+    run(kernel, [q, k, v, out, length, d**-0.5], (length // tile[0], heads), sm)
     unit = 2.0**-10 if operands == "fp16" else 2.0**-7
     np.testing.assert_allclose(out.astype(np.float64), simulated.attention(q, k, v), rtol=0, atol=unit)
+
+
+@pytest.mark.parametrize(
+    ("operands", "transposed", "depth", "stages"),
+    [("fp16", "", 64, 3), ("fp16", "a", 32, 2), ("bf16", "b", 16, 4), ("bf16", "ab", 128, 1)],
+)
+def test_product_by_warpgroups(operands: str, transposed: str, depth: int, stages: int) -> None:
+    flips = {"transpose_a": "a" in transposed, "transpose_b": "b" in transposed}
+    kernel = triton_kernels.product(
+        (64, 64, depth), operands=operands, result="fp32", masks=True, stages=stages, sm=90, **flips
+    )
+    assert "wgmma.mma_async" in kernel.ptx
+    assert multiplies(kernel, operands, transposed, sm=90)
+
+
+@pytest.mark.parametrize("pattern", [r"fence\.proxy\.async[^;]*;", r"wgmma\.wait_group[^;]*;"])
+def test_warpgroups_go_wrong_without_their_waits(pattern: str) -> None:
+    kernel = triton_kernels.product((64, 64, 32), result="fp32", masks=True, stages=1, sm=90)
+    ptx, count = re.subn(pattern, "", kernel.ptx)
+    assert count > 0
+    assert not multiplies(replace(kernel, ptx=ptx), "fp16", sm=90)
 
 
 def test_softmax() -> None:

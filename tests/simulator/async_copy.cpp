@@ -41,7 +41,7 @@ void wait(const Instruction& in, Warp& warp, Mask mask) {
       std::byte* const zeros = std::copy_n(copy->from, copy->source_bytes, &block.shared[copy->to]);
       std::fill_n(zeros, copy->bytes - copy->source_bytes, std::byte{0});
       std::fill_n(&block.writers[copy->to], copy->bytes,
-                  Writer{block.now, static_cast<std::uint16_t>(warp.first_thread + lane)});
+                  Writer{block.now, static_cast<std::uint16_t>(warp.first_thread + lane), Writer::copied});
     }
     copies.in_flight.erase(copies.in_flight.begin(), copy);
   });

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -68,6 +69,14 @@ enum class Flow : std::uint8_t {
   gather,  ///< Waits for the threads in the mask in slots[0], then acts for all at once.
 };
 
+/// The operands of a `wgmma`.
+struct WarpgroupProduct {
+  std::vector<Slot> sums;
+  std::vector<Slot> left;  ///< Four words, or a descriptor.
+  Slot right, keeps_sums;
+  bool is_bfloat, transposes_left, transposes_right;
+};
+
 struct Instruction;
 struct Warp;
 using Action = void (*)(const Instruction&, Warp&, Mask);
@@ -83,6 +92,7 @@ struct Instruction {
   std::uint32_t target = 0;
   std::uint32_t line = 0;
   std::int64_t offset = 0;  ///< Added to the address.
+  std::shared_ptr<const WarpgroupProduct> product = {};
 };
 
 /// A slot that is set before a thread starts.
@@ -117,8 +127,9 @@ struct Kernel {
 };
 
 struct Module {
-  int version = 0;  ///< 78 for PTX 7.8.
-  int target = 0;   ///< 90 for sm_90.
+  int version = 0;           ///< 78 for PTX 7.8.
+  int target = 0;            ///< 90 for sm_90.
+  bool is_specific = false;  ///< As sm_90a is: it runs on no later card.
   std::vector<Kernel> kernels;
 };
 

@@ -74,6 +74,8 @@ LoadedModule& Context::load(std::string_view text, int driver_version, bool allo
   require(module.version <= newest_ptx(driver_version), Status::unsupported_ptx_version,
           "the PTX is newer than the driver");
   require(module.target <= capability, Status::invalid_ptx, "the PTX is for a newer card");
+  require(!module.is_specific || module.target == capability, Status::invalid_ptx,
+          "the PTX is for another card alone");
   LoadedModule loaded;
   for (Kernel& kernel : module.kernels) {
     const std::size_t shared = Layout(kernel.shared, 0).bytes();

@@ -80,8 +80,9 @@ void Decoder::decode(Statement statement) {
 }
 
 void Decoder::decode_scalar() {
-  if (!decode_access(*this) && !decode_async_copy(*this) && !decode_matrix(*this) && !decode_control(*this) &&
-      !decode_move(*this) && !decode_float(*this) && !decode_integer(*this)) {
+  if (!decode_access(*this) && !decode_async_copy(*this) && !decode_matrix(*this) &&
+      !decode_warpgroup(*this) && !decode_control(*this) && !decode_move(*this) && !decode_float(*this) &&
+      !decode_integer(*this)) {
     refuse("the instruction is not known");
   }
   if (!statement_.modifiers.empty())

@@ -44,8 +44,12 @@ struct Statement {
 /// Turns one kernel's statements into instructions.
 class Decoder {
  public:
-  Decoder(Kernel& kernel, int target, bool allows_inexact)
-      : kernel_(kernel), target_(target), allows_inexact_(allows_inexact), carry_(kernel.slots++) {}
+  Decoder(Kernel& kernel, int target, bool is_specific, bool allows_inexact)
+      : kernel_(kernel),
+        target_(target),
+        is_specific_(is_specific),
+        allows_inexact_(allows_inexact),
+        carry_(kernel.slots++) {}
 
   /// With a count, `name` is the prefix of that many numbered registers.
   void declare_register(std::string_view name, Type type, std::optional<std::uint64_t> count);
@@ -73,6 +77,7 @@ class Decoder {
 
   /// 80 for an instruction that came with sm_80.
   void expect_target(int oldest) const;
+  bool is_for_sm_90a() const { return is_specific_ && target_ == 90; }
   void expect_operands(std::size_t count) const;
   const std::vector<Operand>& operands() const { return statement_.operands; }
   /// A register must be as wide as the type; loads, stores and conversions also allow a wider one.
@@ -113,6 +118,7 @@ class Decoder {
 
   Kernel& kernel_;
   int target_;
+  bool is_specific_;
   bool allows_inexact_;
   Slot carry_;
   Statement statement_;
@@ -132,6 +138,7 @@ class Decoder {
 bool decode_access(Decoder& d);
 bool decode_async_copy(Decoder& d);
 bool decode_matrix(Decoder& d);
+bool decode_warpgroup(Decoder& d);
 bool decode_control(Decoder& d);
 bool decode_move(Decoder& d);
 bool decode_float(Decoder& d);

@@ -69,6 +69,7 @@ class Machine {
   void start(Warp& warp) const {
     warp.positions = {};
     warp.alive = warp.threads;
+    warp.products = {};
     for (Copies& copies : warp.copies) copies.in_flight.clear();
     for (const Input& input : kernel_.inputs) {
       Lanes& lanes = warp.registers[input.slot];
@@ -225,8 +226,10 @@ class Machine {
 }  // namespace
 
 Layout::Layout(const std::vector<Variable>& variables, std::size_t dynamic_bytes) {
-  for (const Variable& variable : variables)
+  for (const Variable& variable : variables) {
+    if (variable.is_dynamic) dynamic_address_ = starts_.size() << variable_shift;
     starts_.push_back(starts_.back() + (variable.is_dynamic ? dynamic_bytes : variable.bytes));
+  }
 }
 
 void run(const Kernel& kernel, const Launch& launch, GlobalMemory& global) {

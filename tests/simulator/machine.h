@@ -30,14 +30,17 @@ class Layout {
       bad_access(Status::illegal_address, "outside every variable", address, bytes);
     return starts_[index] + offset;
   }
+  /// Of the dynamic variable, or 0.
+  std::uint64_t dynamic_address() const { return dynamic_address_; }
 
  private:
   std::vector<std::size_t> starts_ = {0};
+  std::uint64_t dynamic_address_ = 0;
 };
 
 /// The last store to a byte of shared memory.
 struct Writer {
-  enum Kind : std::uint8_t { plain, atomic, in_flight };
+  enum Kind : std::uint8_t { plain, atomic, in_flight, copied };
   std::uint32_t time = 0;
   std::uint16_t thread = 0;
   Kind kind = plain;
@@ -56,6 +59,20 @@ struct Copies {
   std::uint32_t committed = 0;  ///< How many groups.
 };
 
+/// One warp's `wgmma`s that it has not waited for.
+struct Products {
+  struct Product {
+    const WarpgroupProduct* operands;
+    std::vector<Lanes> left;
+    std::uint64_t right;
+    bool keeps_sums;
+    std::uint32_t group;
+  };
+  std::vector<Product> in_flight = {};
+  std::uint32_t committed = 0;  ///< How many groups.
+  bool is_fenced = false;
+};
+
 /// The memory that the running block can reach.
 struct Block {
   int capability;
@@ -72,6 +89,7 @@ struct Block {
   std::uint32_t now = 0;
   std::uint32_t started = 0;
   std::uint32_t synchronized = 0;
+  std::array<std::uint32_t, 1024> proxy_fences = {};  ///< Each thread's latest.
 };
 
 struct Warp {
@@ -86,6 +104,7 @@ struct Warp {
   Mask gathering = 0;
   std::uint32_t synchronized = 0;
   std::array<Copies, warp_size> copies = {};
+  Products products = {};
 };
 
 template <class Visit>

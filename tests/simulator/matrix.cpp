@@ -4,10 +4,11 @@
 // 4`. A's registers go down and then along the depth. B's go along the depth, and its "rows" are its columns.
 // A lane has two neighbours in row `l / 4` of the accumulator, and the two that are 8 rows below them.
 
+#include "tests/simulator/matrix.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "tests/simulator/decoder.h"
 #include "tests/simulator/place.h"
 
 namespace simulator {
@@ -25,10 +26,6 @@ constexpr unsigned first_c = 5;
 constexpr unsigned first_a = 9;
 constexpr unsigned first_b = 13;
 
-void require_whole_warp(Mask mask) {
-  if (mask != whole_warp) fail("a matrix instruction is not run by all 32 threads of a warp");
-}
-
 /// Calls `set(row, k, bits)` for each element of A, or `set(column, k, bits)` for each of B.
 template <class Element, class Set>
 void read_operand(const Instruction& in, const Warp& warp, unsigned first_slot, Set set) {
@@ -44,9 +41,6 @@ void read_operand(const Instruction& in, const Warp& warp, unsigned first_slot, 
     }
   }
 }
-
-template <class T>
-using Accumulator = std::array<std::array<T, columns>, rows>;
 
 template <class T, class Update>
 void update_accumulator(const Instruction& in, Warp& warp, Update update) {
@@ -103,8 +97,7 @@ struct Floats {
   }
 };
 
-template <bool is_bfloat>
-float widen(std::uint16_t bits) {
+float widen(std::uint16_t bits, bool is_bfloat) {
   if (is_bfloat) return from_bits<float>(uint32_t{bits} << 16);
   const uint32_t size = bits & 0x7fffU;
   const float value = size < 0x400    ? static_cast<float>(size) * 0x1p-24F
@@ -148,47 +141,15 @@ void add_products(std::array<float, columns>& sums, const Floats<16>& a,
 template <bool is_bfloat>
 void multiply_floats(const Instruction& in, Warp& warp, Mask mask) {
   require_whole_warp(mask);
-  constexpr float smallest_normal = is_bfloat ? 0x1p-126F : 0x1p-14F;
-  std::array<Floats<16>, rows> a;
-  std::array<Floats<columns>, 16> b;
-  std::array<std::array<float, 16>, rows> plain_a;
-  std::array<std::array<float, 16>, columns> plain_b;
-  bool is_finite = true;
-  read_operand<std::uint16_t>(in, warp, first_a, [&](unsigned row, unsigned k, std::uint16_t bits) {
-    a[row].set(k, plain_a[row][k] = widen<is_bfloat>(bits), smallest_normal);
-    is_finite &= std::isfinite(plain_a[row][k]);
-  });
-  read_operand<std::uint16_t>(in, warp, first_b, [&](unsigned column, unsigned k, std::uint16_t bits) {
-    b[k].set(column, plain_b[column][k] = widen<is_bfloat>(bits), smallest_normal);
-    is_finite &= std::isfinite(plain_b[column][k]);
-  });
-  const bool is_hopper_or_later = warp.block->capability >= 90;
-  const unsigned depth = 8U * in.elements;
-  const unsigned step = is_hopper_or_later ? depth : 8;
+  Halves<rows> a = {};
+  Halves<columns> b = {};
+  read_operand<std::uint16_t>(in, warp, first_a,
+                              [&](unsigned row, unsigned k, std::uint16_t bits) { a[row][k] = bits; });
+  read_operand<std::uint16_t>(in, warp, first_b,
+                              [&](unsigned column, unsigned k, std::uint16_t bits) { b[column][k] = bits; });
   update_accumulator<float>(in, warp, [&](Accumulator<float>& sums) {
-    for (unsigned row = 0; row < rows; ++row) {
-      for (unsigned first = 0; first < depth; first += step) {
-        // A sum that takes in an infinity or a NaN ignores its finite terms.
-        for (unsigned n = 0; !is_finite && n < columns; ++n) {
-          for (unsigned k = first; k < first + step; ++k) {
-            const double product = double{plain_a[row][k]} * plain_b[n][k];
-            if (!std::isfinite(product)) sums[row][n] += static_cast<float>(product);
-          }
-        }
-        add_products(sums[row], a[row], b, first, first + step, is_hopper_or_later ? 25 : 24);
-      }
-    }
+    multiply_halves({&sums, 1}, a, {&b, 1}, is_bfloat, 8U * in.elements, warp.block->capability);
   });
-}
-
-void take_whole_warp(Decoder& d) {
-  if (!d.take("sync") || !d.take("aligned")) refuse("the instruction must be `.sync.aligned`");
-}
-
-const std::vector<std::string_view>& registers_of(const Operand& operand, std::size_t count) {
-  if (operand.kind != Operand::Kind::vector || operand.words.size() != count)
-    refuse("the vector has the wrong length");
-  return operand.words;
 }
 
 Action integer_product(std::string_view a, std::string_view b) {
@@ -280,6 +241,55 @@ void decode_load(Decoder& d) {
 }
 
 }  // namespace
+
+void take_whole_warp(Decoder& d) {
+  if (!d.take("sync") || !d.take("aligned")) refuse("the instruction must be `.sync.aligned`");
+}
+
+const std::vector<std::string_view>& registers_of(const Operand& operand, std::size_t count) {
+  if (operand.kind != Operand::Kind::vector || operand.words.size() != count)
+    refuse("the vector has the wrong length");
+  return operand.words;
+}
+
+void require_whole_warp(Mask mask) {
+  if (mask != whole_warp) fail("a matrix instruction is not run by all 32 threads of a warp");
+}
+
+void multiply_halves(std::span<Accumulator<float>> all_sums, const Halves<rows>& left,
+                     std::span<const Halves<columns>> rights, bool is_bfloat, unsigned depth,
+                     int capability) {
+  const float smallest_normal = is_bfloat ? 0x1p-126F : 0x1p-14F;
+  const unsigned step = capability >= 90 ? depth : 8;
+  bool is_finite = true;
+  const auto value = [&](std::uint16_t bits) {
+    const float wide = widen(bits, is_bfloat);
+    is_finite &= std::isfinite(wide);
+    return wide;
+  };
+  std::array<Floats<16>, rows> a;
+  for (unsigned i = 0; i < rows * 16; ++i)
+    a[i / 16].set(i % 16, value(left[i / 16][i % 16]), smallest_normal);
+  for (std::size_t part = 0; part < rights.size(); ++part) {
+    const Halves<columns>& right = rights[part];
+    Accumulator<float>& sums = all_sums[part];
+    std::array<Floats<columns>, 16> b;
+    for (unsigned i = 0; i < columns * 16; ++i)
+      b[i % 16].set(i / 16, value(right[i / 16][i % 16]), smallest_normal);
+    for (unsigned row = 0; row < rows; ++row) {
+      for (unsigned first = 0; first < depth; first += step) {
+        // A sum that takes in an infinity or a NaN ignores its finite terms.
+        for (unsigned n = 0; !is_finite && n < columns; ++n) {
+          for (unsigned k = first; k < first + step; ++k) {
+            const double product = double{value(left[row][k])} * value(right[n][k]);
+            if (!std::isfinite(product)) sums[row][n] += static_cast<float>(product);
+          }
+        }
+        add_products(sums[row], a[row], b, first, first + step, capability >= 90 ? 25 : 24);
+      }
+    }
+  }
+}
 
 bool decode_matrix(Decoder& d) {
   if (d.opcode() == "mma") {

@@ -96,7 +96,8 @@ class Parser {
     expect(".target");
     const std::string_view target = next();
     if (!target.starts_with("sm_")) refuse("the target is not known");
-    module_.target = static_cast<int>(integer_literal(target.substr(3)));
+    module_.is_specific = target.ends_with('a');
+    module_.target = static_cast<int>(integer_literal(target.substr(3, target.find('a') - 3)));
     expect(".address_size");
     expect("64");
   }
@@ -145,7 +146,7 @@ class Parser {
   void entry() {
     Kernel& kernel = module_.kernels.emplace_back();
     kernel.name = next();
-    Decoder decoder(kernel, module_.target, allows_inexact_);
+    Decoder decoder(kernel, module_.target, module_.is_specific, allows_inexact_);
     for (const auto& [name, each] : shared_) decoder.declare_variable(name, Space::shared, each);
     expect("(");
     while (!accept(")")) {

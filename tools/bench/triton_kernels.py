@@ -139,11 +139,11 @@ def product(
 
 
 def attention(
-    d: int, tile: tuple[int, int], *, operands: str = "fp16", warps: int = 4, stages: int = 3
+    d: int, tile: tuple[int, int], *, operands: str = "fp16", warps: int = 4, stages: int = 3, sm: int = 80
 ) -> Compiled:
     """Takes q, k, v, out, the length and the scale. It has no mask, and the tile must divide the length."""
     types = [f"*{operands}"] * 4 + ["i32", "fp32"]
-    return _compile(_attention, types, 80, warps, stages, d=d, tile_m=tile[0], tile_n=tile[1])
+    return _compile(_attention, types, sm, warps, stages, d=d, tile_m=tile[0], tile_n=tile[1])
 
 
 def softmax(width: int) -> Compiled:
