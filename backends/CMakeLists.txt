@@ -65,7 +65,7 @@ set_source_files_properties(cpu/access.cpp cpu/frame.cpp cpu/lanes.cpp cpu/strip
   cpu/division.cpp cpu/strip_scalar.cpp
   cpu/transposing.cpp mlir/llvm_arithmetic.cpp mlir/llvm_builder.cpp mlir/llvm_fma.cpp mlir/llvm_lines.cpp
   mlir/masked_stores.cpp mlir/annotate.cpp mlir/dot_products.cpp
-  ptx/nvvm_builder.cpp spirv/arithmetic.cpp spirv/builder.cpp spirv/resources.cpp
+  ptx/nvvm_builder.cpp ptx/warpgroups.cpp spirv/arithmetic.cpp spirv/builder.cpp spirv/resources.cpp
   PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
 set(parts ir reference passes graph pipelines backends export mlir cpu spirv ptx ops)

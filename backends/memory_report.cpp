@@ -199,9 +199,13 @@ MemoryReport memory_report(const Program& program, const Arguments& arguments,
                                               : "accesses can be counted only as a GPU joins them",
                 "give a target such as `cuda` or `h100`, and 0 threads or more.");
   }
-  const std::optional<ir::Module> lowered =
-      options.joined_for ? std::optional(passes::lower(source, pipeline_for(*options.joined_for)))
-                         : std::nullopt;
+  std::optional<ir::Module> lowered;
+  if (std::optional<Target> target = options.joined_for) {
+    // The reference cannot run a warpgroup's instructions.
+    if (target->has(Target::Feature::warpgroups))
+      target = Target::named(target->to_string() + ",-warpgroups");
+    lowered = passes::lower(source, pipeline_for(*target));
+  }
   Reporter reporter(source, lowered.has_value());
   reference::count_traffic(lowered ? *lowered : source, arguments, options.reference, options.sample,
                            [&](const auto&... counted) { reporter.add(counted...); });

@@ -36,9 +36,10 @@ Pipeline cpu::pipeline(const Target& target, const CompileOptions& options) {
 }
 
 Pipeline ptx::pipeline(const Target& target, const CompileOptions& options) {
-  Pipeline result = common_pipeline(
-      target, options,
-      target.has(Target::Feature::matrix_units) && !options.exact ? MatrixUnits::warp : MatrixUnits::none);
+  const MatrixUnits units = !target.has(Target::Feature::matrix_units) || options.exact ? MatrixUnits::none
+                            : target.has(Target::Feature::warpgroups) ? MatrixUnits::warpgroup
+                                                                      : MatrixUnits::warp;
+  Pipeline result = common_pipeline(target, options, units);
   add_expansions(result, false, Arithmetic::llvm);
   result.whole_program = {{"stop_after_faults", stop_after_faults}, vectorization(target, true)};
   return result;

@@ -23,8 +23,9 @@ ir::Module hide_offsets(ir::Module module);
 
 /// What `tile_product` becomes.
 enum class MatrixUnits : std::uint8_t {
-  none,  ///< Ordinary arithmetic.
-  warp,  ///< `matrix_load` and `matrix_step` (ir/core/tiles.h).
+  none,       ///< Ordinary arithmetic.
+  warp,       ///< `matrix_load` and `matrix_step` (ir/core/tiles.h).
+  warpgroup,  ///< `warpgroup_step` in the kernels that suit it, and otherwise the same.
 };
 
 /// A product that a subgroup's cooperative matrices can compute (passes/legalize/tiles/cooperative.h).

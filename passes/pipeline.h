@@ -59,9 +59,9 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 /// exceptions
 ///   go by the target's features: without `simt` it keeps `workgroup_sum`, `_min` and `_max`; with `scalef`,
 ///   `exp` and `exp2`; and with `shuffles`, `workgroup_shuffle` within a subgroup.
-/// - There is no tile or parallel loop. With MatrixUnits::warp there are `matrix_load` and `matrix_step`, and
-/// a kernel
-///   that multiplies floats with them keeps `exp2` of f32, and casts from f32 to bf16.
+/// - There is no tile or parallel loop. With MatrixUnits there are their instructions (ir/core/tiles.h), and
+/// a
+///   kernel that multiplies floats with them keeps `exp2` of f32, and casts from f32 to bf16.
 /// - Integer `/` and `%` never have a divisor of 0, nor MIN and -1, and a shift's count is below the width,
 ///   whatever values the atoms hold: so they may be computed for lanes that are masked off.
 /// - A cast to or from f16 has f32 on its other side; bf16 is only moved and bitcast, never cast. A cast to

@@ -85,7 +85,7 @@ class LlvmBuilder {
   /// Calls an LLVM intrinsic, named without its type suffix. `result` is null for none.
   Value intrinsic(const std::string& name, Type result, const std::vector<Value>& arguments);
 
-  /// Assembly, as for LLVM's `asm`. Its results are integers of one type; only `is_volatile` keeps it in
+  /// Assembly, as for LLVM's `asm`. Its results have one type; only `is_volatile` keeps it in
   /// place.
   std::vector<Value> assembly(const std::string& text, const std::string& constraints, Type type,
                               unsigned results, const std::vector<Value>& arguments,

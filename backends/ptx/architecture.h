@@ -14,6 +14,9 @@ struct Architecture {
   std::uint64_t shared_bytes;  ///< The most that one block may ask for.
 };
 
+/// Its PTX runs on no other.
+inline constexpr Architecture with_warpgroups = {"sm_90a", 80, std::uint64_t{227} * 1024};
+
 /// The oldest first.
 std::span<const Architecture> all_architectures();
 /// 86 for sm_86.

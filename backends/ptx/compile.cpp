@@ -35,7 +35,9 @@ std::string compile(const codegen::Unit& unit, const Architecture& architecture,
 std::string to_text(const ir::Plan& plan, const Architecture& architecture, const Lines& lines,
                     const cache::Cache& cache) {
   const codegen::Unit unit = build_unit(plan, architecture, lines);
-  const auto assemble = [&] { return compile(unit, architecture, &codegen::LlvmModule::to_assembly); };
+  const auto assemble = [&] {
+    return compile(unit, architecture_of(plan, architecture), &codegen::LlvmModule::to_assembly);
+  };
   return cache ? cache.get({"ptx", architecture.name, unit.to_bytecode()}, assemble) : assemble();
 }
 
@@ -50,7 +52,7 @@ std::string to_llvm(const Program& program, const CompileOptions& options) {
   const Architecture& architecture = architecture_named(options.arch);
   const ir::Plan plan = plan_for(ir::module_of(program), options);
   return compile(build_unit(plan, architecture, lines_if(options.line_info, ir::module_of(program), plan)),
-                 architecture, &codegen::LlvmModule::to_text);
+                 architecture_of(plan, architecture), &codegen::LlvmModule::to_text);
 }
 
 }  // namespace ptx

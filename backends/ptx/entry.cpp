@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "backends/ptx/idioms.h"
+#include "backends/ptx/warpgroups.h"
 #include "ir/core/tiles.h"
 #include "ir/support/messages.h"
 #include "passes/analysis/congruences.h"
@@ -39,7 +40,7 @@ class EntryEmitter {
     out_.locate(kernel_.where);
     out_.entry(kernel_plan_.entry, launch_.threads, parameters(), [&](const std::vector<Value>& arguments) {
       bind(arguments);
-      if (launch_.has_dynamic_shared()) dynamic_shared_ = out_.dynamic_shared(shared_alignment);
+      if (launch_.has_dynamic_shared()) dynamic_shared_ = out_.dynamic_shared(swizzled_alignment);
       ir::walk(kernel_.body, [&](const Stmt& stmt) { note_uses(stmt); });
       emit(kernel_.body);
       if (!streamed_.empty()) out_.wait_for_copies();
@@ -54,6 +55,8 @@ class EntryEmitter {
     if (stmt.kind == StmtKind::let) definitions_.emplace(stmt.symbol.get(), stmt.value());
     if (stmt.kind == StmtKind::let && !streamed_.empty()) sums_.define(*stmt.symbol, stmt.value());
     if (!stmt.exprs.empty() && is_atomic(stmt.value()->op)) written_.insert(&stmt.value()->symbol->root());
+    if (is_warpgroup_step(stmt)) running_sums_.insert(stmt.value()->symbol.get());
+    if (!stmt.exprs.empty() && is_matrix_instruction(stmt.value()->op)) multiplies_ = true;
     const auto note_floats = [&](const ir::SymbolRef& symbol) {
       if (symbol && is_float(symbol->type)) holds_floats_.insert(&symbol->root());
     };
@@ -101,10 +104,19 @@ class EntryEmitter {
   // Statements.
 
   void emit(std::span<const Stmt> stmts) {
+    std::optional<RunningProduct> running;
     for (std::size_t taken = 0; !stmts.empty(); stmts = stmts.subspan(taken)) {
+      if (running && running->meets(stmts[0])) {
+        running->wait();
+        running.reset();
+      }
       out_.locate(stmts[0].where);
       taken = stmts[0].lanes;
-      if (stmts[0].kind == StmtKind::let && is_matrix_instruction(stmts[0].value()->op)) {
+      if (is_warpgroup_step(stmts[0])) {
+        running.emplace(out_, stmts, values_.at(stmts[0].value()->symbol.get()),
+                        [&](const Expr& atom) { return evaluate(atom); });
+        taken = running->steps();
+      } else if (stmts[0].kind == StmtKind::let && is_matrix_instruction(stmts[0].value()->op)) {
         while (taken < stmts.size() && are_parts_of_one(stmts[0], stmts[taken])) ++taken;
         matrix_instruction(stmts.first(taken));
       } else if (const std::optional<Copy> copy = copy_at(stmts); copy && is_async(*copy)) {
@@ -116,10 +128,16 @@ class EntryEmitter {
         taken == 1 ? emit(stmts[0]) : vector_access(stmts.first(taken));
       }
     }
+    if (running) running->wait();
   }
 
   void matrix_instruction(std::span<const Stmt> parts) {
     const Expr& first = parts[0].value();
+    if (first->op == Op::matrix_address) {
+      for (const Stmt& part : parts)
+        define(*part.symbol, out_.shared_address(address(*first->symbol, first->args)));
+      return;
+    }
     const std::vector<Value> results =
         first->op == Op::matrix_load
             ? out_.matrix_load(address(*first->symbol, first->args), transposes(first))
@@ -144,6 +162,7 @@ class EntryEmitter {
       case StmtKind::while_: open_loop(stmt); break;
       case StmtKind::barrier:
         if (!streamed_.empty()) out_.wait_for_copies();
+        if (launch_.uses_warpgroups) out_.fence_for_warpgroups();
         out_.barrier();
         break;
       case StmtKind::assert_: check(stmt); break;
@@ -229,7 +248,12 @@ class EntryEmitter {
   void declare_private(const Symbol& symbol, Value initial) {
     const auto count = static_cast<std::uint32_t>(*symbol.constant_size());
     define(symbol, out_.stack(out_.memory_type(symbol.type), count, alignment_of(symbol.type)));
-    if (count > 0) out_.times(count, [&](Value index) { store(symbol, element(symbol, index), initial); });
+    const auto set = [&](Value index) { store(symbol, element(symbol, index), initial); };
+    if (running_sums_.contains(&symbol)) {  // A loop would keep them out of registers.
+      for (std::uint32_t i = 0; i < count; ++i) set(out_.constant(i));
+    } else if (count > 0) {
+      out_.times(count, set);
+    }
   }
 
   void declare_shared(const Symbol& array) {
@@ -341,8 +365,11 @@ class EntryEmitter {
     if (is_atomic(expr->op)) return atomic(expr);
     if (expr->op == Op::workgroup_shuffle) return exchange(expr);
     if (expr->op == Op::exp2) return out_.approximate_exp2(evaluate(expr->args[0]));
-    if (expr->op == Op::cast && expr->type == bf16) return out_.round_to_bf16(evaluate(expr->args));
-    if (const auto pair = bf16_pair(expr, definitions_)) return out_.round_to_bf16(evaluate(*pair));
+    if (expr->op == Op::cast && expr->type == bf16) return out_.round_to_bf16(evaluate(expr->args[0]));
+    for (const DType half : {f16, bf16}) {
+      if (const auto pair = rounded_pair(expr, half, definitions_); pair && multiplies_)
+        return out_.round_pair(half, evaluate(*pair));
+    }
     return out_.compute(expr->op, expr->type, expr->args.back()->type, evaluate(expr->args));
   }
 
@@ -405,11 +432,13 @@ class EntryEmitter {
   std::unordered_set<const Symbol*> written_;
   std::unordered_set<const Symbol*> holds_floats_;  ///< Under some view.
   std::unordered_set<const Symbol*> streamed_;
+  std::unordered_set<const Symbol*> running_sums_;  ///< Of warpgroups' products.
   passes::Congruences sums_{passes::Multiples()};
   /// An address in a streamed array, and the constant part of its index.
   std::map<std::tuple<const mlir::Block*, const Symbol*, passes::Congruences::Coefficients>,
            std::pair<Value, std::uint64_t>>
       bases_;
+  bool multiplies_ = false;  ///< On matrix units, so the card is sm_80 or later.
   const Symbol* own_faults_ = nullptr;
   Value status_;
   Value dynamic_shared_;

@@ -35,10 +35,11 @@ constexpr const char* launching = R"(
 }  // namespace
 
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options) {
-  const Architecture& architecture = architecture_named(options.arch);
-  exporting::Part part{
-      "cuda", "ptx",          "",       std::string(architecture.name), plan_for(module, options),
-      {},     kernel_members, launching};
+  const Architecture& chosen = architecture_named(options.arch);
+  ir::Plan plan = plan_for(module, options);
+  const Architecture& architecture = architecture_of(plan, chosen);
+  exporting::Part part{"cuda", "ptx",          "",       std::string(architecture.name), std::move(plan),
+                       {},     kernel_members, launching};
   part.code =
       to_text(part.plan, architecture, lines_if(options.line_info, module, part.plan), cache::Cache(options));
   part.features = {part.processor};
@@ -57,7 +58,7 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
     if (capability_of(newer) > capability_of(architecture) && newer.shared_bytes < shared_bytes)
       lacking.push_back(newer.name);
   }
-  if (!lacking.empty()) {
+  if (!lacking.empty() && &architecture == &chosen) {
     part.features.push_back(fmt::format("{} bytes of shared memory for a block, which {} lack", shared_bytes,
                                         fmt::join(lacking, ", ")));
   }

@@ -16,10 +16,10 @@ Expr made_by(Op op, const Expr& atom, const Definitions& definitions) {
   return found != definitions.end() && found->second->op == op ? found->second : Expr();
 }
 
-/// The x of `u32(bitcast<u16>(bf16(x)))`, or null.
-Expr rounded_to_bf16(Expr atom, const Definitions& definitions) {
+/// The x of `u32(bitcast<u16>(half(x)))`, or null.
+Expr rounded(Expr atom, DType half, const Definitions& definitions) {
   for (const auto& [op, type] :
-       {std::pair(Op::cast, u32), std::pair(Op::bitcast, u16), std::pair(Op::cast, bf16)}) {
+       {std::pair(Op::cast, u32), std::pair(Op::bitcast, u16), std::pair(Op::cast, half)}) {
     const Expr value = made_by(op, atom, definitions);
     atom = value && value->type == type ? value->args[0] : Expr();
   }
@@ -33,11 +33,12 @@ Expr flipped_bits(const Expr& source, const Definitions& definitions, const Kern
   return flip ? passes::flipped_bits(flip, kernel) : Expr();
 }
 
-std::optional<std::array<Expr, 2>> bf16_pair(const Expr& word, const Definitions& definitions) {
+std::optional<std::array<Expr, 2>> rounded_pair(const Expr& word, DType half,
+                                                const Definitions& definitions) {
   const Expr shift = word->op == Op::bit_or ? made_by(Op::shl, word->args[1], definitions) : Expr();
   if (!shift || as_constant(shift->args[1]) != Scalar(16U)) return {};
-  const Expr low = rounded_to_bf16(word->args[0], definitions),
-             high = rounded_to_bf16(shift->args[0], definitions);
+  const Expr low = rounded(word->args[0], half, definitions),
+             high = rounded(shift->args[0], half, definitions);
   return low && high ? std::optional(std::array{low, high}) : std::nullopt;
 }
 

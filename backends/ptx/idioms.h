@@ -17,8 +17,9 @@ using Definitions = std::unordered_map<const ir::Symbol*, ir::Expr>;
 /// The constant of `local_index ^ constant`, which spares a register for each step of a reduction; or null.
 ir::Expr flipped_bits(const ir::Expr& source, const Definitions& definitions, const ir::Kernel& kernel);
 
-/// The two f32 atoms that `word` holds once they are rounded to bf16, the lower first.
-std::optional<std::array<ir::Expr, 2>> bf16_pair(const ir::Expr& word, const Definitions& definitions);
+/// The two f32 atoms that `word` holds once they are rounded to f16 or bf16, the lower first.
+std::optional<std::array<ir::Expr, 2>> rounded_pair(const ir::Expr& word, DType half,
+                                                    const Definitions& definitions);
 
 /// A vector load, and a vector store of just what it gave.
 struct Copy {

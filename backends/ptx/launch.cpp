@@ -1,10 +1,12 @@
 #include "backends/ptx/launch.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <fmt/core.h>
 
 #include "backends/pipelines.h"
+#include "ir/core/tiles.h"
 #include "ir/support/round_up.h"
 
 namespace kiln::ptx {
@@ -24,8 +26,9 @@ std::uint64_t argument_bytes(const ir::KernelPlan& kernel) {
 }  // namespace
 
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options) {
+  // PTX for an architecture that is given by name must run on newer ones too.
   const Target generic =
-      Target::named(fmt::format("cuda,sm={}", capability_of(architecture_named(options.arch))));
+      Target::named(fmt::format("cuda,sm={},-warpgroups", capability_of(architecture_named(options.arch))));
   return passes::plan(module, pipeline(target_in(options.arch, generic), options));
 }
 
@@ -33,18 +36,29 @@ std::uint64_t shared_bytes_of(const ir::Symbol& array) {
   return ir::round_up(bytes_of(array), shared_alignment);
 }
 
+const Architecture& architecture_of(const ir::Plan& plan, const Architecture& chosen) {
+  return std::ranges::any_of(plan.module().kernels, ir::uses_warpgroups) ? with_warpgroups : chosen;
+}
+
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture) {
   const ir::Kernel& kernel = plan.module().kernels[kernel_index];
-  Launch launch{kernel.invocations()};
+  Launch launch{.threads = kernel.invocations(), .uses_warpgroups = ir::uses_warpgroups(kernel)};
+  std::vector<const ir::Symbol*> shared;
   std::uint64_t private_bytes = 0;
   ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
     if (stmt.kind == ir::StmtKind::shared) {
-      launch.shared_offsets.emplace(stmt.symbol.get(), launch.shared_bytes);
-      launch.shared_bytes += shared_bytes_of(*stmt.symbol);
+      shared.push_back(stmt.symbol.get());
     } else if (stmt.kind == ir::StmtKind::var && stmt.symbol->is_array()) {
       private_bytes += bytes_of(*stmt.symbol);
     }
   });
+  // So each is aligned to the largest power of two in its size.
+  std::ranges::stable_sort(shared, std::greater(),
+                           [](const ir::Symbol* array) { return std::countr_zero(shared_bytes_of(*array)); });
+  for (const ir::Symbol* array : shared) {
+    launch.shared_offsets.emplace(array, launch.shared_bytes);
+    launch.shared_bytes += shared_bytes_of(*array);
+  }
 
   const auto check = [&](std::uint64_t needed, std::uint64_t most, std::string_view what, const char* fix) {
     if (needed <= most) return;

@@ -26,19 +26,26 @@ struct Launch {
   std::uint32_t threads = 0;  ///< In a block.
   std::uint64_t shared_bytes = 0;
   std::unordered_map<const ir::Symbol*, std::uint64_t> shared_offsets = {};
+  bool uses_warpgroups = false;
 
   /// Whether the launch must ask for the shared memory, since an entry may declare only 48 KiB itself.
-  bool has_dynamic_shared() const { return shared_bytes > 48 * std::uint64_t{1024}; }
+  /// Swizzled arrays are kept there too, where they can be aligned with no gaps.
+  bool has_dynamic_shared() const { return uses_warpgroups || shared_bytes > 48 * std::uint64_t{1024}; }
 };
 
 /// Lets neighbouring elements be read with one instruction.
 inline constexpr unsigned shared_alignment = 16;
+/// The period of the widest swizzle.
+inline constexpr unsigned swizzled_alignment = 1024;
 
 /// Rounded up to the alignment: LLVM may read an array's last three elements with a load of four.
 std::uint64_t shared_bytes_of(const ir::Symbol& array);
 
 /// Lowers a program for CUDA.
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options);
+
+/// The one that the plan's PTX names. It is `chosen`, unless a kernel uses warpgroups.
+const Architecture& architecture_of(const ir::Plan& plan, const Architecture& chosen);
 
 /// Throws `unsupported` if the kernel needs more of anything than the architecture has.
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture);

@@ -108,10 +108,14 @@ mlir::Value NvvmBuilder::approximate_exp2(mlir::Value value) {
   return intrinsic("llvm.nvvm.ex2.approx.ftz", value.getType(), {value});
 }
 
-mlir::Value NvvmBuilder::round_to_bf16(const std::vector<mlir::Value>& values) {
-  const mlir::Type half = raw().getBF16Type();
-  if (values.size() == 1) return bitcast(create<LLVM::FPTruncOp>(*this, half, values[0]), integer(16));
-  return bitcast(intrinsic("llvm.nvvm.ff2bf16x2.rn", vector(half, 2), {values[1], values[0]}), integer(32));
+mlir::Value NvvmBuilder::round_to_bf16(mlir::Value value) {
+  return bitcast(create<LLVM::FPTruncOp>(*this, raw().getBF16Type(), value), integer(16));
+}
+
+mlir::Value NvvmBuilder::round_pair(DType half, const std::vector<mlir::Value>& values) {
+  const mlir::Type pair = vector(half == f16 ? raw().getF16Type() : raw().getBF16Type(), 2);
+  return bitcast(intrinsic(fmt::format("llvm.nvvm.ff2{}x2.rn", name_of(half)), pair, {values[1], values[0]}),
+                 integer(32));
 }
 
 void NvvmBuilder::copy_async(mlir::Value to, mlir::Value from, unsigned bytes, mlir::Value condition) {
@@ -123,6 +127,12 @@ void NvvmBuilder::copy_async(mlir::Value to, mlir::Value from, unsigned bytes, m
 }
 
 void NvvmBuilder::wait_for_copies() { intrinsic("llvm.nvvm.cp.async.wait.all", {}, {}); }
+
+void NvvmBuilder::fence_for_warpgroups() { intrinsic("llvm.nvvm.fence.proxy.async.shared_cta", {}, {}); }
+
+mlir::Value NvvmBuilder::shared_address(mlir::Value pointer) {
+  return create<LLVM::PtrToIntOp>(*this, integer(32), pointer);
+}
 
 mlir::Value NvvmBuilder::static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment) {
   return declare_shared(name, bytes, alignment, false);

@@ -41,12 +41,17 @@ class NvvmBuilder : public codegen::LlvmBuilder {
   std::vector<mlir::Value> matrix_step(std::vector<mlir::Value> operands, DType left, DType right);
   /// Of an f32. It flushes subnormal results.
   mlir::Value approximate_exp2(mlir::Value value);
-  /// One or two f32 values, as the bits of one integer.
-  mlir::Value round_to_bf16(const std::vector<mlir::Value>& values);
+  mlir::Value round_to_bf16(mlir::Value value);
+  /// Two f32 values, as the halves of one word.
+  mlir::Value round_pair(DType half, const std::vector<mlir::Value>& values);
   /// Starts a copy of 4, 8 or 16 bytes from global to shared memory. If there is a `condition` and it is
   /// false, it stores zeros.
   void copy_async(mlir::Value to, mlir::Value from, unsigned bytes, mlir::Value condition);
   void wait_for_copies();
+  /// Lets warpgroups see this thread's stores to shared memory, once a barrier has passed.
+  void fence_for_warpgroups();
+  /// Of a pointer to shared memory, as an i32.
+  mlir::Value shared_address(mlir::Value pointer);
 
   /// Declares shared memory, and returns its address.
   mlir::Value static_shared(const std::string& name, std::uint64_t bytes, unsigned alignment);

@@ -57,7 +57,8 @@ std::string to_report(const Program& program, const CompileOptions& options) {
   const ir::Plan plan = plan_for(ir::module_of(program), options);
   const llvm::ErrorOr<std::string> ptxas = llvm::sys::findProgramByName("ptxas");
   const std::string log =
-      ptxas ? assemble(*ptxas, to_text(plan, architecture, nullptr), architecture.name) : "";
+      ptxas ? assemble(*ptxas, to_text(plan, architecture, nullptr), architecture_of(plan, architecture).name)
+            : "";
   return reports::report(ir::module_of(program), plan, [&](std::size_t kernel) {
     return reports::describe_for_gpu(
         plan.module().kernels[kernel], plan_launch(plan, kernel, architecture).shared_bytes,

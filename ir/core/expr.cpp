@@ -110,6 +110,16 @@ Expr matrix_step(std::vector<Expr> operands, unsigned part, DType left, DType ri
   return make(Op::matrix_step, type, {}, std::move(operands), {}, bits);
 }
 
+Expr matrix_address(SymbolRef array, std::vector<Expr> indices) {
+  return make(Op::matrix_address, u32, {}, std::move(indices), std::move(array));
+}
+
+Expr warpgroup_step(SymbolRef sums, std::vector<Expr> operands, const WarpgroupStep& step) {
+  const std::uint64_t bits = (step.transposes_left ? 4U : 0U) | (step.transposes_right ? 8U : 0U) |
+                             static_cast<unsigned>(step.type) << 8 | step.columns << 16;
+  return make(Op::warpgroup_step, f32, {}, std::move(operands), std::move(sums), bits);
+}
+
 Expr with_args(const Expr& expr, std::vector<Expr> args) {
   if (std::ranges::equal(args, expr->args, {}, &Expr::get, &Expr::get)) return expr;
   return make(expr->op, expr->type, expr->where, std::move(args), expr->symbol, expr->bits);

@@ -101,6 +101,8 @@ constexpr auto table = std::to_array<OpInfo>({
     {Op::slice, "slice", Form::special, 0, 0, {}, 0},
     {Op::matrix_load, "matrix_load", Form::special, 0, 0, {}, 0},
     {Op::matrix_step, "matrix_step", Form::special, 10, 0, {}, 0},
+    {Op::matrix_address, "matrix_address", Form::special, 0, 0, {}, 0},
+    {Op::warpgroup_step, "warpgroup_step", Form::special, 5, 0, {}, 0},
 });
 
 constexpr bool rows_follow_the_enum() {

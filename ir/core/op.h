@@ -24,13 +24,13 @@ enum class Op : std::uint8_t {
   atomic_add, atomic_min, atomic_max, atomic_and, atomic_or, atomic_xor, atomic_exchange,
   atomic_compare_exchange,
   workgroup_sum, workgroup_min, workgroup_max, workgroup_scan, workgroup_shuffle,
-  tile_product, tile_sum, tile_min, tile_max, slice, matrix_load, matrix_step,
+  tile_product, tile_sum, tile_min, tile_max, slice, matrix_load, matrix_step, matrix_address, warpgroup_step,
 };
 // clang-format on
 
 /// How an operation is written, and what kind of thing it is.
 enum class Form : std::uint8_t {
-  special,     ///< constant, ref, load, cast, bitcast, select, and the last three (tiles.h)
+  special,     ///< constant, ref, load, cast, bitcast, select, and `slice` and those after it (tiles.h)
   id,          ///< global_id and its kin
   prefix,      ///< -x
   infix,       ///< a + b
@@ -66,7 +66,7 @@ std::optional<Op> find_op(Form form, std::string_view name);
 std::optional<Op> find_call(std::string_view name);
 
 inline bool is_atomic(Op op) { return info(op).form == Form::atomic; }
-inline bool is_matrix_instruction(Op op) { return op == Op::matrix_load || op == Op::matrix_step; }
+inline bool is_matrix_instruction(Op op) { return op >= Op::matrix_load; }
 inline bool is_collective(Op op) { return info(op).form == Form::collective || is_matrix_instruction(op); }
 inline bool is_comparison(Op op) { return op >= Op::eq && op <= Op::ge; }
 inline bool is_dot4(Op op) { return op >= Op::dot4_i8 && op <= Op::dot4_u8_i8; }

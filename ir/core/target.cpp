@@ -23,7 +23,7 @@ constexpr std::array<std::string_view, 3> kinds = {"cpu", "vulkan", "cuda"};
 struct FeatureRow {
   std::string_view name;
   /// By kind: `y` or `n` where that is settled, and `+` or `-` for a default that a target may change.
-  /// `?` is a `-` that the target's text leaves out: it is a request, and no property of a machine.
+  /// `?` is a `-` that the target's text leaves out, or for `warpgroups` what `sm` implies.
   std::string_view by_kind;
 };
 
@@ -39,6 +39,7 @@ constexpr auto features = std::to_array<FeatureRow>({
     {"partial_subgroups", "nny"},
     {"integer_dot", "n-y"},
     {"invariant", "???"},
+    {"warpgroups", "nn?"},
 });
 
 struct NumberRow {
@@ -148,6 +149,9 @@ Target Target::named(std::string_view text) {
   if (!target) return base_named(text);
   // The units of older cards lack the shapes and types that kiln uses.
   if (target->kind_ == Kind::cuda && target->compute_capability() < 80) target->change("-matrix_units");
+  if (target->has(Feature::warpgroups) &&
+      (target->compute_capability() != 90 || !target->has(Feature::matrix_units)))
+    target->change("-warpgroups");
   return *target;
 }
 
@@ -163,6 +167,7 @@ void Target::change(std::string_view item) {
     const std::string digits(item.substr(std::min(key.size() + 1, item.size())));
     int& value = numbers_.at(i);
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (key == "sm") change(value == 90 ? "+warpgroups" : "-warpgroups");
     if (error == std::errc() && *end == '\0' && value >= row.min && value <= row.max &&
         (!row.is_power_of_two || std::has_single_bit(static_cast<unsigned>(value))))
       return;
@@ -192,7 +197,8 @@ std::string Target::to_string() const {
   for (std::size_t i = 0; i < features.size(); ++i) {
     const char state = features[i].by_kind[column];
     const bool is_on = has(static_cast<Feature>(i));
-    if (is_optional(state) && (is_on || state != '?'))
+    const bool is_implied = static_cast<Feature>(i) == Feature::warpgroups && compute_capability() == 90;
+    if (is_optional(state) && (is_on != is_implied || state != '?'))
       text += fmt::format(",{}{}", is_on ? '+' : '-', features[i].name);
   }
   return text;

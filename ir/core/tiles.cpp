@@ -13,6 +13,12 @@ bool uses_tiles(const Kernel& kernel) {
   return found;
 }
 
+bool uses_warpgroups(const Kernel& kernel) {
+  bool found = false;
+  walk(kernel.body, [&](const Stmt& stmt) { found = found || is_warpgroup_step(stmt); });
+  return found;
+}
+
 std::uint32_t extent(const Symbol& array, int axis) {
   return static_cast<std::uint32_t>((axis < 0 ? array.dims.end() : array.dims.begin())[axis]->bits);
 }

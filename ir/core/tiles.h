@@ -15,6 +15,7 @@ inline constexpr std::uint32_t tile_unit = 16;
 inline constexpr std::uint32_t row_padding = 16;
 /// A workgroup that has tiles is made of whole warps.
 inline constexpr std::uint32_t warp_lanes = 32;
+inline constexpr std::uint32_t warpgroup_lanes = 4 * warp_lanes;
 
 inline bool is_parallel(const Stmt& stmt) {
   return stmt.kind == StmtKind::for_ && stmt.hint == Hint::parallel;
@@ -76,5 +77,28 @@ inline unsigned part_of(const Expr& instruction) { return instruction->bits & 3U
 inline bool transposes(const Expr& load) { return (load->bits & 4U) != 0; }
 inline DType left_type(const Expr& step) { return static_cast<DType>(step->bits >> 8 & 0xff); }
 inline DType right_type(const Expr& step) { return static_cast<DType>(step->bits >> 16 & 0xff); }
+
+// The two instructions of a warpgroup, which the reference cannot run (passes/legalize/tiles/warpgroups.h).
+
+/// The element's place in shared memory, in bytes.
+Expr matrix_address(SymbolRef array, std::vector<Expr> indices);
+
+struct WarpgroupStep {
+  DType type;
+  std::uint32_t columns;
+  bool transposes_left, transposes_right;  ///< Whether the side's rows in memory run across the depth.
+
+  static WarpgroupStep of(const Expr& step) {
+    return {left_type(step), static_cast<std::uint32_t>(step->bits >> 16), (step->bits & 4U) != 0,
+            (step->bits & 8U) != 0};
+  }
+};
+/// PTX's `wgmma.m64nNk16`, which adds to two rows of a private array. The operands are the indices of their
+/// first element, the right side's descriptor, and four words of the left side, or its descriptor and zeros.
+Expr warpgroup_step(SymbolRef sums, std::vector<Expr> operands, const WarpgroupStep& step);
+inline bool is_warpgroup_step(const Stmt& stmt) {
+  return !stmt.exprs.empty() && stmt.value()->op == Op::warpgroup_step;
+}
+bool uses_warpgroups(const Kernel& kernel);
 
 }  // namespace kiln::ir

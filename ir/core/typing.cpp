@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "ir/core/reject.h"
+#include "ir/core/tiles.h"
 #include "ir/support/messages.h"
 
 namespace kiln::ir {
@@ -32,7 +33,7 @@ class Checker {
     const OpInfo& op = info(expr->op);
     if (expr->op == Op::load || op.form == Form::atomic) return access(expr);
     if (expr->op == Op::slice || expr->op == Op::matrix_load) return slice(expr);
-    if (expr->op == Op::matrix_step) return;  // Its operands are the matrix unit's business.
+    if (is_matrix_instruction(expr->op)) return;  // Its operands are the matrix unit's business.
     well_formed(expr->args.size() == static_cast<std::size_t>(op.arity));
     if (op.form == Form::id) return well_formed(expr->type == u32 && expr->bits < 3);
     if (op.form == Form::tile) return;
@@ -56,7 +57,7 @@ class Checker {
       case StmtKind::var: return value_for(*stmt.symbol, stmt.value());
       case StmtKind::assign: return assignment(stmt);
       case StmtKind::evaluate:
-        if (is_atomic(stmt.value()->op) || info(stmt.value()->op).form == Form::tile) return;
+        if (is_atomic(stmt.value()->op) || is_tile_operation(stmt) || is_warpgroup_step(stmt)) return;
         fail(ErrorCode::invalid_program, "the value of this expression is not used",
              "name it with `let`, or store it: only an atomic may stand as a statement.");
       case StmtKind::if_:

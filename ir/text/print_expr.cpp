@@ -94,7 +94,7 @@ class ExprPrinter {
       text(is_transposed(expr) ? "transpose(" : "");
       expr->args.empty() ? text(printed_name(*expr->symbol, renames_)) : element(expr);
       text(is_transposed(expr) ? ")" : "");
-    } else if (is_matrix_instruction(expr->op)) {
+    } else if (expr->op == Op::matrix_load || expr->op == Op::matrix_step) {
       instruction(expr);
     } else {
       call(expr);
@@ -120,13 +120,14 @@ class ExprPrinter {
   void call(const Expr& expr) {
     text(expr->op == Op::cast ? name_of(expr->type) : info(expr->op).name);
     text(expr->op == Op::bitcast ? fmt::format("<{}>(", name_of(expr->type)) : "(");
-    if (is_atomic(expr->op)) {
+    const bool has_element = is_atomic(expr->op) || is_matrix_instruction(expr->op);
+    if (has_element) {
       element(expr);
-      text(", ");
+      text(info(expr->op).arity > 0 ? ", " : "");
     }
     if (info(expr->op).form == Form::tile) text(printed_name(*expr->symbol, renames_) + ", ");
-    operands(expr, is_atomic(expr->op) ? indices_of(expr).size() : 0, expr->args.size());
-    text(is_collective(expr->op) && expr->bits != 0 ? fmt::format(", {})", expr->bits) : ")");
+    operands(expr, has_element ? indices_of(expr).size() : 0, expr->args.size());
+    text(info(expr->op).form == Form::collective && expr->bits != 0 ? fmt::format(", {})", expr->bits) : ")");
   }
 
   void operands(const Expr& expr, std::size_t begin, std::size_t end) {

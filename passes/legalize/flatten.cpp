@@ -2,6 +2,8 @@
 
 #include "ir/core/operators.h"
 #include "ir/core/rewriter.h"
+#include "ir/core/tiles.h"
+#include "passes/legalize/tiles/warpgroups.h"
 #include "passes/passes.h"
 #include "passes/support/flat_views.h"
 #include "passes/support/helpers.h"
@@ -24,12 +26,18 @@ class Flattener : public Rewriter {
     std::vector<Expr> inner_dims = {};  ///< Of a dense array: all but the first.
     std::vector<Expr> strides = {};
     Expr offset = {};
+    SymbolRef swizzled = {};  ///< The array itself, if warpgroups read it.
   };
 
   void on_kernel(const Kernel& kernel) override {
     layouts_ = {};
+    const bool swizzles = uses_warpgroups(kernel);
     for (const Stmt& stmt : kernel.body) {
       if (stmt.kind != StmtKind::shared || stmt.hint == Hint::none) continue;
+      if (swizzles) {
+        layouts_[stmt.symbol.get()] = {.flat = flat_array(stmt.symbol), .swizzled = stmt.symbol};
+        continue;
+      }
       Symbol padded = *stmt.symbol;
       padded.dims.back() = constant(u32, padded_pitch(padded));
       layouts_[stmt.symbol.get()] = layout_for(make_symbol(std::move(padded)));
@@ -93,6 +101,7 @@ class Flattener : public Rewriter {
 
   // Outer indices are summed first, since they tend to change least often.
   Expr position(const Layout& layout, std::span<const Expr> indices) {
+    if (layout.swizzled) return atom(tiles::swizzled_position(*layout.swizzled, indices));
     const auto plus = [](const Expr& sum, const Expr& term) { return sum ? sum + term : term; };
     const bool dense = layout.strides.empty();
     Expr sum = dense ? Expr() : layout.offset;

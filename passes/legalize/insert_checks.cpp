@@ -42,7 +42,7 @@ class CheckInserter : public Rewriter {
   void on_stmt(const Stmt& stmt) override {
     if (is_store(stmt)) {
       check(stmt, *stmt.symbol, stmt.indices(), AccessKind::store);
-    } else if (!stmt.exprs.empty() && is_access(stmt.value()) && stmt.value()->op != Op::matrix_load) {
+    } else if (!stmt.exprs.empty() && is_access(stmt.value()) && !is_matrix_instruction(stmt.value()->op)) {
       const Expr& access = stmt.value();
       if (access->where.line != 0) set_where(access->where);
       check(stmt, *access->symbol, indices_of(access),

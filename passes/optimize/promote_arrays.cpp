@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "ir/core/rewriter.h"
+#include "ir/core/tiles.h"
 #include "passes/passes.h"
 #include "passes/support/helpers.h"
 
@@ -37,6 +38,9 @@ class Promoter : public Rewriter {
       } else {
         staying.insert(array.get());
       }
+    });
+    walk(kernel.body, [&](const Stmt& stmt) {
+      if (is_warpgroup_step(stmt)) staying.insert(stmt.value()->symbol.get());
     });
     std::erase_if(elements_, [&](const auto& entry) { return staying.contains(entry.first); });
     inline_block(kernel.body);

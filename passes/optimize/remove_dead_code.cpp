@@ -14,7 +14,7 @@ namespace {
 
 bool has_effect(const Stmt& stmt) {
   switch (stmt.kind) {
-    case StmtKind::let: return is_atomic(stmt.value()->op);
+    case StmtKind::let: return is_atomic(stmt.value()->op) || stmt.value()->op == Op::warpgroup_step;
     case StmtKind::assign: return is_store(stmt);
     case StmtKind::var:
     case StmtKind::shared:

@@ -2,6 +2,7 @@
 // the process if anything leaks, or is released while it is in use.
 
 #include <cstdlib>
+#include <filesystem>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -9,6 +10,7 @@
 #include "backends/ptx/cuda/card.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
+#include "tests/support/folder.h"
 
 namespace kiln::test {
 namespace {
@@ -104,6 +106,39 @@ TEST_CASE("shared memory goes past 48 KiB, up to the card's own limit") {
       error_of([] { open_card("sm_120").compile(reversal(30000), {.arch = "sm_90"}); });
   CHECK_EQ(refusal.code, ErrorCode::unsupported);
   CHECK(has(refusal.message, "(sm_120, CUDA 13.0) allows 101376"));
+}
+
+TEST_CASE("a product is compiled for the card's own shared memory, and by warpgroups where it has them") {
+  const Program program = parse(R"(program p {
+    buffer x: read f16[128, 192]
+    buffer y: write f32[128, 128]
+    kernel main workgroup(256) groups(1) {
+      shared a: f16[128, 192]
+      parallel for i in 0..128, j in 0..192 { a[i, j] = x[i, j] }
+      barrier
+      tile sums: f32[128, 128] = 0
+      tile_product(sums, a, transpose(a))
+      parallel for i in 0..128, j in 0..128 { y[i, j] = sums[i, j] }
+    }
+  })");
+  const Tensor x = Tensor::of(std::vector(std::size_t{128} * 192, 0.5F), {128, 192}).cast(f16);
+  for (const auto& [card, driver, arch, instruction] :
+       {std::array{"90", "13000", "", "wgmma"},
+        {"90", "13000", "cuda,sm=90,shared=65536,-warpgroups", "mma.sync"},
+        {"90", "11080", "", "mma.sync"},
+        {"80", "13000", "", "mma.sync"},
+        {"100", "13000", "cuda,sm=90,shared=65536", "mma.sync"}}) {
+    INFO(fmt::format("sm_{}, driver {}, arch `{}`", card, driver, arch));
+    const Setting cards("KILN_SIMULATED_CARDS", card), version("KILN_SIMULATED_DRIVER", driver);
+    const Folder folder;
+    const Executable compiled = open_card().compile(program, {.arch = arch, .cache = {folder.path("cache")}});
+    CHECK_EQ(compiled.run({{"x", x}})["y"].to_vector<float>(), std::vector(std::size_t{128} * 128, 48.0F));
+    std::string ptx;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path("cache")))
+      ptx += entry.is_regular_file() ? contents_of(entry.path()) : "";
+    CHECK(has(ptx, instruction));
+    CHECK(has(ptx, "cp.async"));
+  }
 }
 
 TEST_CASE("a buffer of any width is filled to its last element, and no further") {

@@ -11,6 +11,7 @@
 #include <kiln/compare.h>
 #include <kiln/emit.h>
 #include <kiln/evaluate.h>
+#include <kiln/export.h>
 #include <kiln/gradient.h>
 #include <kiln/memory_report.h>
 
@@ -50,6 +51,13 @@ struct Case {
     flips_left = !holds_left && pick({false, true});
     flips_right = pick({false, true});
     reduces = pick({false, true});
+    // These suit warpgroups.
+    if (!is_float(left) || seed % 16 < 4) return;
+    invocations = pick({128, 256});
+    m = invocations / 2 * pick({1, 1, 2});
+    n = pick({16, 32, 48, 64, 128});
+    k = pick({16, 32, 48, 64, 128});
+    while (4 * (m + n) * k > 32 << 10) k = k == 48 ? 32 : k / 2;
   }
 
   DType sums() const { return is_float(left) ? f32 : i32; }
@@ -245,6 +253,26 @@ TEST_CASE(
   CHECK_EQ(std::ranges::count_if(report.accesses,
                                  [](const MemoryAccess& each) { return each.bank_conflict_ways == 1.0; }),
            4);
+}
+
+TEST_CASE("for an H100 they use warpgroups, whose steps ptxas leaves to run together" *
+          doctest::test_suite("ptxas")) {
+  const std::string h100 = Target::named("h100").to_string();
+  for (const char* name : {"product", "flash_attention"}) {
+    INFO(std::string(name));
+    const Program program = from_the_manual(name);
+    const std::string ptx = to_ptx(program, {.arch = h100});
+    for (const char* text : {".target sm_90a", "wgmma.mma_async", "cp.async.cg.shared.global"})
+      CHECK(has(ptx, text));
+    const std::string report = assemble(ptx, "sm_90a", true);
+    CHECK(has(report, " 0 bytes spill stores"));
+    CHECK_FALSE(has(report, "serialized"));
+    for (const std::string& arch : {std::string("sm_90"), h100 + ",-warpgroups", h100 + ",sm=100"})
+      CHECK_FALSE(has(to_ptx(program, {.arch = arch}), "sm_90a"));
+  }
+  const Folder folder;
+  export_program(from_the_manual("product"), "cuda", folder.path("out"), {.compile = {.arch = h100}});
+  CHECK(has(contents_of(folder.path("out/product.json")), "sm_90a"));
 }
 
 TEST_CASE("the builder says the same as the text") {

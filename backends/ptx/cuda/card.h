@@ -23,6 +23,9 @@ struct Card {
 
   /// PTX for an older architecture runs on a newer card, if the driver can read it.
   bool runs(const ptx::Architecture& architecture) const;
+  bool has_warpgroups() const {
+    return capability == ptx::capability_of(ptx::with_warpgroups) && runs(ptx::with_warpgroups);
+  }
   /// The one with this name, which must be one that it runs; for "", the newest of those.
   const ptx::Architecture& architecture(const std::string& name) const;
 };

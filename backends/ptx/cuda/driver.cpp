@@ -37,9 +37,9 @@ class CudaDriver final : public detail::Driver {
   Target target() const override {
     const Card& card = context_->card();
     const ptx::Architecture& architecture = card.architecture("");
-    return Target::named(fmt::format("cuda,sm={},cores={},shared={}", ptx::capability_of(architecture),
-                                     card.multiprocessors,
-                                     std::min(card.shared_bytes, architecture.shared_bytes)));
+    return Target::named(fmt::format(
+        "cuda,sm={},cores={},shared={},{}warpgroups", ptx::capability_of(architecture), card.multiprocessors,
+        std::min(card.shared_bytes, architecture.shared_bytes), card.has_warpgroups() ? '+' : '-'));
   }
 
   std::shared_ptr<detail::Memory> allocate(std::size_t bytes) override {
@@ -65,7 +65,10 @@ class CudaDriver final : public detail::Driver {
       context_->forbid_capture("compile");
     }
     const ptx::Architecture& architecture = context_->card().architecture(options.arch);
-    ir::Plan plan = ptx::plan_for(module, options);
+    CompileOptions fitted = options;
+    if (fitted.arch.empty()) fitted.arch = target().to_string();
+    if (!context_->card().has_warpgroups() && fitted.arch.starts_with("cuda,")) fitted.arch += ",-warpgroups";
+    ir::Plan plan = ptx::plan_for(module, fitted);
     const std::string text =
         ptx::to_text(plan, architecture, lines_if(options.line_info, module, plan), cache::Cache(options));
     return std::make_unique<CudaCode>(

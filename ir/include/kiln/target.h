@@ -26,6 +26,8 @@ class Target {
     /// Asked for, with "+invariant": each op adds in one order, so that its results have the same bits on
     /// every target and for any batch.
     invariant,
+    /// Four warps multiply together, straight from shared memory. Code that does so runs on sm_90 alone.
+    warpgroups,
   };
 
   /// The processor that this process runs on.

@@ -31,6 +31,7 @@ constexpr auto tilings = std::to_array<Tiling>({
     {128, 256, 64, 8},
     {256, 128, 64, 8},
     {128, 128, 64, 4},
+    {128, 128, 64, 8},
     {128, 128, 32, 4},
     {128, 128, 32, 8},
     {64, 128, 64, 4},
@@ -139,11 +140,14 @@ void multiply_on_units(const OpCall& call, const std::string& name, const Produc
   add_blocks(call, name, p, tiling.blocking(), [&](Kernel& k, const Block& block) {
     const Stages lhs(k, p, tiling, block, true), rhs(k, p, tiling, block, false);
     const Array sums = k.tile("sums", f32, {tiling.rows, tiling.columns}, 0);
+    // Whichever runs by itself is started first.
+    const bool is_async = call.target().has(Target::Feature::warpgroups);
     const auto fill_during = [&](const Expr& step, const std::function<void()>& work) {
       const Expr stage = k.let("filling", step / tiling.slice % 2);
+      if (is_async) work();
       lhs.start_fill(stage, step);
       rhs.start_fill(stage, step);
-      work();
+      if (!is_async) work();
       lhs.finish_fill(stage);
       rhs.finish_fill(stage);
     };

@@ -17,6 +17,7 @@
 #include "ir/core/tiles.h"
 #include "passes/legalize/tiles/cooperative.h"
 #include "passes/legalize/tiles/product.h"
+#include "passes/legalize/tiles/warpgroups.h"
 #include "passes/passes.h"
 #include "passes/support/helpers.h"
 
@@ -84,6 +85,7 @@ class TileExpander : public Rewriter {
 
   void on_kernel(const Kernel& kernel) override {
     uses_.emplace(kernel);
+    by_warpgroups_ = units_ == MatrixUnits::warpgroup && suits_warpgroups(kernel);
     staging_.clear();
     exchange_rows_ = room_for_exchange();
     Block body = rewrite(kernel.body);
@@ -92,7 +94,8 @@ class TileExpander : public Rewriter {
   }
 
   Hint hint_for(const Symbol& array) const {
-    const bool has_room = uses_->padded_bytes <= static_cast<std::uint64_t>(target_.max_shared_bytes());
+    const bool has_room =
+        by_warpgroups_ || uses_->padded_bytes <= static_cast<std::uint64_t>(target_.max_shared_bytes());
     const Hint hint = is_simt() && has_room ? uses_->hint_for(array) : Hint::none;
     // Copies that run by themselves came with the matrix units.
     return hint == Hint::streamed && !target_.has(Target::Feature::matrix_units) ? Hint::padded : hint;
@@ -118,7 +121,9 @@ class TileExpander : public Rewriter {
 
   Layout layout_of(std::uint32_t rows, std::uint32_t columns) const {
     const std::uint32_t size = kernel().invocations();
-    return units_ == MatrixUnits::warp ? warp_layout(rows, columns, size, uses_->needs_whole_rows)
+    if (by_warpgroups_ && rows % (size / warp_lanes * tile_unit) == 0)
+      return warpgroup_layout(rows, columns, size);
+    return units_ != MatrixUnits::none ? warp_layout(rows, columns, size, uses_->needs_whole_rows)
                                        : lane_layout(rows, columns, size);
   }
 
@@ -180,7 +185,8 @@ class TileExpander : public Rewriter {
         target != nullptr && is_simt() ? widest / static_cast<std::uint32_t>(size_of(target->type)) : 1;
     while (!is_padded && pack > 1 && loop.rows * loop.columns < pack * kernel().invocations()) pack /= 2;
     if (loop.column)
-      return each_element(*this, kernel().invocations(), loop.rows, loop.columns, pack, is_padded, body);
+      return each_element(*this, kernel().invocations(), loop.rows, loop.columns, pack,
+                          is_padded && !by_warpgroups_, body);
     each_element(*this, kernel().invocations(), 1, loop.rows, pack, false,
                  [&](const Expr& none, const Expr& i) { body(i, none); });
   }
@@ -227,7 +233,8 @@ class TileExpander : public Rewriter {
     const SymbolRef& left = call->args[0]->symbol;
     const Product work{fragment(call->symbol), checked(call->args[0]), checked(call->args[1]),
                        is_tile(left) ? &fragment(left) : nullptr};
-    if (units_ == MatrixUnits::warp) return multiply_in_warps(*this, work);
+    if (by_warpgroups_) return multiply_in_warpgroups(*this, work);
+    if (units_ != MatrixUnits::none) return multiply_in_warps(*this, work);
     if (shape_for(call)) return multiply_cooperatively(call, work);
     const auto vectors = static_cast<std::uint32_t>(is_simt() ? 0 : target_.vector_registers());
     multiply_in_lanes(*this, work, kernel().invocations(), vectors, staging_);
@@ -346,6 +353,7 @@ class TileExpander : public Rewriter {
   const Target& target_;
   MatrixUnits units_;
   std::span<const MatrixShape> shapes_;
+  bool by_warpgroups_ = false;
   std::uint32_t exchange_rows_ = 0;
   struct Pending {
     CooperativeSums sums;

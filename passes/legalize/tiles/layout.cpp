@@ -20,7 +20,10 @@ std::uint32_t largest_divisor(std::uint32_t of, std::uint32_t most) {
 
 }  // namespace
 
-Expr Layout::row(const Expr& position) const { return top + row_in_part + position * row_step; }
+Expr Layout::row(const Expr& position) const {
+  const Expr evenly = top + row_in_part + position * row_step;
+  return row_gap == 0 ? evenly : evenly + position / 2 * row_gap;
+}
 
 Expr Layout::column(const Expr& position) const {
   return left + self() % lanes * pack + (position / pack * (lanes * pack) + position % pack);
@@ -62,6 +65,13 @@ Layout warp_layout(std::uint32_t rows, std::uint32_t columns, std::uint32_t invo
           .left = warp % across * (columns / across),
           .row_in_part = self() % warp_lanes / 4,
           .is_holder = down * across == warps ? Expr() : warp < down * across};
+}
+
+Layout warpgroup_layout(std::uint32_t rows, std::uint32_t columns, std::uint32_t invocations) {
+  Layout layout = warp_layout(rows, columns, invocations, true);
+  layout.row_gap = (invocations / warp_lanes - 1) * tile_unit;
+  layout.top = self() / warp_lanes * tile_unit;
+  return layout;
 }
 
 void unrolled(Emitter& out, std::uint32_t count, const std::function<void(const Expr&)>& body) {

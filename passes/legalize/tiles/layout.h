@@ -15,6 +15,7 @@ struct Layout {
   std::uint32_t rows = 1;
   std::uint32_t columns = 1;
   std::uint32_t row_step = 1;
+  std::uint32_t row_gap = 0;  ///< Added to the step after every second row.
   std::uint32_t lanes = 1;
   std::uint32_t pack = 1;
   /// Of the part of the tile that the invocation's warp holds, or those `lanes` invocations.
@@ -34,6 +35,8 @@ Layout lane_layout(std::uint32_t rows, std::uint32_t columns, std::uint32_t invo
 /// That of a warp's matrix instruction. With `whole_rows` no row is split between warps, and so tiles of the
 /// same height have the same rows in each invocation.
 Layout warp_layout(std::uint32_t rows, std::uint32_t columns, std::uint32_t invocations, bool whole_rows);
+/// That of a warpgroup's, in which the warps take 16 whole rows each in turn. `rows` allows each as many.
+Layout warpgroup_layout(std::uint32_t rows, std::uint32_t columns, std::uint32_t invocations);
 
 /// An unrolled loop from 0.
 void unrolled(ir::Emitter& out, std::uint32_t count, const std::function<void(const ir::Expr&)>& body);

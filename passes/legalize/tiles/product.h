@@ -2,6 +2,7 @@
 
 // The ways to compute `tile_product`.
 
+#include <array>
 #include <map>
 #include <tuple>
 #include <vector>
@@ -38,8 +39,12 @@ void multiply_in_lanes(ir::Emitter& out, Product product, std::uint32_t invocati
 /// In warp_layout, with `matrix_load` and `matrix_step`.
 void multiply_in_warps(ir::Emitter& out, const Product& product);
 
-/// Whether a lowered kernel does that with floats. It has then given up the reference's bits, and keeps
-/// `exp2` of f32 and the cast from f32 to bf16, each of which is one instruction beside such a unit.
+/// Of a left side that is a tile, the words that a step of the matrix unit takes for 16 rows.
+std::array<ir::Expr, 4> held_words(ir::Emitter& out, const Product& product, std::uint32_t block,
+                                   std::uint32_t step);
+
+/// Whether a lowered kernel uses matrix units with floats. It has then given up the reference's bits, and
+/// keeps `exp2` of f32 and the cast from f32 to bf16, each of which is one instruction beside such a unit.
 bool multiplies_floats_in_warps(const ir::Kernel& kernel);
 
 }  // namespace kiln::passes::tiles

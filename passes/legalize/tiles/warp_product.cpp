@@ -124,13 +124,17 @@ void multiply_in_warps(Emitter& out, const Product& product) {
   });
 }
 
+Words held_words(Emitter& out, const Product& product, std::uint32_t block, std::uint32_t step) {
+  return Side(out, product.left, true).take(*product.held, constant(block), constant(step));
+}
+
 bool multiplies_floats_in_warps(const Kernel& kernel) {
   bool found = false;
   walk(kernel.body, [&](const Stmt& stmt) {
     found = found ||
             (stmt.kind == StmtKind::let && stmt.value()->op == Op::matrix_step && stmt.value()->type == f32);
   });
-  return found;
+  return found || uses_warpgroups(kernel);
 }
 
 }  // namespace kiln::passes::tiles
