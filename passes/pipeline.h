@@ -56,11 +56,9 @@ using AfterPass = std::function<void(std::string_view pass, const Program& progr
 /// - `shared` declarations stand at the top level. A `region` is a plain block, but does not end a scope that
 ///   is needed after it, and holds no `break` of an outer loop.
 /// - There is no math function, `clamp`, `ceil_div`, `isnan` or `group_size`, and no collective. The
-/// exceptions
-///   go by the target's features: without `simt` it keeps `workgroup_sum`, `_min` and `_max`; with `scalef`,
-///   `exp` and `exp2`; and with `shuffles`, `workgroup_shuffle` within a subgroup.
-/// - There is no tile or parallel loop. With MatrixUnits there are their instructions (ir/core/tiles.h), and
-/// a
+///   exceptions go by the target's features: without `simt` it keeps `workgroup_sum`, `_min` and `_max`; with
+///   `scalef`, `exp` and `exp2`; and with `shuffles`, `workgroup_shuffle` within a subgroup.
+/// - There is no tile or parallel loop. There may be a matrix unit's instructions (ir/core/tiles.h), and a
 ///   kernel that multiplies floats with them keeps `exp2` of f32, and casts from f32 to bf16.
 /// - Integer `/` and `%` never have a divisor of 0, nor MIN and -1, and a shift's count is below the width,
 ///   whatever values the atoms hold: so they may be computed for lanes that are masked off.

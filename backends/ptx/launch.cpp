@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -43,19 +44,17 @@ const Architecture& architecture_of(const ir::Plan& plan, const Architecture& ch
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture) {
   const ir::Kernel& kernel = plan.module().kernels[kernel_index];
   Launch launch{.threads = kernel.invocations(), .uses_warpgroups = ir::uses_warpgroups(kernel)};
-  std::vector<const ir::Symbol*> shared;
+  // In this order each is aligned to the largest power of two in its size.
+  std::multimap<int, const ir::Symbol*, std::greater<>> shared;
   std::uint64_t private_bytes = 0;
   ir::walk(kernel.body, [&](const ir::Stmt& stmt) {
     if (stmt.kind == ir::StmtKind::shared) {
-      shared.push_back(stmt.symbol.get());
+      shared.emplace(std::countr_zero(shared_bytes_of(*stmt.symbol)), stmt.symbol.get());
     } else if (stmt.kind == ir::StmtKind::var && stmt.symbol->is_array()) {
       private_bytes += bytes_of(*stmt.symbol);
     }
   });
-  // So each is aligned to the largest power of two in its size.
-  std::ranges::stable_sort(shared, std::greater(),
-                           [](const ir::Symbol* array) { return std::countr_zero(shared_bytes_of(*array)); });
-  for (const ir::Symbol* array : shared) {
+  for (const auto& [alignment, array] : shared) {
     launch.shared_offsets.emplace(array, launch.shared_bytes);
     launch.shared_bytes += shared_bytes_of(*array);
   }
