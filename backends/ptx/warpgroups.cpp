@@ -61,8 +61,9 @@ Value RunningProduct::element(std::size_t index) const {
 }
 
 std::vector<Value> RunningProduct::update(const std::string& text, const std::vector<Value>& others) const {
+  // Without `&`, an operand that equals a sum's first value may be given that sum's register.
   std::string constraints;
-  for (std::size_t i = 0; i < sums_.size(); ++i) constraints += "=f,";
+  for (std::size_t i = 0; i < sums_.size(); ++i) constraints += "=&f,";
   for (std::size_t i = 0; i < sums_.size(); ++i) constraints += fmt::format("{},", i);
   for (const Value other : others) constraints += other.getType().isInteger(64) ? "l," : "r,";
   std::vector<Value> operands = sums_;

@@ -145,8 +145,10 @@ void decode_product(Decoder& d) {
                               immediate(operands.size() - 1) != 0};
   for (const std::string_view word : registers_of(operands[0], columns / 2))
     product.sums.push_back(d.result({.words = {word}}, b32));
-  for (const std::string_view word : is_held ? registers_of(operands[1], 4) : operands[1].words)
+  for (const std::string_view word : is_held ? registers_of(operands[1], 4) : operands[1].words) {
+    if (std::ranges::count(operands[0].words, word) != 0) refuse("a register is both a sum and a factor");
     product.left.push_back(d.source({.words = {word}}, is_held ? b32 : b64));
+  }
   emit_for_warp(d, issue).product = std::make_shared<const WarpgroupProduct>(std::move(product));
 }
 
