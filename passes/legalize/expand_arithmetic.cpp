@@ -125,7 +125,9 @@ class ArithmeticExpander : public Rewriter {
       case Op::ceil_div: return Division(args[0], args[1]).ceiling();
       case Op::rem: {
         const Division division(args[0], args[1]);
-        return portable_ && is_signed(expr->type) ? division.remainder_from_quotient() : division.remainder();
+        // NVIDIA's Vulkan driver keeps the high word of a u64 `%` whose divisor it knows to be a power of
+        // two.
+        return portable_ && expr->type != u32 ? division.remainder_from_quotient() : division.remainder();
       }
       default: return {};
     }
