@@ -13,6 +13,7 @@
 
 #include "backends/spirv/instructions.h"
 #include "backends/spirv/shader.h"
+#include "tests/backends/workloads.h"
 #include "tests/support/checks.h"
 #include "tests/support/devices.h"
 
@@ -88,6 +89,19 @@ TEST_CASE("a product takes the largest shape that is listed, unless it must be e
   CHECK_EQ(counts_of(program, {.exact = true}).products, 0);
   CHECK_EQ(counts_of(product_of(i8, {64, 64, 32, 128})).products, 0);
   CHECK_EQ(counts_of(product_of(f16, {64, 64, 64, 128}), {}, "16384").products, 0);
+}
+
+TEST_CASE("exp2 and casts to bf16 are expanded beside them") {
+  const std::string between =
+      "parallel for i in 0..32, j in 0..32 { sums[i, j] = f32(bf16(exp2(sums[i, j]))) }";
+  CHECK_GT(counts_of(product_of(f16, {32, 32, 16, 64}, between)).products, 0);
+}
+
+TEST_CASE("the library's products leave them room in shared memory") {
+  const Target target = Target::named("vulkan,invocations=1024,+matrix_units,shared=49152");
+  for (const Workload& each : {Workload{"linear", {{"input", "4096,768"}, {"weight", "3072,768"}}},
+                               Workload{"matmul", {{"lhs", "1024,1024"}, {"rhs", "1024,1024"}}}})
+    CHECK_GT(counts_of(each.built_for(target, f16).program(), {}, "49152").products, 0);
 }
 
 TEST_CASE("products of each type, shape and transposition have the reference's results") {

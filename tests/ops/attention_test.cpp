@@ -222,7 +222,7 @@ TEST_CASE("on matrix units, attention and its gradients follow their formulas") 
       for (const char* flag : {"return_logsumexp", "return_unrounded_out"}) attributes.set(flag, true);
       const OpProgram forward(op("attention"), to_inputs(inputs), attributes, {.target = place.target});
       CHECK_EQ(test::has(forward.program().to_text(), "tile_product"),
-               c.type == f16 || place.target.kind() == Target::Kind::cuda);
+               place.target.kind() == Target::Kind::cuda);
       const TensorMap saved = place.runner()(forward.program(), forward.arguments(to_inputs(inputs)));
       INFO(std::string(c.name));
       check_close({{"out", saved["out"]}, {"logsumexp", saved["logsumexp"]}}, exact);

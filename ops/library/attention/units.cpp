@@ -28,7 +28,8 @@ std::optional<UnitTiling> unit_tiling(const OpCall& call, const Problem& p, cons
                                       std::vector<UnitTiling> tilings,
                                       const std::function<bool(const UnitTiling&)>& fits) {
   const Target& target = call.target();
-  if (!gpu::multiplies_on_units(target, p.q.dtype())) return {};
+  // Cooperative matrices would take the scores through shared memory at each step, which is slower than none.
+  if (target.kind() != Target::Kind::cuda || !gpu::multiplies_on_units(target, p.q.dtype())) return {};
   std::erase_if(tilings, [&](const UnitTiling& each) {
     return each.warps * 32 > target.max_invocations() || !fits(each);
   });

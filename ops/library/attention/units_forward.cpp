@@ -72,12 +72,17 @@ bool forward_on_units(const OpCall& call, const Problem& p, const Results& resul
         tiling.own / tiling.warps * (p.depth / 2 + p.value_depth + tiling.step) / 32;
     return registers <= max_registers && bytes_of_lines(p, tiling.step) <= target.max_shared_bytes();
   };
-  std::vector<UnitTiling> tilings = {{64, 64, 4}, {128, 64, 4},  {128, 64, 8}, {64, 32, 4},  {32, 64, 2},
-                                     {64, 16, 4}, {128, 128, 8}, {64, 128, 4}, {256, 64, 16}};
-  // Taller blocks read each key half as often, if there are enough of them to fill the card.
+  std::vector<UnitTiling> tilings = {{64, 64, 4}, {128, 64, 4}, {128, 64, 8},
+                                     {64, 32, 4}, {32, 64, 2},  {64, 16, 4}};
   const std::int64_t heads = fixed(p.batch).value_or(1) * fixed(p.key_heads).value_or(1);
-  if (heads * (assumed(target, p.rows) / 128) >= std::int64_t{2} * target.cores())
+  if (target.has(Target::Feature::warpgroups)) {
+    // They gain more by a longer step than by a taller block.
+    tilings.insert(assumed(target, p.keys) > 64 ? tilings.begin() : tilings.end(),
+                   {{64, 128, 4}, {128, 128, 8}});
+  } else if (heads * (assumed(target, p.rows) / 128) >= std::int64_t{2} * target.cores()) {
+    // Taller blocks read each key half as often, if there are enough of them to fill the card.
     std::rotate(tilings.begin(), tilings.begin() + 1, tilings.begin() + 3);
+  }
   const std::optional<UnitTiling> tiling = unit_tiling(call, p, "attention", tilings, fits);
   if (tiling)
     UnitBlock::add_kernel(call, p, "attention", *tiling, p.rows, runs,

@@ -247,7 +247,9 @@ void multiply_on_gpu(const OpCall& call, const std::string& name, const Product&
   require_headroom(call, p.out.shape());
   require_headroom(call, {p.depth()});
   const auto by_tiles = [&](const Product& q) {
-    (gpu::multiplies_on_units(call.target(), q.stored) ? multiply_on_units : multiply_by_tiles)(
+    // Beside a gather, cooperative matrices are slower than none.
+    const bool pays = call.target().kind() == Target::Kind::cuda || !(q.lhs.is_gathered || q.rhs.is_gathered);
+    (pays && gpu::multiplies_on_units(call.target(), q.stored) ? multiply_on_units : multiply_by_tiles)(
         call, name, q.runs_along_columns ? q : q.swapped());
   };
   if (is_invariant(call.target())) return by_tiles(p);

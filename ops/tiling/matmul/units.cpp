@@ -68,14 +68,21 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
     const std::int64_t copied = (tiling.rows + tiling.columns) * tiling.slice / invocations;
     const std::int64_t sums = tiling.rows * tiling.columns / invocations;
     const bool gathers_badly = sums + 2 * copied > 160;
+    // The sums of cooperative matrices leave through shared memory, at least 16 columns at a time.
+    const std::int64_t exchange =
+        target.kind() == Target::Kind::vulkan ? 64 * tiling.rows + 16 * invocations : 0;
     if (invocations > target.max_invocations() || (gathers && gathers_badly) ||
         2 * (stage_bytes(p.lhs, tiling.rows, tiling.slice) +
-             stage_bytes(p.rhs, tiling.columns, tiling.slice)) >
+             stage_bytes(p.rhs, tiling.columns, tiling.slice)) +
+                exchange >
             target.max_shared_bytes())
       continue;
     const double work =
         static_cast<double>(sums * tiling.slice + 32 * copied + 256) / static_cast<double>(tiling.slice);
-    by_time.emplace(invocation_steps(target, tiling.blocking(), extents) * work, tiling);
+    // Warpgroups outrun their copies, unless a second workgroup fits beside them to fill the wait.
+    const double idle =
+        target.has(Target::Feature::warpgroups) && tiling.rows + tiling.columns > 256 ? 1.3 : 1;
+    by_time.emplace(invocation_steps(target, tiling.blocking(), extents) * work * idle, tiling);
   }
   std::vector<Tiling> all;
   for (const auto& [time, tiling] : by_time) all.push_back(tiling);
@@ -140,14 +147,11 @@ void multiply_on_units(const OpCall& call, const std::string& name, const Produc
   add_blocks(call, name, p, tiling.blocking(), [&](Kernel& k, const Block& block) {
     const Stages lhs(k, p, tiling, block, true), rhs(k, p, tiling, block, false);
     const Array sums = k.tile("sums", f32, {tiling.rows, tiling.columns}, 0);
-    // Whichever runs by itself is started first.
-    const bool is_async = call.target().has(Target::Feature::warpgroups);
     const auto fill_during = [&](const Expr& step, const std::function<void()>& work) {
       const Expr stage = k.let("filling", step / tiling.slice % 2);
-      if (is_async) work();
       lhs.start_fill(stage, step);
       rhs.start_fill(stage, step);
-      if (!is_async) work();
+      work();
       lhs.finish_fill(stage);
       rhs.finish_fill(stage);
     };

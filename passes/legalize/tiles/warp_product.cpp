@@ -131,8 +131,10 @@ Words held_words(Emitter& out, const Product& product, std::uint32_t block, std:
 bool multiplies_floats_in_warps(const Kernel& kernel) {
   bool found = false;
   walk(kernel.body, [&](const Stmt& stmt) {
-    found = found ||
-            (stmt.kind == StmtKind::let && stmt.value()->op == Op::matrix_step && stmt.value()->type == f32);
+    // A step of cooperative matrices has fewer operands.
+    found =
+        found || (stmt.kind == StmtKind::let && stmt.value()->op == Op::matrix_step &&
+                  stmt.value()->type == f32 && std::ssize(stmt.value()->args) == info(Op::matrix_step).arity);
   });
   return found || uses_warpgroups(kernel);
 }
