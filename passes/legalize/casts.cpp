@@ -65,6 +65,15 @@ Expr to_half(DType type, const Expr& value) {
   return type == f16 ? cast(f16, single) : round_to_bf16(single);
 }
 
+/// Of a float in range. NVIDIA's Vulkan driver gets the low word wrong if it converts to 64 bits itself.
+Expr truncated(DType type, const Expr& value) {
+  if (width_of(type) < 64) return cast(type, value);
+  const Expr magnitude = call(Op::abs, {value}), high = cast(u32, magnitude * 0x1p-32);
+  const Expr low = cast(u32, magnitude - cast(value->type, high) * 0x1p32);
+  const Expr whole = cast(type, cast(u64, high) << 32 | cast(u64, low));
+  return is_signed(type) ? select(value < 0, -whole, whole) : whole;
+}
+
 Expr float_to_integer(DType type, const Expr& value, bool saturates) {
   if (!is_arithmetic(type)) {
     const Expr wide = float_to_integer(i32, value, saturates);
@@ -73,7 +82,7 @@ Expr float_to_integer(DType type, const Expr& value, bool saturates) {
   if (saturates) return cast(type, value);
   const double low = least(type).to_double();
   const double high = std::ldexp(1.0, static_cast<int>(width_of(type)) - (is_signed(type) ? 1 : 0));
-  const Expr inside = cast(type, select((value > low) & (value < high), value, 0));
+  const Expr inside = truncated(type, select((value > low) & (value < high), value, 0));
   return select(value >= high, constant(greatest(type)), select(value <= low, constant(least(type)), inside));
 }
 
