@@ -80,8 +80,7 @@ std::vector<Tiling> candidates(const Target& target, const Product& p, const Ext
     const double work =
         static_cast<double>(sums * tiling.slice + 32 * copied + 256) / static_cast<double>(tiling.slice);
     // Warpgroups outrun their copies, unless a second workgroup fits beside them to fill the wait.
-    const double idle =
-        target.has(Target::Feature::warpgroups) && tiling.rows + tiling.columns > 256 ? 1.3 : 1;
+    const double idle = target.has(Target::Feature::warpgroups) && sums > 64 ? 1.3 : 1;
     by_time.emplace(invocation_steps(target, tiling.blocking(), extents) * work * idle, tiling);
   }
   std::vector<Tiling> all;
