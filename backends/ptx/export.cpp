@@ -37,7 +37,7 @@ constexpr const char* launching = R"(
 exporting::Part to_export(const ir::Module& module, const CompileOptions& options) {
   const Architecture& chosen = architecture_named(options.arch);
   ir::Plan plan = plan_for(module, options);
-  const Architecture& architecture = architecture_of(plan, chosen);
+  const Architecture architecture = architecture_of(plan, chosen);
   exporting::Part part{"cuda", "ptx",          "",       std::string(architecture.name), std::move(plan),
                        {},     kernel_members, launching};
   part.code =
@@ -58,7 +58,7 @@ exporting::Part to_export(const ir::Module& module, const CompileOptions& option
     if (capability_of(newer) > capability_of(architecture) && newer.shared_bytes < shared_bytes)
       lacking.push_back(newer.name);
   }
-  if (!lacking.empty() && &architecture == &chosen) {
+  if (!lacking.empty() && architecture.name == chosen.name) {
     part.features.push_back(fmt::format("{} bytes of shared memory for a block, which {} lack", shared_bytes,
                                         fmt::join(lacking, ", ")));
   }

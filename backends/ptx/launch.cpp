@@ -37,7 +37,7 @@ std::uint64_t shared_bytes_of(const ir::Symbol& array) {
   return ir::round_up(bytes_of(array), shared_alignment);
 }
 
-const Architecture& architecture_of(const ir::Plan& plan, const Architecture& chosen) {
+Architecture architecture_of(const ir::Plan& plan, const Architecture& chosen) {
   return std::ranges::any_of(plan.module().kernels, ir::uses_warpgroups) ? with_warpgroups : chosen;
 }
 

@@ -45,7 +45,7 @@ std::uint64_t shared_bytes_of(const ir::Symbol& array);
 ir::Plan plan_for(const ir::Module& module, const CompileOptions& options);
 
 /// The one that the plan's PTX names. It is `chosen`, unless a kernel uses warpgroups.
-const Architecture& architecture_of(const ir::Plan& plan, const Architecture& chosen);
+Architecture architecture_of(const ir::Plan& plan, const Architecture& chosen);
 
 /// Throws `unsupported` if the kernel needs more of anything than the architecture has.
 Launch plan_launch(const ir::Plan& plan, std::size_t kernel_index, const Architecture& architecture);

@@ -26,7 +26,7 @@ RunningProduct::RunningProduct(codegen::LlvmBuilder& out, std::span<const ir::St
     const auto step = ir::WarpgroupStep::of(stmt.value());
     // The unit takes a pair from each of the two rows in turn.
     std::vector<std::string> sums, left;
-    for (std::uint32_t i = 0; i < step.columns / 2; ++i)
+    for (std::uint64_t i = 0; i < step.columns / 2; ++i)
       sums.push_back(fmt::format("${}", args[0]->bits + i / 2 % 2 * (step.columns / 4) + i / 4 * 2 + i % 2));
     const bool is_held = args[2]->type == u32;
     for (const ir::Expr& word : std::span(args).subspan(2, is_held ? 4 : 1)) left.push_back(operand(word));
